@@ -1,0 +1,1 @@
+"""Write a kernel once; run it on CUDA, OpenCL GPUs and CPUs."""

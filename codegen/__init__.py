@@ -1,0 +1,1 @@
+"""From typed IR to a launch plan with CUDA or OpenCL C source. Nothing here opens a device."""

@@ -1,0 +1,1 @@
+"""What a program means. Nothing here knows a device."""

@@ -1,0 +1,119 @@
+"""What a checked module tells its caller, and what the caller says of a call's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from . import ir
+from .span import Span
+from .types import Struct, Type
+
+Precision = Literal["single", "double", "mixed"]
+Math = Literal["ieee", "reproducible", "fast"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a module is compiled. Without `checks`, accesses have no guards."""
+
+    precision: Precision = "single"
+    math: Math = "ieee"
+    checks: bool = True
+    constants: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel's parameter as declared.
+
+    `type` is that of the value or of an element, or None where it depends on a type parameter;
+    `generic` then names that parameter if the type is just it. `rank` is None for `T[...]`. A kernel
+    parameter such as `real[3]` is an array. `default` is a Python value if `has_default`.
+    """
+
+    name: str
+    kind: Literal["array", "value", "const"]
+    annotation: str
+    type: Type | None = None
+    generic: str | None = None
+    rank: int | None = None
+    mutable: bool = False
+    has_default: bool = False
+    default: object = None
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    name: str
+    doc: str | None
+    params: tuple[Parameter, ...]
+    type_params: tuple[str, ...]
+    result: str | None  # the annotation's text
+    span: Span
+
+
+@dataclass(frozen=True)
+class StructInfo:
+    """A struct's declaration. A generic one has no `type` until it is given type arguments."""
+
+    name: str
+    doc: str | None
+    type: Struct | None
+    type_params: tuple[str, ...]
+    defaults: Mapping[str, ir.Const]
+
+
+@dataclass(frozen=True)
+class UniformInfo:
+    """`key` is unique among a module and its imports, and is the one in `ir.Kernel.uniforms`."""
+
+    key: str
+    name: str
+    default: ir.Const
+
+
+@dataclass(frozen=True)
+class DefRef:
+    """A `def` of the module, as a `const` argument."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class ArrayArg:
+    """`same_as` is the position of an earlier argument that is the very same view.
+
+    It is given only if one of the two is `mut`. Other arguments never overlap a `mut` one.
+    """
+
+    type: Type
+    rank: int
+    same_as: int | None = None
+
+
+@dataclass(frozen=True)
+class ValueArg:
+    """A scalar or a struct. A Python number is given as its class, and has no type of its own."""
+
+    type: Type | type[bool] | type[int] | type[float] | type[complex]
+
+
+@dataclass(frozen=True, eq=False)
+class ConstArg:
+    """A number, None, a `Type`, a `DefRef`, or a tuple of these."""
+
+    value: object
+
+    # By `repr` too, because 1, 1.0 and True must differ.
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ConstArg) or repr(self.value) != repr(other.value):
+            return False
+        return not isinstance(self.value, Struct) or self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+Argument = ArrayArg | ValueArg | ConstArg

@@ -1,0 +1,1 @@
+"""Makes a launch plan run: devices, memory, arguments and the compile cache."""

@@ -1,0 +1,1 @@
+"""Algorithms written in gk, with thin Python that allocates and calls."""
