@@ -103,7 +103,11 @@ def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
         zero = (name == "mul" and 0 in (left, right)) or (name in ("spread", "mod") and right == 1)
         if zero and not can_fail(args):
             return const(a.type, 0)
-        if a == b and name in ("min", "max", "eq", "le", "ge", "ne", "lt", "gt") and not can_fail(a):
+        if (
+            a == b
+            and name in ("min", "max", "eq", "le", "ge", "ne", "lt", "gt")
+            and not can_fail(a)
+        ):
             return a if name in ("min", "max") else const(BOOL, name in ("eq", "le", "ge"))
     return None
 

@@ -92,7 +92,9 @@ U8, U16, U32, U64 = (Scalar(f"u{8 * n}", "uint", np.dtype(f"u{n}")) for n in (1,
 F16, F32, F64 = (Scalar(f"f{8 * n}", "float", np.dtype(f"f{n}")) for n in (2, 4, 8))
 C64, C128 = (Scalar(f"c{8 * n}", "complex", np.dtype(f"c{n}")) for n in (8, 16))
 
-SCALARS = {t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)}
+SCALARS = {
+    t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
+}
 _BY_WIDTH = {(t.kind, t.bits): t for t in SCALARS.values()}
 
 
