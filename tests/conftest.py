@@ -1,0 +1,70 @@
+"""Fixtures that run a test on every device present.
+
+`GK_TEST_DEVICES` narrows them to the ids that match any of its comma-separated substrings or globs,
+as in `GK_TEST_DEVICES=reference,cuda`. `pytest --collect-only` shows the ids.
+"""
+
+import os
+import shutil
+import tempfile
+
+import harness
+import pytest
+from hypothesis import HealthCheck, settings
+
+# An example that compiles a kernel is slow once, and a device is not state to reset between them.
+settings.register_profile(
+    "gk",
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("gk")
+
+
+def pytest_configure(config):
+    for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
+        os.environ.pop(name, None)
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
+        folder = os.environ["GK_CACHE_DIR"] = tempfile.mkdtemp(prefix="gk-test-cache-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_generate_tests(metafunc):
+    for fixture, find in harness.DEVICE_SETS.items():
+        if fixture in metafunc.fixturenames:
+            names = harness.selected(find())
+            metafunc.parametrize(fixture, names, indirect=True, ids=names)
+
+
+def _lookup(request):
+    return harness.DEVICE_SETS[request.fixturename]()[request.param]
+
+
+@pytest.fixture
+def device(request):
+    """The interpreter, each OpenCL driver (a CPU's under both schedules), and CUDA."""
+    return _lookup(request)
+
+
+@pytest.fixture
+def real_device(request):
+    """Each driver once, as a user gets it: no interpreter and no twins."""
+    return _lookup(request)
+
+
+@pytest.fixture
+def small_device(request):
+    """Twins with tiny limits, so that small inputs reach the paths for large ones."""
+    return _lookup(request)
+
+
+@pytest.fixture
+def any_device(request):
+    """Each `device` and each `small_device`."""
+    return _lookup(request)
+
+
+@pytest.fixture
+def cuda_device(request):
+    """The test is skipped without CUDA."""
+    return _lookup(request)
