@@ -29,10 +29,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import gk
 import numpy as np
 import pytest
-
-import gk
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
@@ -259,7 +258,7 @@ class Program:
         return f"{self.path.name}:{number}"
 
     def run(self, case, options, device, *, capture=None, wrap=None):
-        """Runs the case that starts at this line. `wrap(kernel, options)` stands in for a kernel."""
+        """Runs the case that starts at this line, with `wrap(kernel, options)` for each kernel."""
         options = eval(f"dict({options})", {"np": np})
         module = gk.load(self.path, device=device, **options)
 

@@ -1,9 +1,8 @@
 """Runs each program under `programs/`. `harness` says how they state their results."""
 
+import gk
 import harness
 import pytest
-
-import gk
 
 PROGRAMS = harness.programs()
 CASES = [
