@@ -40,10 +40,14 @@ class Misalignment(ir.Expr):
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """One piece of device work, with what it takes from the host."""
+    """One piece of device work, with what it takes from the host.
+
+    `body` is serial code, or statements that only read, then one nest, then (if the nest reduces)
+    serial code that uses its results.
+    """
 
     name: str
-    nest: ir.Nest
+    body: ir.Block
     buffers: tuple[ir.Buffer, ...]
     written: frozenset[ir.Buffer]
     scalars: tuple[ir.Var, ...]
@@ -138,7 +142,10 @@ Argument = Pointer | Offset | Value | Spilled | Faults | FirstFailure
 
 @dataclass(frozen=True)
 class Entry:
-    """One entry point. `grid` counts groups of `threads`; with a zero in it, nothing is launched."""
+    """One entry point. `grid` counts groups of `threads`; with a zero in it, nothing is launched.
+
+    If `threads` is 0, the grid counts work-items, and the driver groups them.
+    """
 
     name: str
     arguments: tuple[Argument, ...]

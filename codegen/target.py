@@ -21,6 +21,8 @@ class Target:
     shared_limit: int = 32768  # bytes in a group
     argument_limit: int = 1024  # bytes
     index_limit: int = 2**30  # counts and spans below this use 32-bit indices
+    # Fewer iterations than this are bound by latency, and share one plain variant.
+    tuned_from: int = 2**14
     f64: bool = True
     atomics64: bool = True
     # The CPU compiler vectorises across work-items rather than along loops, as Intel's does.
