@@ -1,0 +1,74 @@
+"""What statements do besides computing: which arrays they write, and where they jump."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from . import ir, walk
+
+Access = ir.Load | ir.Store | ir.Scatter | ir.Atomic
+WRITES = (ir.Store, ir.Scatter, ir.Atomic)
+
+
+def accesses(tree: object) -> Iterator[Access]:
+    return (node for node in walk.walk(tree) if isinstance(node, Access))
+
+
+def written(tree: object) -> set[ir.Buffer]:
+    """The buffers that `tree` may write, by name or through the views that it makes."""
+    found = {access.buffer for access in accesses(tree) if isinstance(access, WRITES)}
+    views = list(walk.find(tree, ir.View))
+    while more := {view.source for view in views if view.buffer in found} - found:
+        found |= more
+    return found
+
+
+def conflict(a: Access, b: Access) -> bool:
+    """Whether two iterations race if they make these accesses to one scalar."""
+    if isinstance(a, ir.Scatter | ir.Atomic) and isinstance(b, ir.Scatter | ir.Atomic):
+        return a.op != b.op and not (isinstance(a, ir.Atomic) and isinstance(b, ir.Atomic))
+    return isinstance(a, WRITES) or isinstance(b, WRITES)
+
+
+def verb(access: Access) -> str:
+    """What an access does, for a message. Accesses with one verb conflict with the same others."""
+    if isinstance(access, ir.Scatter):
+        return f"updates (with {access.op})"
+    if isinstance(access, ir.Atomic):
+        return f"updates (with atomic_{access.op})"
+    return "reads" if isinstance(access, ir.Load) else "writes"
+
+
+def jumps_out(tree: object) -> bool:
+    """Whether `tree` holds a `Break` or `Continue` of a label outside itself."""
+    inside, targets = set(), set()
+    for node in walk.walk(tree):
+        if isinstance(node, ir.For | ir.Loop | ir.Scope):
+            inside.add(node.label)
+        elif isinstance(node, ir.Break | ir.Continue):
+            targets.add(node.label)
+    return not targets <= inside
+
+
+def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:
+    """The statements that run whenever `block` does. A `Scope` gives way to its own."""
+    for stmt in block:
+        if isinstance(stmt, ir.Scope):
+            yield from unconditional(stmt.body)
+        else:
+            yield stmt
+        if jumps_out(stmt):
+            return
+
+
+def loop_indices(nest: ir.Nest) -> list[ir.Let]:
+    """For each axis, the user's index in terms of the axis and of values from outside the nest."""
+    inside = set(walk.bound(nest))
+    found: dict[ir.Node, ir.Let] = {}
+    for stmt in unconditional(nest.body) if nest.explicit else ():
+        if not isinstance(stmt, ir.Let) or walk.holds(stmt, ir.Load):
+            break
+        own = [name for name in walk.names(stmt.value) if name in inside]
+        if len(own) == 1:
+            found.setdefault(own[0], stmt)
+    return [found.get(axis.var) or ir.Let(axis.var, axis.var) for axis in nest.axes]

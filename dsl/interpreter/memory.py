@@ -1,0 +1,158 @@
+"""Arrays: their storage, the windows that buffers have on it, and the accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import ops
+from ..errors import OutOfMemoryError
+from ..ops import Values
+from ..types import BOOL, Scalar, Type
+from . import values
+
+_JUNK = 0xCD
+_SCATTERS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+class Storage:
+    """An argument or an allocation. Addresses number its elements in row-major order."""
+
+    def __init__(self, type: Type, array: Values) -> None:
+        self.type = type
+        self.array = array.reshape(-1) if array.flags.c_contiguous else array
+        self.written: Values | None = None  # the sanitizer's flag for each real scalar
+
+    @staticmethod
+    def allocate(type: Type, count: int) -> Storage:
+        """Storage that holds junk, so that a missing write shows."""
+        size = count * type.dtype.itemsize
+        try:
+            junk = np.full(size, 1 if type is BOOL else _JUNK, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(f"the host cannot allocate {size} bytes") from None
+        return Storage(type, np.ndarray(count, type.dtype, junk))
+
+    def locate(self, address: Values, steps: values.Steps) -> tuple[Values, tuple[Values, ...]]:
+        flat = self.array.ndim == 1
+        index = (address,) if flat else np.unravel_index(address, self.array.shape)
+        return values.locate(self.array, index, steps)
+
+
+class Window:
+    """What a buffer points at in each lane.
+
+    It is kept as a value like any other: a row is the `id` of the storage, the first element's
+    address, the extents, and the strides.
+    """
+
+    def __init__(self, table: Values) -> None:
+        self.table = table
+        rank = table.shape[1] // 2 - 1
+        self.storage, self.start, *columns = table.T
+        self.shape: list[Values] = columns[:rank]
+        self.strides: list[Values] = columns[rank:]
+
+    @staticmethod
+    def of(
+        storage: Values, start: Values, shape: Sequence[Values], strides: Sequence[Values]
+    ) -> Window:
+        return Window(np.stack(np.broadcast_arrays(storage, start, *shape, *strides)).T)
+
+    @staticmethod
+    def row_major(storage: Storage, start: Values, shape: Sequence[Values]) -> Window:
+        strides = [np.ones(1, np.int64)]
+        for extent in reversed(shape):
+            strides.insert(0, strides[0] * extent)
+        return Window.of(np.array([id(storage)], np.int64), start, shape, strides[1:])
+
+    def address(self, index: Sequence[Values]) -> Values:
+        return self.distance(index, self.start)
+
+    def distance(self, index: Sequence[Values], start: Values) -> Values:
+        for subscript, stride in zip(index, self.strides, strict=True):
+            start = start + (subscript if len(stride) == 1 == stride[0] else subscript * stride)
+        return start
+
+    def view(
+        self, shape: Sequence[Values], origin: Sequence[Values], steps: Sequence[Sequence[Values]]
+    ) -> Window:
+        strides = [self.distance(step, np.zeros(1, np.int64)) for step in steps]
+        return Window.of(self.storage, self.address(origin), shape, strides)
+
+    def parts(self, storages: Sequence[Storage]) -> Iterator[tuple[Storage, Values | None]]:
+        """Each storage that some lanes point into, with their rows, or None for all."""
+        if len(storages) == 1:
+            yield storages[0], None
+            return
+        for storage in storages:
+            rows = np.flatnonzero(self.storage == id(storage))
+            if len(rows):
+                yield storage, None if len(rows) == len(self.storage) else rows
+
+    def contents(self, storages: Sequence[Storage]) -> Values:
+        """The whole array that the only lane sees."""
+        [(storage, _)] = self.parts(storages)
+        shape = values.at_lane(self.shape, 0)
+        size = storage.array.itemsize
+        if storage.array.ndim > 1 or not storage.array.flags.c_contiguous or 0 in shape:
+            index = [axis.reshape(-1) for axis in np.indices(shape)]
+            return Place(storage, self.address(index), ()).load().reshape(shape)
+        strides = [size * stride for stride in values.at_lane(self.strides, 0)]
+        start = size * int(self.start[0])
+        seen = np.ndarray(shape, storage.array.dtype, storage.array, start, strides)
+        return np.asarray(seen, order="C")
+
+
+@dataclass(frozen=True)
+class Place:
+    """What some lanes access in one storage. For a write, each lane has its own address."""
+
+    storage: Storage
+    address: Values
+    steps: values.Steps
+
+    def load(self) -> Values:
+        array, index = self.storage.locate(self.address, self.steps)
+        found: Values = array[index]
+        return found if found.dtype.isnative else found.astype(found.dtype.newbyteorder("="))
+
+    def store(self, value: Values) -> None:
+        array, index = self.storage.locate(self.address, self.steps)
+        array[index] = value
+
+    def scatter(self, op: str, value: Values) -> None:
+        array, index = self.storage.locate(self.address, self.steps)
+        index = tuple(np.broadcast_arrays(*index))
+        value = values.widen(value, len(self.address))
+        signed_zeros = op in ("min", "max") and value.dtype.kind == "f"
+        rivals = (array[index], value) if signed_zeros else ()
+        _SCATTERS[op].at(array, index, value)
+        # NumPy picks either of -0 and +0.
+        for rival in rivals:
+            wins = (array[index] == 0) & (rival == 0) & (np.signbit(rival) == (op == "min"))
+            array[tuple(subscript[wins] for subscript in index)] = rival[wins]
+
+    def atomic(self, op: str, type: Scalar, value: Values, expected: Values) -> Values:
+        """Updates lane by lane, and gives what each lane found."""
+        array, index = self.storage.locate(self.address, self.steps)
+        count = len(self.address)
+        value, expected = values.widen(value, count), values.widen(expected, count)
+        found = np.empty(count, type.dtype)
+        for lane, where in enumerate(zip(*np.broadcast_arrays(*index), strict=True)):
+            found[lane] = array[where]
+            old, new = found[lane : lane + 1], value[lane : lane + 1]
+            if op in ops.OPERATIONS:
+                array[where] = ops.apply(op, type, [old, new])[0]
+            elif op == "exchange" or old.tobytes() == expected[lane : lane + 1].tobytes():
+                array[where] = new[0]
+        return found

@@ -1,0 +1,77 @@
+"""The order of `dsl.order`, on many rows of iterations at once.
+
+The identity changes nothing, so where the order pads with it the combining is left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..ops import Values
+from ..order import BLOCK, LANES, STEPS
+
+# Combines two values lane by lane.
+Combine = Callable[[Values, Values], Values]
+
+
+def _pairs(combine: Combine, left: Values, right: Values) -> Values:
+    """Combines column by column. Columns that `right` lacks pass through."""
+    columns, item = right.shape[1], right.shape[2:]
+    if not columns:
+        return left
+    lanes = len(right) * columns
+    both = combine(left[:, :columns].reshape(lanes, *item), right.reshape(lanes, *item))
+    both = np.broadcast_to(both, (lanes, *item)).reshape(right.shape)
+    return both if columns == left.shape[1] else _side_by_side([both, left[:, columns:]])
+
+
+def _side_by_side(parts: list[Values]) -> Values:
+    # Without `dtype`, NumPy would pack the fields of structs.
+    return np.concatenate(parts, axis=1, dtype=parts[0].dtype)
+
+
+def _runs(combine: Combine, iterations: Values) -> Values:
+    """Folds each row's iterations, which start a block, into the runs of a commutative operator."""
+    rows, count, *item = iterations.shape
+    blocks = count // BLOCK
+    whole = iterations[:, : blocks * BLOCK].reshape(rows, blocks, STEPS, LANES, *item)
+    steps = [whole[:, :, step].reshape(rows, blocks * LANES, *item) for step in range(STEPS)]
+    last = iterations[:, blocks * BLOCK :]
+    early, late = steps[0], last[:, :LANES]
+    for step in range(1, STEPS):
+        early = _pairs(combine, early, steps[step])
+        late = _pairs(combine, late, last[:, step * LANES : (step + 1) * LANES])
+    return _side_by_side([early, late])
+
+
+def _tree(combine: Combine, columns: Values) -> Values:
+    """Combines each row's runs as a balanced tree of neighbours."""
+    while columns.shape[1] > 1:
+        columns = _pairs(combine, columns[:, 0::2], columns[:, 1::2])
+    return columns[:, 0]
+
+
+class Subtrees:
+    """A reduction that arrives in batches: the same power of two of blocks in all but the last."""
+
+    def __init__(self, combine: Combine) -> None:
+        self.combine = combine
+        self.batches = 0
+        self.open: list[Values] = []  # whole subtrees that lack a right neighbour, largest first
+
+    def add(self, iterations: Values, commutative: bool) -> None:
+        runs = _runs(self.combine, iterations) if commutative else iterations
+        self.open.append(_tree(self.combine, runs))
+        self.batches += 1
+        while len(self.open) > self.batches.bit_count():
+            self._merge()
+
+    def result(self) -> Values:
+        while len(self.open) > 1:
+            self._merge()
+        return self.open[0]
+
+    def _merge(self) -> None:
+        self.open[-2:] = [self.combine(*self.open[-2:])]
