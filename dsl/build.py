@@ -35,6 +35,13 @@ def const(type: Type, value: Any) -> ir.Const:
     if type.is_integer:
         low, high = type.limits
         return ir.Const(type, (int(value) - low) % (high - low + 1) + low)
+    if isinstance(value, int):
+        # Rounded here, because on the way through f64 it would round twice or overflow.
+        unit = 1 << max(0, value.bit_length() - np.finfo(type.dtype).nmant - 1)
+        whole, rest = divmod(value, unit)
+        value = (whole + (2 * rest + whole % 2 > unit)) * unit
+        if value.bit_length() > 1024:
+            value = np.inf if value > 0 else -np.inf
     with np.errstate(all="ignore"):
         return ir.Const(type, float(type.dtype.type(value)))
 
@@ -133,7 +140,10 @@ def cast(value: ir.Expr, to: Type, *, exact: bool = False) -> ir.Expr:
     if isinstance(value, ir.Const):
         return _fold("cast", to, [value])
     if isinstance(value, ir.Op) and value.name == "cast" and value.exact and to.is_integer:
-        return cast(value.args[0], to, exact=exact)
+        # From a float a cast saturates, and from an integer it wraps.
+        inner = value.args[0]
+        if is_integer(value.type) and (is_integer(inner.type) or inner.type is BOOL):
+            return cast(inner, to, exact=exact)
     return ir.Op(to, "cast", (value,), exact)
 
 

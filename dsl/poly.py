@@ -102,7 +102,7 @@ class Poly:
         return isinstance(other, Poly) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        return hash(frozenset(self.terms.items()) if self.constant is None else self.constant)
 
     def __repr__(self) -> str:
         return f"Poly({self.expr()})"
