@@ -22,7 +22,7 @@ from .sanitizer import Sanitizer
 
 # A batch of iterations has at most this many lanes: a power of two of whole blocks, so that its
 # part of a reduction is a subtree.
-_MOST_LANES = 32 * order.BLOCK
+_MOST_LANES = 64 * order.BLOCK
 # Fewer lanes run together where one variable or allocation would take more bytes than this.
 _MOST_BYTES = 1 << 25
 
@@ -216,6 +216,8 @@ class _Machine(Evaluator):
             operands = value.read(those), (expected or value).read(those)
             found.write(those, place.atomic(atomic.op, type, *operands))
         lanes.bind(atomic.var, found.read(lanes))
+        if self.sanitizer and atomic.op == "add":
+            self.apply("add", type, [found.read(lanes), value.read(lanes)])  # to see any new NaN
 
     def check(self, check: ir.Check, lanes: Lanes) -> None:
         if failed := lanes.where(~self.value(check.condition, lanes)):

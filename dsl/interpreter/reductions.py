@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ops import Values
 from ..order import BLOCK, LANES, STEPS
+from .values import widen
 
 # Combines two values lane by lane.
 Combine = Callable[[Values, Values], Values]
@@ -23,7 +24,7 @@ def _pairs(combine: Combine, left: Values, right: Values) -> Values:
         return left
     lanes = len(right) * columns
     both = combine(left[:, :columns].reshape(lanes, *item), right.reshape(lanes, *item))
-    both = np.broadcast_to(both, (lanes, *item)).reshape(right.shape)
+    both = widen(both, lanes).reshape(right.shape)
     return both if columns == left.shape[1] else _side_by_side([both, left[:, columns:]])
 
 
