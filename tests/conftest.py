@@ -60,7 +60,7 @@ def small_device(request):
 
 @pytest.fixture
 def any_device(request):
-    """Each `device` and each `small_device`."""
+    """Each `device` and `small_device`, and twins that run the other of plain and tuned code."""
     return _lookup(request)
 
 

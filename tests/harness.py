@@ -42,6 +42,7 @@ SMALL_LIMITS = {
     "index_limit": 64,
     "argument_limit": 256,
     "shared_limit": 1024,
+    "tuned_from": 0,
 }
 
 DTYPES = {
@@ -69,21 +70,36 @@ def devices():
     for name, device in real_devices().items():
         found[name] = device
         if not device.is_gpu:
-            found[name.replace("-cpu", "-twin")] = device._with_target(schedule="gpu")
+            found[name.replace("-cpu", "-twin")] = device._with_target(schedule="gpu", tuned_from=0)
     return found
+
+
+def _quickest_cpu():
+    # PoCL, whose devices are named like this, takes five times as long over a new kernel.
+    cpus = [d for d in real_devices().values() if not d.is_gpu]
+    return min(cpus, key=lambda d: d.name.startswith(("pthread-", "cpu-")), default=None)
 
 
 @functools.cache
 def small_devices():
     found = {}
-    if cpus := [d for d in real_devices().values() if not d.is_gpu]:
-        # PoCL, whose devices are named like this, takes five times as long over a new kernel.
-        cpu = min(cpus, key=lambda d: d.name.startswith(("pthread-", "cpu-")))
+    if cpu := _quickest_cpu():
         found["small-cpu"] = cpu._with_target(schedule="cpu", **SMALL_LIMITS)
         found["small-twin"] = cpu._with_target(schedule="gpu", **SMALL_LIMITS)
     for name, device in real_devices().items():
         if device.is_gpu:
             found[f"small-{name}"] = device._with_target(**SMALL_LIMITS)
+    return found
+
+
+@functools.cache
+def all_devices():
+    """Small launches take a plain variant and large ones a tuned one; each schedule gets both."""
+    found = devices() | small_devices()
+    for name, device in real_devices().items():
+        found[f"tuned-{name}"] = device._with_target(tuned_from=0)
+    if cpu := _quickest_cpu():
+        found["plain-twin"] = cpu._with_target(schedule="gpu")
     return found
 
 
@@ -95,7 +111,7 @@ DEVICE_SETS = {
     "device": devices,
     "real_device": real_devices,
     "small_device": small_devices,
-    "any_device": lambda: devices() | small_devices(),
+    "any_device": all_devices,
     "cuda_device": cuda_devices,
 }
 
