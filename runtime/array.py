@@ -1,0 +1,225 @@
+"""`gk.Array`: a strided view of device memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import views
+from .dtypes import DType
+from .layout import Layout, Shape, at_address, intern, row_major
+from .values import as_shape
+
+if TYPE_CHECKING:
+    from .device import Device
+    from .memory import Block
+    from .queue import Mark
+
+_new = object.__new__
+
+
+class Array:
+    """An array on a device. Make one with `gk.asarray`, `empty`, `zeros`, `full` or `from_dlpack`.
+
+    Slices are views, and `np.asarray` downloads.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_address",
+        "_block",
+        "_high",
+        "_layout",
+        "_lease",
+        "_low",
+        "_read",
+        "_written",
+    )
+    _layout: Layout
+    _block: Block
+    _lease: object  # keeps the block out of the pool
+    _address: int  # of the first element
+    _low: int  # with `_high`, the addresses that the elements span
+    _high: int
+    _read: Mark | None  # under which the block last listed a read of this view
+    _written: Mark | None
+
+    def __init__(self) -> None:
+        raise TypeError("make a gk.Array with gk.asarray, gk.empty, gk.zeros or gk.full")
+
+    @staticmethod
+    def _over(layout: Layout, block: Block, address: int, lease: object) -> Array:
+        self = _new(Array)
+        self._layout, self._block, self._lease = layout, block, lease
+        self._address = address
+        if layout.nbytes:
+            self._low, self._high = address + layout.low, address + layout.high
+        else:
+            self._low = self._high = 0
+        self._read = self._written = None
+        return self
+
+    def _view(
+        self, shape: Shape, strides: Shape, offset: int = 0, dtype: DType | None = None
+    ) -> Array:
+        old = self._layout
+        address = self._address + offset
+        dtype = old.dtype if dtype is None else dtype
+        layout = intern(old.backend, dtype, shape, strides, address % 16, old.writable)
+        return Array._over(layout, self._block, address, self._lease)
+
+    def _on_host(self) -> np.ndarray[Any, Any]:
+        """The same memory as a NumPy array, if the block is `on_host`."""
+        layout = self._layout
+        return at_address(
+            self._address, layout.dtype, layout.shape, layout.strides, self, layout.writable
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._layout.strides
+
+    @property
+    def device(self) -> Device:
+        return self._layout.backend.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self._view(self.shape[::-1], self.strides[::-1])
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view in another shape. It is a ValueError if that would take a copy."""
+        to = views.resolve(self.shape, as_shape(shape[0] if len(shape) == 1 else shape))
+        strides = views.reshaped(self.shape, self.strides, to, self.dtype.itemsize)
+        if strides is None:
+            raise ValueError(
+                f"no view of shape {to} has these elements; copy with gk.asarray(a, copy=True)"
+            )
+        return self._view(to, strides)
+
+    def __getitem__(self, key: Any) -> Array:
+        layout = self._layout
+        if not isinstance(key, str):
+            return self._view(*views.index(layout.shape, layout.strides, key))
+        fields = layout.dtype.fields
+        if not fields or key not in fields:
+            raise KeyError(f"the dtype {layout.dtype} has no field {key!r}")
+        field, offset = fields[key][:2]
+        strides = layout.strides + row_major(field.shape, field.base.itemsize)
+        return self._view(layout.shape + field.shape, strides, offset, field.base)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from .creation import assign
+
+        assign(self[key], value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        from .transfer import to_numpy
+
+        if copy is False:
+            raise ValueError("a gk.Array becomes a NumPy array by a copy; np.from_dlpack shares")
+        result = to_numpy(self)
+        return result if dtype is None else result.astype(dtype, copy=False)
+
+    def item(self) -> Any:
+        """Waits, and gives the only element as a Python value."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not one value")
+        return np.asarray(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers is an index")
+        return operator.index(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else format(str(self), spec)
+
+    def __str__(self) -> str:
+        return str(np.asarray(self))
+
+    def __repr__(self) -> str:
+        # Without the values: debuggers and tracebacks call this, and it must not wait or raise.
+        return f"<gk.Array {self.dtype} {self.shape} on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .creation import pickled
+
+        return pickled(self)
+
+    def __copy__(self) -> Array:
+        from .creation import asarray
+
+        return asarray(self, copy=True)
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.__copy__()
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        from .exchange import export_dlpack
+
+        return export_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from .exchange import dlpack_device
+
+        return dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from .exchange import export_cuda_interface
+
+        return export_cuda_interface(self)

@@ -1,0 +1,148 @@
+"""The disk cache of compiled binaries: one checksummed file per entry, renamed into place.
+
+A key covers everything that decides the binary, the generated source included, so an entry is never
+stale. Anything wrong with an entry or with the folder is a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+LIMIT = 1 << 30  # bytes
+_MAGIC = b"gk cache 1\n"
+_SUFFIX = ".bin"
+_PARTIAL = ".partial"
+_ABANDONED = 3600  # seconds after which a partial file has no writer
+_TRIM_ONE_IN = 32  # listing the folder costs more than most compilations
+
+
+def location() -> Path | None:
+    """Where the cache belongs, whether or not it is usable."""
+    if chosen := os.environ.get("GK_CACHE_DIR"):
+        return Path(chosen)
+    if base := os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"):
+        return Path(base, "gk")
+    try:
+        return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "gk"
+    except RuntimeError:
+        return None
+
+
+def _private(status: os.stat_result) -> bool:
+    return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def folder() -> Path | None:
+    """The cache's folder, or None if it cannot be made or if others could write to it."""
+    path = location()
+    if path is None:
+        return None
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _private(path.stat()) and os.name != "nt":
+            path /= f"user-{os.geteuid()}"
+            path.mkdir(mode=0o700, exist_ok=True)
+        return path if _private(path.stat()) else None
+    except OSError:
+        return None
+
+
+def key(parts: Sequence[str]) -> str:
+    return hashlib.sha256(repr(tuple(parts)).encode()).hexdigest()
+
+
+def _header(name: str, data: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(name.encode() + data).digest()
+
+
+def load(name: str) -> bytes | None:
+    home = folder()
+    if home is None:
+        return None
+    path = home / (name + _SUFFIX)
+    try:
+        with path.open("rb") as file:
+            if not _private(os.fstat(file.fileno())):
+                return None
+            header, data = file.read(len(_MAGIC) + 32), file.read()
+    except OSError:
+        return None
+    if header != _header(name, data):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    return data
+
+
+def store(name: str, data: bytes) -> None:
+    home = folder()
+    if home is None:
+        return
+    with contextlib.suppress(OSError):
+        descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=home)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(_header(name, data) + data)
+            os.replace(partial, home / (name + _SUFFIX))
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    if int(name[:4], 16) % _TRIM_ONE_IN == 0 or len(data) > LIMIT // 1024:
+        trim()
+
+
+def _files(suffix: str) -> list[tuple[Path, os.stat_result]]:
+    home, found = folder(), []
+    for path in home.glob("*" + suffix) if home else ():
+        # The user may have pointed the cache at a folder that holds other things.
+        if suffix == _PARTIAL or len(path.stem) == 64:
+            with contextlib.suppress(OSError):
+                found.append((path, path.stat()))
+    return found
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def entries() -> dict[Path, int]:
+    """Each entry's size in bytes, the least recently used first."""
+    found = sorted(_files(_SUFFIX), key=lambda entry: entry[1].st_mtime_ns)
+    return {path: status.st_size for path, status in found}
+
+
+def trim(limit: int | None = None) -> None:
+    """Removes the oldest entries until the rest fit. A limit of 0 clears the cache."""
+    sizes = entries()
+    excess = sum(sizes.values()) - (LIMIT if limit is None else limit)
+    for path, size in sizes.items():
+        if excess > 0 or limit == 0:
+            _remove(path)
+            excess -= size
+    for path, status in _files(_PARTIAL):
+        if path.name.startswith("tmp") and time.time() - status.st_mtime > _ABANDONED:
+            _remove(path)
+
+
+def vendor_folder(variable: str, usual: Path) -> None:
+    """Points a driver's own cache at a temporary folder if its usual one cannot be written."""
+    if variable in os.environ:
+        return
+    with contextlib.suppress(OSError):
+        if usual.is_absolute():
+            usual.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.access(usual, os.W_OK):
+                return
+    with contextlib.suppress(OSError):
+        _temporary.append(tempfile.TemporaryDirectory(prefix="gk-", ignore_cleanup_errors=True))
+        os.environ[variable] = _temporary[-1].name
+
+
+_temporary: list[tempfile.TemporaryDirectory[str]] = []

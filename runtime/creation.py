@@ -1,0 +1,227 @@
+"""Making arrays, and copying between them."""
+
+from __future__ import annotations
+
+import math
+import os
+import uuid
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..dsl.types import Scalar, Struct
+from . import dtypes, exchange, scope, transfer, values
+from .array import Array
+from .backend import Backend
+from .device import Device, backend_for
+from .queue import Host
+from .streams import Event
+from .structs import StructValue
+
+_MOST_AXES = 64  # NumPy's limit
+
+DeviceLike = Device | str | None
+
+
+def _shape_and_dtype(shape: Any, dtype: Any) -> tuple[tuple[int, ...], dtypes.DType]:
+    natural = dtypes.natural(dtype)
+    lengths = values.as_shape(shape) + natural.shape
+    if min(lengths, default=0) < 0 or len(lengths) > _MOST_AXES:
+        raise ValueError(f"{lengths} is not a shape: it has a negative length or too many axes")
+    return lengths, natural.base
+
+
+def empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
+    """An array whose elements are whatever its memory held."""
+    lengths, element = _shape_and_dtype(shape, dtype)
+    return transfer.allocate(backend_for(device), element, lengths)
+
+
+def zeros(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
+    """An array of zeros."""
+    array = empty(shape, dtype, device=device)
+    transfer.clear(array)
+    return array
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
+    """An array of one value. The dtype is that which NumPy would give the value."""
+    if isinstance(fill_value, Array):
+        device = fill_value.device if device is None else device
+        dtype = fill_value.dtype if dtype is None else dtype
+    array = empty(shape, np.asarray(fill_value).dtype if dtype is None else dtype, device=device)
+    assign(array, fill_value)
+    return array
+
+
+def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Host:
+    """A page-locked NumPy array, which a GPU transfers faster, and while it computes."""
+    element, lengths = np.dtype(dtype), values.as_shape(shape)
+    _shape_and_dtype(lengths, element)
+    size = math.prod(lengths) * element.itemsize
+    return np.ndarray(lengths, element, backend_for(device).pinned(max(size, 1)))
+
+
+def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> Array:
+    wanted = dtypes.natural(host.dtype if dtype is None else dtype)
+    if wanted.names or host.dtype.names:
+        _require_convertible(host.dtype, wanted)
+    if copy is not False or not host.size:
+        return transfer.from_numpy(backend, host, wanted)
+    if wanted != host.dtype or not transfer.shareable(backend, host):
+        reason = "this dtype or alignment" if backend.shares_host else "the host's memory"
+        raise ValueError(f"copy=False was given, but {backend.spec} cannot use {reason} in place")
+    scope.not_recording("using a host array")
+    return transfer.share(backend, host)
+
+
+def asarray(
+    obj: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None
+) -> Array:
+    """`obj` as a `gk.Array`.
+
+    Host data is copied unless `copy=False`, which a CPU device can honour. A device array, gk's or
+    another library's, is used in place unless `copy=True` or another dtype or device is asked for.
+    """
+    source = exchange.adopt(obj)
+    if source is None:
+        if copy is False:
+            source = np.asarray(obj, copy=False)
+        else:
+            source = np.asarray(obj, dtype)
+    if not isinstance(source, Array):
+        return _from_host(source, dtype, backend_for(device), copy)
+    backend = source._layout.backend if device is None else backend_for(device)
+    wanted = source.dtype if dtype is None else dtypes.natural(dtype)
+    if backend is source._layout.backend and wanted == source.dtype and not copy:
+        return source
+    if copy is False:
+        raise ValueError("copy=False was given, but another dtype or device takes a copy")
+    if wanted.names or source.dtype.names or source.dtype.kind == "c":
+        _require_convertible(source.dtype, wanted)
+    if backend is not source._layout.backend:
+        source = transfer.from_numpy(
+            backend, transfer.to_numpy(source), dtypes.natural(source.dtype)
+        )
+        if wanted == source.dtype:
+            return source
+    return transfer.compact(source, dtypes.natural(wanted))
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """Any DLPack exporter's array. Its memory is shared wherever the device can use it."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"{type(x).__name__} does not export DLPack")
+    source = exchange.adopt(x)
+    if isinstance(source, np.ndarray) and not copy:
+        if transfer.shareable(backend_for(device), source):
+            copy = False
+        elif copy is False and source.size:
+            raise BufferError(f"{backend_for(device).spec} cannot use this host memory in place")
+    return asarray(source, device=device, copy=copy)
+
+
+def _require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
+    have, want = dtypes.type_of(source), dtypes.type_of(to)
+    if not dtypes.converts(have, want):
+        raise TypeError(f"{dtypes.describe(have)} cannot be stored as {dtypes.describe(want)}")
+
+
+def _fill(to: Array, value: Any) -> None:
+    type = dtypes.type_of(to.dtype)
+    if isinstance(type, Struct) and isinstance(value, tuple):
+        value = dict(zip(dict(type.fields), value, strict=True))
+    if isinstance(type, Scalar) and type.kind != "float" and isinstance(value, int | float):
+        if (
+            value in (0, 1)
+            if type.kind == "bool"
+            else isinstance(value, float) and value.is_integer()
+        ):
+            value = bool(value) if type.kind == "bool" else int(value)
+    element = values.to_numpy(type, values.convert(type, value, "the value"))
+    if to._layout.contiguous and not any(element.tobytes()):
+        transfer.clear(to)
+    elif to.size:
+        cell = scope.runner(to._layout.backend).constant(element)
+        transfer.move(to, transfer.stretched(cell, to.shape))
+
+
+def assign(to: Array, value: Any) -> None:
+    """`to[...] = value`, with broadcasting and the language's conversions."""
+    transfer.require_writable(to, "the array")
+    single = (int, float, complex, np.generic, StructValue, dict)
+    if isinstance(value, single) or (to.dtype.names and isinstance(value, tuple)):
+        _fill(to, value)
+        return
+    source = exchange.adopt(value)
+    if source is None:
+        source = np.asarray(value, to.dtype)
+    _require_convertible(source.dtype, to.dtype)
+    if not isinstance(source, Array):
+        if source.shape == to.shape:
+            transfer.upload(to, source)
+            return
+        source = transfer.from_numpy(to._layout.backend, source, to.dtype)
+    if source.device is not to.device:
+        raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
+    transfer.move(to, transfer.stretched(source, to.shape))
+
+
+def copy(dst: Any, src: Any, wait: bool = True) -> Event | None:
+    """Copies between arrays of one shape and dtype, each on the host or on any device.
+
+    With `wait=False` it gives an event, and keeps both arrays alive until then. Inside `gk.record`,
+    a copy within the device is recorded.
+    """
+    to, source = exchange.adopt(dst), exchange.adopt(src)
+    if to is None or source is None:
+        name, given = ("dst", dst) if to is None else ("src", src)
+        raise TypeError(f"{name} must be an array, but it is {type(given).__name__}")
+    have, want = dtypes.type_of(source.dtype), dtypes.type_of(to.dtype)
+    if not dtypes.same_values(have, want):
+        raise TypeError(f"dst holds {dtypes.describe(want)}, but src holds {dtypes.describe(have)}")
+    if to.shape != source.shape:
+        raise ValueError(f"dst has shape {to.shape}, but src has shape {source.shape}")
+    transfer.require_writable(to, "dst")
+    if isinstance(to, Array):
+        backend = to._layout.backend
+        if isinstance(source, Array) and source._layout.backend is backend:
+            transfer.move(to, source)
+            if scope.recording():
+                return None
+        else:
+            transfer.upload(to, np.asarray(source), snapshot=False)
+    elif isinstance(source, Array):
+        backend = source._layout.backend
+        transfer.download(to, source, wait=wait)
+    else:
+        scope.not_recording("using a host array")
+        dtypes.assign(to, source.copy() if transfer.overlap(to, source) else source)
+        if wait:
+            return None
+        backend = backend_for(None)
+    queue = scope.queue(backend, "waiting for a copy")
+    if wait:
+        queue.synchronize()
+        return None
+    queue.keep((to, source))
+    return Event(queue)
+
+
+# An unpickled array goes back to its device in the process that pickled it. Anywhere else the same
+# spec may mean other hardware or none, so it goes to that process's default device.
+_PROCESS = uuid.uuid4().hex
+_pickled_from: weakref.WeakValueDictionary[tuple[str, int, int], Device] = (
+    weakref.WeakValueDictionary()
+)
+
+
+def pickled(array: Array) -> tuple[Any, ...]:
+    origin = (_PROCESS, os.getpid(), id(array.device))
+    _pickled_from[origin] = array.device
+    return _restore, (transfer.to_numpy(array), origin)
+
+
+def _restore(host: Host, origin: tuple[str, int, int]) -> Array:
+    return asarray(host, device=_pickled_from.get(origin))

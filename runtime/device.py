@@ -1,0 +1,225 @@
+"""Finding devices, and choosing one."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..dsl.errors import DeviceError
+from . import scope
+from .backend import Backend, Candidate, starting_driver
+
+_KINDS = ("cuda", "opencl", "reference")
+_SPEC = re.compile(r"cuda(:\d+)?|opencl(:(\d+|gpu|cpu))?|reference")
+_PREFERENCE = ("cuda", "opencl:gpu", "opencl")
+
+_lock = threading.RLock()
+_listed: dict[str, list[Candidate] | str] = {}  # by kind; a string says why there are none
+_opened: dict[str, Device | str] = {}  # by spec; a string says what is wrong
+_chosen: dict[str, Device] = {}  # by what was asked for; "" is the best
+
+
+@dataclass(frozen=True)
+class MemoryInfo:
+    """Bytes. `used` is held by gk's arrays and `pooled` is kept for reuse; unknown is None."""
+
+    free: int | None
+    total: int | None
+    used: int
+    pooled: int
+
+
+class Device:
+    """Somewhere to run kernels. Get one from `gk.device` or `gk.devices`; `str` gives its spec."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._twins: dict[object, Device] = {}
+        backend.device = self
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def backend(self) -> str:
+        """`"cuda"`, `"opencl"` or `"reference"`."""
+        return self._backend.kind
+
+    @property
+    def is_gpu(self) -> bool:
+        return self._backend.is_gpu
+
+    def memory_info(self) -> MemoryInfo:
+        self._backend.check()
+        pool = self._backend.pool
+        idle = pool.idle_bytes
+        return MemoryInfo(*self._backend.memory(), pool.reserved - idle, idle)
+
+    def synchronize(self) -> None:
+        """Waits for all of the device's streams, and raises the first failure among them."""
+        scope.queue(self._backend, "waiting for a device")
+        with self._backend.lock:
+            queues = list(self._backend.queues)
+        for queue in queues:
+            queue.drain()
+        for queue in queues:
+            if queue.suspect:
+                queue.synchronize()
+
+    def _with_target(self, **fields: Any) -> Device:
+        """A separate device on the same hardware, whose `Target` has these fields. For tests."""
+        target = dataclasses.replace(self._backend.target, **fields)
+        if target == self._backend.target:
+            return self
+        with _lock:
+            if target not in self._twins:
+                self._twins[target] = Device(self._backend.twin(target))
+            return self._twins[target]
+
+    def __str__(self) -> str:
+        return self._backend.spec
+
+    def __repr__(self) -> str:
+        return f"<gk.Device {self} ({self.name})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A device, or why a device or a whole driver is not usable and how to mend it."""
+
+    spec: str
+    name: str | None
+    device: Device | None
+    problem: str | None
+
+
+def _candidates(kind: str) -> list[Candidate] | str:
+    if kind not in _listed:
+        try:
+            _listed[kind] = importlib.import_module(f".{kind}", __package__).candidates()
+        except DeviceError as error:
+            _listed[kind] = str(error)
+    return _listed[kind]
+
+
+def _search(spec: str) -> Iterator[Finding]:
+    """Opens the devices that `spec` covers, one at a time."""
+    kind, _, which = spec.partition(":")
+    candidates = _candidates(kind)
+    if isinstance(candidates, str):
+        yield Finding(kind, None, None, candidates)
+        return
+    for number, candidate in enumerate(candidates):
+        if which not in ("", str(number), "gpu" if candidate.is_gpu else "cpu"):
+            continue
+        if candidate.spec not in _opened:
+            try:
+                _opened[candidate.spec] = Device(candidate.open())
+            except DeviceError as error:
+                _opened[candidate.spec] = str(error)
+        found = _opened[candidate.spec]
+        if isinstance(found, str):
+            yield Finding(candidate.spec, candidate.name, None, found)
+        else:
+            yield Finding(candidate.spec, candidate.name, found, None)
+
+
+def survey() -> list[Finding]:
+    """Every device and every problem, best first."""
+    with _lock:
+        return [finding for kind in _KINDS for finding in _search(kind)]
+
+
+def devices() -> list[Device]:
+    """Every device that works, best first. The reference interpreter is last."""
+    return [finding.device for finding in survey() if finding.device]
+
+
+def check_spec(spec: object) -> None:
+    if spec is None or isinstance(spec, Device):
+        return
+    if not isinstance(spec, str):
+        raise TypeError(f"a device is a gk.Device or a string, not {type(spec).__name__}")
+    if not _SPEC.fullmatch(spec):
+        raise DeviceError(
+            f"{spec!r} is not a device; use 'cuda', 'cuda:1', 'opencl', 'opencl:1', "
+            "'opencl:gpu', 'opencl:cpu' or 'reference'"
+        )
+
+
+def _first(specs: tuple[str, ...]) -> tuple[Device | None, str]:
+    problems = {}
+    for spec in specs:
+        for finding in _search(spec):
+            if finding.device:
+                return finding.device, ""
+            problems[f"\n  {finding.spec}: {finding.problem}"] = None
+    return None, "".join(problems)
+
+
+def _choose(spec: str) -> Device:
+    found, problems = _first((spec,) if spec else _PREFERENCE)
+    if found:
+        return found
+    if spec:
+        listed = _candidates(spec.partition(":")[0])
+        if not problems and not isinstance(listed, str):
+            problems = " the driver lists " + ", ".join(f"{c.spec} ({c.name})" for c in listed)
+        raise DeviceError(f"there is no usable device {spec!r}:{problems}")
+    starting_driver()  # after a fork, that is the reason, and it must not be hidden
+    warnings.warn(
+        f"gk found no fast device, and will use its slow reference interpreter:{problems}",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+    return device("reference")
+
+
+def device(spec: str | Device | None = None) -> Device:
+    """The device that `spec` names. With none: `GK_DEVICE`, else the best there is."""
+    if isinstance(spec, Device):
+        return spec
+    check_spec(spec)
+    if spec is None:
+        spec = os.environ.get("GK_DEVICE", "")
+        if spec and not _SPEC.fullmatch(spec):
+            try:
+                check_spec(spec)
+            except DeviceError as error:
+                raise DeviceError(f"GK_DEVICE: {error}") from None
+    if spec not in _chosen:
+        with _lock:
+            if spec not in _chosen:
+                _chosen[spec] = _choose(spec)
+    return _chosen[spec]
+
+
+def backend_for(spec: str | Device | None) -> Backend:
+    """Where new work goes: `spec`, else the innermost stream's or recording's device, else the default."""
+    active = scope.current.get()
+    if spec is None and active is not None and active.backend is not None:
+        return active.backend
+    return device(spec)._backend
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

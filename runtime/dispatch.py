@@ -1,0 +1,126 @@
+"""The generated front of a kernel, which takes a repeated kind of call straight to its program.
+
+`call` looks its arguments' layouts and classes up in a table. What it finds there converts the
+scalars and checks only what layouts cannot tell: that arrays do not overlap, and that the stream is
+already listed as their user. Every other call goes to `slow`, which checks everything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ..dsl import ir
+from ..dsl.signature import KernelInfo
+from ..dsl.types import Type
+from . import binding, regions, scope, values
+from .array import Array
+from .backend import Backend
+from .host import HostProgram
+from .pysource import Source, indent, tuple_of
+
+Table = dict[tuple[Any, ...], Callable[..., Any]]
+Converter = Callable[[Any], Any]
+
+
+def _const_key(value: Any) -> object:
+    # By `repr` too, because 1, 1.0 and True must differ.
+    return repr(value), tuple(value) if isinstance(value, list) else value
+
+
+def _key(info: KernelInfo) -> str:
+    forms = {
+        "array": "{0}._layout",
+        "value": "{0}._layout if type({0}) is Array else type({0})",
+        "const": "const_key({0})",
+    }
+    return "".join(forms[p.kind].format(f"p{k}") + ", " for k, p in enumerate(info.params))
+
+
+def front(
+    info: KernelInfo, table: Table, slow: Callable[..., Any]
+) -> tuple[Callable[..., Any], Callable[..., tuple[Any, ...]]]:
+    """`call`, and a function from the region's bounds and the arguments to their key in `table`."""
+    source = Source()
+    source.namespace.update(
+        Array=Array,
+        MISSING=binding.MISSING,
+        const_key=_const_key,
+        arrange=partial(binding.arrange, info),
+        parse=regions.bounds,
+        table=table,
+        slow=slow,
+    )
+    names = [f"p{k}" for k in range(len(info.params))]
+    args, key = tuple_of(names), _key(info)
+    head = "".join(f"{name}=MISSING, " for name in names) + ("/, " if names else "")
+    lines = [
+        f"def key(bounds, {', '.join(names)}): return ({key}len(bounds),)",
+        f"def call({head}*rest, region=None, **named):",
+        f"    if rest or named or {f'{names[-1]} is MISSING' if names else 'False'}:",
+        f"        {args} = arrange([p for p in {args} + rest if p is not MISSING], named)",
+        "    bounds = () if region is None else parse(region)",
+        f"    try: enter = table[{key}len(bounds),]",
+        "    except (KeyError, AttributeError, TypeError): enter = slow",
+        f"    return enter(bounds, {', '.join(names)})",
+    ]
+    return source.run(lines, "call"), source.namespace.pop("key")
+
+
+def entrance(
+    info: KernelInfo,
+    kernel: ir.Kernel,
+    args: Sequence[Any],
+    backend: Backend,
+    *,
+    program: HostProgram,
+    converter: Callable[[int, Type], Converter],
+    uniforms: Mapping[str, Any],
+    finish: Callable[..., Any],
+    slow: Callable[..., Any],
+) -> Callable[..., Any]:
+    """The way in for calls like this one, whose arrays are all distinct `gk.Array`s."""
+    source = Source()
+    bind = source.bind
+    names = [f"p{k}" for k in range(len(args))]
+    runtime = [k for k, param in enumerate(info.params) if param.kind != "const"]
+    inputs, reads, writes = [], [], []
+    for k, param in zip(runtime, kernel.params, strict=True):
+        name = names[k]
+        if isinstance(args[k], Array):
+            (writes if info.params[k].mutable else reads).append(name)
+            inputs.append(name)
+        else:
+            careful = f"{bind(converter(k, param.type))}({name})"
+            inputs.append(values.shortcut(param.type, type(args[k]), name, careful))
+    for key, var in kernel.uniforms:
+        value = f"{bind(uniforms)}[{bind(key)}]"
+        inputs.append(value if values.is_real(var.type) else f"bytes({value})")
+    inputs += [f"bounds[{k}]" for k in range(3 * len(kernel.region))]
+
+    give_up = f"return {bind(slow)}(bounds, {', '.join(names)})"
+    pairs = [(a, b) for n, a in enumerate(writes) for b in writes[n + 1 :] + reads]
+    overlap = " or ".join(f"{a}._low < {b}._high and {b}._low < {a}._high" for a, b in pairs)
+    unlisted = [f"{a}._read is not mark" for a in reads]
+    unlisted += [f"{a}._written is not mark" for a in writes]
+    run, arguments = bind(program), ", ".join(["q", *inputs])
+    lists = f"{tuple_of(reads)}, {tuple_of(writes)}"
+    body = [
+        f"active = {bind(scope.current.get)}()",
+        f"if active is None: q = {bind(backend.queue)}",
+        f"elif active.recorder or active.profiles: {give_up}",
+        f"else: q = active.queues.get({bind(backend)}, {bind(backend.queue)})",
+        *([f"if {overlap}: {give_up}"] if pairs else []),
+        "mark = q.mark",
+        f"if {' or '.join(unlisted)}:",
+        f"    results = q.using({lists}, {bind(partial)}({run}, {arguments}))",
+        "else:",
+        f"    results = {run}({arguments})",
+        f"    if q.mark is not mark: q.note({lists})",
+        *([f"return {bind(finish)}(q, results, {tuple_of(reads)})"] if kernel.results else []),
+    ]
+    enter: Callable[..., Any] = source.run(
+        [f"def enter(bounds, {', '.join(names)}):", *indent(body)], "enter"
+    )
+    return enter

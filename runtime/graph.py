@@ -1,0 +1,153 @@
+"""Recording launches once, to replay them cheaply.
+
+Recording only collects steps, so it may allocate and compile freely. The driver's graph is built
+from the steps at the end.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar
+
+from ..dsl.errors import Error
+from . import scope
+from .array import Array
+from .backend import Backend, in_turn
+from .device import Device, backend_for
+from .dtypes import DType
+from .faults import FailureTable, FaultRecord
+from .layout import Shape, dense
+from .memory import size_class
+from .queue import Host, Queue, Runner, Step
+
+T = TypeVar("T")
+
+
+class _Loan:
+    """Like a lease, but the storage stays the graph's, for its later temporaries."""
+
+    def __init__(self, storage: Array, spare: list[Array]) -> None:
+        self.storage, self.spare = storage, spare
+
+    def __del__(self) -> None:
+        self.spare.append(self.storage)
+
+
+class Recorder(Runner):
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._queue = scope.plain(backend)
+        self.faults = FaultRecord(self._queue)
+        self.steps: list[Step] = []
+        self.on_host = False  # some step is the interpreter's, so no driver can capture them all
+        self.tables: set[FailureTable] = set()
+        self.prints = False
+        # By what they span. They keep the arrays alive, and order each replay against other work.
+        self.reads: dict[object, Array] = {}
+        self.writes: dict[object, Array] = {}
+        self._spare: dict[int, list[Array]] = {}
+        self._hold(self.faults.cell, self.writes)
+
+    @staticmethod
+    def _hold(array: Array, held: dict[object, Array]) -> Array:
+        if not isinstance(array._lease, _Loan):
+            held[array._block, array._low, array._high] = array
+        return array
+
+    def allocate(self, dtype: DType, shape: Shape) -> Array:
+        return self._hold(self._queue.allocate(dtype, shape), self.writes)
+
+    def temporary(self, dtype: DType, shape: Shape) -> Array:
+        layout = dense(self.backend, dtype, shape)
+        size = size_class(layout.nbytes)
+        spare = self._spare.setdefault(size, [])
+        storage = spare.pop() if spare else self.allocate(self.faults.cell.dtype, (size // 8,))
+        return Array._over(layout, storage._block, storage._address, _Loan(storage, spare))
+
+    def constant(self, host: Host) -> Array:
+        return self._hold(self._queue.constant(host), self.reads)
+
+    def fetch(self, cell: Array) -> bytes:
+        raise Error(
+            "this kernel waits for a value from the device, which is not possible inside "
+            "gk.record; its explain() says where"
+        )
+
+    def submit(self, step: Step, name: str) -> None:
+        self.steps.append(step)
+
+    def expect(self, table: FailureTable, prints: bool) -> None:
+        self.prints |= prints
+        if table.failures:
+            self.tables.add(table)
+
+    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+        self.backend.check()
+        start = len(self.steps)
+        for arrays, held in ((reads, self.reads), (writes, self.writes)):
+            for array in arrays:
+                self._hold(array, held)
+        try:
+            return work()
+        except BaseException:
+            del self.steps[start:]
+            raise
+
+
+class Graph:
+    """Launches that were recorded inside `with gk.record(device) as graph`."""
+
+    def __init__(self, device: Device | str | None = None) -> None:
+        self._backend = backend_for(device)
+        self._recorder: Recorder | None = None
+        self._step: Step | None = None
+
+    def __enter__(self) -> Self:
+        scope.not_recording("starting another recording")
+        if self._recorder is not None:
+            raise Error("this graph has been recorded; call gk.record again for another")
+        self._recorder = Recorder(self._backend)
+        scope.enter(backend=self._backend, recorder=self._recorder)
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        scope.leave()
+        recorder = self._recorder
+        if kind is None and recorder is not None:
+            self._reads, self._writes = (
+                list(recorder.reads.values()),
+                list(recorder.writes.values()),
+            )
+            self._step = (in_turn if recorder.on_host else self._backend.bundle)(recorder.steps)
+
+    def replay(self, times: int = 1) -> None:
+        """Runs the launches on the present stream, `times` over, and returns at once."""
+        step, recorder, count = self._step, self._recorder, operator.index(times)
+        scope.not_recording("a replay")
+        if step is None or recorder is None:
+            raise Error(
+                "a graph can be replayed only after its `with` block has ended with no error"
+            )
+        if count < 0:
+            raise ValueError(f"times is {count}, but it cannot be negative")
+        runner = scope.runner(self._backend)
+
+        def repeat(queue: Queue) -> None:
+            if recorder.prints:
+                sys.stdout.flush()
+            try:
+                for _ in range(count):
+                    step(queue)
+            finally:
+                queue.printed |= recorder.prints
+                if recorder.tables:
+                    queue.watch(recorder.faults, recorder.tables)
+
+        runner.using(self._reads, self._writes, lambda: runner.submit(repeat, "(replay)"))
+
+
+def record(device: Device | str | None = None) -> Graph:
+    """Inside `with gk.record(device) as graph`, launches are recorded for `graph.replay`, not run."""
+    return Graph(device)

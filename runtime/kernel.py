@@ -1,0 +1,203 @@
+"""A kernel as a Python callable."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..dsl import ir
+from ..dsl.signature import KernelInfo
+from ..dsl.types import Type
+from . import binding, call, dispatch, regions, scope, values
+from .array import Array
+from .backend import Backend
+from .compiled import Specialisation
+from .device import backend_for
+from .explain import DryRun, Report
+
+if TYPE_CHECKING:
+    from .module import State
+
+_MOST_LAYOUTS = 2048
+_TARGETS = ("opencl", "cuda", "ir", "header")
+
+
+class Kernel:
+    """A module's kernel. Call it with its arguments, and optionally `region=`."""
+
+    def __new__(cls, state: State, name: str) -> Kernel:
+        # A class of its own, since Python looks for `__call__` there.
+        members = {
+            "__module__": cls.__module__,
+            "__doc__": state.compiled.program.kernels[name].doc,
+        }
+        kernel: Kernel = object.__new__(type(cls.__name__, (cls,), members))
+        return kernel
+
+    def __init__(self, state: State, name: str) -> None:
+        self._state, self._info = state, state.compiled.program.kernels[name]
+        self.__name__ = self.__qualname__ = name
+        self.__doc__ = self._info.doc
+        self._table: dispatch.Table = {}
+        self._entrances: dict[object, Callable[..., Any]] = {}
+
+    def __call__(self, /, *args: Any, region: Any = None, **named: Any) -> Any:
+        # Only the first call comes here, so that loading a file writes no code for unused kernels.
+        front, self._key = dispatch.front(self._info, self._table, self._slow)
+        type(self).__call__ = staticmethod(front)  # type: ignore[method-assign]
+        return front(*args, region=region, **named)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return _signature(self._info)
+
+    def _converter(self, position: int, type: Type) -> dispatch.Converter:
+        what = f"{self._info.name}(): {self._info.params[position].name!r}"
+        return partial(values.convert, type, what=what, defaults=self._state.compiled.defaults)
+
+    def _bind(
+        self, bounds: Sequence[int], args: Sequence[Any]
+    ) -> tuple[binding.Bound, Specialisation]:
+        compiled = self._state.compiled
+        bound = binding.bind(compiled, self._info, args)
+        rank = len(bounds) // 3 or None
+        return bound, compiled.specialise(self._info.name, bound.arguments, rank, bound.on_device)
+
+    def _inputs(
+        self, kernel: ir.Kernel, bound: binding.Bound, staging: call.Staging, bounds: Sequence[int]
+    ) -> list[Any]:
+        """What the host program takes. Scalars come first, as they may be refused."""
+        params = self._info.params
+        runtime = (k for k, param in enumerate(params) if param.kind != "const")
+        types = {k: param.type for k, param in zip(runtime, kernel.params, strict=True)}
+        scalars = {
+            k: self._converter(k, type)(bound.items[k])
+            for k, type in types.items()
+            if params[k].kind == "value" and not isinstance(bound.items[k], Array)
+        }
+        uniforms = (self._state.uniforms[key] for key, _ in kernel.uniforms)
+        return [
+            *(scalars[k] if k in scalars else staging.array(k, type) for k, type in types.items()),
+            *(bytes(value) if isinstance(value, bytearray) else value for value in uniforms),
+            *bounds,
+        ]
+
+    def _backend(self, bound: binding.Bound) -> Backend:
+        return bound.backend or backend_for(self._state.device)
+
+    def _slow(self, bounds: tuple[int, ...], *args: Any) -> Any:
+        state = self._state
+        bound, special = self._bind(bounds, args)
+        kernel = special.kernel
+        recording = scope.recording()
+        if state.sanitize and bound.backend is None and not recording:
+            backend = backend_for("reference")
+        else:
+            backend = self._backend(bound)
+        program = special.program(backend, state.sanitize)
+        runner = scope.runner(backend)
+        staging = call.Staging(self._info, bound, backend)
+        inputs = self._inputs(kernel, bound, staging, bounds)
+        results = runner.using(staging.reads, staging.writes, partial(program, runner, *inputs))
+        staging.write_back()
+        if bound.backend is None and not recording:
+            scope.plain(backend).synchronize()
+            return call.host_results(kernel, results, state.compiled.default_table)
+        foreign = any(
+            isinstance(i, Array) and i is not a for i, a in zip(bound.items, args, strict=True)
+        )
+        if bound.backend is not None and staging.in_place and not (bound.aliased or foreign):
+            self._remember(special, backend, bounds, args)
+        return call.device_results(kernel, runner, results, staging.reads)
+
+    def _remember(
+        self, special: Specialisation, backend: Backend, bounds: Sequence[int], args: Sequence[Any]
+    ) -> None:
+        params = self._info.params
+        for param, arg in zip(params, args, strict=True):
+            # The class of a dict, a record or a 0-d array does not tell its type.
+            plain = isinstance(arg, binding.TYPED) or (
+                param.type and not hasattr(arg, "__dlpack__")
+            )
+            if param.kind == "value" and not plain:
+                return
+        kinds = (special, backend, *map(type, args))
+        if kinds not in self._entrances:
+            self._entrances[kinds] = dispatch.entrance(
+                self._info,
+                special.kernel,
+                args,
+                backend,
+                program=special.program(backend, self._state.sanitize),
+                converter=self._converter,
+                uniforms=self._state.uniforms,
+                finish=partial(call.device_results, special.kernel),
+                slow=self._slow,
+            )
+        if len(self._table) >= _MOST_LAYOUTS:
+            self._table.clear()
+        self._table[self._key(bounds, *args)] = self._entrances[kinds]
+
+    def _dry(self, args: Sequence[Any], region: Any) -> tuple[Specialisation, DryRun]:
+        bounds = () if region is None else regions.bounds(region)
+        bound, special = self._bind(bounds, args)
+        backend = self._backend(bound)
+        special.require(backend.target)
+        staging = call.Staging(self._info, bound, backend, dry=True)
+        inputs = self._inputs(special.kernel, bound, staging, bounds)
+        return special, DryRun(backend, backend.target, special.host, inputs)
+
+    def explain(self, /, *args: Any, region: Any = None, **named: Any) -> Report:
+        """What this call would do, with `.launches` and `.temporary_bytes`. Nothing runs."""
+        special, run = self._dry(binding.arrange(self._info, args, named), region)
+        return run.report(special.plan)
+
+    def dump(
+        self, /, *args: Any, target: str | None = None, region: Any = None, **named: Any
+    ) -> str:
+        """Generated source for this call. Nothing runs.
+
+        With no `target` it is what the device would compile. For "opencl", "cuda", "ir" or "header"
+        it assumes contiguous arrays, as `gk dump` does, and opens no device.
+        """
+        arranged = binding.arrange(self._info, args, named)
+        if target is None:
+            return "\n".join(v.variant.source for v in self._dry(arranged, region)[1].launches)
+        if target not in _TARGETS:
+            raise ValueError(f"target is {target!r}, but it must be one of {', '.join(_TARGETS)}")
+        from ..codegen.dump import dump
+
+        _, special = self._bind(() if region is None else regions.bounds(region), arranged)
+        return dump([special.kernel], target, self._state.compiled.program.options.math)
+
+    def __repr__(self) -> str:
+        return f"<gk kernel {self._info.name} of {self._state.compiled.program.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._state.module, self.__name__)
+
+
+class _Text(str):
+    """An annotation that shows without quotes."""
+
+    def __repr__(self) -> str:
+        return self
+
+
+def _signature(info: KernelInfo) -> inspect.Signature:
+    make = inspect.Parameter
+    parameters = [
+        make(
+            param.name + "_" * keyword.iskeyword(param.name),
+            make.POSITIONAL_OR_KEYWORD,
+            default=param.default if param.has_default else make.empty,
+            annotation=_Text(param.annotation),
+        )
+        for param in info.params
+    ]
+    return inspect.Signature(
+        parameters, return_annotation=_Text(info.result) if info.result else None
+    )

@@ -1,0 +1,237 @@
+"""Loading a `.gk` file as a module."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from ..dsl import ir
+from ..dsl.program import Program
+from ..dsl.signature import DefRef, Math, Options, Precision
+from ..dsl.types import Fixed, Scalar, Struct
+from . import binding, cache, structs, values
+from .compiled import Compiled
+from .device import Device, check_spec
+from .kernel import Kernel
+
+LIBRARY = Path(__file__).resolve().parent.parent / "stdlib"
+
+
+class State:
+    """What a module's kernels share. A uniform that is not a real scalar is a `bytearray`."""
+
+    def __init__(
+        self, module: Module, compiled: Compiled, device: Device | str | None, sanitize: bool
+    ) -> None:
+        self.module, self.compiled, self.device, self.sanitize = module, compiled, device, sanitize
+        self.uniforms: dict[str, Any] = {}
+        for key, info in compiled.program.all_uniforms.items():
+            value = values.from_constant(info.default)
+            self.uniforms[key] = bytearray(value) if isinstance(value, bytes) else value
+
+
+class _GenericStruct:
+    """A generic struct. Subscript it with dtypes for its class, as in `m.Pair[np.float32]`."""
+
+    def __init__(self, compiled: Compiled, name: str) -> None:
+        self._compiled, self._name = compiled, name
+        self.__doc__ = compiled.program.structs[name].doc
+
+    def __getitem__(self, types: Any) -> type[structs.StructValue]:
+        program = self._compiled.program
+        count = len(program.structs[self._name].type_params)
+        args = binding.constant(types if isinstance(types, tuple) else (types,), self._name)
+        if len(args) != count or not all(isinstance(arg, Scalar | Struct) for arg in args):
+            raise TypeError(f"{self._name}[...] takes {count} dtype{'s' * (count > 1)}")
+        type = program.struct_type(self._name, args)
+        return structs.struct_class(type, self._compiled.default_table, self.__doc__)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        raise TypeError(
+            f"{self._name} is generic; give its types, as in {self._name}[np.float32](...)"
+        )
+
+
+def _present(value: Any, table: structs.DefaultTable) -> Any:
+    """A constant as Python sees it."""
+    if isinstance(value, ir.Const):
+        data = values.to_numpy(value.type, values.from_constant(value)).tobytes()
+        return structs.present(value.type, memoryview(data), table)
+    if isinstance(value, Struct):
+        return structs.struct_class(value, table)
+    if isinstance(value, Scalar | Fixed):
+        return value.dtype
+    return tuple(_present(item, table) for item in value) if isinstance(value, tuple) else value
+
+
+class Module:
+    """A checked file. Its kernels, structs, constants and uniforms are its attributes."""
+
+    # The state is in a slot with a mangled name, so that the file may use any name.
+    __slots__ = ("__dict__", "__state", "__weakref__")
+    __state: State
+
+    def __init__(self, compiled: Compiled, device: Device | str | None, sanitize: bool) -> None:
+        state, program = State(self, compiled, device, sanitize), compiled.program
+        object.__setattr__(self, "_Module__state", state)
+        names, table = vars(self), compiled.default_table
+        names["__doc__"] = program.doc
+        names.update({name: DefRef(name) for name in program.defs})
+        names.update({name: _present(value, table) for name, value in program.constants.items()})
+        for name, info in program.structs.items():
+            if info.type is None:
+                names[name] = _GenericStruct(compiled, name)
+            else:
+                names[name] = structs.struct_class(info.type, table, info.doc)
+        names.update({name: Kernel(state, name) for name in program.kernels})
+
+    def __getattr__(self, name: str) -> Any:
+        state = self.__state
+        program = state.compiled.program
+        if name not in program.uniforms:
+            close = difflib.get_close_matches(name, dir(self), 1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise AttributeError(f"{program.name} has no {name!r}{hint}")
+        info = program.uniforms[name]
+        type, value = info.default.type, state.uniforms[info.key]
+        if values.is_real(type):
+            return type.dtype.type(value)
+        return structs.present(type, memoryview(value), state.compiled.default_table)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self.__state
+        program = state.compiled.program
+        if name not in program.uniforms:
+            known = ", ".join(program.uniforms) or "none"
+            raise AttributeError(
+                f"only a uniform can be set, not {name!r}; {program.name} has {known}"
+            )
+        info = program.uniforms[name]
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            value = np.asarray(value)
+        what = f"the uniform {name!r}"
+        converted = values.convert(info.default.type, value, what, state.compiled.defaults)
+        if isinstance(converted, bytes):
+            memoryview(state.uniforms[info.key])[:] = converted
+        else:
+            state.uniforms[info.key] = converted
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"{name!r} cannot be deleted from a module")
+
+    def __dir__(self) -> list[str]:
+        return [*vars(self), *self.__state.compiled.program.uniforms]
+
+    def __repr__(self) -> str:
+        return f"<gk module {self.__state.compiled.program.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self.__state
+        program = state.compiled.program
+        options = program.options
+        constants = tuple(options.constants.items())
+        source = (program.text, program.name, tuple(program.files.items()))
+        modes = (options.precision, options.math, options.checks, constants, repr(constants))
+        return _restore, (source, modes, state.device, state.sanitize, state.uniforms)
+
+
+@lru_cache(maxsize=32)
+def _recompile(source: tuple[Any, ...], modes: tuple[Any, ...]) -> Compiled:
+    """Cached, since a worker may get the same kernel with every task."""
+    (text, name, files), (precision, math, checks, constants, _) = source, modes
+    options = Options(precision, math, checks, dict(constants))
+    return Compiled(
+        Program.from_text(text, name, options, LIBRARY, cache.folder(), files=dict(files))
+    )
+
+
+def _restore(
+    source: tuple[Any, ...],
+    modes: tuple[Any, ...],
+    device: Device | str | None,
+    sanitize: bool,
+    uniforms: dict[str, Any],
+) -> Module:
+    module = Module(_recompile(source, modes), device, _sanitizing(sanitize))
+    copies = {k: bytearray(v) if isinstance(v, bytearray) else v for k, v in uniforms.items()}
+    module._Module__state.uniforms.update(copies)
+    return module
+
+
+def _sanitizing(asked: bool) -> bool:
+    return asked or os.environ.get("GK_SANITIZE", "0") not in ("", "0")
+
+
+def _override(value: Any) -> Any:
+    """A constant's new value in plain, hashable Python."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(map(_override, value))
+    if isinstance(value, structs.StructValue):
+        return _override(np.asarray(value))
+    return binding.constant(value, "a constant")
+
+
+def _options(
+    device: object,
+    precision: Precision,
+    math: Math,
+    checks: bool,
+    constants: Mapping[str, Any] | None,
+) -> Options:
+    check_spec(device)
+    for name, value, kind in (("precision", precision, Precision), ("math", math, Math)):
+        if value not in get_args(kind):
+            choices = ", ".join(map(repr, get_args(kind)))
+            raise ValueError(f"{name} is {value!r}, but it must be one of {choices}")
+    overrides = {name: _override(value) for name, value in (constants or {}).items()}
+    return Options(precision, math, bool(checks), overrides)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: Device | str | None = None,
+    precision: Precision = "single",
+    math: Math = "ieee",
+    checks: bool = True,
+    sanitize: bool = False,
+    constants: Mapping[str, Any] | None = None,
+) -> Module:
+    """Checks a `.gk` file and gives it as a module. No device is opened."""
+    options = _options(device, precision, math, checks, constants)
+    program = Program.load(Path(path), options, LIBRARY, cache.folder())
+    return Module(Compiled(program), device, _sanitizing(sanitize))
+
+
+def compile(
+    source: str,
+    *,
+    name: str = "<source>",
+    device: Device | str | None = None,
+    precision: Precision = "single",
+    math: Math = "ieee",
+    checks: bool = True,
+    sanitize: bool = False,
+    constants: Mapping[str, Any] | None = None,
+) -> Module:
+    """Like `load`, for source in a string. Errors call it `name`."""
+    if not isinstance(source, str):
+        raise TypeError(
+            f"source must be a string, not {type(source).__name__}; gk.load reads files"
+        )
+    options = _options(device, precision, math, checks, constants)
+    program = Program.from_text(source, name, options, LIBRARY, cache.folder())
+    return Module(Compiled(program), device, _sanitizing(sanitize))
+
+
+def load_builtin(path: Path) -> Module:
+    """The runtime's own kernels. They are never sanitized: the sanitizer moves data with them."""
+    return Module(Compiled(Program.load(path, Options(), LIBRARY, cache.folder())), None, False)

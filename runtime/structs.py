@@ -1,0 +1,140 @@
+"""Python classes for a module's structs."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dsl import ir
+from ..dsl.types import Fixed, Struct, Type
+from . import values
+
+# The default fields of all of a module's structs, by the struct's name.
+DefaultTable = Mapping[str, Mapping[str, ir.Const]]
+
+_classes: weakref.WeakValueDictionary[object, type[StructValue]] = weakref.WeakValueDictionary()
+
+
+def base_name(type: Struct) -> str:
+    """`S` for `S[f32]`."""
+    return type.name.partition("[")[0]
+
+
+def defaults_from(table: DefaultTable) -> values.Defaults:
+    def defaults(type: Struct) -> dict[str, Any]:
+        constants = table.get(base_name(type), {})
+        return {
+            name: values.to_numpy(constant.type, values.from_constant(constant))
+            for name, constant in constants.items()
+        }
+
+    return defaults
+
+
+class _StructClass(type):
+    _type: Struct
+
+    # Here, and not in the class, so that a field may be called `dtype`.
+    @property
+    def dtype(cls) -> np.dtype[Any]:
+        return cls._type.dtype
+
+
+class StructValue(metaclass=_StructClass):
+    """An instance of a struct. Fields that are structs or fixed arrays are views into it."""
+
+    __slots__ = ("_data", "_record")
+    _type: ClassVar[Struct]
+    _table: ClassVar[DefaultTable]
+    _data: memoryview
+    _record: values.Host
+
+    def __init__(self, /, *args: Any, **named: Any) -> None:
+        type = self._type
+        if len(args) > len(type.fields):
+            raise TypeError(f"{type} has {len(type.fields)} fields, but {len(args)} were given")
+        given = {name: value for (name, _), value in zip(type.fields, args, strict=False)}
+        if twice := given.keys() & named.keys():
+            raise TypeError(f"{type} was given the field {min(twice)!r} twice")
+        data = values.convert(type, given | named, type.name, defaults_from(self._table))
+        self._attach(memoryview(bytearray(data)))
+
+    def _attach(self, data: memoryview) -> None:
+        object.__setattr__(self, "_data", data)
+        object.__setattr__(self, "_record", np.frombuffer(data, self._type.dtype).reshape(()))
+
+    def _field(self, name: str) -> tuple[Type, memoryview]:
+        for field, type in self._type.fields:
+            if field == name:
+                offset = self._type.offset(name)
+                return type, self._data[offset : offset + type.dtype.itemsize]
+        raise AttributeError(f"{self._type} has no field {name!r}")
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and name not in dict(self._type.fields):
+            return self._type.dtype
+        return present(*self._field(name), self._table)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        type, data = self._field(name)
+        converted = values.convert(type, value, f"{self._type}.{name}", defaults_from(self._table))
+        data[:] = values.to_numpy(type, converted).tobytes()
+
+    def __dir__(self) -> list[str]:
+        return [name for name, _ in self._type.fields]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> values.Host:
+        return np.array(self._record, dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StructValue) or other._type != self._type:
+            return NotImplemented
+        return bool(self._record == other._record)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!s}" for name, _ in self._type.fields)
+        return f"{self._type}({fields})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._type, bytes(self._data), self._table)
+
+
+def struct_class(type: Struct, table: DefaultTable, doc: str | None = None) -> type[StructValue]:
+    key = (type, tuple((name, tuple(fields.items())) for name, fields in table.items() if fields))
+    found = _classes.get(key)
+    if found is None:
+        defaults = defaults_from(table)(type)
+        parameters = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=defaults[name][()] if name in defaults else inspect.Parameter.empty,
+                annotation=str(field),
+            )
+            for name, field in type.fields
+        ]
+        members = {"__slots__": (), "__module__": "gk", "_type": type, "_table": table}
+        members["__signature__"] = inspect.Signature(parameters, __validate_parameters__=False)
+        made: Any = _StructClass(type.name, (StructValue,), members)
+        found = _classes.setdefault(key, made)
+    if doc is not None:
+        found.__doc__ = doc
+    return found
+
+
+def present(type: Type, data: memoryview, table: DefaultTable) -> Any:
+    """A NumPy scalar, or a NumPy array or an instance that is a view of `data`."""
+    if isinstance(type, Struct):
+        instance = object.__new__(struct_class(type, table))
+        instance._attach(data)
+        return instance
+    array = np.frombuffer(data, type.dtype.base)
+    return array.reshape(type.shape) if isinstance(type, Fixed) else array[0]
+
+
+def _restore(type: Struct, data: bytes, table: DefaultTable) -> Any:
+    return present(type, memoryview(bytearray(data)), table)

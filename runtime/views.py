@@ -1,0 +1,103 @@
+"""The shapes and strides of views."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .layout import Shape, row_major
+
+
+def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
+    """NumPy's basic indexing: the view's shape, its strides, and its offset in bytes."""
+    items = key if isinstance(key, tuple) else (key,)
+    ellipses = sum(item is ... for item in items)
+    used = sum(item is not None for item in items) - ellipses
+    if ellipses > 1:
+        raise IndexError("an index can have only one ellipsis")
+    if used > len(shape):
+        raise IndexError(f"{used} indices are too many for an array of shape {shape}")
+    lengths: list[int] = []
+    steps: list[int] = []
+    axis = offset = 0
+    for item in items if ellipses else (*items, ...):
+        if item is None:
+            lengths.append(1)
+            steps.append(0)
+        elif item is ...:
+            end = axis + len(shape) - used
+            lengths += shape[axis:end]
+            steps += strides[axis:end]
+            axis = end
+        elif isinstance(item, slice):
+            start, stop, step = item.indices(shape[axis])
+            lengths.append(len(range(start, stop, step)))
+            steps.append(strides[axis] * (step if lengths[-1] > 1 else 1))
+            offset += start * strides[axis]
+            axis += 1
+        else:
+            if (
+                isinstance(item, bool | np.bool_)
+                or getattr(item, "ndim", 0)
+                or not hasattr(item, "__index__")
+            ):
+                raise IndexError(
+                    "an index must be an integer, a slice, None, ... or a field's name, "
+                    f"not {type(item).__name__}"
+                )
+            k, n = operator.index(item), shape[axis]
+            if not -n <= k < n:
+                raise IndexError(f"index {k} is out of bounds for axis {axis} of shape {shape}")
+            offset += k % n * strides[axis]
+            axis += 1
+    return tuple(lengths), tuple(steps), 0 if 0 in lengths else offset
+
+
+def broadcast(shape: Shape, strides: Shape, to: Shape) -> Shape:
+    """The strides that stretch an array to the shape `to`."""
+    pairs = list(zip(shape, strides, strict=True))
+    while len(pairs) > len(to) and pairs[0][0] == 1:
+        del pairs[0]
+    pairs = [(1, 0)] * (len(to) - len(pairs)) + pairs
+    if len(pairs) > len(to) or any(n not in (1, m) for (n, _), m in zip(pairs, to, strict=True)):
+        raise ValueError(f"an array of shape {shape} cannot be broadcast to {to}")
+    return tuple(s if n == m else 0 for (n, s), m in zip(pairs, to, strict=True))
+
+
+def merged(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:
+    """The shape and each array's strides, in as few axes as keep the order of elements."""
+    axes: list[tuple[int, ...]] = []
+    for n, *steps in zip(shape, *strides, strict=True):
+        if axes and all(outer == n * s for outer, s in zip(axes[-1][1:], steps, strict=True)):
+            axes[-1] = (axes[-1][0] * n, *steps)
+        elif n != 1:
+            axes.append((n, *steps))
+    return tuple(tuple(axis[k] for axis in axes) for k in range(len(strides) + 1))
+
+
+def resolve(shape: Shape, to: Shape) -> Shape:
+    """`to`, with any -1 worked out so that it holds as many elements as `shape`."""
+    size, known = math.prod(shape), math.prod(n for n in to if n != -1)
+    result = tuple(size // known if n == -1 and known else n for n in to)
+    if to.count(-1) > 1 or min(result, default=0) < 0 or math.prod(result) != size:
+        raise ValueError(f"an array of shape {shape} cannot be reshaped to {to}")
+    return result
+
+
+def reshaped(shape: Shape, strides: Shape, to: Shape, itemsize: int) -> Shape | None:
+    """The strides of the same elements in another shape, or None if no strides will do."""
+    if 0 in shape:
+        return row_major(to, itemsize)
+    runs = list(zip(*merged(shape, strides), strict=True))
+    left, step, result = 1, itemsize, []
+    for n in reversed(to):
+        if left == 1 and n != 1:
+            left, step = runs.pop()
+        if left % n:
+            return None
+        result.append(step)
+        left, step = left // n, step * n
+    return tuple(reversed(result))
