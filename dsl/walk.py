@@ -35,6 +35,17 @@ def walk(tree: object) -> Iterator[ir.Node]:
             stack += reversed(item)
 
 
+def children(node: ir.Node) -> list[ir.Node]:
+    found: list[ir.Node] = []
+
+    def note(child: ir.Node) -> ir.Node:
+        found.append(child)
+        return child
+
+    map_children(node, note)
+    return found
+
+
 def find(tree: object, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
     return (node for node in walk(tree) if isinstance(node, kind))
 
