@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.signature import Argument, ArrayArg, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
-from ..dsl.types import F32, F64, I64, SCALARS, Fixed, Scalar, Struct, Type
+from ..dsl.types import F32, F64, I64, SCALARS, Fixed, Scalar, Struct, Type, is_integer
 from . import dtypes, exchange, transfer, values
 from .array import Array
 from .backend import Backend
@@ -57,11 +57,8 @@ def constant(value: Any, what: str) -> Any:
         return SCALARS[value]
     if isinstance(value, type) and issubclass(value, StructValue):
         return value._type
-    if (
-        isinstance(value, np.dtype)
-        or value in _NUMBERS
-        or isinstance(value, type)
-        and issubclass(value, np.generic)
+    if isinstance(value, np.dtype) or (
+        isinstance(value, type) and issubclass(value, (*_NUMBERS, np.generic))
     ):
         return dtypes.type_of(np.dtype(value))
     raise TypeError(
@@ -132,7 +129,7 @@ class _Binder:
                 raise TypeError(
                     f"{what} must be {param.annotation}, but it is an array of shape {item.shape}"
                 )
-            if param.type is not None and not dtypes.converts(type, param.type):
+            if param.type is not None and not _passes(type, param.type):
                 raise TypeError(f"{what} must be {_both(param.type)}, but it is {_both(type)}")
         if param.type is not None:
             return ValueArg(param.type)
@@ -161,7 +158,7 @@ class _Binder:
         def type_of(value: Any) -> Type:
             if fields := values.fields_of(value):
                 return Struct("record", tuple((key, type_of(part)) for key, part in fields.items()))
-            if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+            if isinstance(value, list | tuple) or np.ndim(value):
                 return Fixed(type_of(value[0]), len(value))
             return real if value.__class__ is float else dtypes.type_of(np.asarray(value).dtype)
 
@@ -212,6 +209,13 @@ class _Binder:
         runtime = [k for k, param in enumerate(params) if param.kind != "const"]
         on_device = frozenset(n for n, k in enumerate(runtime) if k in stored and k not in arrays)
         return Bound(items, tuple(arguments), on_device, backend, bool(same))
+
+
+def _passes(type: Type, to: Type) -> bool:
+    """Whether a scalar on the device, whose value cannot be checked, is sure to suit."""
+    if is_integer(type) and is_integer(to):
+        return bool(np.can_cast(type.dtype, to.dtype))
+    return dtypes.converts(type, to)
 
 
 def _both(type: Type) -> str:

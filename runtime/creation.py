@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl.types import Scalar, Struct
+from ..dsl.types import BOOL, Struct, is_integer
 from . import dtypes, exchange, scope, transfer, values
 from .array import Array
 from .backend import Backend
@@ -86,10 +86,7 @@ def asarray(
     """
     source = exchange.adopt(obj)
     if source is None:
-        if copy is False:
-            source = np.asarray(obj, copy=False)
-        else:
-            source = np.asarray(obj, dtype)
+        source = np.asarray(obj, copy=False) if copy is False else np.asarray(obj, dtype)
     if not isinstance(source, Array):
         return _from_host(source, dtype, backend_for(device), copy)
     backend = source._layout.backend if device is None else backend_for(device)
@@ -132,13 +129,11 @@ def _fill(to: Array, value: Any) -> None:
     type = dtypes.type_of(to.dtype)
     if isinstance(type, Struct) and isinstance(value, tuple):
         value = dict(zip(dict(type.fields), value, strict=True))
-    if isinstance(type, Scalar) and type.kind != "float" and isinstance(value, int | float):
-        if (
-            value in (0, 1)
-            if type.kind == "bool"
-            else isinstance(value, float) and value.is_integer()
-        ):
-            value = bool(value) if type.kind == "bool" else int(value)
+    # As in NumPy, 1 fills an array of bools and 2.0 one of integers.
+    if type is BOOL and isinstance(value, int | float) and value in (0, 1):
+        value = bool(value)
+    elif is_integer(type) and isinstance(value, float) and value.is_integer():
+        value = int(value)
     element = values.to_numpy(type, values.convert(type, value, "the value"))
     if to._layout.contiguous and not any(element.tobytes()):
         transfer.clear(to)

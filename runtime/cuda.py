@@ -351,7 +351,8 @@ class Cuda(CompilingBackend):
         buffer, launch = memoryview(call.buffer).cast("B"), self.driver.cuLaunchKernelEx
         out.launching += [
             f"{out.bind(pack)}({out.bind(buffer)}, 0, {', '.join(text for *_, text in fields)})",
-            f"if {out.bind(launch)}({', '.join(map(out.bind, call.arguments))}): {out.bind(call)}.retry()",
+            f"if {out.bind(launch)}({', '.join(map(out.bind, call.arguments))}):",
+            f"    {out.bind(call)}.retry()",
         ]
 
     def bundle(self, steps: Sequence[Step]) -> Step:

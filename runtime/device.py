@@ -162,7 +162,7 @@ def check_spec(spec: object) -> None:
 
 
 def _first(specs: tuple[str, ...]) -> tuple[Device | None, str]:
-    problems = {}
+    problems: dict[str, None] = {}
     for spec in specs:
         for finding in _search(spec):
             if finding.device:
@@ -209,7 +209,7 @@ def device(spec: str | Device | None = None) -> Device:
 
 
 def backend_for(spec: str | Device | None) -> Backend:
-    """Where new work goes: `spec`, else the innermost stream's or recording's device, else the default."""
+    """`spec`, else the device of the innermost stream or recording, else the default."""
     active = scope.current.get()
     if spec is None and active is not None and active.backend is not None:
         return active.backend

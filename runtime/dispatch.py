@@ -85,7 +85,9 @@ def entrance(
     bind = source.bind
     names = [f"p{k}" for k in range(len(args))]
     runtime = [k for k, param in enumerate(info.params) if param.kind != "const"]
-    inputs, reads, writes = [], [], []
+    inputs: list[str] = []
+    reads: list[str] = []
+    writes: list[str] = []
     for k, param in zip(runtime, kernel.params, strict=True):
         name = names[k]
         if isinstance(args[k], Array):

@@ -1,7 +1,7 @@
 """DLPack's capsules, read and made without any Python callback for C to call at a bad time.
 
-A capsule that gk reads is left unconsumed and kept, so its own destructor frees the tensor. One that
-gk gives out is NumPy's, made over the device's address and then told the real device.
+A capsule that gk reads is left unconsumed and kept, so its own destructor frees the tensor. One
+that gk gives out is NumPy's, made over the device's address and then told the real device.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@ Shared memory gets a `Peer`, which orders each later use by gk against the other
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
-def _library(obj: object) -> str:
-    """Whose streams `obj`'s work goes to. JAX never changes an array, so it has none that matter."""
-    roots = {kind.__module__.partition(".")[0] for kind in type(obj).__mro__}
+@lru_cache(maxsize=64)
+def _library(kind: type) -> str:
+    """Whose streams an array's work goes to. JAX never changes an array, so none matter."""
+    roots = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if roots & {"jax", "jaxlib"}:
         return "none"
     return next((name for name in ("torch", "cupy") if name in roots), "")
@@ -52,7 +54,7 @@ def _imported(array: Array, queue: Queue) -> Array:
 
 def _from_dlpack(obj: Any) -> Array | Host:
     kind, ordinal = map(int, obj.__dlpack_device__())
-    library = _library(obj)
+    library = _library(obj.__class__)
     if library == "torch" and obj.requires_grad:
         obj = obj.detach()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
@@ -88,7 +90,7 @@ def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
         raise TypeError(f"a device array must have the native byte order, not {dtype}")
     shape, (address, read_only) = tuple(map(int, interface["shape"])), interface["data"]
     strides = tuple(map(int, interface.get("strides") or row_major(shape, dtype.itemsize)))
-    library, stream = _library(obj), interface.get("stream")
+    library, stream = _library(obj.__class__), interface.get("stream")
     backend = _cuda(obj.device.id if library == "cupy" else ordinal_of(address))
     peer: Peer = backend.peers.get(library, HOST)
     if stream is not None and peer is HOST:
@@ -109,7 +111,7 @@ def adopt(obj: Any) -> Array | Host | None:
 
         return from_pyopencl(obj)
     # CuPy's DLPack has no records, and takes negative strides for huge ones.
-    if hasattr(obj, "__dlpack__") and _library(obj) != "cupy":
+    if hasattr(obj, "__dlpack__") and _library(obj.__class__) != "cupy":
         return _from_dlpack(obj)
     interface = getattr(obj, "__cuda_array_interface__", None)
     return None if interface is None else _from_cuda_interface(obj, interface)

@@ -52,7 +52,7 @@ class _Entry:
 
 
 class DryRun(Runner):
-    """`results` is None if the program waited for the device. With no target, nothing is lowered."""
+    """`results` is None if the program waited for the device. With no target, it lowers nothing."""
 
     def __init__(
         self, backend: Backend, target: Target | None, program: HostProgram, inputs: Sequence[Any]

@@ -149,5 +149,5 @@ class Graph:
 
 
 def record(device: Device | str | None = None) -> Graph:
-    """Inside `with gk.record(device) as graph`, launches are recorded for `graph.replay`, not run."""
+    """Inside `with gk.record(device) as graph`, launches are kept for `graph.replay`, not run."""
     return Graph(device)

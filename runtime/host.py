@@ -14,8 +14,8 @@ from .layout import Shape
 from .pysource import Body, Source, tuple_of
 from .sites import SiteState
 
-# Takes a runner, the plan's parameters, its uniforms and its region's bounds. It gives an `Array` for
-# each result on the device, and a NumPy array for each that the host computed.
+# Takes a runner, the plan's parameters, its uniforms and its region's bounds. It gives an `Array`
+# for each result on the device, and a NumPy array for each that the host computed.
 HostProgram = Callable[..., tuple[Any, ...]]
 
 

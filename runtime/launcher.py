@@ -35,7 +35,7 @@ _MOST_PREPARED = 512
 
 @dataclass(frozen=True)
 class Slot:
-    """Python for one argument: a host value of `type`, or with no type an array, for its pointer."""
+    """Python for one argument: a host value of `type`, or with no type an array to point at."""
 
     text: str
     type: Type | None
@@ -46,7 +46,7 @@ class Writer(Source):
     def __init__(self, site: Site, variant: Variant, table: FailureTable) -> None:
         super().__init__()
         self.site, self.variant, self.table = site, variant, table
-        self.inputs = ", ".join(map(self.name, (*site.buffers, *site.scalars)))
+        self.inputs = ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
         self.guard = " and ".join(map(self.expr, variant.guard)) or "True"
         deciding = (
             variant.guard,
@@ -99,18 +99,18 @@ class _Spill:
 
 
 class Launcher(Writer):
-    """A driver's `emit` adds to `preparing` and `launching`, which runs under the variant's lock."""
+    """A driver's `emit` adds to `launching`, which runs under the variant's lock."""
 
     def __init__(self, site: Site, variant: Variant, table: FailureTable) -> None:
         super().__init__(site, variant, table)
-        self.preparing: list[str] = []
+        self._preparing: list[str] = []
         self.launching: list[str] = []
         self._state: list[str] = []
 
     def prepared(self, text: str) -> str:
         """A name for the value that `text` has when a launch is prepared."""
         name = self.fresh("c")
-        self.preparing.append(f"{name} = {text}")
+        self._preparing.append(f"{name} = {text}")
         return name
 
     def state(self) -> str:
@@ -171,7 +171,7 @@ class Launcher(Writer):
             "known = memo.get(key)",
             "if known: return known",
             f"if not ({self.guard}): return None",
-            *self.preparing,
+            *self._preparing,
             f"def launch(q, {self.inputs}):",
             *indent(launch),
             f"if len(memo) >= {_MOST_PREPARED}: memo.clear()",

@@ -209,7 +209,7 @@ class OpenCL(CompilingBackend):
         a, b = data[:, 0], data[:, 1]
         if not np.array_equal(result[:, 0], a + b):
             raise DeviceError(
-                "a test kernel gave wrong results; reinstall the driver (PoCL needs the linker `ld`)"
+                "a test kernel gave wrong results; reinstall the driver (PoCL needs `ld`)"
             )
         self.shares_host = not self.is_gpu and np.array_equal(in_place, result)
         if not np.array_equal(result[:, 2:], np.stack([a / b, np.sqrt(a)], axis=1)):
@@ -344,7 +344,7 @@ class OpenCL(CompilingBackend):
                 fixed += [str(position), out.packed(slot.type, slot.text)]
             else:
                 # Not by equality, which cannot tell 0.0 from -0.0.
-                last, differs = out.state(), "is not" if "f" in str(slot.type) else "!="
+                last, differs = out.state(), "is not" if slot.type.dtype.kind == "f" else "!="
                 lines.append(
                     f"if {last} {differs} (value := {slot.text}): "
                     f"{set_bytes}({position}, {out.packed(slot.type, 'value')}); {last} = value"
@@ -359,7 +359,8 @@ class OpenCL(CompilingBackend):
         out.launching += [
             *lines,
             f"try: {enqueue}({queue}, {out.bind(kernel)}, {items}, {group})",
-            f"except {out.bind(self.cl.Error)} as error: raise {out.bind(_translate)}(error) from None",
+            f"except {out.bind(self.cl.Error)} as error:",
+            f"    raise {out.bind(_translate)}(error) from None",
         ]
 
 

@@ -186,7 +186,8 @@ class Source:
         if not low:
             return f"(({text}) & {high})"
         t = self.fresh()
-        return f"({t} if {low} <= ({t} := {text}) <= {high} else ({t} + {-low} & {high - low}) + {low})"
+        wrapped = f"({t} + {-low} & {high - low}) + {low}"
+        return f"({t} if {low} <= ({t} := {text}) <= {high} else {wrapped})"
 
     def _op(self, op: ir.Op) -> str:
         name, result, operand = op.name, op.type, op.args[0].type

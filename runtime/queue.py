@@ -107,7 +107,7 @@ class Runner(ABC):
 
     @abstractmethod
     def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
-        """Calls `work`, which starts device work on these arrays, in order with their other uses."""
+        """Calls `work`, which starts device work on these arrays, after their other uses."""
 
 
 class Queue(Runner):
@@ -182,10 +182,9 @@ class Queue(Runner):
                 elif other.queue is not self:
                     if (writes or wrote) and low < stop and start < high:
                         self.follow(other)
-                elif other is not mark and wrote == writes:
-                    if len(uses) > _MOST_USES or (low <= start and stop <= high):
-                        del uses[other, wrote]
-                        low, high = min(low, start), max(high, stop)
+                elif wrote == writes and (len(uses) > _MOST_USES or low <= start <= stop <= high):
+                    del uses[other, wrote]  # this use stands for it
+                    low, high = min(low, start), max(high, stop)
             if low < high:
                 start, stop = uses.get((mark, writes), (low, high))
                 uses[mark, writes] = (min(low, start), max(high, stop))

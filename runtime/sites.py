@@ -54,12 +54,13 @@ class Lowered:
                         slot.text if slot.type is None else out.packed(slot.type, slot.text)
                     )
             launches.append(f"({out.exprs(entry.grid)}, {tuple_of(arguments)})")
+        scratch = tuple_of(out.name(buffer) for buffer, _ in self.variant.scratch)
         lines = [
             f"def general({out.inputs}):",
             f"    if not ({out.guard}): return None",
             "    def launches(runner):",
             *(f"        {line}" for line in lines),
-            f"        return {tuple_of(launches)}, {tuple_of(out.name(b) for b, _ in self.variant.scratch)}",
+            f"        return {tuple_of(launches)}, {scratch}",
             "    return launches",
         ]
         general: Callable[..., Any] = out.run(lines, "general")
@@ -89,7 +90,7 @@ class Lowered:
 
 
 class SiteState:
-    """`memo` maps a queue and the buffers' layouts to the launch that was last prepared for them."""
+    """`memo` maps a queue and the buffers' layouts to the launch last prepared for them."""
 
     def __init__(self, site: Site, math: Math, kernel: str) -> None:
         self.site, self.kernel, self._math = site, kernel, math

@@ -38,7 +38,7 @@ class Event:
 
 
 class Stream:
-    """A queue of work that may overlap other streams'. Inside `with`, the device's work goes to it."""
+    """Work that may overlap other streams'. Inside `with`, the device's work goes to it."""
 
     def __init__(self, device: Device | str | None = None) -> None:
         backend = backend_for(device)

@@ -118,9 +118,9 @@ def _number(type: Scalar, value: Any, what: str) -> Any:
 
 
 def _fixed(type: Fixed, value: Any, what: str, defaults: Defaults) -> bytes:
-    if isinstance(value, np.ndarray) and value.dtype == type.dtype.base:
-        if value.shape == type.shape:
-            return value.tobytes()
+    exact = (type.dtype.base, type.shape)
+    if isinstance(value, np.ndarray) and (value.dtype, value.shape) == exact:
+        return value.tobytes()
     if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0:
         raise TypeError(f"{what} must be {type}, but it is {_kind_of(value)}")
     if len(value) != type.length:

@@ -41,7 +41,7 @@ def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
         else:
             if (
                 isinstance(item, bool | np.bool_)
-                or getattr(item, "ndim", 0)
+                or getattr(item, "shape", ()) != ()
                 or not hasattr(item, "__index__")
             ):
                 raise IndexError(
