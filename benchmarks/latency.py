@@ -1,0 +1,120 @@
+"""What one launch, one replayed launch and a new kernel cost on an NVIDIA GPU."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cupy
+import gk
+import numpy as np
+import torch
+from timing import Timed, cells, heading, medians, verdict
+
+N = 1024
+
+BY_HAND = """
+extern "C" __global__ void axpy(float a, const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i];
+}
+"""
+IN_GK = """
+kernel axpy(a: f32, x: f32[n], y: mut f32[n]):
+    for i in parallel(n):
+        y[i] += a * x[i] + {salt}
+"""
+IN_TRITON = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def axpy(a, x, y, n):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(y + i, i < n) + (a * tl.load(x + i, i < n) + {salt})
+    tl.store(y + i, value, i < n)
+"""
+
+
+def launches(device: gk.Device) -> None:
+    axpy = gk.load(Path(__file__).with_name("kernels.gk")).axpy
+    x, y = (gk.full(N, 1, np.float32, device=device) for _ in range(2))
+    raw = cupy.RawKernel(BY_HAND, "axpy")
+    args = np.float32(1), cupy.ones(N, np.float32), cupy.ones(N, np.float32), np.int32(N)
+    calls = 2000
+    with gk.record(device) as graph:
+        for _ in range(100):
+            axpy(1.0, x, y)
+    mine, peer = medians(
+        Timed(lambda: axpy(1.0, x, y), device.synchronize),
+        Timed(lambda: raw((N // 256,), (256,), args), cupy.cuda.Device().synchronize),
+        calls=calls,
+    )
+    assert np.array_equal(np.asarray(y), args[2].get())
+    (replayed,) = medians(Timed(graph.replay, device.synchronize), calls=calls // 100)
+    assert np.array_equal(np.asarray(y), 2 * args[2].get() - 1)
+    cells("one checked launch", "RawKernel", peer, mine, verdict(mine / peer, 1.15))
+    cells(
+        "one replayed launch",
+        "RawKernel",
+        peer,
+        replayed / 100,
+        verdict(replayed / 100 / peer, 0.25),
+    )
+
+
+def first_calls(device: gk.Device, folder: Path) -> None:
+    """Each kernel has a new constant in it, so that no cache has seen it."""
+    size = 2**20
+    x = gk.full(size, 1, np.float32, device=device)
+    tensor = torch.ones(size, device="cuda")
+
+    def in_gk(salt: int) -> float:
+        y = gk.zeros(size, np.float32, device=device)
+        device.synchronize()
+        start = time.perf_counter()
+        gk.compile(IN_GK.format(salt=salt)).axpy(2.0, x, y)
+        device.synchronize()
+        taken = time.perf_counter() - start
+        assert (np.asarray(y) == salt + 2).all()
+        return taken
+
+    def in_triton(salt: int) -> float:
+        path, y = folder / f"kernel{salt}.py", torch.zeros(size, device="cuda")
+        path.write_text(IN_TRITON.format(salt=salt))
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        assert spec and spec.loader
+        start = time.perf_counter()
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        module.axpy[(size // 1024,)](2.0, tensor, y, size)
+        torch.cuda.synchronize()
+        taken = time.perf_counter() - start
+        assert (y == salt + 2).all()
+        return taken
+
+    def median(first_call: Callable[[int], float]) -> float:
+        taken = [first_call(salt) for salt in random.sample(range(2**23), 8)]
+        return statistics.median(taken[1:]) * 1e6
+
+    mine, peer = median(in_gk), median(in_triton)
+    cells("first call of a new kernel", "Triton", peer, mine, verdict(mine / peer, 0.75))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TRITON_CACHE_DIR"] = folder
+        device = gk.device("cuda")
+        print(f"{device.name}; microseconds\n")
+        heading("Job", "Peer", "Peer's time", "gk", "gk / peer")
+        launches(device)
+        first_calls(device, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Prints lowered IR as CUDA or OpenCL C. It decides nothing."""

@@ -1,0 +1,159 @@
+"""Prints expressions."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ...dsl import build, ir
+from ...dsl.types import BOOL, I32, Fixed, Scalar, Type, member_type
+from .. import low
+from ..low import Memory
+from .arithmetic import AND, ATOM, CHOICE, OR, UNARY, Arithmetic, Code, call, infix, prefix
+from .memory import MemoryHelpers
+
+FAULTS = "gk_faults"
+_LARGEST_LITERAL = 64  # bytes; a larger constant is a table
+
+
+class File(Protocol):
+    """What expressions need of the file that they are in."""
+
+    arithmetic: Arithmetic
+    helpers: MemoryHelpers
+
+    def call(self, function: ir.Function, args: list[Code]) -> Code: ...
+
+    def failure_number(self, failure: ir.Failure) -> int: ...
+
+
+class Expressions:
+    def __init__(self, file: File) -> None:
+        self.file, self.arithmetic, self.unit = file, file.arithmetic, file.arithmetic.unit
+        self.names: dict[ir.Var | ir.Buffer, str] = {}
+
+    def code(self, expr: ir.Expr) -> Code:
+        match expr:
+            case ir.Var():
+                return Code(self.names[expr])
+            case ir.Const():
+                return self._const(expr)
+            case ir.Op():
+                return self._operation(expr)
+            case ir.Select():
+                return self._select(expr)
+            case ir.Make():
+                return Code(self.unit.value(expr.type, self.braces(expr)), UNARY)
+            case ir.Member():
+                value = expr.value
+                varies = not all(isinstance(step, str | ir.Const) for step in expr.path)
+                table = isinstance(value, ir.Const) and varies
+                base = (
+                    self.unit.table(value)
+                    if table and isinstance(value, ir.Const)
+                    else self.code(value).at(ATOM)
+                )
+                return self._guarded(expr, base + self.path(value.type, expr.path))
+            case ir.Load():
+                return self._guarded(expr, self.element(expr.buffer, expr.index[0], expr.path))
+            case ir.Call():
+                return self.file.call(expr.function, [self.code(arg) for arg in expr.args])
+            case low.Builtin():
+                name = self.unit.dialect.builtins[expr.name].format(axis=expr.axis)
+                return prefix(f"({self.unit.type(expr.type)})", Code(name))
+            case low.Shuffle():
+                shuffle = self.file.helpers.shuffle(expr.type)
+                return call(shuffle, self.code(expr.value), str(expr.distance))
+            case low.Report():
+                number = str(self.file.failure_number(expr.failure))
+                report = self.file.helpers.report(len(expr.index))
+                return call(report, FAULTS, number, *map(self.subscript, expr.index))
+            case low.Failed():
+                return Code(f"{FAULTS}->failed")
+        raise AssertionError(f"cannot print {expr}")
+
+    def braces(self, expr: ir.Expr) -> str:
+        """The value as an initialiser."""
+        if isinstance(expr, ir.Const) and not self._is_table(expr):
+            return self.unit.braces(expr.type, expr.value)
+        if not isinstance(expr, ir.Make):
+            return self.code(expr).text
+        items = []
+        for item in expr.items:
+            # C++ allows no narrowing between braces, and C's operators give an int for a bool.
+            code = self.braces(item)
+            widened = item.type is BOOL and not isinstance(item, ir.Var | ir.Const)
+            items.append(f"({self.unit.type(BOOL)})({code})" if widened else code)
+        inside = ", ".join(items)
+        return f"{{{{{inside}}}}}" if isinstance(expr.type, Fixed) else f"{{{inside}}}"
+
+    def subscript(self, expr: ir.Expr) -> str:
+        """An integer where C widens it by itself."""
+        if isinstance(expr, ir.Const):
+            return (
+                self.unit.number(I32, expr.value)
+                if abs(expr.value) < 2**31
+                else self.code(expr).text
+            )
+        if isinstance(expr, ir.Op) and expr.name == "cast" and expr.args[0].type is I32:
+            expr = expr.args[0] if expr.exact else expr
+        return self.code(expr).text
+
+    def path(self, type: Type, path: ir.Path) -> str:
+        text = ""
+        for step in path:
+            text += (
+                f".{self.unit.field(type, step)}"
+                if isinstance(step, str)
+                else f".v[{self.subscript(step)}]"
+            )
+            type = member_type(type, step)
+        return text
+
+    def element(self, memory: ir.Buffer, at: ir.Expr, path: ir.Path = ()) -> str:
+        assert isinstance(memory, Memory)
+        place = f"{self.names[memory]}[{self.subscript(at)}]"
+        if memory.bytewise:
+            space = self.unit.dialect.pointer_space[memory.space]
+            place = f"(*({space}{self.unit.type(memory.type)}*)&{place})"
+        return place + self.path(memory.type, path)
+
+    def _is_table(self, const: ir.Const) -> bool:
+        large = const.type.dtype.itemsize > _LARGEST_LITERAL
+        return large and self.unit.braces(const.type, const.value) != "{0}"
+
+    def _const(self, const: ir.Const) -> Code:
+        if self._is_table(const):
+            return Code(self.unit.table(const))
+        text = self.unit.braces(const.type, const.value)
+        if isinstance(const.value, tuple):
+            return Code(self.unit.value(const.type, text), UNARY)
+        return Code(text, UNARY if text[0] in "-(" else ATOM, const.value)
+
+    def _operation(self, op: ir.Op) -> Code:
+        source, args = op.args[0].type, [self.code(arg) for arg in op.args]
+        assert isinstance(source, Scalar)
+        assert isinstance(op.type, Scalar)
+        if op.name == "cast":
+            return self.arithmetic.cast(args[0], source, op.type)
+        if op.name == "bitcast":
+            return self.arithmetic.bitcast(args[0], source, op.type)
+        return self.arithmetic.operation(op.name, source, args, exact=op.exact)
+
+    def _select(self, select: ir.Select) -> Code:
+        condition = self.code(select.condition)
+        if select.otherwise == build.FALSE:
+            return infix("&&", AND, condition, self.code(select.then))
+        if select.then == build.TRUE:
+            sides = (condition, self.code(select.otherwise))
+            return infix("||", OR, *(Code(c.at(AND + 1)) if c.level == AND else c for c in sides))
+        return _choice(condition, self.code(select.then), self.code(select.otherwise))
+
+    def _guarded(self, access: ir.Load | ir.Member, text: str) -> Code:
+        if access.guard is None:
+            return Code(text)
+        return _choice(self.code(access.guard), Code(text), self.code(build.filled(access.type, 0)))
+
+
+def _choice(condition: Code, then: Code, otherwise: Code) -> Code:
+    test = condition.at(AND + 1)
+    return Code(f"{test} ? {then.at(OR)} : {otherwise.at(CHOICE)}", CHOICE)

@@ -1,0 +1,171 @@
+"""Helpers that move data: wide accesses, shuffles, atomics, and the record of failures."""
+
+from __future__ import annotations
+
+from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
+from ..plan import FAULT_WORDS
+from .arithmetic import Arithmetic, Code
+from .names import ascii_name
+
+_CUDA_ATOMICS = {"exchange": "Exch", "cas": "CAS"}
+_OPENCL_ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
+
+
+class MemoryHelpers:
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self.unit, self.target, self.cuda = arithmetic.unit, arithmetic.target, arithmetic.cuda
+
+    def _name(self, type: Type) -> str:
+        """Tells types apart, also structs that share a name."""
+        return type.name if isinstance(type, Scalar) else ascii_name(self.unit.type(type))
+
+    def move(self, type: Type, count: int, *, load: bool) -> str:
+        """`f(to, from)` copies `count` elements between global and private memory."""
+        unit, item = self.unit, self.unit.type(type)
+        aligned = unit.dialect.aligned.format(bytes=count * type.dtype.itemsize)
+        name = f"{self._name(type)}x{count}"
+        pack = unit.define(
+            ("pack", type, count),
+            name,
+            lambda new: f"typedef struct {aligned} {{ {item} v[{count}]; }} {new};",
+        )
+        space = unit.dialect.pointer_space["global"]
+        each = f"#pragma unroll\nfor (int k = 0; k < {count}; k++)"
+        if load:
+            body = f"const {pack} pack = *({space}const {pack}*)from;\n{each} to[k] = pack.v[k];"
+            return unit.helper(
+                f"load_{name}", "void", f"{item}* to, {space}const {item}* from", lambda: body
+            )
+        body = f"{pack} pack;\n{each} pack.v[k] = from[k];\n*({space}{pack}*)to = pack;"
+        return unit.helper(
+            f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: body
+        )
+
+    def shuffle(self, type: Type) -> str:
+        unit, item = self.unit, self.unit.type(type)
+        word = unit.type(U32)
+        if self.cuda:
+            down = "return __shfl_down_sync(0xffffffffU, word, distance);"
+        else:
+            instruction = "shfl.sync.down.b32 %0, %0, %1, 31, -1;"
+            down = f'asm volatile("{instruction}" : "+r"(word) : "r"(distance));\nreturn word;'
+        one = unit.helper("shuffle_word", word, f"{word} word, int distance", lambda: down)
+        words = -(-type.dtype.itemsize // 4)
+        body = (
+            f"union {{ {item} value; {word} words[{words}]; }} both;\nboth.value = value;\n"
+            f"#pragma unroll\nfor (int k = 0; k < {words}; k++) "
+            f"both.words[k] = {one}(both.words[k], distance);\nreturn both.value;"
+        )
+        return unit.helper(
+            f"shuffle_{self._name(type)}", item, f"{item} value, int distance", lambda: body
+        )
+
+    def atomic(self, op: str, type: Scalar, space: str) -> str:
+        """`f(pointer, value)`, or `f(pointer, expected, value)` for cas, gives the old value."""
+        item, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
+        params = f"{where}{item}* p, {f'{item} expected, ' * (op == 'cas')}{item} value"
+        name = f"atomic_{op}_{type.name}{'' if space == 'global' or self.cuda else f'_{space}'}"
+        if space == "private":
+            name = f"update_{op}_{type.name}"
+            return self.unit.helper(
+                name,
+                item,
+                params,
+                lambda: f"const {item} old = *p;\n*p = {self._next(op, type)};\nreturn old;",
+            )
+        return self.unit.helper(
+            name,
+            item,
+            params,
+            lambda: self._native(op, type, space) or self._retried(op, type, space),
+        )
+
+    def _builtin(self, op: str, type: Scalar, space: str, pointer: str, *values: str) -> str:
+        if self.cuda:
+            name = f"atomic{_CUDA_ATOMICS.get(op, op.title())}"
+        else:
+            name = f"{'atom' if type.bits == 64 else 'atomic'}_{_OPENCL_ATOMICS.get(op, op)}"
+            if type.bits == 64:
+                kind = "base" if op in ("add", "exchange", "cas") else "extended"
+                self.unit.extensions[f"cl_khr_int64_{kind}_atomics"] = None
+        where = self.unit.dialect.pointer_space[space]
+        return f"{name}(({where}{self.unit.type(type)}*){pointer}, {', '.join(values)})"
+
+    def _native(self, op: str, type: Scalar, space: str) -> str | None:
+        arithmetic, floats = self.arithmetic, type.kind == "float"
+        if type.bits < 32 or (floats and op in ("min", "max")):
+            return None
+        if floats and op == "add":
+            if self.cuda:
+                return "return atomicAdd(p, value);"
+            if not self.target.ptx or space != "global":
+                return None
+            r = "f" if type is F32 else "d"
+            instruction = f"atom.global.add.{type.name} %0, [%1], %2;"
+            operands = f'"={r}"(old) : "l"(p), "{r}"(value) : "memory"'
+            return f'{self.unit.type(type)} old;\nasm volatile("{instruction}" : {operands});\nreturn old;'
+        if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
+            return None
+        word = type if op in ("min", "max") else scalar("uint", type.bits)
+        names = ("expected", "value") if op == "cas" else ("value",)
+        values = [arithmetic.bitcast(Code(name), type, word).text for name in names]
+        old = Code(self._builtin(op, word, space, "p", *values))
+        return f"return {arithmetic.bitcast(old, word, type).text};"
+
+    def _next(self, op: str, type: Scalar) -> str:
+        if op == "exchange":
+            return "value"
+        if op != "cas":
+            return self.arithmetic.operation(op, type, [Code("old"), Code("value")]).text
+        bits = scalar("uint", type.bits)
+        old, expected = (
+            self.arithmetic.bitcast(Code(n), type, bits).text for n in ("old", "expected")
+        )
+        return f"{old} == {expected} ? value : old"
+
+    def _retried(self, op: str, type: Scalar, space: str) -> str:
+        """Compare-and-swap until it holds. A narrow value is swapped within its 32-bit word."""
+        arithmetic, unit = self.arithmetic, self.unit
+        bits, word = scalar("uint", type.bits), scalar("uint", max(32, type.bits))
+        where, c_word, item = unit.dialect.pointer_space[space], unit.type(word), unit.type(type)
+        new = arithmetic.bitcast(Code("next"), type, bits).text
+        if type.bits < 32:
+            start = (
+                "const int skew = (int)((size_t)p & 3), shift = 8 * skew;\n"
+                f"{where}{c_word}* word = ({where}{c_word}*)(({where}char*)p - skew);\n"
+            )
+            old = arithmetic.convert(Code("(seen >> shift)"), bits)
+            new = f"(seen & ~({bits.limits[1]}U << shift)) | (({c_word}){new} << shift)"
+        else:
+            start, old = f"{where}{c_word}* word = ({where}{c_word}*)p;\n", Code("seen")
+        return (
+            f"{start}{c_word} seen = *(volatile {where}{c_word}*)word;\nfor (;;) {{\n"
+            f"    const {item} old = {arithmetic.bitcast(old, bits, type).text};\n"
+            f"    const {item} next = {self._next(op, type)};\n"
+            f"    const {c_word} wanted = {new};\n"
+            "    if (wanted == seen) return old;\n"
+            f"    const {c_word} found = {self._builtin('cas', word, space, 'word', 'seen', 'wanted')};\n"
+            "    if (found == seen) return old;\n    seen = found;\n}"
+        )
+
+    def faults_type(self) -> str:
+        where, long = self.unit.dialect.pointer_space["global"], self.unit.type(I64)
+        fields = f"{where}{long}* record; int first; int failed;"
+        return self.unit.define(
+            "faults", "Faults", lambda name: f"typedef struct {{ {fields} }} {name};"
+        )
+
+    def report(self, count: int) -> str:
+        """`f(faults, number, values...)` is false. The stream's first failure keeps the record."""
+        assert count < FAULT_WORDS
+        long = self.unit.type(I64)
+        params = f"{self.faults_type()}* faults, int number" + "".join(
+            f", {long} v{k}" for k in range(count)
+        )
+        claim = self._builtin(
+            "cas", I32, "global", "faults->record", "0", "faults->first + number + 1"
+        )
+        stores = "".join(f"    faults->record[{k + 1}] = v{k};\n" for k in range(count))
+        body = f"if (!faults->failed && {claim} == 0) {{\n{stores}}}\nfaults->failed = 1;\nreturn false;"
+        return self.unit.helper(f"report{count}", self.unit.type(BOOL), params, lambda: body)

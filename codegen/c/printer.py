@@ -1,0 +1,119 @@
+"""Prints a source file: entry points, the functions they call, and only the helpers they use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...dsl import ir, walk
+from ...dsl.signature import Math
+from ...dsl.types import I64
+from .. import faults
+from ..low import Memory
+from ..target import Target
+from .arithmetic import Arithmetic, Code, call
+from .dialects import DIALECTS
+from .expressions import FAULTS
+from .memory import MemoryHelpers
+from .names import ascii_name, comment
+from .statements import Statements
+from .unit import Unit
+
+
+@dataclass(frozen=True)
+class ArrayParam:
+    memory: Memory
+    written: bool
+    unaliased: bool
+    offset: bool  # a second argument gives the bytes to its first element
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """Its arguments are the arrays, the values, the block of `spilled` values, and the faults."""
+
+    name: str
+    threads: int
+    arrays: tuple[ArrayParam, ...]
+    values: tuple[ir.Var, ...]
+    spilled: tuple[tuple[ir.Var, int], ...]
+    has_faults: bool
+    body: ir.Block
+
+
+def uses_faults(tree: object) -> bool:
+    return faults.can_report(tree) or faults.watches(tree)
+
+
+class Printer:
+    def __init__(self, target: Target, math: Math) -> None:
+        self.target, self.math = target, math
+        self.unit = Unit(DIALECTS[target.dialect])
+        self.arithmetic = Arithmetic(self.unit, target, math)
+        self.helpers = MemoryHelpers(self.arithmetic)
+        self.failures: dict[ir.Failure, int] = {}
+        self._takes_faults: dict[ir.Function, bool] = {}
+
+    def failure_number(self, failure: ir.Failure) -> int:
+        return self.failures.setdefault(failure, len(self.failures))
+
+    def call(self, function: ir.Function, args: list[Code]) -> Code:
+        name = f"def_{ascii_name(function.name)}"
+        name = self.unit.define(function, name, lambda unique: self._function(function, unique))
+        return call(name, *args, *[FAULTS] * self._takes_faults[function])
+
+    def _function(self, function: ir.Function, name: str) -> str:
+        unit, out = self.unit, Statements(self)
+        self._takes_faults[function] = uses_faults(function.body)
+        params = [f"{unit.type(param.type)} {out.bind(param)}" for param in function.params]
+        if self._takes_faults[function]:
+            params.append(f"{self.helpers.faults_type()}* {FAULTS}")
+        out.body(function.body)
+        head = f"{unit.dialect.function} {unit.type(function.type)} {name}"
+        return "\n".join([f"{head}({', '.join(params) or 'void'}) {{", *out.lines, "}"])
+
+    def entry(self, entry: EntryPoint, remarks: Sequence[str] = ()) -> list[str]:
+        """Adds an entry point to the file, and gives the names of its arguments."""
+        unit, dialect, out = self.unit, self.unit.dialect, Statements(self)
+        # Callees first, so that a long chain of calls is not a deep recursion here.
+        for function in walk.functions(entry.body):
+            self.call(function, [])
+        space, long = dialect.pointer_space["global"], unit.type(I64)
+        params: dict[str, str] = {}
+        for array in entry.arrays:
+            name, pointer = (
+                out.bind(array.memory),
+                out.pointer(array.memory, const=not array.written),
+            )
+            params[name] = f"{pointer} {dialect.restrict}" if array.unaliased else pointer
+            if array.offset:
+                params[offset := out.new_name(f"{name}_offset")] = long
+                as_bytes = f"({space}{'' if array.written else 'const '}char*){name}"
+                out.line(f"{name} = ({pointer})({as_bytes} + {offset});")
+        for var in entry.values:
+            params[out.bind(var)] = f"const {unit.type(var.type)}"
+        if entry.spilled:
+            params["gk_values"] = f"{space}const char* {dialect.restrict}"
+        for var, at in entry.spilled:
+            name, pointer = out.bind(var), f"{space}const {unit.type(var.type)}*"
+            out.line(f"{pointer} {name} = ({pointer})(gk_values + {at});")
+            out.expressions.names[var] = f"(*{name})"
+        if entry.has_faults:
+            params |= {"gk_record": f"{space}{long}*", "gk_first_failure": "const int"}
+            state = self.helpers.faults_type()
+            out.line(f"{state} {FAULTS}[1] = {{{{gk_record, gk_first_failure, 0}}}};")
+        out.body(entry.body)
+        head = (dialect.entry if entry.threads else dialect.free_entry).format(
+            threads=entry.threads
+        )
+        listed = ",".join(f"\n    {type} {name}" for name, type in params.items())
+        lines = [*map(comment, remarks), f"{head} {entry.name}({listed}) {{", *out.lines, "}"]
+        unit.sections.append("\n".join(lines))
+        return list(params)
+
+    def source(self, remarks: Sequence[str] = ()) -> str:
+        head = list(map(comment, remarks))
+        if self.target.dialect == "opencl":
+            head.append(f"#pragma OPENCL FP_CONTRACT {'ON' if self.math == 'fast' else 'OFF'}")
+            head += (f"#pragma OPENCL EXTENSION {name} : enable" for name in self.unit.extensions)
+        return "\n\n".join(filter(None, ["\n".join(head), *self.unit.sections])) + "\n"

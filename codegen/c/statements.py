@@ -1,0 +1,257 @@
+"""Prints the body of a function or of an entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from ...dsl import build, ir, walk
+from ...dsl.types import BOOL, F16, F32, F64, I64, U64, Scalar
+from .. import low
+from ..low import Memory
+from .arithmetic import AND, COMPARE
+from .expressions import FAULTS, Expressions, File
+from .names import Names, comment, format_text
+
+
+@dataclass
+class _Enclosing:
+    """A loop or a scope that is being printed, and the C labels that jumps out of it have needed."""
+
+    label: ir.Label | None
+    is_loop: bool
+    end: str = ""
+    again: str = ""
+
+
+class Statements:
+    def __init__(self, file: File) -> None:
+        self.file, self.unit = file, file.arithmetic.unit
+        self.expressions = Expressions(file)
+        self.lines: list[str] = []
+        self._names, self._labels = Names(), Names()
+        self._depth = 1
+        self._enclosing: list[_Enclosing] = []
+        self._mutable: set[ir.Var] = set()
+        self._source_line: object = None
+
+    def bind(self, name: ir.Var | ir.Buffer) -> str:
+        self.expressions.names[name] = self._names.new(name.name)
+        return self.expressions.names[name]
+
+    def new_name(self, wanted: str) -> str:
+        return self._names.new(wanted)
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def body(self, block: ir.Block) -> None:
+        self._mutable = {stmt.var for stmt in walk.find(block, ir.Assign)}
+        # OpenCL allows shared arrays only in the outermost scope.
+        for memory, alloc in {a.buffer: a for a in walk.find(block, ir.Alloc)}.items():
+            if isinstance(memory, Memory) and memory.space == "shared":
+                self.line(f"{self.unit.dialect.shared} {self._array(alloc)}")
+        self._block(block)
+
+    def _block(self, block: ir.Block) -> None:
+        for stmt in block:
+            self._quote(stmt)
+            self._statement(stmt)
+
+    def _quote(self, stmt: ir.Stmt) -> None:
+        span = stmt.span
+        if (
+            span
+            and not isinstance(stmt, ir.Declare)
+            and (span.source.name, span.line) != self._source_line
+        ):
+            self._source_line = span.source.name, span.line
+            self.line(
+                comment(f"{PurePath(span.source.name).name}:{span.line}: {span.text.strip()}")
+            )
+
+    @contextmanager
+    def _braces(self, head: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        with self._names.scope():
+            outer = dict(self.expressions.names)
+            yield
+            self.expressions.names = outer
+        self._depth -= 1
+        self.line("}")
+
+    def _text(self, expr: ir.Expr) -> str:
+        return self.expressions.code(expr).text
+
+    def _array(self, alloc: ir.Alloc) -> str:
+        type, length = alloc.buffer.type, build.value_of(alloc.shape[0])
+        if getattr(alloc.buffer, "space", "") == "shared" and type.dtype.itemsize < 4:
+            # A narrow atomic swaps the whole word around its element.
+            aligned = self.unit.dialect.aligned.format(bytes=4)
+            return f"{aligned} {self.unit.type(type)} {self.bind(alloc.buffer)}[{length + 3 & ~3}];"
+        return f"{self.unit.type(type)} {self.bind(alloc.buffer)}[{length}];"
+
+    def pointer(self, memory: Memory, *, const: bool = False) -> str:
+        item = "char" if memory.bytewise else self.unit.type(memory.type)
+        return f"{self.unit.dialect.pointer_space[memory.space]}{'const ' * const}{item}*"
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        expressions, text = self.expressions, self._text
+        match stmt:
+            case ir.Let():
+                value = expressions.braces(stmt.value)
+                self.line(f"const {self.unit.type(stmt.var.type)} {self.bind(stmt.var)} = {value};")
+            case ir.Declare(name=Memory() as memory):
+                self.line(f"{self.pointer(memory)} {self.bind(memory)};")
+            case ir.Declare():
+                self.line(f"{self.unit.type(stmt.name.type)} {self.bind(stmt.name)};")
+            case ir.Alloc(buffer=Memory(space="shared")):
+                pass
+            case ir.Alloc():
+                self.line(self._array(stmt))
+            case ir.Assign():
+                place = expressions.names[stmt.var] + expressions.path(stmt.var.type, stmt.path)
+                self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
+            case ir.Store():
+                place = expressions.element(stmt.buffer, stmt.index[0], stmt.path)
+                self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
+            case ir.Scatter():
+                self._guarded(stmt.guard, f"{self._atomic(stmt)};")
+            case ir.Atomic():
+                value = self._atomic(stmt)
+                if stmt.guard is not None:
+                    value = f"{expressions.code(stmt.guard).at(AND + 1)} ? {value} : 0"
+                self.line(f"const {self.unit.type(stmt.var.type)} {self.bind(stmt.var)} = {value};")
+            case low.Move(source=Memory() as source):
+                move = self.file.helpers.move(
+                    source.type, stmt.count, load=source.space == "global"
+                )
+                ends = ((stmt.buffer, stmt.at), (source, stmt.source_at))
+                self.line(f"{move}({', '.join(f'&{expressions.element(*end)}' for end in ends)});")
+            case low.Point(buffer=Memory() as memory):
+                place = expressions.element(stmt.source, stmt.at)
+                self.line(f"{expressions.names[memory]} = ({self.pointer(memory)})&{place};")
+            case ir.If():
+                self._if(stmt)
+            case ir.For() | ir.Loop() | ir.Scope():
+                self._enclose(stmt)
+            case ir.Break() | ir.Continue():
+                self.line(self._jump(stmt))
+            case ir.Return():
+                self.line(f"return {text(stmt.value)};")
+            case ir.Print():
+                self._print(stmt)
+            case low.Exit():
+                self.line("return;")
+            case low.Barrier():
+                if (
+                    not self.lines
+                    or self.lines[-1] != "    " * self._depth + self.unit.dialect.barrier
+                ):
+                    self.line(self.unit.dialect.barrier)
+            case low.Evaluate():
+                self.line(f"{text(stmt.value)};")
+            case low.SetFailed():
+                self.line(f"{FAULTS}->failed = {text(stmt.value)};")
+            case _:
+                raise AssertionError(f"cannot print {stmt}")
+
+    def _guarded(self, guard: ir.Expr | None, text: str) -> None:
+        self.line(text if guard is None else f"if ({self._text(guard)}) {text}")
+
+    def _atomic(self, stmt: ir.Scatter | ir.Atomic) -> str:
+        assert isinstance(stmt.buffer, Memory)
+        assert isinstance(stmt.value.type, Scalar)
+        helper = self.file.helpers.atomic(stmt.op, stmt.value.type, stmt.buffer.space)
+        values = [v for v in (getattr(stmt, "expected", None), stmt.value) if v is not None]
+        place = self.expressions.element(stmt.buffer, stmt.index[0], stmt.path)
+        return f"{helper}(&{place}, {', '.join(map(self._text, values))})"
+
+    def _if(self, stmt: ir.If, head: str = "if") -> None:
+        if not stmt.then:
+            stmt = ir.If(build.op("not", stmt.condition), stmt.otherwise)
+        test = f"{head} ({self._text(stmt.condition)})"
+        if head == "if" and not stmt.otherwise and len(stmt.then) == 1:
+            if isinstance(only := stmt.then[0], ir.Break | ir.Continue):
+                self.line(f"{test} {self._jump(only)}")
+                return
+        with self._braces(test):
+            self._block(stmt.then)
+        if stmt.otherwise:
+            self.lines.pop()
+            if len(stmt.otherwise) == 1 and isinstance(stmt.otherwise[0], ir.If):
+                self._if(stmt.otherwise[0], "} else if")
+            else:
+                with self._braces("} else"):
+                    self._block(stmt.otherwise)
+
+    def _enclose(self, stmt: ir.For | ir.Loop | ir.Scope) -> None:
+        here = _Enclosing(stmt.label, not isinstance(stmt, ir.Scope))
+        self._enclosing.append(here)
+        inner_loops = (n for n in walk.find(stmt.body, ir.Stmt) if isinstance(n, ir.For | ir.Loop))
+        jumps_in = stmt.label is not None and any(
+            jump.label is stmt.label
+            for loop in inner_loops
+            for jump in walk.find(loop, ir.Continue)
+        )
+        with self._names.scope():
+            head = (
+                self._for(stmt) if isinstance(stmt, ir.For) else "for (;;)" if here.is_loop else ""
+            )
+            with self._braces(head):
+                if jumps_in:
+                    with self._braces():
+                        self._block(stmt.body)
+                    self.line(f"{here.again}:;")
+                else:
+                    self._block(stmt.body)
+        self._enclosing.pop()
+        if here.end:
+            self.line(f"{here.end}:;")
+
+    def _for(self, loop: ir.For) -> str:
+        if loop.unroll:
+            fixed = all(isinstance(bound, ir.Const) for bound in (loop.start, loop.stop, loop.step))
+            self.line("#pragma unroll" if fixed else "#pragma unroll 4")
+        start = self._text(loop.start)
+        bounds, extra = [], ""
+        for bound, role in ((loop.stop, "end"), (loop.step, "step")):
+            text = self.expressions.code(bound).at(COMPARE + 1)
+            if not isinstance(bound, ir.Const | ir.Var | low.Builtin) or bound in self._mutable:
+                name = self._names.new(f"{loop.var.name}_{role}")
+                extra, text = f"{extra}, {name} = {text}", name
+            bounds.append(text)
+        var, by = self.bind(loop.var), build.value_of(loop.step)
+        advance = {1: f"{var}++", -1: f"{var}--"}.get(by, f"{var} += {bounds[1]}")
+        test = f"{var} {'>' if by is not None and by < 0 else '<'} {bounds[0]}"
+        return f"for ({self.unit.type(loop.var.type)} {var} = {start}{extra}; {test}; {advance})"
+
+    def _jump(self, jump: ir.Break | ir.Continue) -> str:
+        goal = next(e for e in reversed(self._enclosing) if e.label is jump.label)
+        if goal is next((e for e in reversed(self._enclosing) if e.is_loop), None):
+            return "break;" if isinstance(jump, ir.Break) else "continue;"
+        if isinstance(jump, ir.Break):
+            goal.end = goal.end or self._labels.new(jump.label.name)
+            return f"goto {goal.end};"
+        goal.again = goal.again or self._labels.new("again")
+        return f"goto {goal.again};"
+
+    def _print(self, stmt: ir.Print) -> None:
+        template, args = "", ""
+        long = self.unit.dialect.long_suffix.lower()
+        for piece in stmt.pieces:
+            if isinstance(piece, str):
+                template += format_text(piece)
+            elif piece.type is BOOL:
+                template += "%s"
+                args += f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"'
+            else:
+                floats = {F16: "%.5g", F32: "%.9g", F64: "%.17g", U64: f"%{long}u"}
+                assert isinstance(piece.type, Scalar)
+                template += floats.get(piece.type, f"%{long}d")
+                wide = F32 if piece.type is F16 else piece.type if piece.type in floats else I64
+                args += f", {self._text(build.cast(piece, wide))}"
+        self.line(f'printf("{template}\\n"{args});')

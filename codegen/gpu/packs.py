@@ -1,0 +1,364 @@
+"""Runs a small tile of iterations in one thread, with their memory traffic batched and wide.
+
+The loads that every iteration makes are gathered into windows: private arrays, which the C compiler
+keeps in registers. A window is filled before the tile runs, 16 bytes at a time where it is aligned,
+and neighbouring iterations of a stencil share it. Stores are gathered likewise and written after.
+The arithmetic stays scalar, in unrolled loops over the tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+from ...dsl import build, ir, walk
+from ...dsl.effects import Access, accesses
+from ...dsl.poly import ONE, Monomial, Poly
+from ...dsl.types import I64
+from .. import low
+from ..context import Context
+from ..effects import escapes, has_long_loop
+from ..low import Memory
+from ..plan import Misalignment
+
+WIDEST = 16  # bytes
+_LARGEST_BODY = 1200  # nodes; past this the arithmetic is the cost, and unrolling only adds to it
+_REACH = 8  # accesses further apart than this do not share a window
+
+NOTHING = Poly.number(0)
+
+Dims = Sequence[tuple[ir.Var, int]]
+Place = tuple[int, ...]
+
+
+def is_light(body: ir.Block) -> bool:
+    """Whether running several iterations in one thread is likely to pay."""
+    bodies = [body, *(function.body for function in walk.functions(body))]
+    return not has_long_loop(body) and walk.size(bodies) <= _LARGEST_BODY
+
+
+def can_pack(memory: ir.Buffer) -> bool:
+    assert isinstance(memory, Memory)
+    size = memory.type.dtype.itemsize
+    whole = memory.origin is not None and not memory.bytewise
+    return whole and size in (1, 2, 4, 8, 16)
+
+
+def _certain_loads(node: ir.Node) -> Iterator[ir.Load]:
+    """The loads that evaluating an expression always makes."""
+    if getattr(node, "guard", None) is not None:
+        return
+    if isinstance(node, ir.Load):
+        yield node
+    if isinstance(node, ir.Select):
+        yield from _certain_loads(node.condition)
+    elif isinstance(node, ir.Op | ir.Call | ir.Make | ir.Member | ir.Load):
+        for child in walk.children(node):
+            yield from _certain_loads(child)
+
+
+def streams(context: Context, body: ir.Block) -> list[Access]:
+    """The accesses that may be gathered: made by every iteration, at offsets known at its start.
+
+    An array that is written qualifies only if the iteration touches a single element of it.
+    """
+    certain: list[Access] = []
+    for stmt in body:
+        if getattr(stmt, "guard", None) is None:
+            for child in walk.children(stmt):
+                certain += _certain_loads(child)
+            if isinstance(stmt, ir.Store) and not stmt.path:
+                certain.append(stmt)
+        if escapes(stmt) or walk.holds(stmt, low.Failed):
+            break
+    inside = set(walk.bound(body))
+    touches: dict[object, list[Access]] = {}
+    for access in accesses(body):
+        assert isinstance(access.buffer, Memory)
+        touches.setdefault(access.buffer.family, []).append(access)
+
+    def qualifies(access: Access) -> bool:
+        assert isinstance(access.buffer, Memory)
+        poly = context.poly(access.index[0])
+        if not can_pack(access.buffer) or not inside.isdisjoint(walk.names(poly.atoms)):
+            return False
+        if walk.holds(poly.atoms, ir.Load):
+            return False
+        family = touches[access.buffer.family]
+        if all(isinstance(other, ir.Load) for other in family):
+            return True
+        stored = any(isinstance(a, ir.Store) and a.buffer is access.buffer for a in certain)
+        return stored and all(
+            isinstance(other, ir.Load | ir.Store)
+            and other.buffer is access.buffer
+            and context.poly(other.index[0]) == poly
+            for other in family
+        )
+
+    return [access for access in certain if qualifies(access)]
+
+
+def residue(
+    context: Context, memory: ir.Buffer, offset: Poly, width: int, zero: Poly
+) -> int | None:
+    """The offset's place in an aligned pack of `width` elements, if that is always the same.
+
+    `zero` is a host value known to be a multiple of `width`, which the offset may include.
+    """
+    assert isinstance(memory, Memory)
+    facts = context.facts
+    factors: dict[Monomial, Poly] = {}
+    for monomial in offset.terms:
+        device = frozenset(part for part in monomial if not facts.is_host(part[0]))
+        term = Poly({monomial - device: offset.terms[monomial]}, offset.atoms)
+        factors[device] = factors.get(device, Poly.number(0)) + term
+    fixed = factors.pop(ONE, Poly.number(0)) + start_of(context, memory) - zero
+    tests = [aligned_start(context, memory)]
+    for factor in (*factors.values(), fixed - fixed.offset):
+        rest = Poly({m: n % width for m, n in factor.terms.items()}, factor.atoms)
+        tests.append(build.op("eq", build.op("mod", rest.expr(), width), 0))
+    return fixed.offset % width if facts.ask_all(tests) else None
+
+
+def start_of(context: Context, memory: Memory) -> Poly:
+    """The first element's place in its 16 bytes. Scratch is aligned."""
+    if memory.origin not in context.site.buffers:
+        return Poly.number(0)
+    assert memory.origin is not None
+    size = memory.type.dtype.itemsize
+    return Poly.atom(build.op("floordiv", Misalignment(I64, memory.origin), size))
+
+
+def aligned_start(context: Context, memory: Memory) -> ir.Expr:
+    """Whether elements start at multiples of their size, which a struct's need not."""
+    dtype = memory.type.dtype
+    if memory.origin not in context.site.buffers or dtype.alignment == dtype.itemsize:
+        return build.TRUE
+    assert memory.origin is not None
+    return build.op("eq", build.op("mod", Misalignment(I64, memory.origin), dtype.itemsize), 0)
+
+
+@dataclass
+class _Window:
+    """Elements of one array at `base` plus whole steps along the tile's dimensions."""
+
+    memory: Memory
+    base: Poly
+    slopes: tuple[Poly, ...]
+    first: Access
+    shifts: dict[Poly, Place] = field(default_factory=dict)
+    loaded: bool = False
+    stored: bool = False
+
+
+def tile(
+    context: Context,
+    body: ir.Block,
+    dims: Dims,
+    *,
+    active: Callable[[ir.Expr], ir.Expr] | None = None,
+    zero: Poly = NOTHING,
+) -> ir.Block:
+    """Runs `body` for all values of the variables in `dims`, of which the last is the lane.
+
+    If only some lanes are `active`, at least one is, and the caller has made sure that a pack
+    around an element of an array lies within that array.
+    """
+    context.learn(body)
+    windows = _windows(context, body, dims)
+    before: list[ir.Stmt] = []
+    after: list[ir.Stmt] = []
+    moved: dict[tuple[ir.Buffer, Poly], tuple[Memory, ir.Expr]] = {}
+    for window in windows:
+        filler = _Filler(context, window, dims, body, active, zero)
+        before += filler.start
+        before += filler.transfers(load=True) if window.loaded else ()
+        after += filler.transfers(load=False) if window.stored else ()
+        for poly, shift in window.shifts.items():
+            moved[window.memory, poly] = filler.array, filler.position(shift, [v for v, _ in dims])
+
+    def redirect(node: Any) -> Any:
+        if isinstance(node, ir.Load | ir.Store) and node.buffer in {w.memory for w in windows}:
+            if found := moved.get((node.buffer, context.poly(node.index[0]))):
+                return replace(node, buffer=found[0], index=(found[1],))
+        return node
+
+    work = walk.rewrite(body, redirect)
+    if active:
+        work = low.when(active(dims[-1][0]), work)
+    for var, count in reversed(dims):
+        work = low.loop(var, 0, count, work, unroll=True)
+    return (*before, *work, *after)
+
+
+def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
+    windows: list[_Window] = []
+    variables = {var for var, _ in dims}
+    for access in streams(context, body):
+        assert isinstance(access.buffer, Memory)
+        whole = rest = context.poly(access.index[0])
+        slopes = []
+        for var, _ in dims:
+            slope, rest = rest.split(var) or (Poly.atom(var), rest)
+            slopes.append(slope)
+        if not variables.isdisjoint(walk.walk([p.atoms for p in (*slopes, rest)])):
+            continue
+        if isinstance(access, ir.Store) and any(
+            slope == 0 and count > 1 for slope, (_, count) in zip(slopes, dims, strict=True)
+        ):
+            windows = [w for w in windows if w.memory is not access.buffer]
+            continue
+        for window in windows:
+            alike = window.memory is access.buffer and window.slopes == tuple(slopes)
+            if alike and (shift := _steps(rest - window.base, slopes)) is not None:
+                break
+        else:
+            window, shift = _Window(access.buffer, rest, tuple(slopes), access), (0,) * len(dims)
+            windows.append(window)
+        window.shifts[whole] = shift
+        window.stored |= isinstance(access, ir.Store)
+    for window in windows:
+        # It need not be filled if the iteration's first touch replaces the whole element.
+        first = next(s for s in body if window.memory in walk.names(s))
+        touches = [a for a in accesses(first) if a.buffer is window.memory]
+        window.loaded = (
+            touches != [first]
+            or not isinstance(first, ir.Store)
+            or bool(first.path)
+            or first.guard is not None
+        )
+    return windows
+
+
+def _steps(gap: Poly, slopes: Sequence[Poly]) -> Place | None:
+    """`gap` as a few whole steps along each slope, if it is that."""
+    shift = []
+    for slope in slopes:
+        lead = max(slope.terms, key=len, default=None)
+        steps = 0 if lead is None else round(gap.terms.get(lead, 0) / slope.terms[lead])
+        shift.append(steps)
+        gap -= slope * steps
+    return tuple(shift) if gap == 0 and max(map(abs, shift)) <= _REACH else None
+
+
+class _Filler:
+    """Lays a window out in a private array, and moves it to and from memory."""
+
+    def __init__(
+        self,
+        context: Context,
+        window: _Window,
+        dims: Dims,
+        body: ir.Block,
+        active: Callable[[ir.Expr], ir.Expr] | None,
+        zero: Poly,
+    ) -> None:
+        self.context, self.window, self.active, self.zero = context, window, active, zero
+        self.lanes = dims[-1][1]
+        self.lane_type = dims[-1][0].type
+        self.moving = [slope != 0 for slope in window.slopes]
+        # For each element, the lanes that touch it.
+        self.users: dict[Place, set[int]] = {}
+        for shift, turn in product(window.shifts.values(), product(*(range(n) for _, n in dims))):
+            place = tuple(s + t * m for s, t, m in zip(shift, turn, self.moving, strict=True))
+            self.users.setdefault(place, set()).add(turn[-1])
+        self.lows = [min(column) for column in zip(*self.users, strict=True)]
+        self.extents = [max(c) - min(c) + 1 for c in zip(*self.users, strict=True)]
+        length = self.position(
+            [low + n - 1 for low, n in zip(self.lows, self.extents, strict=True)]
+        )
+        memory = window.memory
+        self.array, declare = low.array(
+            f"{memory.name}_tile", memory.type, build.value_of(length) + 1
+        )
+        self.start: list[ir.Stmt] = [declare]
+        origin = _at_origin(window.first.index[0], body, dims)
+        self.origin = context.let(f"{memory.name}_at", origin, self.start)
+
+    def position(self, place: Sequence[int], turn: Sequence[ir.Var] = ()) -> ir.Expr:
+        """Where the array holds the element at `place` plus `turn`."""
+        moves: list[ir.Expr] = []
+        fixed, scale = 0, 1
+        for k in reversed(range(len(place))):
+            fixed += (place[k] - self.lows[k]) * scale
+            if turn and self.moving[k]:
+                moves.insert(0, low.mul(turn[k], scale))
+            scale *= self.extents[k]
+        return low.add(*moves, fixed)
+
+    def offset(self, place: Place) -> ir.Expr:
+        offset = self.origin
+        for steps, slope in zip(place, self.window.slopes, strict=True):
+            size = walk.rewrite(
+                slope.expr(offset.type),
+                lambda n: replace(n, exact=True) if isinstance(n, ir.Op) else n,
+            )
+            move = low.add if steps >= 0 else low.sub
+            offset = move(offset, low.mul(size, abs(steps)))
+        return offset
+
+    def transfers(self, *, load: bool) -> list[ir.Stmt]:
+        memory, slopes = self.window.memory, self.window.slopes
+        width = min(self.lanes, WIDEST // memory.type.dtype.itemsize)
+        whole_struct = width == 1 and memory.type.dtype.alignment < memory.type.dtype.itemsize
+        wide = whole_struct or (width > 1 and slopes[-1] == 1)
+        out: list[ir.Stmt] = []
+        left = sorted(self.users)
+        while left:
+            run = left[:width]
+            adjacent = [(*run[0][:-1], run[0][-1] + k) for k in range(width)] == run
+            if wide and adjacent and self._is_aligned(run[0], width):
+                out += self._wide(run, load)
+                del left[:width]
+            else:
+                out += self._single(left.pop(0), load)
+        return out
+
+    def _is_aligned(self, place: Place, width: int) -> bool:
+        offset = self.window.base
+        for steps, slope in zip(place, self.window.slopes, strict=True):
+            offset += slope * steps
+        return residue(self.context, self.window.memory, offset, width, self.zero) == 0
+
+    def _lanes(self, places: Sequence[Place]) -> list[ir.Expr]:
+        """For each lane that touches these elements, whether it is active."""
+        lanes = sorted(set().union(*(self.users[place] for place in places)))
+        if self.active is None:
+            return []
+        return [self.active(low.to(lane, self.lane_type)) for lane in lanes]
+
+    def _if_needed(self, places: Sequence[Place], stmt: ir.Stmt) -> ir.Block:
+        lanes = self._lanes(places)
+        return low.when(build.any_of(lanes), (stmt,)) if 0 < len(lanes) < self.lanes else (stmt,)
+
+    def _single(self, place: Place, load: bool) -> ir.Block:
+        there, here = (self.window.memory, self.offset(place)), (self.array, self.position(place))
+        to, source = (here, there) if load else (there, here)
+        return self._if_needed([place], low.store(*to, low.load(*source)))
+
+    def _wide(self, run: list[Place], load: bool) -> ir.Block:
+        there, here = (self.window.memory, self.offset(run[0])), (self.array, self.position(run[0]))
+        if load:
+            return self._if_needed(run, low.Move(*here, *there, len(run)))
+        lanes = self._lanes(run)
+        each = [stmt for place in run for stmt in self._single(place, load)]
+        whole = build.all_of(dict.fromkeys(lanes[:1] + lanes[-1:]))
+        return low.when(whole, (low.Move(*there, *here, len(run)),), each)
+
+
+def _at_origin(offset: ir.Expr, body: ir.Block, dims: Dims) -> ir.Expr:
+    """An offset for the tile's first iteration, without the variables that the body binds."""
+    values: dict[ir.Node, ir.Expr] = {var: low.to(0, var.type) for var, _ in dims}
+    lets = {let.var: let.value for let in walk.find(body, ir.Let)}
+
+    def change(node: Any) -> Any:
+        if isinstance(node, ir.Var):
+            if node in lets and node not in values:
+                values[node] = walk.rewrite(lets[node], change)
+            return values.get(node, node)
+        folded = build.refold(node)
+        return low.tidy(folded) if isinstance(folded, ir.Op) else folded
+
+    return walk.rewrite(offset, change)

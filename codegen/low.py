@@ -1,0 +1,241 @@
+"""Nodes that only lowered IR holds, and shorthands for the index arithmetic of schedules.
+
+Lowered IR keeps the rules of `dsl.ir`, except that every array is a flat `Memory`, that indices may
+be i32, and that sibling blocks may bind the same variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+from ..dsl import build, ir
+from ..dsl.types import BOOL, I32, I64, Scalar, Type
+
+Space = Literal["global", "shared", "private"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Memory(ir.Buffer):
+    """An array with one subscript, which counts elements, or bytes if `bytewise`.
+
+    `origin` is the host's buffer. Memories that may share storage have the same `family`.
+    """
+
+    space: Space = "private"
+    origin: ir.Buffer | None = None
+    family: object = None
+    bytewise: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Builtin(ir.Expr):
+    """A thread's place in the launch. Only `item`, the work-item's index, has other axes."""
+
+    name: Literal["thread", "threads", "group", "groups", "item"]
+    axis: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle(ir.Expr):
+    """`value` in the thread `distance` further on in the warp. The whole warp must get here."""
+
+    value: ir.Expr
+    distance: int
+
+
+@dataclass(frozen=True, slots=True)
+class Report(ir.InBounds):
+    """False, having recorded `failure` with the values in `index` and marked the thread failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed(ir.Expr):
+    """Whether this thread has failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetFailed(ir.Stmt):
+    value: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluate(ir.Stmt):
+    """Evaluates an expression for what it reports."""
+
+    value: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(ir.Stmt):
+    """The group's threads meet, and see each other's writes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exit(ir.Stmt):
+    """Ends the entry point."""
+
+
+@dataclass(frozen=True, slots=True)
+class Move(ir.Stmt):
+    """Copies `count` elements to or from private memory in one aligned access."""
+
+    buffer: ir.Buffer
+    at: ir.Expr
+    source: ir.Buffer
+    source_at: ir.Expr
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Point(ir.Stmt):
+    """Makes the declared `buffer` start at an element of `source`."""
+
+    buffer: ir.Buffer
+    source: ir.Buffer
+    at: ir.Expr
+
+
+THREAD = Builtin(I32, "thread")
+FAILED = Failed(BOOL)
+
+Index = ir.Expr | int
+
+
+def add(*terms: Index) -> ir.Expr:
+    """Index arithmetic: the caller knows that it does not wrap."""
+    return reduce(lambda a, b: _exact("add", a, b), terms[1:], _index(terms[0], terms))
+
+
+def sub(a: Index, b: Index) -> ir.Expr:
+    return _exact("sub", a, b)
+
+
+def mul(*factors: Index) -> ir.Expr:
+    return reduce(lambda a, b: _exact("mul", a, b), factors[1:], _index(factors[0], factors))
+
+
+def div(a: Index, b: Index) -> ir.Expr:
+    """`a` is not negative and `b` is positive; likewise for `mod` and `ceil_div`."""
+    return _exact("floordiv", a, b)
+
+
+def mod(a: Index, b: Index) -> ir.Expr:
+    return _exact("mod", a, b)
+
+
+def ceil_div(a: Index, b: Index) -> ir.Expr:
+    return div(add(a, b - 1 if isinstance(b, int) else sub(b, 1)), b)
+
+
+def compare(name: str, a: Index, b: Index) -> ir.Expr:
+    """A comparison, `min` or `max` of indices of any width."""
+    return build.op(name, _index(a, (a, b)), _index(b, (a, b)))
+
+
+def to(value: Index, type: Type) -> ir.Expr:
+    """An index in a type that holds it."""
+    if isinstance(value, int):
+        return build.const(type, value)
+    return build.cast(value, type, exact=True)
+
+
+def power_of_two(value: ir.Expr) -> ir.Expr:
+    """The least power of two that is at least `value`."""
+    assert isinstance(value.type, Scalar)
+    below = sub(build.op("max", value, 1), 1)
+    return build.op("shl", to(1, value.type), sub(value.type.bits, build.op("clz", below)))
+
+
+def _index(value: Index, among: Iterable[Index]) -> ir.Expr:
+    wide = any(
+        abs(other) >= 2**31 if isinstance(other, int) else other.type is not I32 for other in among
+    )
+    return to(value, I64 if wide else I32)
+
+
+def _exact(name: str, a: Index, b: Index) -> ir.Expr:
+    return tidy(build.op(name, _index(a, (a, b)), _index(b, (a, b)), exact=True))
+
+
+def tidy(node: ir.Expr) -> ir.Expr:
+    """Joins the constants of `x + 1 - 2`. Neither form wraps, for they have the same value."""
+
+    def parts(expr: ir.Expr) -> tuple[ir.Expr, int]:
+        if isinstance(expr, ir.Op) and expr.exact and expr.name in ("add", "sub"):
+            left, right = expr.args
+            if isinstance(right, ir.Const):
+                return left, right.value if expr.name == "add" else -right.value
+            if isinstance(left, ir.Const) and expr.name == "add":
+                return right, left.value
+        return expr, 0
+
+    if node.type not in (I32, I64):
+        return node
+    inner, outer_offset = parts(node)
+    base, inner_offset = parts(inner)
+    offset = inner_offset + outer_offset
+    if not outer_offset or abs(offset) >= 2**31:
+        return node
+    return build.op("add" if offset >= 0 else "sub", base, abs(offset), exact=True)
+
+
+def load(memory: ir.Buffer, at: Index) -> ir.Expr:
+    return ir.Load(memory.type, memory, (_index(at, (at,)),))
+
+
+def store(memory: ir.Buffer, at: Index, value: ir.Expr) -> ir.Stmt:
+    return ir.Store(memory, (_index(at, (at,)),), value)
+
+
+def array(name: str, type: Type, length: int, space: Space = "private") -> tuple[Memory, ir.Stmt]:
+    """A new array, and the statement that declares it."""
+    memory = Memory(name, type, 1, space, family=object())
+    return memory, ir.Alloc(memory, (build.index(length),))
+
+
+def when(
+    condition: ir.Expr, then: Sequence[ir.Stmt], otherwise: Sequence[ir.Stmt] = ()
+) -> ir.Block:
+    if isinstance(condition, ir.Const):
+        return tuple(then if condition.value else otherwise)
+    return (ir.If(condition, tuple(then), tuple(otherwise)),)
+
+
+def loop(
+    var: ir.Var,
+    start: Index,
+    stop: Index,
+    body: Sequence[ir.Stmt],
+    *,
+    step: Index = 1,
+    unroll: bool = False,
+) -> ir.Block:
+    """A loop that counts up. If it runs just once, it is its body."""
+    if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+        return (ir.Let(var, to(start, var.type)), *body)
+    first, last, stride = (to(bound, var.type) for bound in (start, stop, step))
+    return (ir.For(var, first, last, stride, tuple(body), unroll=unroll),)
+
+
+def decode(flat: ir.Expr, places: Sequence[tuple[ir.Var, Index]]) -> ir.Block:
+    """Binds each variable to its digit of the row-major index `flat`, given the extents."""
+    lets: list[ir.Stmt] = []
+    for position, (var, extent) in enumerate(reversed(places), 1):
+        if position == len(places):
+            lets.append(ir.Let(var, to(flat, var.type)))
+            break
+        if not isinstance(flat, ir.Var):
+            rest = ir.Var(flat.type, "rest")
+            lets.append(ir.Let(rest, flat))
+            flat = rest
+        lets.append(ir.Let(var, to(mod(flat, extent), var.type)))
+        flat = div(flat, extent)
+    return tuple(lets)
+
+
+def enter(nest_axes: Sequence[ir.Axis], flat: ir.Expr) -> ir.Block:
+    """Binds the axes to the iteration numbered `flat`."""
+    return decode(flat, [(axis.var, axis.count) for axis in nest_axes])

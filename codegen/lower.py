@@ -1,0 +1,173 @@
+"""The passes that turn a site into source, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..dsl import build, ir, walk
+from ..dsl.poly import Poly
+from ..dsl.signature import Math
+from ..dsl.types import I64
+from . import axes, cpu, faults, features, folds, forms, layout, low, scatters, storage
+from .arguments import lay_out
+from .c.names import ascii_name
+from .c.printer import Printer
+from .context import Context, Stage
+from .effects import has_long_loop, inner_nests
+from .facts import Facts
+from .gpu import groups
+from .gpu import schedule as gpu
+from .plan import Entry, Sample, Site, Variant
+from .prove import prove
+from .simplify import simplify
+from .target import Target
+
+
+def lower(site: Site, target: Target, math: Math, sample: Sample) -> Variant:
+    printer = Printer(target, math)
+    variant = lower_into(printer, site, sample)
+    return replace(variant, source=printer.source())
+
+
+def lower_into(
+    printer: Printer,
+    site: Site,
+    sample: Sample,
+    remarks: Callable[[Variant], list[str]] = lambda variant: [],
+) -> Variant:
+    """Adds a site's entry points to a file. The variant has no source of its own."""
+    target = printer.target
+    features.require_of(site.body, target)
+    context = Context(site, target, Facts(site.scalars, sample))
+    bytewise = {buffer for buffer in site.buffers if layout.is_bytewise(context, buffer)}
+    _size_up(context, bytewise)
+
+    body = layout.join_unravelled(context, site.body)
+    body = _prove(context, body)
+    body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
+    body = folds.run_serial_nests(body)
+    body = _with_failures(body)
+    context.learn(body)
+    stages = _schedule(context, body, bytewise)
+
+    entries = []
+    for stage in stages:
+        name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
+        point, arguments = lay_out(context, name, stage.threads, simplify(stage.body))
+        grid = (*stage.grid, build.index(1), build.index(1))[:3]
+        x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
+        entries.append((point, Entry(name, arguments, (), stage.threads, (x, y, z))))
+    variant = Variant(
+        "",
+        context.facts.guard,
+        tuple(entry for _, entry in entries),
+        _scratch(context, stages),
+        prints=walk.holds([body, *(f.body for f in walk.functions(body))], ir.Print),
+        notes=tuple(dict.fromkeys(context.notes)),
+    )
+    named = tuple(
+        replace(
+            entry, argument_names=tuple(printer.entry(point, remarks(variant) if k == 0 else ()))
+        )
+        for k, (point, entry) in enumerate(entries)
+    )
+    return replace(variant, entries=named, failures=tuple(printer.failures))
+
+
+def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
+    """Chooses the index width, and whether there is enough work to tune for."""
+    facts, target = context.facts, context.target
+    small = [layout.is_small(context, b, b in bytewise) for b in context.site.buffers]
+    nests = inner_nests(context.site.body)
+    work: list[ir.Expr] = []
+    for nest in nests:
+        counts = [axis.count for axis in nest.axes + nests[0].axes * (nest is not nests[0])]
+        if all(facts.is_host(axis.count) for axis in nest.axes):
+            small.append(low.compare("lt", context.total(nest.axes, I64), target.index_limit))
+        if all(map(facts.is_host, counts)):
+            work.append(low.mul(build.index(1), *counts))
+    context.narrow = facts.ask_all(small)
+    if nests and len(work) == len(nests) and not has_long_loop(nests[-1].body):
+        context.tuned = facts.at_least(low.add(*work), target.tuned_from)
+
+
+def _is_nonzero(context: Context, slope: Poly) -> bool:
+    size = build.op("abs", slope.expr())
+    return context.facts.ask_all([build.op("gt", size, 0), build.op("lt", size, 2**31)])
+
+
+def _each_function(body: ir.Block, change: Callable[[ir.Block], ir.Block]) -> ir.Block:
+    """Applies `change` to the body of every function that `body` reaches."""
+    new: dict[Any, ir.Function] = {}
+
+    def relink(node: Any) -> Any:
+        if isinstance(node, ir.Call):
+            return replace(node, function=new[node.function])
+        if isinstance(node, ir.Reduction) and node.reducer.op in new:
+            return replace(node, reducer=replace(node.reducer, op=new[node.reducer.op]))
+        return node
+
+    for function in walk.functions(body):
+        new[function] = replace(function, body=change(walk.rewrite(function.body, relink)))
+    return walk.rewrite(body, relink) if new else body
+
+
+def _prove(context: Context, body: ir.Block) -> ir.Block:
+    def run(block: ir.Block, facts: Facts) -> ir.Block:
+        overlapping, limit = context.site.overlapping, context.target.index_limit
+        return simplify(prove(block, facts, overlapping, narrow=context.narrow, index_limit=limit))
+
+    body = _each_function(body, lambda block: run(simplify(block), Facts((), Sample())))
+    return run(body, context.facts)
+
+
+def _with_failures(body: ir.Block) -> ir.Block:
+    if not faults.can_report(body):
+        return body
+    return faults.lower_checks(_each_function(body, faults.lower_checks))
+
+
+def _schedule(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> list[Stage]:
+    on_gpu = context.target.schedule == "gpu"
+    nest = forms.split(body)[1]
+    by_rows = forms.as_rows(context, body) is not None
+    group = nest if on_gpu and nest and not by_rows and folds.is_group(nest) else None
+    threads = groups.choose_threads(context, group) if group else 1
+
+    placed = storage.place(context, body, bytewise, group, threads)
+    body = placed.body
+    context.learn(body)
+
+    def arrange(node: Any) -> Any:
+        if not isinstance(node, ir.Nest) or (node.axes and node.axes[0].var in placed.turns):
+            return node
+        return axes.arrange(context, node, reorder=not folds.is_group(node))
+
+    body = walk.rewrite(body, arrange)
+    before, nest, after = forms.split(body)
+    rows = forms.as_rows(context, body) if by_rows else None
+    if nest is None:
+        return [Stage("", body, 1, (build.index(1),))]
+    if rows:
+        return (gpu.reduce_stages if on_gpu else cpu.reduce_stages)(context, rows)
+    assert not after
+    if group:
+        return [groups.stage(context, before, nest, threads, placed.turns)]
+    return [(gpu.map_stage if on_gpu else cpu.map_stage)(context, before, nest)]
+
+
+def _scratch(context: Context, stages: list[Stage]) -> tuple[tuple[ir.Buffer, ir.Expr], ...]:
+    lengths = list(context.scratch)
+    for slotted in context.slotted:
+        slots: ir.Expr = build.index(1)
+        for stage in stages:
+            users = low.mul(low.to(stage.grid[0], I64), stage.threads if slotted.per_thread else 1)
+            slots = low.compare("max", slots, users)
+        lengths.append((slotted.memory, low.mul(slots, slotted.size)))
+    return tuple(
+        (memory.origin, context.facts.on_host(low.to(length, I64)))
+        for memory, length in lengths
+        if memory.origin
+    )

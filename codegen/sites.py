@@ -1,0 +1,82 @@
+"""Closes a block of device work into a site."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..dsl import build, ir, walk
+from ..dsl.effects import written
+from ..dsl.types import BOOL, is_integer
+from .effects import Pairs
+from .plan import Launch, Site
+from .simplify import prune
+
+
+class SiteMaker:
+    def __init__(self, name: str, overlapping: Pairs) -> None:
+        self.name, self.overlapping = name, overlapping
+        self.sites: list[Site] = []
+
+    def launch(self, body: ir.Block) -> ir.Block:
+        """The host's statements that start `body`."""
+        lets, body = _hoist_integers(prune(body))
+        inputs = walk.free(body)
+        buffers = tuple(name for name in inputs if isinstance(name, ir.Buffer))
+        scalars = tuple(name for name in inputs if isinstance(name, ir.Var))
+        mentioned = walk.names(body).keys()
+        overlapping = frozenset(pair for pair in self.overlapping if pair <= mentioned)
+        name = self.name if not self.sites else f"{self.name}_{len(self.sites) + 1}"
+        site = Site(
+            name, body, buffers, frozenset(written(body) & {*buffers}), scalars, overlapping
+        )
+        self.sites.append(site)
+        span = next((stmt.span for stmt in walk.find(body, ir.Stmt) if stmt.span), None)
+        return (*lets, Launch(site, buffers + scalars, span=span))
+
+
+def _hoist_integers(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
+    """Moves to the host the integers that it can work out, so that facts can speak of them."""
+    host: set[ir.Node] = {name for name in walk.free(body) if isinstance(name, ir.Var)}
+    lets: list[ir.Stmt] = []
+    named: dict[ir.Expr, ir.Var] = {}
+
+    def is_host(expr: ir.Expr) -> bool:
+        kinds = ir.Const | ir.Op | ir.Select | ir.Member
+        return isinstance(expr, ir.Dim) or all(
+            node in host if isinstance(node, ir.Var) else isinstance(node, kinds)
+            for node in walk.walk(expr)
+        )
+
+    def visit(node: ir.Node) -> Any:
+        if isinstance(node, ir.Dim | ir.Member | ir.Op) and is_integer(node.type):
+            opaque = not isinstance(node, ir.Op) or not (
+                is_integer(node.args[0].type) or node.args[0].type is BOOL
+            )
+            steps = [s for m in walk.find(node, ir.Member) for s in m.path] if opaque else []
+            fixed = all(isinstance(step, str | ir.Const) for step in steps)
+            if opaque and fixed and is_host(node) and not build.can_fail(node):
+                if node not in named:
+                    named[node] = ir.Var(node.type, _name(node))
+                    host.add(named[node])
+                    lets.append(ir.Let(named[node], node))
+                return named[node]
+        node = walk.map_children(node, visit)
+        if isinstance(node, ir.Let) and is_integer(node.var.type) and is_host(node.value):
+            if not walk.holds(node.value, ir.Member):
+                # The site binds this variable no more, but another site may.
+                var = renamed[node.var] = ir.Var(node.var.type, node.var.name)
+                host.add(var)
+                lets.append(ir.Let(var, node.value))
+                return ()
+        return renamed.get(node, node) if isinstance(node, ir.Var) else node
+
+    renamed: dict[ir.Var, ir.Var] = {}
+    return lets, walk.map_children(body, visit)
+
+
+def _name(expr: ir.Expr) -> str:
+    if isinstance(expr, ir.Dim):
+        return f"{expr.buffer.name}_size{expr.axis}"
+    if isinstance(expr, ir.Member) and isinstance(expr.value, ir.Var):
+        return "_".join([expr.value.name, *(s for s in expr.path if isinstance(s, str))])
+    return "value"

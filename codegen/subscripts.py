@@ -1,0 +1,97 @@
+"""Comparing subscripts: when two are equal, and when iterations keep to their own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from ..dsl import ir, walk
+from ..dsl.effects import Access
+from ..dsl.poly import Poly
+from ..dsl.types import I64, is_integer
+
+
+class Numbering:
+    """Gives integer expressions of a block polynomials that are equal only if their values are.
+
+    Lets are seen through. Any other operation on unchanging operands becomes an atom that equal
+    operations share; a load, or a variable that is assigned, is an atom unlike any other.
+    """
+
+    def __init__(self, body: ir.Block) -> None:
+        self._mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
+        self._known: dict[ir.Var, Poly] = {}
+        self._atoms: dict[object, ir.Var] = {}
+        self._sources: dict[ir.Expr, frozenset[ir.Expr] | None] = {}
+        self.learn(body)
+
+    def learn(self, tree: object) -> None:
+        for let in walk.find(tree, ir.Let):
+            if is_integer(let.var.type):
+                poly = self.poly(let.value)
+                if all(self._sources.get(atom, ()) is not None for atom in poly.atoms):
+                    self._known[let.var] = poly
+                else:
+                    self._known.pop(let.var, None)
+
+    def poly(self, expr: ir.Expr) -> Poly:
+        if isinstance(expr, ir.Const) and is_integer(expr.type):
+            return Poly.number(expr.value)
+        if isinstance(expr, ir.Var) and expr not in self._mutable:
+            return self._known.get(expr) or Poly.atom(expr)
+        if isinstance(expr, ir.Dim | ir.Const):
+            return Poly.atom(expr)
+        operands: Sequence[ir.Expr] = ()
+        if isinstance(expr, ir.Op):
+            operands = expr.args
+        elif isinstance(expr, ir.Select):
+            operands = (expr.condition, expr.then, expr.otherwise)
+        args = [self.poly(operand) for operand in operands]
+        name = expr.name if isinstance(expr, ir.Op) else "select"
+        ring = isinstance(expr, ir.Op) and (expr.exact or (expr.type is I64 and name != "cast"))
+        if ring and (result := Poly.apply(name, args)):
+            return result
+        sources = self._depends(atom for arg in args for atom in arg.atoms) if args else None
+        key = (name, expr.type, *args) if sources is not None else object()
+        atom = self._atoms.setdefault(key, ir.Var(expr.type, "value"))
+        self._sources[atom] = sources
+        return Poly.atom(atom)
+
+    def _depends(self, atoms: Iterable[ir.Expr]) -> frozenset[ir.Expr] | None:
+        """The variables behind these atoms, or None if one of them may change."""
+        found: frozenset[ir.Expr] = frozenset()
+        for atom in atoms:
+            sources = self._sources.get(atom, frozenset({atom}))
+            if sources is None:
+                return None
+            found |= sources
+        return found
+
+    def varies(self, poly: Poly, inside: set[ir.Var | ir.Buffer]) -> bool:
+        """Whether the value may change within code that binds the names `inside`."""
+        sources = self._depends(poly.atoms)
+        return sources is None or not sources.isdisjoint(inside)
+
+    def owned(
+        self,
+        axes: Sequence[ir.Axis],
+        touches: Sequence[Access],
+        inside: set[ir.Var | ir.Buffer],
+        nonzero: Callable[[Poly], bool] = lambda slope: False,
+    ) -> bool:
+        """Whether no two iterations over `axes` reach the same element through `touches`.
+
+        Each axis needs a subscript, the same in all of them, that moves with that axis alone.
+        """
+        free = [axis for axis in axes if self.poly(axis.count) != 1]
+        for column in zip(*(touch.index for touch in touches), strict=True):
+            first, *others = map(self.poly, column)
+            if any(other != first for other in others):
+                continue
+            for axis in free:
+                slope, rest = first.split(axis.var) or (Poly.number(0), first)
+                moves = 0 < abs(slope.constant or 0) < 2**16
+                steady = not self.varies(rest, inside) and not self.varies(slope, inside)
+                if steady and (moves or (slope.constant is None and nonzero(slope))):
+                    free.remove(axis)
+                    break
+        return not free
