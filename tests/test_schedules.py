@@ -1,0 +1,116 @@
+"""Every device gives the interpreter's bits, at the sizes and alignments where schedules change."""
+
+from pathlib import Path
+
+import gk
+import numpy as np
+import pytest
+from harness import assert_same, compile_cuda
+
+KERNELS = gk.load(Path(__file__).with_name("schedules.gk"))
+LENGTHS = [0, 1, 5, 127, 1024, 1029, 8191, 20000, 70001]
+
+
+@pytest.fixture
+def check(any_device):
+    """Runs a kernel on views of arrays, and compares its results and the whole arrays."""
+    if any_device.backend == "reference":
+        pytest.skip("it is the oracle")
+
+    def run(kernel, arrays, view, device):
+        copies = [gk.asarray(array, device=device) for array in arrays]
+        result = kernel(*(view(copy) for copy in copies))
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        return tuple(np.asarray(value) for value in (*results, *copies))
+
+    def check(kernel, *arrays, view=lambda array: array):
+        where = f"{kernel.__name__} on {arrays[0].shape}"
+        want = run(kernel, arrays, view, "reference")
+        assert_same(run(kernel, arrays, view, any_device), want, where)
+
+    return check
+
+
+def random(*shape, dtype=np.float32):
+    values = np.random.default_rng(shape).random(shape)
+    return (values if np.dtype(dtype).kind == "f" else values * 256).astype(dtype)
+
+
+@pytest.mark.parametrize("name", ["stencil", "residual"])
+def test_planes(check, name):
+    kernel = getattr(KERNELS, name)
+    for shape in [(2, 2), (3, 7), (67, 132), (45, 61)]:
+        check(kernel, random(*shape), random(*shape) - 1)
+    whole = random(50, 136), random(50, 136) - 1
+    for view in (lambda a: a[1:, 1:-2], lambda a: a[:, 2:], lambda a: a.T, lambda a: a[::-1, ::2]):
+        check(kernel, *whole, view=view)
+
+
+def test_boxes(check):
+    for shape in [(13, 23, 36), (4, 5, 19)]:
+        check(KERNELS.box, random(*shape), random(*shape) - 1)
+
+
+def test_mixed_widths(check):
+    for n, start in [(256, 0), (1001, 0), (1001, 3), (1001, 6)]:
+        arrays = [random(n, dtype=t) for t in (np.uint8, np.float64, np.int16, np.float32)]
+        check(KERNELS.widths, *arrays, view=lambda a, start=start: a[start:])
+        check(KERNELS.flip_bytes, arrays[0], arrays[0] * 0, view=lambda a, start=start: a[start:])
+
+
+@pytest.mark.parametrize("name", ["chained", "every_kind"])
+def test_operators_that_do_not_commute(check, name):
+    for n in LENGTHS:
+        check(getattr(KERNELS, name), random(n))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_rows(check, transposed):
+    shapes = [(3, 0), (300, 3), (70, 30), (33, 128), (600, 132), (9, 1000), (2, 40000), (132, 2500)]
+    for n, m in shapes:
+        x = random(m, n) if transposed else random(n, m)
+        view = (lambda a: a.T) if transposed else (lambda a: a)
+        check(KERNELS.rows, x, random(n), random(n), view=view)
+
+
+def test_rows_in_order(check):
+    for n, m in [(70, 6), (9, 1000), (2, 20000)]:
+        check(KERNELS.chained_rows, random(n, m), random(n))
+
+
+def test_groups(check):
+    for shape in [(9, 5), (5, 1024), (3, 4099), (2, 20000)]:
+        check(KERNELS.normalise, random(*shape), random(*shape))
+
+
+def test_a_length_that_only_the_device_knows(check):
+    for count in LENGTHS:
+        check(KERNELS.prefix, random(70001), np.array([count], np.int32))
+
+
+def test_private_copies(check):
+    for n, k in [(20001, 7), (70000, 2000), (500, 9000)]:
+        check(KERNELS.tally, random(n), random(k, dtype=np.int32))
+
+
+def test_large_contiguous_arrays_get_wide_accesses_and_no_checks():
+    plane = np.zeros((4, 4), np.float32)
+    source = KERNELS.stencil.dump(plane, plane.copy(), target="cuda")
+    assert "gk_load_f32x4(" in source and "gk_store_f32x4(" in source
+    assert "gk_report" not in source and "long long" not in source
+    compile_cuda(source)
+
+
+def test_new_lengths_and_regions_select_among_few_variants(real_device, monkeypatch):
+    from gk.codegen import lower
+
+    made = []
+    original = lower.lower
+    monkeypatch.setattr(lower, "lower", lambda *args: made.append(args) or original(*args))
+    kernel = gk.load(Path(__file__).with_name("schedules.gk")).stencil
+    u, v = (gk.zeros((300, 300), np.float32, device=real_device) for _ in range(2))
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        (a, b), (c, d) = np.sort(rng.integers(0, 300, (2, 2))).tolist()
+        kernel(u, v, region=np.s_[a:b, c:d])
+    assert 0 < len(made) <= 12
