@@ -1,0 +1,19 @@
+"""Loading the library's `.gk` files, once each."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from ..runtime import module
+
+
+def load(name: str, **options: Any) -> module.Module:
+    """`std.NAME` with these options of `gk.load`. All callers share it, so set no uniforms."""
+    constants = options.pop("constants", None) or {}
+    return _load(name, tuple(sorted(constants.items())), **options)
+
+
+@lru_cache(maxsize=128)
+def _load(name: str, constants: tuple[tuple[str, Any], ...], **options: Any) -> module.Module:
+    return module.load(module.LIBRARY / f"{name}.gk", constants=dict(constants), **options)
