@@ -1,0 +1,29 @@
+"""List the devices, and say why any is missing."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+import warnings
+
+from ..runtime.device import device, survey
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = survey()
+    for found in findings:
+        if found.device:
+            total = found.device.memory_info().total
+            facts = ["GPU" if found.device.is_gpu else "CPU"]
+            facts += [f"{total / 2**30:.1f} GiB"] if total else []
+            print(f"{found.spec:10} {found.name} ({', '.join(facts)})")
+        else:
+            print(f"{found.spec:10} {f'{found.name}: broken' if found.name else 'missing'}")
+            print(textwrap.indent(found.problem or "", " " * 11))
+    with warnings.catch_warnings(action="ignore"):  # it would repeat the problems above
+        print(f"\nThe default is {device()}.")
+    return 0

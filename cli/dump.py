@@ -1,0 +1,98 @@
+"""Print the source that gk generates."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import warnings
+from collections.abc import Mapping
+
+from ..codegen.dump import dump
+from ..dsl.program import Program
+from ..dsl.signature import Argument, ArrayArg, ConstArg, KernelInfo, ValueArg
+from ..dsl.types import F32, F64, I64, SCALARS, Type
+from .options import add_compile_options, assignment, const_value, find_kernel, load_program
+from .report import CommandError, bad_arguments
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--kernel", metavar="K", help="only this kernel")
+    parser.add_argument(
+        "--target",
+        choices=["opencl", "cuda", "ir", "header"],
+        default="opencl",
+        help="default: opencl",
+    )
+    parser.add_argument(
+        "--type",
+        action="append",
+        default=[],
+        type=assignment,
+        metavar="T=TYPE",
+        help="a type parameter; f32 if not given",
+    )
+    add_compile_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    program = load_program(args.file, args)
+    chosen = [find_kernel(program, args.kernel)] if args.kernel else [*program.kernels.values()]
+    given = {name: const_value(text, program) for name, text in args.define}
+    types: dict[str, Type] = {name: F32 for info in chosen for name in info.type_params}
+    for name, text in args.type:
+        if name not in types:
+            known = f"there is {', '.join(types)}" if types else "nothing here is generic"
+            raise CommandError(f"--type {name}: no such type parameter; {known}")
+        types[name] = _type(text, program, {})
+
+    kernels = []
+    for info in chosen:
+        unset = [p.name for p in info.params if p.kind == "const" and not p.has_default]
+        if missing := " ".join(f"-D {name}=VALUE" for name in unset if name not in given):
+            if args.kernel:
+                raise CommandError(f"{info.name} needs {missing}")
+            warnings.warn(f"{info.name} is left out: it needs {missing}", stacklevel=1)
+            continue
+        with bad_arguments():
+            kernels.append(program.specialise(info.name, _arguments(info, program, types, given)))
+    structs = [info.type for info in program.structs.values() if info.type]
+    print(dump(kernels, args.target, program.options.math, structs).rstrip("\n"))
+    return 0
+
+
+def _arguments(
+    info: KernelInfo, program: Program, types: Mapping[str, Type], given: Mapping[str, object]
+) -> tuple[Argument, ...]:
+    arguments: list[Argument] = []
+    for p in info.params:
+        if p.kind == "const":
+            arguments.append(ConstArg(given.get(p.name, p.default)))
+            continue
+        type = p.type or _type(p.annotation.removeprefix("mut "), program, types, p.kind == "array")
+        rank = 1 if p.rank is None else p.rank
+        arguments.append(ArrayArg(type, rank) if p.kind == "array" else ValueArg(type))
+    return tuple(arguments)
+
+
+def _type(text: str, program: Program, types: Mapping[str, Type], array: bool = False) -> Type:
+    """The type written like `f32`, `T` or `Pair[T]`, or that of an array's elements."""
+    real = F64 if program.options.precision == "double" else F32
+    structs = {name: info.type for name, info in program.structs.items() if info.type}
+    names: dict[str, Type] = {**SCALARS, "int": I64, "real": real, **structs, **types}
+
+    def read(node: ast.expr) -> Type:
+        match node:
+            case ast.Name(name) if name in names:
+                return names[name]
+            case ast.Subscript(ast.Name(name), inside) if name in program.structs:
+                items = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+                with bad_arguments():
+                    return program.struct_type(name, tuple(map(read, items)))
+        raise CommandError(f"{text} is not a type; the types are {', '.join(names)}")
+
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        node = ast.Constant(None)
+    return read(node.value if array and isinstance(node, ast.Subscript) else node)

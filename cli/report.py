@@ -1,0 +1,56 @@
+"""Errors and warnings, on standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+from ..dsl.errors import CompileError, Error
+
+_COLOURS = [
+    (r"^\S.*?: (error:)", "1;31"),
+    (r"^\S.*?: (warning:)", "1;33"),
+    (r"^ +\| +(\^+)$", "1;31"),
+    (r"^ +(help:|note:)", "1;36"),
+]
+
+
+class CommandError(Error):
+    """Something is wrong with the files or values that a command was given."""
+
+
+@contextlib.contextmanager
+def bad_arguments() -> Iterator[None]:
+    """Around a call that reports the user's mistakes with Python's own exceptions."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise CommandError(str(error)) from error
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def report(error: Exception) -> None:
+    _write(str(error) if isinstance(error, CompileError) else f"gk: error: {describe(error)}")
+
+
+def show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    """Stands in for `warnings.showwarning`: a line of gk's own source is no help here."""
+    _write(f"gk: warning: {message}")
+
+
+def _write(text: str) -> None:
+    if sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        for pattern, code in _COLOURS:
+            for found in reversed(list(re.finditer(pattern, text, re.MULTILINE))):
+                text = (
+                    f"{text[: found.start(1)]}\x1b[{code}m{found[1]}\x1b[0m{text[found.end(1) :]}"
+                )
+    print(text, file=sys.stderr)
