@@ -1,0 +1,443 @@
+"""Calls. A helper from plain values to a value is a shared `Function`; any other is inlined."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from .. import build, ir, scoping, syntax, walk
+from ..errors import Diagnostic
+from ..span import Span
+from ..types import BOOL, Fixed, Scalar, Struct, is_integer
+from . import arrays, expressions, parameters, places, promotion, statements, structs, variables
+from .context import Context, Frame, Refusal, TooBig, suggestion
+from .hints import Hints
+from .values import (
+    POISON,
+    TYPES,
+    Array,
+    Builtin,
+    Def,
+    Generic,
+    Place,
+    Uniform,
+    Value,
+    computed,
+    describe,
+    is_constant,
+    is_literal,
+    is_loose,
+)
+
+MOST_INLINED = 5000
+_SMALL_FUNCTION = 24  # nodes
+_LARGEST_BY_VALUE = 1024  # bytes
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A function, whose last parameters are the uniforms that it reads."""
+
+    function: ir.Function
+    uniforms: tuple[Uniform, ...]
+
+
+class _NotPlain(Exception):
+    """A helper gives no single typed value, so it has to be inlined."""
+
+
+def by_name(
+    cx: Context,
+    owner: str,
+    params: Sequence[syntax.Param],
+    args: Sequence[Value],
+    named: Mapping[str, Value],
+) -> dict[str, Value]:
+    """Python's rules for positional and keyword arguments. Defaults are left out."""
+    names = [param.name for param in params]
+    if len(args) > len(names):
+        wanted = f"{len(names)} argument{'s' * (len(names) != 1)}"
+        raise cx.error(f"`{owner}` takes {wanted}, but this gives {len(args)}")
+    given = dict(zip(names, args, strict=False))
+    for name, value in named.items():
+        if name not in names:
+            raise cx.error(f"`{owner}` has no argument `{name}`", suggestion(name, names))
+        if name in given:
+            raise cx.error(f"`{name}` of `{owner}` is given twice")
+        given[name] = value
+    missing = [f"`{p.name}`" for p in params if p.name not in given and p.default is None]
+    if missing:
+        raise cx.error(f"`{owner}` needs a value for {', '.join(missing)}")
+    return given
+
+
+def evaluate_call(cx: Context, node: syntax.Call) -> Value:
+    callee = expressions.evaluate(cx, node.function)
+    named = {keyword.name: keyword.value for keyword in node.keywords}
+    nodes: dict[str, syntax.Expr] = {}
+    written = list(node.args[:1]) if isinstance(callee, Builtin) and callee.writes else []
+    if isinstance(callee, Def):
+        nodes = by_name(cx, callee.name, callee.node.params, node.args, named)
+        written = [nodes[p.name] for p in callee.node.params if p.mutable and p.name in nodes]
+    naming, cx.frame.naming = cx.frame.naming, ""
+    values = expressions.operands(cx, [*node.args, *named.values()], written)
+    cx.frame.naming = naming
+    keywords = dict(zip(named, values[len(node.args) :], strict=True))
+    spans = {name: arg.span for name, arg in nodes.items()}
+    return call(cx, callee, values[: len(node.args)], keywords, spans)
+
+
+_signature = cache(inspect.signature)
+
+
+def call(
+    cx: Context,
+    callee: Value,
+    args: Sequence[Value],
+    named: Mapping[str, Value] | None = None,
+    spans: Mapping[str, Span] | None = None,
+) -> Value:
+    named = named or {}
+    if isinstance(callee, Def):
+        values = by_name(cx, callee.name, callee.node.params, args, named)
+        return _call_def(cx, callee, values, spans or {})
+    if isinstance(callee, Builtin):
+        try:
+            _signature(callee.run).bind(cx, *args, **named)
+        except TypeError as error:
+            raise cx.error(f"wrong arguments for `{callee.name}`: {error}") from None
+        return callee.run(cx, *args, **named)
+    if isinstance(callee, Struct | Generic):
+        return structs.construct(cx, callee, args, named)
+    if not isinstance(callee, TYPES):
+        raise cx.error(f"only a function or a type can be called, but this is {describe(callee)}")
+    type = computed(callee)
+    if isinstance(type, Scalar) and type.kind == "complex" and len(args) == 2 and not named:
+        return arrays.elementwise(cx, partial(structs.complex_number, cx, type), *args)
+    if len(args) != 1 or named:
+        raise cx.error(f"`{callee}` takes one argument, the value to convert")
+    element, value = ir.element_of(type), args[0]
+    if callee is cx.world.real and promotion.is_complex(cx, value):
+        return expressions.attribute(cx, value, "real")
+    if isinstance(element, Scalar):
+        value = arrays.from_items(cx, value) if isinstance(value, tuple) else value
+        value = arrays.elementwise(cx, lambda x: promotion.cast(cx, x, element), value)
+    return promotion.convert(cx, value, type) if isinstance(type, Fixed) else value
+
+
+def takes_array(cx: Context, callee: Def) -> bool:
+    return bool(parameters.dims_of(cx, callee, callee.node.params[0]))
+
+
+def _call_def(
+    cx: Context, callee: Def, values: dict[str, Value], spans: Mapping[str, Span]
+) -> Value:
+    if callee.recursive:
+        raise Refusal
+    node = callee.node
+    for param in node.params:
+        if param.name not in values:
+            assert param.default is not None
+            values[param.name] = callee.module.constant(param.default)
+    spread = [
+        p.name
+        for p in node.params
+        if arrays.is_array(values[p.name])
+        and not (p.const or p.mutable or node.kernel or parameters.dims_of(cx, callee, p))
+    ]
+    if not spread:
+        return _call_matched(cx, callee, parameters.match(cx, callee, values, spans))
+    if any(param.mutable for param in node.params):
+        message = f"`{node.name}` has a `mut` parameter, so it cannot broadcast over `{spread[0]}`"
+        raise cx.error(message, span=spans.get(spread[0]))
+    others = {name: expressions.hold(cx, v) for name, v in values.items() if name not in spread}
+
+    def on_elements(*items: Value) -> Value:
+        given = {**others, **dict(zip(spread, items, strict=True))}
+        return _call_matched(cx, callee, parameters.match(cx, callee, given, spans))
+
+    return arrays.elementwise(cx, on_elements, *(values[name] for name in spread))
+
+
+def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
+    _keep_arguments(cx, callee, signature)
+    try:
+        compiled = compile_function(cx, callee, signature)
+        if compiled is None:
+            return inline(cx, callee, signature)
+    except Refusal as refusal:
+        raise Refusal(
+            *(_traced(cx, callee, d) for d in refusal.diagnostics), python=refusal.python
+        ) from None
+    function = compiled.function
+    args = [signature.args[param.name] for param in callee.node.params if not param.const]
+    args += map(cx.uniform, compiled.uniforms)
+    match function.body:
+        case [ir.Return(value=value)] if _expands(value, args):
+            given = dict(zip(function.params, map(cx.reusable, args), strict=True))
+            return walk.rewrite(
+                value, lambda n: given.get(n, n) if isinstance(n, ir.Var) else build.refold(n)
+            )
+    return ir.Call(function.type, function, tuple(args))
+
+
+def _expands(value: ir.Expr, args: list[ir.Expr]) -> bool:
+    """Short integer arithmetic is written out, so that bounds proofs can see through it."""
+    nodes = list(walk.walk(value))
+    if len(nodes) > _SMALL_FUNCTION:
+        return False
+    if isinstance(value, ir.Const) or all(isinstance(arg, ir.Const) for arg in args):
+        return not any(isinstance(n, ir.Call | ir.InBounds) for n in nodes)
+    return all(
+        isinstance(n, ir.Op | ir.Select | ir.Var | ir.Const)
+        and (is_integer(n.type) or n.type is BOOL)
+        for n in nodes
+    )
+
+
+def _traced(cx: Context, callee: Def, diagnostic: Diagnostic) -> Diagnostic:
+    """An error in the library is the caller's. One in generic code says how it was reached."""
+    if callee.module.in_library:
+        in_library = diagnostic.span.source is callee.module.source
+        return replace(diagnostic, span=cx.span) if in_library else diagnostic
+    if not is_generic(callee) or len(diagnostic.notes) >= 4:
+        return diagnostic
+    return replace(diagnostic, notes=(*diagnostic.notes, f"`{callee.name}` is called at {cx.span}"))
+
+
+def is_generic(callee: Def) -> bool:
+    params = callee.node.params
+    dots = any(parameters.is_dots(n) for p in params for n in syntax.walk(p.annotation))
+    return bool(callee.node.type_params) or dots or any(param.const for param in params)
+
+
+def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -> None:
+    """Computes array expressions, which are otherwise good for one statement only."""
+    # The built-in library writes to nothing that a lazy argument can read.
+    lazily = callee.module.prelude
+    writes = any(param.mutable for param in callee.node.params)
+    for param in callee.node.params:
+        array = signature.args[param.name]
+        if param.const or not isinstance(array, Array):
+            continue
+        if param.mutable and array.root is not None and not array.gather:
+            continue
+        if array.fixed and not param.mutable:
+            array = promotion.typed(cx, array)
+        elif (not array.is_view and not (lazily and not param.mutable)) or (
+            array.copies and writes
+        ):
+            array = arrays.materialise(cx, array, param.name)
+        signature.args[param.name] = array
+
+
+def _key(value: Value, exact: bool) -> Hashable:
+    """What elaboration can tell of an argument. Constants count only if `exact`."""
+    if isinstance(value, tuple):
+        return tuple(_key(item, exact) for item in value)
+    if isinstance(value, Array):
+        table = None if value.table is None else repr(value.table.tolist())
+        return value.dtype, tuple(map(build.value_of, value.shape)), value.fixed, table
+    if isinstance(value, Place):
+        return "place", value.dtype
+    if isinstance(value, ir.Expr):
+        return value if exact and isinstance(value, ir.Const) else ("value", value.type)
+    key: Hashable = repr(value) if is_literal(value) else value
+    return key
+
+
+def _instance_key(callee: Def, signature: parameters.Signature, inlined: bool) -> Hashable:
+    args = (_key(signature.args[p.name], p.const or inlined) for p in callee.node.params)
+    return callee, *signature.types.values(), *args
+
+
+def _run_body(
+    cx: Context,
+    callee: Def,
+    signature: parameters.Signature,
+    hints: Hints,
+    on_return: Callable[[Value], None],
+) -> None:
+    """One pass over a body. `on_return` gets each result, or None, once it fits the annotation."""
+    node, world = callee.node, cx.world
+    if world.depth > syntax.DEEPEST:
+        message = f"this call is past the limit of {syntax.DEEPEST} levels of nesting"
+        raise TooBig(Diagnostic(cx.site, message, "gk has no recursion"))
+    declared = None if node.result == syntax.Literal(node.span, None) else node.result
+    gives: list[bool] = [True] if declared else [False] if node.kernel or node.result else []
+
+    def returned(value: Value) -> None:
+        gives.append(value is not None)
+        if gives[0] and value is None:
+            raise cx.error(f"`{node.name}` can end without returning a value")
+        if not gives[0] and value is not None:
+            help = "declare the result, as in `-> real`" if node.kernel else None
+            raise cx.error(f"`{node.name}` returns nothing, but this is {describe(value)}", help)
+        if declared:
+            sizes = replace(signature.frame, statics=dict(signature.frame.statics))
+            value = parameters.conform(cx, sizes, declared, value, "the result", node.kernel)
+        on_return(value)
+
+    frame = Frame(callee.module, dict(signature.types), hints, signature.frame.site)
+    frame.base, frame.region, frame.on_return = cx.block, cx.region, returned
+    world.depth += 1
+    try:
+        with cx.inside(frame), cx.at(node.span):
+            for name, size in signature.sizes.items():
+                _bind_parameter(
+                    cx, syntax.Param(node.span, name, syntax.Name(node.span, "int"), None), size
+                )
+            for param in node.params:
+                _bind_parameter(cx, param, signature.args[param.name])
+            statements.run(cx, node.body)
+            if frame.live and not cx.errors:
+                returned(None)
+    except Refusal as refusal:
+        cx.errors.append(refusal)
+    finally:
+        world.depth -= 1
+
+
+def _bind_parameter(cx: Context, param: syntax.Param, value: Value) -> None:
+    name, why = param.name, "the parameter is not marked `mut`"
+    if param.mutable and (isinstance(value, Place) or not value.is_view):
+        cx.frame.scopes[-1][name] = value
+    elif isinstance(value, Array) and not param.const:
+        variables.define_array(cx, name, value if param.mutable else places.protected(value, why))
+    else:
+        if not param.const:
+            variables.declare_type(cx, name, value.type)
+        variables.define(cx, name, value, param.const).read_only = why
+
+
+def compile_function(
+    cx: Context, callee: Def, signature: parameters.Signature, any_size: bool = False
+) -> Compiled | None:
+    """The shared function for these argument types, unless the helper has to be inlined."""
+    node, world = callee.node, cx.world
+    values = [signature.args[param.name] for param in node.params if not param.const]
+    plain = all(
+        isinstance(v, ir.Expr) and (any_size or v.type.dtype.itemsize <= _LARGEST_BY_VALUE)
+        for v in values
+    )
+    if node.kernel or not plain or not all(map(is_constant, signature.sizes.values())):
+        return None
+    key = _instance_key(callee, signature, inlined=False)
+    if key not in world.functions:
+        try:
+            world.functions[key] = _function(
+                Context(world, Frame(callee.module), node.span), callee, signature
+            )
+        except _NotPlain:
+            world.functions[key] = None
+        except Refusal as refusal:
+            world.functions[key] = refusal
+    outcome = world.functions[key]
+    if isinstance(outcome, Refusal):
+        raise Refusal(*outcome.diagnostics, python=outcome.python)
+    return outcome
+
+
+def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
+    node, hints = callee.node, Hints()
+    params = {
+        p.name: cx.variable(signature.args[p.name].type, p.name) for p in node.params if not p.const
+    }
+    frame = Frame(callee.module, {**signature.frame.statics, **params})
+    own = parameters.Signature(
+        frame, signature.types, signature.sizes, {**signature.args, **params}
+    )
+    types = []
+
+    def on_return(value: Value) -> None:
+        is_last = cx.region is cx.frame.region and not cx.frame.escaped
+        if isinstance(value, Array) and value.fixed and value.table is None:
+            value = promotion.typed(cx, value)
+        if not (isinstance(value, ir.Expr) or (is_loose(value) and not is_last)):
+            raise _NotPlain
+        if not is_last:
+            value = variables.as_result(cx, value)
+        types.append(value.type)
+        cx.emit(ir.Return(value))
+
+    cx.until_stable(hints, lambda: _run_body(cx, callee, own, hints, on_return))
+    body = scoping.tidy(tuple(cx.block.stmts))
+    checks = any(check.failure.kind != "assert" for check in walk.find(body, ir.Check))
+    if checks or not types or walk.holds(body, ir.Nest, ir.Alloc):
+        raise _NotPlain
+    mentioned = walk.names(body)
+    uniforms = {uniform: var for uniform, var in cx.uniforms.items() if var in mentioned}
+    name = node.name.lstrip("_") if callee.module.prelude else node.name
+    function = ir.Function(name, (*params.values(), *uniforms.values()), types[-1], body, node.span)
+    return Compiled(function, tuple(uniforms))
+
+
+def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
+    world = cx.world
+    context = cx.nest and (cx.nest.is_group, cx.nest.serial)
+    hints = world.hints.setdefault((_instance_key(callee, signature, True), context), Hints())
+    given = [value.root for value in signature.args.values() if isinstance(value, Array)]
+
+    def keep(value: Value) -> Value:
+        if isinstance(value, tuple):
+            return tuple(map(keep, value))
+        if not isinstance(value, Array):
+            return value
+        if any(value.root is root for root in given) and value.is_view:
+            return arrays.materialise(cx, value, "result") if callee.node.kernel else value
+        if value.is_view or (callee.module.prelude and value.root is None and value.rank):
+            return replace(value, name="", copies=False)
+        return variables.freeze(cx, value, "result")
+
+    def run() -> Value:
+        world.inlined = world.inlined + 1 if world.depth else 0
+        if world.inlined > MOST_INLINED:
+            message = f"this kernel is past the limit of {MOST_INLINED} inlined calls"
+            help = (
+                "a helper is inlined at each call if it takes arrays or `mut`, or returns a tuple"
+            )
+            raise TooBig(Diagnostic(cx.site, message, help))
+        if "early" in hints["body"]:
+            return _inline_with_exits(cx, callee, signature, hints, keep)
+        results = [None]
+
+        def on_return(value: Value) -> None:
+            if cx.region is not cx.frame.region:
+                hints["body"].mark("early")
+            results.append(keep(value))
+
+        _run_body(cx, callee, signature, hints, on_return)
+        return results[-1]
+
+    return cx.until_stable(hints, run)
+
+
+def _inline_with_exits(
+    cx: Context,
+    callee: Def,
+    signature: parameters.Signature,
+    hints: Hints,
+    keep: Callable[[Value], Value],
+) -> Value:
+    """Each `return` sets a hidden variable and leaves a `Scope`."""
+    label = ir.Label(callee.name)
+    outer = Frame(callee.module, hints=hints, site=signature.frame.site, base=cx.block)
+    with cx.inside(outer):
+        local = variables.create(cx, "result", "<result>")
+    variables.make_mutable(local)
+
+    def on_return(value: Value) -> None:
+        value = keep(value)
+        with cx.inside(outer):
+            variables.put(cx, local, value, first=True)
+        cx.emit(ir.Break(label))
+
+    with cx.gather(control=True) as block:
+        _run_body(cx, callee, signature, hints, on_return)
+    if cx.errors or local.value is POISON:
+        return None
+    cx.block.stmts += scoping.leave_early(label, tuple(block.stmts), cx.site)
+    variables.rejoin(cx, local)
+    return keep(expressions.read(cx, variables.locate(cx, local), syntax.Node(cx.span)))

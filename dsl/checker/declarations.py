@@ -1,0 +1,210 @@
+"""Checking a whole file, before any call says what its generic parts are for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from .. import ir, syntax
+from ..errors import Diagnostic
+from ..signature import ArrayArg, KernelInfo, Parameter, ValueArg
+from . import (
+    arrays,
+    calls,
+    constants,
+    expressions,
+    kernels,
+    parameters,
+    reductions,
+)
+from .context import Context, Refusal
+from .modules import Module
+from .values import Def, Generic, Value, computed, fixed, known, stored
+
+
+def _bound_names(node: syntax.Definition) -> set[str]:
+    names = {*node.type_params, *(param.name for param in node.params)}
+    for part in syntax.walk(node.body):
+        targets = part.targets if isinstance(part, syntax.Assign) else ()
+        if isinstance(part, syntax.For | syntax.Annotated):
+            targets = (part.target,)
+        stack = list(targets)
+        while stack:
+            target = stack.pop()
+            stack += target.items if isinstance(target, syntax.Tuple) else ()
+            names |= {target.id} if isinstance(target, syntax.Name) else set()
+    return names
+
+
+def _used_names(tree: object) -> Iterator[syntax.Name]:
+    skipped = set()
+    for node in syntax.walk(tree):
+        if isinstance(node, syntax.Attribute):
+            skipped.add(id(node.name))
+        elif isinstance(node, syntax.Raise) and isinstance(node.error, syntax.Call):
+            skipped.add(id(node.error.function))
+        elif isinstance(node, syntax.Name) and id(node) not in skipped:
+            yield node
+
+
+def _unknown_names(cx: Context, tree: object, bound: set[str]) -> list[Diagnostic]:
+    visible, errors = bound | cx.frame.module.visible_names(), []
+    for name in _used_names(tree):
+        if name.id not in visible:
+            with cx.at(name.span):
+                errors += expressions.unknown_name(cx, name.id, list(bound)).diagnostics
+    return errors
+
+
+def _resolve_generic(cx: Context, callee: Def) -> None:
+    node, frame = callee.node, cx.frame
+    annotations = [param.annotation for param in node.params if not param.const]
+    results = node.result.items if isinstance(node.result, syntax.Tuple) else [node.result]
+    annotations += [result for result in results if result]
+    annotations += [n.annotation for n in syntax.walk(node.body) if isinstance(n, syntax.Annotated)]
+    dims = tuple(parameters.split(frame, annotation)[1] for annotation in annotations)
+    bound = _bound_names(node) | {name.id for name in _used_names(dims)}
+    errors = _unknown_names(cx, (tuple(annotations), node.body), bound)
+    for name in node.type_params:
+        if not any(parameters.mentions(param.annotation, [name]) for param in node.params):
+            errors.append(
+                Diagnostic(node.span, f"no parameter of `{node.name}` gives the type `{name}`")
+            )
+    if errors:
+        raise Refusal(*errors)
+
+
+def find_recursion(module: Module) -> list[Diagnostic]:
+    """Marks the definitions that call themselves. Imports have no cycles, so one file holds all."""
+    defs = {
+        name: entry.value
+        for name, entry in module.names.items()
+        if entry.module is module and isinstance(entry.node, syntax.Definition)
+    }
+    errors: list[Diagnostic] = []
+    done: set[str] = set()
+    path: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        path[name] = None
+        node = defs[name].node
+        called = [n.function for n in syntax.walk(node.body) if isinstance(n, syntax.Call)]
+        called = [f for f in called if isinstance(f, syntax.Name) and f.id in defs]
+        hidden = _bound_names(node) if called else set()
+        for function in called:
+            if function.id in path and function.id not in hidden:
+                cycle = [*list(path)[list(path).index(function.id) :], function.id]
+                message = (
+                    f"`{function.id}` is recursive ({' -> '.join(cycle)}), which gk does not allow"
+                )
+                errors.append(Diagnostic(function.span, message, "write it as a loop"))
+                for member in cycle:
+                    defs[member].recursive = True
+            elif function.id not in done and function.id not in hidden:
+                visit(function.id)
+        del path[name]
+        done.add(name)
+
+    for name in defs:
+        if name not in done:
+            visit(name)
+    return errors
+
+
+def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
+    text = "mut " * param.mutable + param.annotation.text
+    default: Value = param.default and callee.module.constant(param.default)
+    given = {
+        "has_default": param.default is not None,
+        "default": constants.to_python(cx, known(default)),
+    }
+    if param.const:
+        return Parameter(param.name, "const", text, **given)
+    head, dims = parameters.split(cx.frame, param.annotation)
+    type = generic = None
+    if not parameters.depends_on_call(callee, head):
+        dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
+        type = stored(dtype) if dims else computed(dtype)
+        if param.default and not dims:
+            callee.module.constant(param.default, type)
+    elif isinstance(head, syntax.Name) and head.id in callee.node.type_params:
+        generic = head.id
+    if param.mutable and not dims and callee.node.kernel:
+        help = "return the new value, or take an array"
+        raise cx.error(f"`{param.name}` is not an array, so a kernel cannot take it as `mut`", help)
+    rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
+    kind = "array" if dims else "value"
+    return Parameter(param.name, kind, text, type, generic, rank, param.mutable, **given)
+
+
+def describe(callee: Def) -> KernelInfo:
+    """A definition's parameters. It refuses those that no call could fit."""
+    node = callee.node
+    cx, params, errors = callee.module.context(node), [], []
+    for k, param in enumerate(node.params):
+        try:
+            with cx.at(param.span):
+                if param.name in [*node.type_params, *(other.name for other in node.params[:k])]:
+                    raise cx.error(f"duplicate parameter `{param.name}`")
+                if node.kernel and param.name == "region":
+                    raise cx.error(
+                        "a kernel's parameter cannot be named `region`", "a call uses that name"
+                    )
+                if param.const and param.mutable:
+                    raise cx.error("a `const` parameter cannot be `mut`")
+                params.append(_parameter(cx, callee, param))
+        except Refusal as refusal:
+            errors += refusal.diagnostics
+    if errors:
+        raise Refusal(*errors)
+    result = node.result.text if node.result and node.result.text != "None" else None
+    return KernelInfo(node.name, node.doc, tuple(params), node.type_params, result, node.span)
+
+
+def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
+    """The one set of argument types of a definition that is not generic."""
+    return tuple(
+        ArrayArg(p.type, p.rank) if p.rank else ValueArg(p.type) for p in info.params if p.type
+    )
+
+
+def _check_helper(cx: Context, callee: Def, info: KernelInfo) -> None:
+    """Calls a helper with stand-ins. An array of constant shape is taken to be a fixed one."""
+    values: dict[str, Value] = {}
+    cx.frame.base = cx.block
+    for param, declared in zip(callee.node.params, info.params, strict=True):
+        dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
+        sizes = [None if parameters.size_names(cx.frame, d) else d for d in dims]
+        with cx.gather():
+            shape = [d and known(expressions.evaluate(cx, d)) for d in sizes]
+        is_fixed = all(isinstance(n, int) and n > 0 for n in shape)
+        if is_fixed and not param.mutable and math.prod(shape) <= arrays.UNROLLED:
+            values[param.name] = cx.variable(fixed(computed(dtype), tuple(shape)), param.name)
+        else:
+            array = kernels.parameter_array(
+                cx, ir.Buffer(param.name, stored(dtype), len(dims)), dtype
+            )
+            values[param.name] = array if dims else array.item(())
+    calls.call(cx, callee, [], values)
+    if callee.node.decorators:
+        sample = values[callee.node.params[0].name]
+        reductions.reducer(cx, callee, sample.type)
+
+
+def check_definition(callee: Def) -> KernelInfo:
+    """All that can be checked of a helper. A kernel that is not generic is left to be specialised."""
+    cx, info = callee.module.context(callee.node), describe(callee)
+    if callee.node.decorators:
+        parameters.reduction_of(cx, callee)
+    if calls.is_generic(callee):
+        _resolve_generic(cx, callee)
+    elif not callee.node.kernel:
+        _check_helper(cx, callee, info)
+    return info
+
+
+def check_generic_struct(generic: Generic) -> None:
+    node = generic.node
+    errors = _unknown_names(generic.module.context(node), node.fields, set(node.type_params))
+    if errors:
+        raise Refusal(*errors)

@@ -1,0 +1,404 @@
+"""Evaluating expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from .. import build, ir, syntax
+from ..types import BOOL, Struct
+from . import (
+    arrays,
+    calls,
+    extents,
+    indexing,
+    manipulation,
+    places,
+    promotion,
+    scalars,
+    structs,
+    variables,
+)
+from .context import Block, Context, Refusal, suggestion
+from .values import (
+    TYPES,
+    Array,
+    Builtin,
+    Def,
+    Generic,
+    Place,
+    Record,
+    Uniform,
+    Value,
+    computed,
+    describe,
+    element_dtype,
+    fixed_dtype,
+    fixed_shape,
+    is_loose,
+    stored,
+)
+
+_MOST_FIXED_BYTES = 1 << 24
+
+
+def evaluate(cx: Context, node: syntax.Expr) -> Value:
+    return read(cx, locate(cx, node), node)
+
+
+def read(cx: Context, value: Value, node: syntax.Node) -> Value:
+    with cx.at(node.span):
+        return cx.shallow(places.load(cx, value) if isinstance(value, Place) else value)
+
+
+def locate(cx: Context, node: syntax.Expr, store: bool = False) -> Value:
+    """A node's value, or the place that holds it. With `store`, it is about to be written."""
+    with cx.at(node.span):
+        match node:
+            case syntax.Name():
+                return _name(cx, node.id, store)
+            case syntax.Literal():
+                return node.value
+            case syntax.Chain():
+                return _chain(cx, node)
+            case syntax.Subscript():
+                return _subscript(cx, node, store)
+            case syntax.Call():
+                return calls.evaluate_call(cx, node)
+            case syntax.Attribute():
+                owner = locate(cx, node.value, store)
+                with cx.at(node.name.span):
+                    return attribute(cx, owner, node.name.id)
+            case syntax.Compare():
+                return _compare(cx, node)
+            case syntax.Unary(op="not"):
+                test = condition(cx, node.operand)
+                return not test if isinstance(test, bool) else build.op("not", test)
+            case syntax.Unary():
+                return operate(cx, scalars.UNARY[node.op], evaluate(cx, node.operand))
+            case syntax.Logic():
+                return _logic(cx, node, partial(evaluate, cx))
+            case syntax.Conditional():
+                sides = [partial(evaluate, cx, side) for side in (node.then, node.otherwise)]
+                return _choose(cx, node, condition(cx, node.condition), *sides)
+            case syntax.Tuple():
+                return tuple(operands(cx, node.items))
+            case syntax.List():
+                return arrays.from_items(cx, operands(cx, node.items))
+    assert isinstance(node, syntax.Slice)
+    parts = (node.start, node.stop, node.step)
+    return slice(*(evaluate(cx, part) if part else None for part in parts))
+
+
+def _name(cx: Context, name: str, store: bool) -> Value:
+    frame = cx.frame
+    binding = variables.lookup(cx, name)
+    if binding is not None:
+        is_local = isinstance(binding, variables.Local)
+        return variables.locate(cx, binding, store) if is_local else binding
+    if name in frame.gone:
+        raise cx.error(f"`{name}` cannot be read here: {frame.gone[name]}")
+    if name in frame.statics:
+        return frame.statics[name]
+    try:
+        value = frame.module.lookup(name)
+    except KeyError:
+        nearby = [*frame.gone, *frame.statics, *(n for scope in frame.scopes for n in scope)]
+        raise unknown_name(cx, name, nearby) from None
+    if isinstance(value, Uniform):
+        why = "it is a uniform, which only Python can set"
+        return Place(cx.uniform(value), value.default.type, name, read_only=why)
+    if store and (isinstance(value, ir.Expr | Array) or is_loose(value)):
+        raise cx.error(f"cannot write to `{name}`: it is a constant")
+    return value
+
+
+def unknown_name(cx: Context, name: str, nearby: Sequence[str]) -> Refusal:
+    help = "gk's float types are `real`, `f32` and `f64`" if name in ("float", "double") else None
+    help = help or suggestion(name, [*nearby, *cx.frame.module.visible_names()])
+    return cx.error(f"the name `{name}` is not defined", help)
+
+
+def has_effects(cx: Context, node: syntax.Expr) -> bool:
+    """Whether evaluating the node may write to a variable or an array."""
+    if isinstance(node, syntax.Name | syntax.Literal):
+        return False
+    for name in node.called:
+        binding = cx.frame.lookup(name)
+        try:
+            callee = binding.value if isinstance(binding, variables.Local) else None
+            callee = callee if binding else cx.frame.module.lookup(name)
+        except (KeyError, Refusal):
+            continue
+        if isinstance(callee, Builtin) and callee.writes:
+            return True
+        if isinstance(callee, Def) and any(param.mutable for param in callee.node.params):
+            return True
+    return False
+
+
+def operands(
+    cx: Context, nodes: Sequence[syntax.Expr], written: Sequence[syntax.Expr] = ()
+) -> list[Value]:
+    """Evaluates left to right. The nodes among `written` stay places."""
+    values: list[Value] = []
+    kept = 0
+    for node in nodes:
+        if len(values) > kept and has_effects(cx, node):
+            pairs = zip(nodes[kept:], values[kept:], strict=False)
+            values[kept:] = [v if any(n is w for w in written) else hold(cx, v) for n, v in pairs]
+            kept = len(values)
+        if any(node is other for other in written):
+            place = locate(cx, node, store=True)
+            values.append(places.pinned(cx, place) if isinstance(place, Place) else place)
+        else:
+            values.append(evaluate(cx, node))
+    return values
+
+
+def hold(cx: Context, value: Value) -> Value:
+    """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
+    if isinstance(value, slice):
+        return slice(*variables.freeze(cx, (value.start, value.stop, value.step)))
+    return value if isinstance(value, Array) and value.is_view else variables.freeze(cx, value)
+
+
+# Operators
+
+
+def operate(cx: Context, name: str, *args: Value) -> Value:
+    """An operation of `scalars`, or matmul, on values of any sort."""
+    if name == "matmul":
+        return calls.call(cx, cx.world.library_def("matmul"), args)
+    if any(isinstance(arg, tuple) for arg in args):
+        if name == "add" and all(isinstance(arg, tuple) for arg in args):
+            return args[0] + args[1]
+        if name == "mul" and not any(map(arrays.is_array, args)):
+            items, times = args if isinstance(args[0], tuple) else reversed(args)
+            count = promotion.constant_integer(cx, times, "the count of a repeated tuple")
+            extents.check_rank(cx, count)
+            return items * max(count, 0)
+        if not any(map(arrays.is_array, args)):
+            return scalars.apply(cx, name, *args)
+        args = tuple(arrays.from_items(cx, a) if isinstance(a, tuple) else a for a in args)
+    return arrays.elementwise(cx, partial(scalars.apply, cx, name), *args)
+
+
+def _chain(cx: Context, node: syntax.Chain) -> Value:
+    result = evaluate(cx, node.operands[0])
+    for op, operand in zip(node.ops, node.operands[1:], strict=True):
+        result = hold(cx, result) if has_effects(cx, operand) else result
+        result = cx.shallow(operate(cx, scalars.BINARY[op], result, evaluate(cx, operand)))
+    return result
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, ir.Expr | Array) or is_loose(value)
+
+
+def _relation(cx: Context, op: str, a: Value, b: Value) -> Value:
+    if op in ("in", "not in"):
+        if not isinstance(b, tuple):
+            raise cx.error(f"`{op}` needs a tuple on its right, but this is {describe(b)}")
+        a = variables.freeze(cx, a)
+        result = _every(cx, [_relation(cx, "!=", a, item) for item in b])
+        return result if op == "not in" else scalars.apply(cx, "not", result)
+    if _is_number(a) and _is_number(b):
+        if op not in scalars.BINARY:
+            raise cx.error(f"`{op}` compares only with None or a type", "use `==` or `!=`")
+        return operate(cx, scalars.BINARY[op], a, b)
+    if op not in ("==", "!=", "is", "is not"):
+        raise cx.error(f"`{op}` cannot compare {describe(a)} with {describe(b)}")
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        equal = _every(cx, [_relation(cx, "==", x, y) for x, y in zip(a, b, strict=True)])
+    elif isinstance(a, TYPES) and isinstance(b, TYPES):
+        equal = computed(a) == computed(b)
+    else:
+        equal = a is b or (isinstance(a, str) and a == b)
+    return equal if op in ("==", "is") else scalars.apply(cx, "not", equal)
+
+
+def _every(cx: Context, tests: list[Value]) -> Value:
+    result: Value = True
+    for test in tests:
+        result = cx.shallow(scalars.apply(cx, "and", result, promotion.truth(cx, test)))
+    return result
+
+
+def _compare(cx: Context, node: syntax.Compare) -> Value:
+    if len(node.ops) == 1:
+        return _relation(cx, node.ops[0], *operands(cx, node.operands))
+
+    def link(k: int, left: Value) -> Value:
+        left = hold(cx, left) if has_effects(cx, node.operands[k + 1]) else left
+        right = evaluate(cx, node.operands[k + 1])
+        if k + 1 < len(node.ops) and isinstance(right, ir.Expr):
+            right = cx.reusable(right)
+        test = promotion.truth(cx, _relation(cx, node.ops[k], left, right))
+        if k + 1 == len(node.ops):
+            return test
+        return _choose(cx, node, test, lambda: link(k + 1, right), lambda: False)
+
+    if len(node.ops) > syntax.DEEPEST:
+        raise cx.error(f"this is past the limit of {syntax.DEEPEST} levels of nesting")
+    return link(0, evaluate(cx, node.operands[0]))
+
+
+def condition(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
+    with cx.at(node.span):
+        if isinstance(node, syntax.Logic):
+            return promotion.truth(cx, _logic(cx, node, partial(condition, cx)))
+        return promotion.truth(cx, evaluate(cx, node))
+
+
+def _logic(cx: Context, node: syntax.Logic, run: Callable[[syntax.Expr], Value]) -> Value:
+    result = run(node.operands[0])
+    for before, operand in zip(node.operands, node.operands[1:], strict=False):
+        is_bool = isinstance(result, ir.Expr) and result.type is BOOL
+        with cx.at(before.span):
+            result = result if is_bool else variables.freeze(cx, result)
+            test = promotion.truth(cx, result)
+        kept = build.const(BOOL, node.op == "or") if is_bool else result
+        sides = [partial(run, operand), partial(lambda value: value, kept)]
+        result = _choose(cx, node, test, *(sides if node.op == "and" else reversed(sides)))
+    return result
+
+
+def _choose(
+    cx: Context, node: syntax.Expr, test: ir.Expr | bool, *sides: Callable[[], Value]
+) -> Value:
+    if isinstance(test, bool):
+        return sides[not test]()
+    if isinstance(test, ir.Const):
+        return _choose_known(cx, bool(test.value), *sides)
+    branches = [scalars.branch(cx, side) for side in sides]
+    if all(isinstance(value, ir.Expr) or is_loose(value) for _, value in branches) and not any(
+        arrays.is_array(value) for _, value in branches
+    ):
+        return scalars.choose(cx, test, *branches)
+    return _choose_whole(cx, node, test, branches)
+
+
+def _choose_known(cx: Context, test: bool, *sides: Callable[[], Value]) -> Value:
+    """A typed constant picks a side now, but the type is the one it would have at run time."""
+    value = sides[not test]()
+    try:
+        _, other = scalars.branch(cx, sides[test])
+        if all(_is_number(x) and not arrays.is_array(x) for x in (value, other)):
+            return scalars.select(cx, build.TRUE, value, other)
+    except Refusal:
+        pass  # the side not taken need not make sense
+    return value
+
+
+def _choose_whole(
+    cx: Context, node: syntax.Expr, test: ir.Expr, branches: list[tuple[Block, Value]]
+) -> Value:
+    """Chooses between arrays or tuples, as an `if` that assigns to a hidden name would."""
+    local = variables.create(cx, "chosen", id(node))
+    variables.make_mutable(local)
+    for block, value in branches:
+        with cx.gather(block, control=True):
+            variables.put(cx, local, value, first=True)
+    cx.emit(ir.If(test, *(tuple(block.stmts) for block, _ in branches)))
+    variables.rejoin(cx, local)
+    return read(cx, variables.locate(cx, local), node)
+
+
+# Subscripts and attributes
+
+
+def _subscript(cx: Context, node: syntax.Subscript, store: bool) -> Value:
+    owner = locate(cx, node.value, store)
+    if not store and any(has_effects(cx, item) for item in node.items):
+        owner = hold(cx, read(cx, owner, node.value))
+    items = operands(cx, node.items)
+    if isinstance(owner, Generic):
+        return structs.instance(cx, owner, items)
+    if isinstance(owner, TYPES):
+        return _fixed_type(cx, owner, items)
+    if isinstance(owner, tuple):
+        return _tuple_item(cx, owner, items, store)
+    if not (arrays.is_array(owner) or (isinstance(owner, Place) and fixed_shape(owner.dtype))):
+        what = describe(read(cx, owner, node.value))
+        raise cx.error(f"only an array can be indexed, but this is {what}", span=node.value.span)
+    spans = [item.span for item in node.items]
+    if len(items) == 1 and isinstance(items[0], tuple):
+        items, spans = list(items[0]), spans * len(items[0])
+    return indexing.subscript(cx, arrays.as_array(cx, owner), items, spans, store)
+
+
+def _fixed_type(cx: Context, item: Value, sizes: list[Value]) -> Value:
+    shape = tuple(promotion.constant_integer(cx, n, "the size of a fixed array") for n in sizes)
+    shape += fixed_shape(item)
+    extents.check_rank(cx, len(shape))
+    total = stored(element_dtype(item)).dtype.itemsize
+    for size in shape:
+        total *= size
+        if size < 1:
+            raise cx.error(f"the size of a fixed array must be at least 1, but this is {size}")
+    if total > _MOST_FIXED_BYTES:
+        raise cx.error(
+            "this is past the limit of 16 MB for a fixed array", "use `zeros` or `empty`"
+        )
+    return fixed_dtype(element_dtype(item), shape)
+
+
+def _tuple_item(cx: Context, owner: tuple[Value, ...], items: list[Value], store: bool) -> Value:
+    if len(items) != 1:
+        raise cx.error("a tuple takes one index")
+    item, what = items[0], "the index of a tuple"
+    if isinstance(item, slice):
+        bounds = (item.start, item.stop, item.step)
+        start, stop, step = (
+            b if b is None else promotion.constant_integer(cx, b, what) for b in bounds
+        )
+        if step == 0:
+            raise cx.error("a slice's step cannot be zero")
+        return owner[start:stop:step]
+    index = promotion.integer(cx, item, what)
+    if not isinstance(index, ir.Const):
+        return indexing.subscript(cx, arrays.as_array(cx, owner), items, store=store)
+    if not -len(owner) <= index.value < len(owner):
+        raise cx.error(f"the index {index.value} is out of bounds for a tuple of {len(owner)}")
+    return owner[index.value]
+
+
+_OF_ARRAYS: dict[str, Callable[[Context, Array], Value]] = {
+    "shape": lambda cx, array: array.shape,
+    "ndim": lambda cx, array: array.rank,
+    "size": lambda cx, array: extents.product(cx, array.shape),
+    "dtype": lambda cx, array: array.dtype,
+    "T": lambda cx, array: manipulation.permute_dims(cx, array, tuple(range(array.rank))[::-1]),
+    "mT": lambda cx, array: manipulation.moveaxis(cx, array, -1, -2),
+}
+
+
+def attribute(cx: Context, owner: Value, name: str) -> Value:
+    if isinstance(owner, Record):
+        if name not in owner.fields:
+            raise cx.error(f"`{owner.name}` has no `{name}`", suggestion(name, owner.fields))
+        return owner.fields[name]
+    if isinstance(owner, int | float | complex) and name in ("real", "imag"):
+        return getattr(owner, name)
+    if not (isinstance(owner, Place) or _is_number(owner)):
+        raise cx.error(f"{describe(owner)} has no attribute `{name}`")
+    if isinstance(owner, ir.Expr):
+        owner = Place(
+            owner, owner.type, getattr(owner, "name", ""), read_only="it is not a variable"
+        )
+    dtype = owner.dtype if isinstance(owner, Place | Array) else promotion.typed(cx, owner).type
+    element = computed(element_dtype(dtype))
+    is_field = isinstance(element, Struct) and name in dict(element.fields)
+    if name in _OF_ARRAYS and not is_field:
+        return _OF_ARRAYS[name](cx, arrays.as_array(cx, owner))
+    if name in ("real", "imag") and not isinstance(element, Struct) and element.kind != "complex":
+        value = places.load(cx, owner) if isinstance(owner, Place) else owner
+        zero = build.filled(element, 0)
+        return value if name == "real" else arrays.elementwise(cx, lambda _: zero, value)
+    if isinstance(owner, Place) and not fixed_shape(dtype):
+        return places.field(cx, owner, name)
+    array = arrays.as_array(cx, owner)
+    if not isinstance(element, Struct) and name not in ("real", "imag"):
+        raise cx.error(f"an array has no attribute `{name}`", suggestion(name, _OF_ARRAYS))
+    return places.fields(cx, array, name)

@@ -1,0 +1,202 @@
+"""Sizes in a canonical form, so that equal sizes are the same variable."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import reduce
+
+from .. import build, ir, walk
+from ..poly import Poly
+from ..types import I64
+from .context import Context
+from .values import MOST_AXES, Index, show_shape
+
+ZERO, ONE = build.index(0), build.index(1)
+_LONGEST_CHAIN = 24
+
+
+def _share(cx: Context, key: Hashable, value: ir.Expr, name: str = "size") -> ir.Expr:
+    """Binds pure arithmetic once, as far out as its operands allow."""
+    if isinstance(value, ir.Const | ir.Var):
+        return value
+    if key not in cx.shared or not cx.visible(cx.shared[key]):
+        homes = [cx.homes.get(var, cx.block).home for var in walk.find(value, ir.Var)]
+        var = cx.let(value, name, max(homes, key=lambda home: home.depth, default=cx.root))
+        assert isinstance(var, ir.Var)
+        cx.shared[key] = var
+        cx.polys[var] = key if isinstance(key, Poly) else Poly.atom(var)
+    return cx.shared[key]
+
+
+def _pure(cx: Context, value: ir.Expr) -> bool:
+    return all(isinstance(n, ir.Op | ir.Const) or n in cx.homes for n in walk.walk(value))
+
+
+def poly(cx: Context, value: ir.Expr, chain: int = 0) -> Poly:
+    """An i64 value as of now, as a polynomial in variables that never change."""
+    if isinstance(value, ir.Const):
+        return Poly.number(value.value)
+    if isinstance(value, ir.Var) and value in cx.homes:
+        if value not in cx.polys:
+            definition = cx.definitions.get(value)
+            if isinstance(definition, ir.Op) and chain < _LONGEST_CHAIN and _pure(cx, definition):
+                cx.polys[value] = poly(cx, definition, chain + 1)
+            else:
+                cx.polys[value] = Poly.atom(value)
+        return cx.polys[value]
+    if isinstance(value, ir.Op) and value.args[0].type is I64:
+        return apply(cx, value.name, *(poly(cx, arg, chain) for arg in value.args))
+    if isinstance(value, ir.Op) and _pure(cx, value):
+        return Poly.atom(_share(cx, value, value))
+    return Poly.atom(cx.let(value, "size"))
+
+
+def apply(cx: Context, name: str, *args: Poly) -> Poly:
+    """An i64 operation on polynomials."""
+    result = Poly.apply(name, list(args))
+    if result is not None and all(abs(factor) < 2**63 for factor in result.terms.values()):
+        return result
+    if name in ("min", "max"):
+        a, b = args
+        if is_size(cx, a - b) or is_size(cx, b - a):
+            return a if is_size(cx, a - b) == (name == "max") else b
+    key = (name, frozenset(args) if name in ("min", "max") else args)
+    value = _share(cx, key, build.op(name, *(_expr(cx, arg) for arg in args)))
+    signs = [is_size(cx, arg) for arg in args]
+    if (name in ("min", "floordiv", "mod") and all(signs)) or (name == "max" and any(signs)):
+        cx.sizes.add(value)
+    return poly(cx, value)
+
+
+def _expr(cx: Context, value: Poly) -> ir.Expr:
+    """A long polynomial would be too deep as one expression."""
+    if len(value.terms) <= 8:
+        return value.expr()
+    first = set(list(value.terms)[:8])
+    head = value.keep(first.__contains__)
+    return build.op("add", bind(cx, head), _expr(cx, value - head))
+
+
+def is_size(cx: Context, value: Poly) -> bool:
+    """Whether the value is known not to be negative. Huge factors could make it wrap."""
+    small = value.constant is not None or all(factor < 2**16 for factor in value.terms.values())
+    positive = all(factor > 0 for factor in value.terms.values())
+    return small and positive and all(atom in cx.sizes for atom in value.atoms)
+
+
+def clamp(cx: Context, value: Poly) -> Poly:
+    """The greater of the value and zero."""
+    atoms = value.atoms
+    if len(atoms) == 1 and atoms[0] in cx.clamped:
+        rest = (value - Poly.atom(atoms[0])).constant
+        if rest is not None and rest < 0:
+            value = cx.clamped[atoms[0]] + rest
+    result = apply(cx, "max", value, Poly.number(0))
+    if result != value and result.atoms:
+        cx.clamped[result.atoms[0]] = value
+    return result
+
+
+def count(cx: Context, distance: Poly, step: Poly) -> Poly:
+    """How many steps, which are positive, start within `distance`."""
+    if step == 1:
+        return clamp(cx, distance)
+    if step.constant is not None and step.constant < 2**31:
+        return clamp(cx, apply(cx, "floordiv", distance + step - 1, step))
+    # The same, but a huge step cannot make it wrap.
+    return clamp(cx, apply(cx, "floordiv", distance - 1, step) + 1)
+
+
+def sign(cx: Context, value: Poly) -> Poly:
+    return apply(cx, "max", apply(cx, "min", value, Poly.number(1)), Poly.number(-1))
+
+
+def steps(cx: Context, start: Poly, stop: Poly, step: Poly) -> Poly:
+    """The length of a range."""
+    direction = sign(cx, step)
+    return count(cx, (stop - start) * direction, step * direction)
+
+
+def bind(cx: Context, value: Poly, name: str = "size") -> ir.Expr:
+    return _share(cx, value, _expr(cx, value), name)
+
+
+def product(cx: Context, shape: Sequence[ir.Expr]) -> ir.Expr:
+    polys = (poly(cx, extent) for extent in shape)
+    return bind(cx, reduce(lambda a, b: apply(cx, "mul", a, b), polys, Poly.number(1)))
+
+
+def same(cx: Context, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """`a == b`, decided now if it can be."""
+    if a != b and not isinstance(a, ir.Dim) and not isinstance(b, ir.Dim):
+        difference = (poly(cx, a) - poly(cx, b)).constant
+        if difference is not None:
+            return build.FALSE if difference else build.TRUE
+    return build.op("eq", a, b)
+
+
+def shown(shape: Index) -> list[str | ir.Expr]:
+    """A shape as parts of a check's message."""
+    parts = [part for extent in shape for part in (", ", extent)]
+    return ["(", *parts[1:], ",)" if len(shape) == 1 else ")"]
+
+
+def require(cx: Context, conditions: list[ir.Expr], text: str, *shapes: Index) -> None:
+    """Checks that shapes agree, when compiling if it can. `text` has a `{}` for each shape."""
+    if build.FALSE in conditions:
+        raise cx.error(text.format(*map(show_shape, shapes)))
+    first, *rest = text.split("{}")
+    parts = [p for shape, after in zip(shapes, rest, strict=True) for p in (*shown(shape), after)]
+    cx.check(build.all_of(c for c in conditions if c != build.TRUE), first, *parts)
+
+
+def check_rank(cx: Context, rank: int) -> None:
+    if rank > MOST_AXES:
+        raise cx.error(f"this has {rank} axes, which is past the limit of {MOST_AXES} axes")
+
+
+def _is_one(extent: ir.Expr) -> ir.Expr:
+    return build.op("eq", extent, 1)
+
+
+def _either(conditions: list[ir.Expr]) -> ir.Expr:
+    if build.TRUE in conditions:
+        return build.TRUE
+    return build.any_of(c for c in conditions if c != build.FALSE)
+
+
+def broadcast(cx: Context, a: Index, b: Index) -> Index:
+    """The shape that two shapes broadcast to."""
+    rank = max(len(a), len(b))
+    shape, conditions = [], []
+    for x, y in zip((ONE,) * (rank - len(a)) + a, (ONE,) * (rank - len(b)) + b, strict=True):
+        equal = same(cx, x, y)
+        if equal == build.TRUE or ONE in (x, y):
+            shape.append(y if x == ONE else x)
+            continue
+        conditions.append(_either([equal, _is_one(x), _is_one(y)]))
+        if isinstance(x, ir.Const) or isinstance(y, ir.Const):
+            shape.append(x if isinstance(x, ir.Const) else y)
+        else:
+            shape.append(_share(cx, ("broadcast", x, y), build.select(_is_one(x), y, x)))
+            cx.sizes.add(shape[-1])
+    require(cx, conditions, "the shapes {} and {} do not broadcast", a, b)
+    return tuple(shape)
+
+
+def require_fit(cx: Context, shape: Index, target: Index) -> None:
+    """Checks that `shape` broadcasts to `target`. Extra leading axes must have extent 1."""
+    padded = (ONE,) * (len(shape) - len(target)) + target
+    pairs = zip(reversed(shape), reversed(padded), strict=False)
+    conditions = [_either([same(cx, x, y), _is_one(x)]) for x, y in pairs]
+    require(cx, conditions, "the shape {} does not broadcast to {}", shape, target)
+
+
+def spread(cx: Context, index: Index, shape: Index, source: Index) -> Index:
+    """The subscripts, in an array of shape `source`, of element `index` of its broadcast."""
+    result: list[ir.Expr] = [ZERO] * (len(source) - len(shape))
+    rank = min(len(source), len(shape))
+    for axis in range(-rank, 0):
+        equal = same(cx, shape[axis], source[axis]) == build.TRUE
+        result.append(index[axis] if equal else build.op("spread", index[axis], source[axis]))
+    return tuple(map(cx.shallow, result))

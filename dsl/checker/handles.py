@@ -1,0 +1,163 @@
+"""Array names that are rebound under control flow, so that their array is known only at run time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from .. import build, ir, walk
+from ..poly import Poly
+from ..types import I64
+from . import arrays, extents, places
+from .context import Block, Context, Storage
+from .hints import Hint
+from .values import Array, DType, Index, Place, stored
+
+_COPY_HELP = "make it an array of its own first, with `copy(...)`"
+
+
+@dataclass(eq=False)
+class Handle:
+    """`sizes` hold its shape where the branches that first bind it give different ones."""
+
+    buffer: ir.Buffer
+    dtype: DType
+    path: ir.Path
+    sizes: tuple[ir.Var, ...]
+    block: Block
+    hint: Hint
+    shapes: list[Index] = field(default_factory=list)
+
+
+def may_overlap(cx: Context, a: object, b: object) -> bool:
+    if not (isinstance(a, ir.Buffer) and isinstance(b, ir.Buffer)):
+        return a is b
+    return a is b or (a.type == b.type and (cx.storage[a].handle or cx.storage[b].handle))
+
+
+def snapshot(cx: Context, array: Array, lends: bool = True) -> Array:
+    """A view that stays on its storage even if the name that it came from is rebound."""
+    root = array.root
+    if not isinstance(root, ir.Buffer) or (hint := cx.storage[root].hint) is None:
+        return array
+    if lends:
+        hint.mark("aliased")
+    buffer = replace(root)
+    cx.storage[buffer] = replace(cx.storage[root], hint=None, shared="shared" in hint)
+    axes = range(root.rank)
+    steps = tuple(tuple(build.index(int(a == b)) for b in axes) for a in axes)
+    cx.emit(ir.Declare(buffer))
+    cx.emit(ir.View(buffer, root, cx.storage[root].shape, (extents.ZERO,) * root.rank, steps))
+    return replace(array, root=buffer, item=lambda index: replace(array.item(index), root=buffer))
+
+
+def is_shared(cx: Context, buffer: ir.Buffer) -> bool:
+    """Whether other iterations of an enclosing parallel loop can reach the buffer."""
+    storage, nest = cx.storage[buffer], cx.nest
+    if nest and (storage.shared or (storage.hint and "shared" in storage.hint)):
+        return True
+    while nest is not None and nest is not storage.nest:
+        if nest.hint is not None and not nest.serial:
+            return True
+        nest = nest.outer
+    return False
+
+
+def _window(cx: Context, array: Array) -> tuple[Place, Index, tuple[Index, ...]]:
+    """A view's first element, and the steps along each of its axes."""
+    axes = tuple(ir.Var(I64, "axis") for _ in array.shape)
+    with cx.gather() as block:
+        place = array.item(axes)
+    origin, columns = [], []
+    for subscript in place.index:
+        rest, slopes = Poly.of(subscript), []
+        for axis in axes:
+            slope, rest = rest.split(axis) or (Poly.atom(axis), rest)
+            slopes.append(slope.expr())
+        origin.append(rest.expr())
+        columns.append(slopes)
+    steps = tuple(tuple(column[k] for column in columns) for k in range(len(axes)))
+    if block.stmts or set(axes) & set(walk.names((*origin, steps, place.path, place.guard))):
+        raise cx.error(
+            "a name that is rebound in a loop or an `if` cannot hold this view", _COPY_HELP
+        )
+    return place, tuple(origin), steps
+
+
+def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
+    place, _, _ = _window(cx, array)
+    assert isinstance(place.root, ir.Buffer)
+    buffer, block = ir.Buffer(name, place.root.type, array.rank), cx.frame.base
+    sizes = tuple(ir.Var(I64, f"{name}_size") for _ in array.shape)
+    for declared in (buffer, *sizes):
+        cx.emit(ir.Declare(declared), block)
+    cx.storage[buffer] = Storage(array.shape, block, cx.nest, handle=True, hint=hint)
+    return Handle(buffer, array.dtype, place.path, sizes, block, hint)
+
+
+def _outlive(cx: Context, handle: Handle, array: Array) -> Array:
+    """Inside a nest, storage ends with its block, so a new array is moved out to the name's."""
+    assert isinstance(array.root, ir.Buffer)
+    depth = handle.block.home.depth
+    if cx.nest is None or cx.storage[array.root].block.home.depth <= depth:
+        return array
+    looping = bool(cx.frame.loops) and not cx.frame.loops[-1].parallel
+    sized = all(cx.visible(extent, depth) for extent in array.shape)
+    if array.name or not sized or (looping and "aliased" in handle.hint):
+        name = handle.buffer.name
+        message = f"in a parallel loop, `{name}` cannot be rebound here to an array made further in"
+        raise cx.error(message, f"write into the array instead: `{name}[...] = ...`")
+    with cx.gather(handle.block.home):
+        kept = arrays.allocate(cx, array.shape, array.dtype, handle.buffer.name)
+    arrays.for_each(
+        cx, array.shape, lambda at: places.store(cx, kept.item(at), arrays.element(cx, array, at))
+    )
+    return kept
+
+
+def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
+    """Points the handle at a view. `first` is for a name that is not bound at this point."""
+    array = _outlive(cx, handle, array)
+    place, origin, steps = _window(cx, array)
+    assert isinstance(place.root, ir.Buffer)
+    alike = place.root.type == handle.buffer.type and place.path == handle.path
+    if not alike or array.rank != handle.buffer.rank or stored(array.dtype) != stored(handle.dtype):
+        message = f"`{handle.buffer.name}` is rebound to an array of another type, rank or layout"
+        raise cx.error(message, _COPY_HELP)
+    if place.guard is not None:
+        cx.check(place.guard, "this view is out of bounds", kind="bounds")
+    if array.read_only:
+        handle.hint.mark("read_only")
+    if is_shared(cx, place.root):
+        handle.hint.mark("shared")
+    if (lender := cx.storage[place.root].hint) and lender is not handle.hint:
+        lender.mark("aliased")
+    cx.emit(ir.View(handle.buffer, place.root, array.shape, origin, steps))
+    if first:
+        handle.shapes.append(array.shape)
+        for size, extent in zip(handle.sizes, array.shape, strict=True):
+            cx.emit(ir.Assign(size, extent))
+    return _view(cx, handle, array.shape)
+
+
+def rejoin(cx: Context, handle: Handle) -> Array:
+    """The handle's array after the branches that bound it have met."""
+    shape = []
+    for axis, size in enumerate(handle.sizes):
+        extent, *others = {seen[axis]: None for seen in handle.shapes}
+        if others or not cx.visible(extent):
+            extent = cx.let(size, size.name)
+            cx.sizes.add(extent)
+        shape.append(extent)
+    return _view(cx, handle, tuple(shape))
+
+
+def _view(cx: Context, handle: Handle, shape: Index) -> Array:
+    buffer, why = handle.buffer, None
+    if "read_only" in handle.hint:
+        why = "it may be bound to an array that is not marked `mut`"
+    cx.storage[buffer].shape = shape
+
+    def item(index: Index) -> Place:
+        return Place(buffer, handle.dtype, buffer.name, index, handle.path, read_only=why)
+
+    return Array(shape, handle.dtype, item, buffer.name, buffer, why)

@@ -1,0 +1,99 @@
+"""A kernel for one set of argument types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import ir, scoping, walk
+from ..signature import Argument, ArrayArg, ConstArg
+from ..types import I64, Scalar
+from . import arrays, calls, constants, parameters, promotion
+from .context import Context, Storage
+from .modules import Module
+from .values import MOST_AXES, Array, Def, DType, Value, Weak
+
+
+def parameter_array(cx: Context, buffer: ir.Buffer, dtype: DType) -> Array:
+    shape = tuple(ir.Dim(I64, buffer, axis) for axis in range(buffer.rank))
+    cx.storage[buffer] = Storage(shape, cx.root, None)
+    return arrays.over(buffer, shape, dtype, buffer.name)
+
+
+def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
+    results: list[ir.Expr | ir.Buffer] = []
+    for item in () if value is None else value if isinstance(value, tuple) else (value,):
+        if isinstance(item, tuple):
+            raise cx.error("a kernel cannot return a tuple inside a tuple")
+        if not isinstance(item, Array):
+            results.append(cx.let(promotion.typed(cx, item), "result"))
+            continue
+        storage = cx.storage[item.root] if isinstance(item.root, ir.Buffer) else None
+        own = storage and storage.allocated and storage.block.home is cx.root
+        if not (own and item.whole) or item.root in results:
+            item = arrays.materialise(cx, item, "result")
+        assert isinstance(item.root, ir.Buffer)
+        results.append(item.root)
+    return results
+
+
+def elaborate(
+    kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
+) -> ir.Kernel:
+    """`caller` is the module in which the names of `const` functions are looked up."""
+    node = kernel.node
+    cx = kernel.module.context(node)
+    params: dict[int, ir.Var | ir.Buffer] = {}
+    values: dict[str, Value] = {}
+
+    def untyped(position: int, kind: type) -> Weak:
+        """A Python number becomes a variable of whichever type it meets."""
+
+        def at(type: Scalar) -> ir.Expr:
+            var = params[position] = cx.variable(type, node.params[position].name, cx.root)
+            return var
+
+        return Weak(kind, at)
+
+    for k, (param, arg) in enumerate(zip(node.params, args, strict=True)):
+        if isinstance(arg, ConstArg) != param.const:
+            raise TypeError(
+                f"the argument `{param.name}` of `{node.name}` must be {param.annotation.text}"
+            )
+        if isinstance(arg, ConstArg):
+            values[param.name] = constants.from_python(caller.context(node), arg.value)
+        elif isinstance(arg, ArrayArg):
+            if arg.rank > MOST_AXES:
+                raise ValueError(
+                    f"`{param.name}` has {arg.rank} axes, past the limit of {MOST_AXES} axes"
+                )
+            own = ir.Buffer(param.name, arg.type, arg.rank)
+            buffer = params[k] = own if arg.same_as is None else params[arg.same_as]
+            assert isinstance(buffer, ir.Buffer)
+            values[param.name] = parameter_array(cx, buffer, buffer.type)
+        elif isinstance(arg.type, type):
+            values[param.name] = untyped(k, arg.type)
+        else:
+            values[param.name] = params[k] = cx.variable(arg.type, param.name)
+    if region_rank is not None:
+        cx.selection = tuple(
+            (*(cx.variable(I64, f"region{axis}_{part}") for part in ("start", "stop", "step")),)
+            for axis in range(region_rank)
+        )
+        cx.sizes |= {var for axis in cx.selection for var in axis}
+
+    spans = {param.name: param.span for param in node.params}
+    signature = parameters.match(cx, kernel, values, spans, from_python=True)
+    value = calls.inline(cx, kernel, signature)
+    results = tuple(_results(cx, value))
+    body = scoping.tidy(tuple(cx.block.stmts), results)
+    mentioned = walk.names((body, results)) if cx.uniforms else {}
+    return ir.Kernel(
+        node.name,
+        tuple(params[k] for k in sorted(params)),
+        body,
+        results,
+        isinstance(value, tuple),
+        tuple((uniform.key, var) for uniform, var in cx.uniforms.items() if var in mentioned),
+        cx.selection or (),
+        node.span,
+    )

@@ -1,0 +1,245 @@
+"""Files, their imports and their top-level names, each worked out when first needed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from .. import build, parser, source, syntax
+from ..errors import CompileError, Diagnostic
+from ..signature import Options
+from ..span import Source
+from ..types import F32, F64, Struct, Type
+from . import builtins, constants, parameters, structs
+from .context import Context, Frame, Refusal, suggestion
+from .hints import Hints
+from .values import Def, DType, Generic, Soft, Uniform, Value, computed
+
+if TYPE_CHECKING:
+    from .calls import Compiled
+
+# The library files whose helpers need no import. Those of the last are for the compiler alone.
+_PRELUDE = ("core.gk", "complex.gk", "reduce.gk", "scan.gk")
+_UNSET = object()
+
+
+@dataclass(eq=False)
+class Entry:
+    """A declaration, and once it has been worked out, its value or its error."""
+
+    node: syntax.Declaration
+    module: Module
+    outcome: Value = _UNSET
+
+    @property
+    def value(self) -> Value:
+        if self.outcome is _UNSET:
+            try:
+                with self.module.defining(self.node):
+                    self.outcome = self._work_out()
+            except Refusal as refusal:
+                self.outcome = refusal
+        if isinstance(self.outcome, Refusal):
+            raise Refusal(*self.outcome.diagnostics)
+        return self.outcome
+
+    def _work_out(self) -> Value:
+        node, module = self.node, self.module
+        cx = module.context(node)
+        if isinstance(node, syntax.Definition):
+            return Def(node, module)
+        if isinstance(node, syntax.Struct):
+            return Generic(node, module) if node.type_params else structs.define(cx, node, module)
+        assert isinstance(node, syntax.Constant | syntax.Uniform)
+        type = node.annotation and computed(parameters.type_of(cx, cx.frame, node.annotation))
+        if isinstance(node, syntax.Uniform):
+            assert type is not None
+            value = module.constant(node.value, type) if node.value else build.filled(type, 0)
+            return Uniform(module.prefix + node.name, node.name, value)
+        if self in module.world.overrides:
+            value = constants.override(cx, node, module.world.overrides[self], type)
+        else:
+            value = module.constant(node.value, type)
+        return constants.named(cx, value, node.name)
+
+
+class Module:
+    def __init__(
+        self, world: World, text: Source, file: syntax.File, key: str, in_library: bool
+    ) -> None:
+        self.world, self.source, self.file, self.key = world, text, file, key
+        self.in_library = in_library
+        self.prelude = in_library and key in _PRELUDE
+        self.prefix = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
+        self.names: dict[str, Entry] = {}
+        self._open: list[syntax.Declaration] = []
+
+    def declare(self) -> None:
+        lines: dict[str, int] = {}
+        for node in self.file.declarations:
+            if node.name in lines:
+                message = f"`{node.name}` is already defined, on line {lines[node.name]}"
+                self.world.errors.append(Diagnostic(node.span, message))
+                continue
+            lines[node.name] = node.span.line
+            self.names[node.name] = Entry(node, self)
+        for name, entry in self.names.items():
+            if isinstance(entry.node, syntax.Import):
+                try:
+                    self.names[name] = self.world.imported(self, entry.node)
+                except (Refusal, CompileError) as error:
+                    self.world.errors += error.diagnostics
+                    entry.outcome = Refusal(*error.diagnostics)
+
+    def context(self, node: syntax.Node, statics: Mapping[str, Value] | None = None) -> Context:
+        return Context(self.world, Frame(self, dict(statics or {})), node.span)
+
+    @contextmanager
+    def defining(self, node: syntax.Declaration) -> Iterator[None]:
+        if any(node is other for other in self._open):
+            raise Refusal(Diagnostic(node.span, f"`{node.name}` is defined in terms of itself"))
+        self._open.append(node)
+        try:
+            yield
+        finally:
+            self._open.pop()
+
+    def constant(
+        self,
+        node: syntax.Expr,
+        type: Type | None = None,
+        statics: Mapping[str, Value] | None = None,
+    ) -> Value:
+        """The value of an expression that must be known when compiling."""
+        return constants.evaluate(self.context(node, statics), node, type)
+
+    def lookup(self, name: str) -> Value:
+        """A top-level or built-in name. It raises KeyError if there is none."""
+        if name in self.names:
+            return self.names[name].value
+        if name == "real":
+            return self.world.real
+        if name in builtins.names():
+            return builtins.names()[name]
+        if name not in self.world.prelude_names(private=self.prelude):
+            raise KeyError(name)
+        return self.world.library_def(name)
+
+    def visible_names(self) -> set[str]:
+        return {*self.names, "real", *builtins.names(), *self.world.prelude_names(self.prelude)}
+
+    def is_generic_struct(self, node: syntax.Expr) -> bool:
+        entry = self.names.get(node.id) if isinstance(node, syntax.Name) else None
+        return (
+            entry is not None
+            and isinstance(entry.node, syntax.Struct)
+            and bool(entry.node.type_params)
+        )
+
+    def is_value(self, name: str) -> bool:
+        entry = self.names.get(name)
+        return entry is not None and not isinstance(entry.node, syntax.Definition | syntax.Struct)
+
+
+@lru_cache(maxsize=64)
+def _parse_library(text: Source, cache_dir: Path | None) -> syntax.File:
+    return parser.parse(text, cache_dir)
+
+
+class World:
+    """All that one program's files share."""
+
+    def __init__(
+        self,
+        options: Options,
+        library: Path,
+        cache_dir: Path | None,
+        folder: Path | None,
+        files: Mapping[str, str] | None,
+    ) -> None:
+        self.options, self.library, self.cache_dir = options, library, cache_dir
+        self.folder = folder if files is None else None
+        self.files = dict(files or {})
+        reals: dict[str, DType] = {"single": F32, "double": F64, "mixed": Soft()}
+        self.real = reals[options.precision]
+        self.modules: dict[tuple[bool, str], Module] = {}
+        self.errors: list[Diagnostic] = []
+        self.overrides: dict[Entry, object] = {}
+        self.structs: dict[Struct, structs.Declared] = {}
+        self.soft_fields: set[tuple[Type, str]] = set()
+        self.functions: dict[Hashable, Compiled | Refusal | None] = {}
+        self.hints: dict[Hashable, Hints] = {}
+        self.depth = 0  # of the calls being elaborated
+        self.inlined = 0  # calls so far in this kernel
+        self._importing: list[Module] = []
+        self._prelude: dict[str, str] = {}
+
+    def add(self, text: Source, key: str = "", in_library: bool = False) -> Module:
+        file = (_parse_library if in_library else parser.parse)(text, self.cache_dir)
+        module = self.modules[in_library, key] = Module(self, text, file, key, in_library)
+        self._importing.append(module)
+        try:
+            module.declare()
+        finally:
+            self._importing.pop()
+        return module
+
+    def _library_module(self, key: str) -> Module:
+        if (True, key) not in self.modules:
+            self.add(source.read(self.library / key, f"std/{key}"), key, in_library=True)
+        return self.modules[True, key]
+
+    def _user_module(self, key: str) -> Module:
+        if (False, key) not in self.modules:
+            if key not in self.files and self.folder is not None:
+                self.files[key] = source.read(self.folder / key, key).text
+            if key not in self.files:
+                raise FileNotFoundError(key)
+            main = Path(self.modules[False, ""].source.name)
+            self.add(source.from_text(self.files[key], str(main.parent / key)), key)
+        return self.modules[False, key]
+
+    def imported(self, importer: Module, node: syntax.Import) -> Entry:
+        title, parts = node.module.id, node.module.id.split(".")
+        standard = parts[0] == "std" and len(parts) > 1
+        beside = PurePosixPath("" if standard else importer.key).parent
+        key = f"{beside.joinpath(*parts[standard:])}.gk"
+        in_library = standard or importer.in_library
+        try:
+            module = (self._library_module if in_library else self._user_module)(key)
+        except OSError as error:
+            folder = self.library if in_library else self.folder
+            nearby = ["std." * standard + p.stem for p in folder.glob("*.gk")] if folder else []
+            where = "in the standard library" if in_library else "beside this file"
+            message = f"there is no module `{title}`: {PurePosixPath(key).name} is not {where}"
+            if not isinstance(error, FileNotFoundError):
+                message = f"cannot read the module `{title}`: {error.strerror}"
+            raise Refusal(
+                Diagnostic(node.module.span, message, suggestion(title, nearby))
+            ) from None
+        if module in self._importing:
+            raise Refusal(Diagnostic(node.module.span, f"importing `{title}` here makes a cycle"))
+        if node.original not in module.names:
+            message = f"the module `{title}` has no `{node.original}`"
+            raise Refusal(Diagnostic(node.span, message, suggestion(node.original, module.names)))
+        return module.names[node.original]
+
+    def prelude_names(self, private: bool) -> list[str]:
+        """The library's helpers that need no import, found without parsing it."""
+        if not self._prelude:
+            for key in _PRELUDE:
+                text = (self.library / key).read_text(encoding="utf-8")
+                self._prelude |= dict.fromkeys(re.findall(r"^def (\w+)", text, re.MULTILINE), key)
+        public = (n for n, key in self._prelude.items() if n[0] != "_" and key != _PRELUDE[-1])
+        return list(self._prelude if private else public)
+
+    def library_def(self, name: str) -> Def:
+        """One of those helpers. It raises KeyError if there is none."""
+        self.prelude_names(private=True)
+        helper: Def = self._library_module(self._prelude[name]).names[name].value
+        return helper

@@ -1,0 +1,483 @@
+"""Annotations: matching arguments, results and locals against them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from .. import build, ir, syntax, walk
+from ..poly import Poly
+from ..span import Span
+from ..types import I64, Scalar, Struct
+from . import arrays, expressions, extents, places, promotion, statements, structs, variables
+from .context import Context, Frame, Refusal
+from .values import (
+    TYPES,
+    Array,
+    Def,
+    DType,
+    Index,
+    Place,
+    Value,
+    computed,
+    describe,
+    element_dtype,
+    fixed_shape,
+    is_constant,
+    is_loose,
+    stored,
+)
+
+Dims = tuple[syntax.Expr, ...]
+
+
+@dataclass
+class Signature:
+    """A call's arguments once they fit. Annotations are evaluated in `frame`."""
+
+    frame: Frame
+    types: dict[str, DType] = field(default_factory=dict)
+    sizes: dict[str, ir.Expr] = field(default_factory=dict)
+    args: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """An array's shape, and the annotation that it has to fit."""
+
+    title: str
+    shape: Index
+    dims: Dims
+    annotation: syntax.Expr
+    span: Span
+
+
+@dataclass(frozen=True)
+class ReductionMark:
+    identity: syntax.Expr
+    commutative: bool
+
+
+def is_dots(node: syntax.Expr) -> bool:
+    return isinstance(node, syntax.Literal) and node.value is ...
+
+
+def split(frame: Frame, node: syntax.Expr) -> tuple[syntax.Expr, Dims]:
+    """An annotation's element type and its sizes. A value has none."""
+    if not isinstance(node, syntax.Subscript) or frame.module.is_generic_struct(node.value):
+        return node, ()
+    element, inner = split(frame, node.value)
+    return element, node.items + inner
+
+
+def type_of(cx: Context, frame: Frame, node: syntax.Expr) -> DType:
+    with cx.inside(frame):
+        type = expressions.evaluate(cx, node)
+    if not isinstance(type, TYPES):
+        raise cx.error(f"expected a type, but this is {describe(type)}", span=node.span)
+    return type
+
+
+def resolve(cx: Context, frame: Frame, node: syntax.Expr) -> tuple[DType, Dims]:
+    head, dims = split(frame, node)
+    type = type_of(cx, frame, head)
+    dims += tuple(syntax.Literal(head.span, size) for size in fixed_shape(type))
+    if sum(map(is_dots, dims)) > 1:
+        raise cx.error("an annotation can hold only one `...`", span=node.span)
+    with cx.at(node.span):
+        extents.check_rank(cx, len(dims))
+    return element_dtype(type), dims
+
+
+def mentions(node: syntax.Expr, names: Sequence[str]) -> bool:
+    return any(isinstance(n, syntax.Name) and n.id in names for n in syntax.walk(node))
+
+
+def depends_on_call(callee: Def, node: syntax.Expr) -> bool:
+    consts = [param.name for param in callee.node.params if param.const]
+    return mentions(node, [*callee.node.type_params, *consts])
+
+
+def dims_of(cx: Context, callee: Def, param: syntax.Param) -> Dims:
+    """A parameter's sizes, as far as they are known before a call."""
+    frame = Frame(callee.module)
+    head, dims = split(frame, param.annotation)
+    if param.const or depends_on_call(callee, head):
+        return dims
+    return resolve(cx, frame, param.annotation)[1]
+
+
+@contextmanager
+def blame(cx: Context, what: str, span: Span, from_python: bool = False) -> Iterator[None]:
+    """Says which argument an error is about."""
+    try:
+        with cx.at(span):
+            yield
+    except Refusal as refusal:
+        first = refusal.diagnostics[0]
+        message = f"{what}: {first.message}"
+        python = TypeError(message) if from_python else None
+        raise Refusal(replace(first, message=message), python=python) from None
+
+
+# Type parameters
+
+
+def _evidence(
+    cx: Context, frame: Frame, node: syntax.Expr, sort: DType | type
+) -> Iterator[tuple[str, DType | type]]:
+    """What a value's element type says about the names in its annotation."""
+    head, _ = split(frame, node)
+    if isinstance(head, syntax.Name):
+        yield head.id, sort
+    elif isinstance(head, syntax.Subscript) and isinstance(sort, Struct):
+        with cx.inside(frame):
+            generic = expressions.evaluate(cx, head.value)
+        for item, arg in zip(head.items, structs.arguments(cx, generic, sort), strict=False):
+            yield from _evidence(cx, frame, item, arg)
+
+
+def infer(
+    cx: Context,
+    frame: Frame,
+    owner: syntax.Definition | syntax.Struct,
+    params: Sequence[syntax.Param],
+    values: Mapping[str, Value],
+    from_python: bool = False,
+) -> dict[str, DType]:
+    """Arrays and structs decide a type parameter. Without them, the scalars' types meet."""
+    firm: dict[str, tuple[DType, str]] = {}
+    loose: dict[str, list[Value]] = {}
+    for param in params if owner.type_params else ():
+        value = values.get(param.name)
+        value = (
+            arrays.from_items(cx, value) if isinstance(value, tuple) and not param.const else value
+        )
+        if param.const or not (isinstance(value, ir.Expr | Array | Place) or is_loose(value)):
+            continue
+        is_firm = isinstance(value, Place) or (isinstance(value, Array) and not value.loose)
+        sort = element_dtype(value.dtype) if is_firm else promotion.sort_of(cx, value)
+        is_firm = is_firm and not (isinstance(value, Array) and value.fixed and not param.mutable)
+        for name, found in _evidence(cx, frame, param.annotation, sort):
+            if name not in owner.type_params:
+                continue
+            if isinstance(found, type):
+                loose.setdefault(name, []).append(found())
+            elif not (is_firm or isinstance(sort, Struct)):
+                loose.setdefault(name, []).append(ir.Var(computed(found), name))
+            elif computed((first := firm.setdefault(name, (found, param.name)))[0]) != computed(
+                found
+            ):
+                message = f"`{name}` is {first[0]} for `{first[1]}`, but {found} for `{param.name}`"
+                with blame(cx, f"`{owner.name}`", cx.span, from_python):
+                    raise cx.error(message)
+    types = {}
+    for name in owner.type_params:
+        with blame(cx, f"`{name}` of `{owner.name}`", cx.span, from_python):
+            if name not in firm and name not in loose:
+                raise cx.error("no argument is a number, a struct or an array that gives this type")
+            types[name] = firm[name][0] if name in firm else promotion.common(cx, loose[name])
+    return types
+
+
+# Sizes
+
+
+def size_names(frame: Frame, node: syntax.Expr) -> list[str]:
+    """The names in a size that nothing has bound."""
+    nodes = list(syntax.walk(node))
+    skipped = {id(n.function) for n in nodes if isinstance(n, syntax.Call)}
+    skipped |= {id(n.name) for n in nodes if isinstance(n, syntax.Attribute)}
+    names = {n.id: None for n in nodes if isinstance(n, syntax.Name) and id(n) not in skipped}
+    return [
+        n for n in names if not (n in frame.statics or frame.lookup(n) or frame.module.is_value(n))
+    ]
+
+
+def _size(cx: Context, frame: Frame, node: syntax.Expr) -> ir.Expr:
+    with cx.inside(frame), cx.at(node.span):
+        size = promotion.integer(cx, expressions.evaluate(cx, node), "a size")
+        if isinstance(size, ir.Const) and size.value < 0:
+            raise cx.error(f"a size cannot be negative, but this is {size.value}")
+    return size
+
+
+def _solve(
+    cx: Context, frame: Frame, name: str, node: syntax.Expr, extent: ir.Expr
+) -> ir.Expr | None:
+    """The `name` for which a size of the form `a * name + b` is `extent`, or is just under it."""
+    if isinstance(node, syntax.Name):
+        size = cx.let(extent, name)
+    else:
+        unknown = ir.Var(I64, name)
+        with cx.gather() as block:
+            form = _size(cx, replace(frame, statics={**frame.statics, name: unknown}), node)
+        slope, rest = Poly.of(form).split(unknown) or (Poly.number(0), Poly.number(0))
+        if block.stmts or not slope.constant or unknown in walk.names(tuple(rest.atoms)):
+            return None
+        quotient = build.op("floordiv", build.op("sub", extent, rest.expr()), slope.constant)
+        size = cx.let(build.op("max", quotient, 0), name)
+    if isinstance(extent, ir.Dim) or not isinstance(node, syntax.Name):
+        cx.sizes.add(size)
+        if isinstance(size, ir.Var):
+            cx.polys[size] = Poly.atom(size)
+    return size
+
+
+def bind_sizes(cx: Context, frame: Frame, shaped: Sequence[Shaped]) -> list[Index]:
+    """Binds the new sizes in `frame`, checks every other use, and gives the shapes as declared."""
+    shapes = [list(item.shape) for item in shaped]
+    uses = []
+    for k, item in enumerate(shaped):
+        dots = next((axis for axis, node in enumerate(item.dims) if is_dots(node)), len(item.dims))
+        for axis, node in enumerate(item.dims):
+            if axis != dots:
+                uses.append((k, axis if axis < dots else axis - len(item.dims), node))
+
+    origins: dict[str, Shaped] = {}
+    waiting = sorted(uses, key=lambda use: not isinstance(use[2], syntax.Name))
+    while waiting:
+        for k, axis, node in waiting:
+            names = size_names(frame, node)
+            if len(names) == 1 and (size := _solve(cx, frame, names[0], node, shapes[k][axis])):
+                frame.statics[names[0]], origins[names[0]] = size, shaped[k]
+                shapes[k][axis] = size if isinstance(node, syntax.Name) else shapes[k][axis]
+        before, waiting = waiting, [use for use in waiting if size_names(frame, use[2])]
+        if len(waiting) == len(before):
+            name = size_names(frame, waiting[0][2])[0]
+            help = f"it must appear somewhere as `a * {name} + b`, with constant `a` and `b`"
+            raise cx.error(f"no array gives the size `{name}`", help, waiting[0][2].span)
+
+    for k, axis, node in uses:
+        item, actual = shaped[k], shapes[k][axis]
+        declared = extents.bind(cx, extents.poly(cx, _size(cx, frame, node)))
+        others = {o.title: o for n, o in origins.items() if o is not item and mentions(node, [n])}
+        text = f"{item.title} has shape {{}}, which does not fit {item.annotation.text}"
+        text += "".join(f", since {title} has shape {{}}" for title in others)
+        with cx.at(item.span):
+            fits = [extents.same(cx, actual, declared)]
+            extents.require(cx, fits, text, item.shape, *(other.shape for other in others.values()))
+        shapes[k][axis] = actual if isinstance(actual, ir.Const) else declared
+    for shape in shapes:
+        for axis, extent in enumerate(shape):
+            if isinstance(extent, ir.Dim):
+                shape[axis] = extents.bind(cx, Poly.atom(extent), f"{extent.buffer.name}_size")
+                cx.sizes.add(shape[axis])
+    return [tuple(shape) for shape in shapes]
+
+
+def _check_rank(cx: Context, array: Array, dims: Dims) -> None:
+    least = sum(not is_dots(node) for node in dims)
+    if array.rank < least or (array.rank > least and least == len(dims)):
+        wanted = f"{'at least ' * (least < len(dims))}{least} {'axis' if least == 1 else 'axes'}"
+        raise cx.error(f"expected an array with {wanted}, but this has {array.rank}")
+
+
+def converted(cx: Context, array: Array, dtype: DType) -> Array:
+    """A lazy array of `dtype`, by the rules of storing."""
+
+    def item(index: Index) -> Value:
+        value = promotion.convert(cx, arrays.element(cx, array, index), stored(dtype))
+        return promotion.convert(cx, value, computed(dtype))
+
+    with cx.gather():
+        promotion.convert(cx, array.loose or ir.Var(array.type, "sample"), stored(dtype))
+    return Array(array.shape, dtype, item, fixed=array.fixed, depth=array.depth + 1)
+
+
+def _retyped(array: Array, dtype: DType) -> Array:
+    """The same storage, read as f32 or as the `real` of mixed precision."""
+    if array.dtype == dtype:
+        return array
+    return replace(array, dtype=dtype, item=lambda index: replace(array.item(index), dtype=dtype))
+
+
+# Arguments
+
+
+def _array_argument(
+    cx: Context, param: syntax.Param, value: Value, dtype: DType, dims: Dims
+) -> Array:
+    if not (isinstance(value, Array | Place | tuple | ir.Expr) or is_loose(value)):
+        raise cx.error(f"expected {param.annotation.text}, but this is {describe(value)}")
+    array = arrays.as_array(cx, value)
+    _check_rank(cx, array, dims)
+    if array.root is not None and stored(array.dtype) == stored(dtype) and not array.loose:
+        array = _retyped(array, dtype)
+    elif array.loose or (array.fixed and not param.mutable):
+        return array if array.loose and array.root else converted(cx, array, computed(dtype))
+    elif array.type != computed(dtype):
+        raise cx.error(f"expected an array of {dtype}, but this is an array of {array.dtype}")
+    if param.mutable and array.root is not None:
+        places.require_writable(cx, array)
+    return array
+
+
+def _value_argument(cx: Context, param: syntax.Param, value: Value, dtype: DType) -> Value:
+    if not param.mutable:
+        return cx.shallow(promotion.convert(cx, value, computed(dtype)))
+    if isinstance(value, Array) and value.rank == 0 and value.root is not None:
+        value = value.item(())
+    if not isinstance(value, Place):
+        raise cx.error("it is marked `mut`, so it needs a variable, an element or a field")
+    places.require_writable(cx, value)
+    if isinstance(value.root, variables.Local) and not value.path:
+        variables.note_type(cx, value.root, ir.Var(computed(dtype), "sample"))
+    if computed(value.dtype) != computed(dtype) and stored(value.dtype) != stored(dtype):
+        raise cx.error(
+            f"it is marked `mut`, so it needs exactly {dtype}, but this is {value.dtype}"
+        )
+    return value
+
+
+def match(
+    cx: Context,
+    callee: Def,
+    values: Mapping[str, Value],
+    spans: Mapping[str, Span],
+    from_python: bool = False,
+) -> Signature:
+    """Fits arguments to a definition's parameters, and emits the checks on their sizes."""
+    node, frame = callee.node, Frame(callee.module, site=cx.frame.site)
+    signature = Signature(frame)
+    if callee.module.prelude:
+        frame.site = cx.site
+    for param in node.params:
+        value = values[param.name]
+        if (
+            isinstance(value, Place | Array)
+            and isinstance(value.root, variables.Local)
+            and param.mutable
+        ):
+            variables.make_mutable(value.root)
+        if param.const:
+            if not is_constant(value):
+                message = f"`{param.name}` of `{node.name}` is `const`, but this is known only at run time"
+                raise cx.error(message, span=spans.get(param.name))
+            frame.statics[param.name] = signature.args[param.name] = value
+    signature.types = infer(cx, frame, node, node.params, values, from_python)
+    frame.statics |= signature.types
+
+    shaped, names = [], []
+    for param in node.params:
+        if param.const:
+            continue
+        dtype, dims = resolve(cx, frame, param.annotation)
+        value, span = values[param.name], spans.get(param.name, cx.span)
+        with blame(cx, f"the argument `{param.name}` of `{node.name}`", span, from_python):
+            if from_python and isinstance(value, Array) != bool(dims):
+                raise cx.error(f"expected {param.annotation.text}, but this is {describe(value)}")
+            if dims:
+                value = _array_argument(cx, param, value, dtype, dims)
+                title = f"`{value.name if callee.module.prelude and value.name else param.name}`"
+                shaped.append(Shaped(title, value.shape, dims, param.annotation, span))
+                names.append(param.name)
+            else:
+                value = _value_argument(cx, param, value, dtype)
+        if isinstance(value, ir.Expr) and any(
+            mentions(p.annotation, [param.name]) for p in node.params
+        ):
+            frame.statics[param.name] = value = cx.let(value, param.name)
+        signature.args[param.name] = value
+
+    before = set(frame.statics)
+    for name, shape in zip(names, bind_sizes(cx, frame, shaped), strict=True):
+        if name in frame.statics:
+            raise cx.error(f"`{name}` is both an array and a size", span=node.span)
+        signature.args[name] = replace(signature.args[name], shape=shape)
+    signature.sizes = {name: size for name, size in frame.statics.items() if name not in before}
+    return signature
+
+
+# Results and locals
+
+
+def conform(
+    cx: Context, frame: Frame, node: syntax.Expr, value: Value, title: str, kernel: bool
+) -> Value:
+    """A result or an initial value as its annotation asks. New sizes are bound in `frame`."""
+    if isinstance(node, syntax.Tuple):
+        if not isinstance(value, tuple) or len(value) != len(node.items):
+            raise cx.error(f"expected a tuple of {len(node.items)}, but this is {describe(value)}")
+        pairs = zip(node.items, value, strict=True)
+        return tuple(conform(cx, frame, item, part, title, kernel) for item, part in pairs)
+    dtype, dims = resolve(cx, frame, node)
+    if not dims:
+        return promotion.convert(cx, value, computed(dtype))
+    array = arrays.as_array(cx, value)
+    _check_rank(cx, array, dims)
+    (shape,) = bind_sizes(cx, frame, [Shaped(title, array.shape, dims, node, cx.span)])
+    array = replace(array, shape=shape)
+    is_small = all(isinstance(n, syntax.Literal) and not is_dots(n) for n in dims) and (
+        build.value_of(extents.product(cx, shape)) in range(1, arrays.UNROLLED + 1)
+    )
+    if not kernel and (array.fixed or is_small):
+        return arrays.pack(cx, array, computed(dtype))
+    if array.is_view and stored(array.dtype) == stored(dtype):
+        return _retyped(array, dtype)
+    return arrays.materialise(cx, converted(cx, array, dtype), "result")
+
+
+def annotate(cx: Context, node: syntax.Annotated) -> None:
+    """`name: annotation = value`. With constant sizes, the annotation is that of a fixed array."""
+    frame, name = cx.frame, node.target.id
+    _, dims = resolve(cx, frame, node.annotation)
+    with cx.gather():
+        constant = all(
+            not (is_dots(d) or size_names(frame, d)) and is_constant(_size(cx, frame, d))
+            for d in dims
+        )
+    if constant:
+        type = computed(type_of(cx, frame, node.annotation))
+        variables.declare_type(cx, name, type)
+        if node.value is not None:
+            value = expressions.evaluate(cx, node.value)
+            with cx.at(node.value.span):
+                statements.bind(cx, node.target, promotion.convert(cx, value, type))
+        elif not isinstance(type, Scalar):
+            statements.bind(cx, node.target, build.filled(type, 0))
+    elif node.value is None:
+        raise cx.error("an array needs a value", "make one with `zeros` or `empty`")
+    else:
+        value = expressions.evaluate(cx, node.value)
+        value = conform(cx, frame, node.annotation, value, f"`{name}`", kernel=True)
+        statements.bind(cx, node.target, value)
+
+
+def reduction_of(cx: Context, callee: Def) -> ReductionMark:
+    """What a definition's `@reduction` says."""
+    node = callee.node
+    match node.decorators:
+        case [
+            syntax.Call(function=syntax.Name(id="reduction"), args=args, keywords=keywords) as call
+        ]:
+            given = dict(zip(("identity", "commutative"), args, strict=False))
+            given |= {keyword.name: keyword.value for keyword in keywords}
+        case []:
+            help = "mark it with `@reduction(identity=...)` if it is associative"
+            raise cx.error(f"`{node.name}` is not a reduction", help)
+        case _:
+            message = "the only decorator is one `@reduction(identity=...)`"
+            raise cx.error(message, span=node.decorators[-1].span)
+    extra = given.keys() - {"identity", "commutative"}
+    if extra or "identity" not in given or len(given) != len(args) + len(keywords):
+        raise cx.error(
+            "`@reduction` takes `identity` and, if it is so, `commutative`", span=call.span
+        )
+    annotations = [param.annotation for param in node.params if not (param.mutable or param.const)]
+    alike = (
+        len(node.params) == 2 and annotations == [node.result or annotations[0]] * 2
+        if annotations
+        else False
+    )
+    if node.kernel or not alike:
+        raise cx.error(
+            "a reduction must be a `def` of the form `(a: T, b: T) -> T`", span=node.span
+        )
+    commutative = False
+    if "commutative" in given:
+        commutative = callee.module.constant(given["commutative"])
+        if not isinstance(commutative, bool):
+            raise cx.error("`commutative` must be True or False", span=given["commutative"].span)
+    return ReductionMark(given["identity"], commutative)

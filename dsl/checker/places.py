@@ -1,0 +1,142 @@
+"""Reading and writing one element, field or variable."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+from .. import build, ir, walk
+from ..types import Scalar, members
+from . import arrays, promotion, variables
+from .context import Context, suggestion
+from .values import (
+    Array,
+    DType,
+    Index,
+    Place,
+    Soft,
+    Value,
+    computed,
+    element_dtype,
+    fixed_dtype,
+    fixed_shape,
+    stored,
+)
+
+
+def part(value: ir.Expr, place: Place) -> ir.Expr:
+    """The part of `value` that the place's path leads to."""
+    if place.guard is None:
+        return reduce(build.member, place.path, value)
+    return ir.Member(stored(place.dtype), value, place.path, place.guard)
+
+
+def load(cx: Context, place: Place) -> Value:
+    root = place.root
+    if isinstance(root, variables.Local):
+        variables.note_read(cx, root)
+        if root.pending:
+            return items(cx, place) if fixed_shape(place.dtype) else root.pending
+        value = part(root.value, place)
+    elif isinstance(root, ir.Buffer):
+        value = ir.Load(stored(place.dtype), root, place.index, place.path, place.guard, cx.site)
+    else:
+        value = part(root, place)
+    return promotion.convert(cx, value, computed(place.dtype))
+
+
+def require_writable(cx: Context, target: Place | Array) -> None:
+    if isinstance(target, Place) and isinstance(target.root, variables.Local) and not target.path:
+        return  # any name may be bound anew
+    if target.read_only or not isinstance(target.root, ir.Buffer | variables.Local):
+        name = f"`{target.name}`" if target.name else "this"
+        raise cx.error(f"cannot write to {name}: {target.read_only or 'it is not a variable'}")
+
+
+def protected(array: Array, why: str) -> Array:
+    """The same array, which cannot be written."""
+    if array.root is None or array.read_only:
+        return array
+    return replace(
+        array, read_only=why, item=lambda index: replace(array.item(index), read_only=why)
+    )
+
+
+def store(cx: Context, place: Place, value: Value) -> None:
+    require_writable(cx, place)
+    if isinstance(place.root, variables.Local):
+        return variables.store(cx, place.root, place, value)
+    assert isinstance(place.root, ir.Buffer)
+    value = promotion.convert(cx, value, stored(place.dtype))
+    cx.emit(ir.Store(place.root, place.index, value, place.path, place.guard))
+
+
+def items(cx: Context, place: Place) -> Array:
+    """A place that holds a fixed array, as an array of places."""
+    if isinstance(place.root, ir.Expr):
+        place = replace(place, root=cx.let(place.root))
+    dtype = element_dtype(place.dtype)
+    return Array(
+        tuple(map(build.index, fixed_shape(place.dtype))),
+        dtype,
+        lambda index: replace(place, dtype=dtype, path=place.path + index),
+        place.name,
+        place.root,
+        place.read_only,
+        fixed=True,
+        whole=True,
+        loose=place.root.pending if isinstance(place.root, variables.Local) else None,
+    )
+
+
+def field_type(cx: Context, owner: DType, name: str) -> DType:
+    type = stored(owner)
+    fields = {str(field): member for field, member in members(type)}
+    if name not in fields:
+        what = "attribute" if isinstance(type, Scalar) else "field"
+        raise cx.error(f"{owner} has no {what} `{name}`", suggestion(name, fields))
+    return Soft(fields[name]) if (type, name) in cx.world.soft_fields else fields[name]
+
+
+def field(cx: Context, place: Place, name: str) -> Place:
+    dtype = field_type(cx, place.dtype, name)
+    return replace(place, dtype=dtype, path=(*place.path, name), name=f"{place.name}.{name}")
+
+
+def within(cx: Context, place: Place, path: ir.Path) -> Place:
+    for step in path:
+        if isinstance(step, str):
+            place = field(cx, place, step)
+        else:
+            dtype = fixed_dtype(element_dtype(place.dtype), fixed_shape(place.dtype)[1:])
+            place = replace(place, dtype=dtype, path=(*place.path, step))
+    return place
+
+
+def fields(cx: Context, array: Array, name: str) -> Array:
+    """One field of every element. A field that is a fixed array adds axes."""
+    dtype = field_type(cx, array.dtype, name)
+
+    def item(index: Index) -> Value:
+        owner = array.item(index[: array.rank])
+        if not isinstance(owner, Place):
+            owner = Place(promotion.convert(cx, owner, array.type), array.dtype, "")
+        place = field(cx, owner, name)
+        place = replace(place, dtype=element_dtype(dtype), path=place.path + index[array.rank :])
+        return place if array.root is not None else load(cx, place)
+
+    shape = (*array.shape, *map(build.index, fixed_shape(dtype)))
+    result = arrays.derived(cx, array, shape, item)
+    title = array.name and f"{array.name}.{name}"
+    return replace(result, dtype=element_dtype(dtype), name=title, loose=None)
+
+
+def pinned(cx: Context, place: Place) -> Place:
+    """The same place, whatever is assigned later to the variables in its subscripts."""
+    changing = {
+        var: cx.let(var, var.name)
+        for var in walk.names((place.index, place.path, place.guard))
+        if isinstance(var, ir.Var) and var not in cx.homes
+    }
+    index, path, guard = walk.substitute((place.index, place.path, place.guard), changing)
+    return replace(place, index=index, path=path, guard=guard)

@@ -1,0 +1,206 @@
+"""Operations on single numbers: literals as Python does them, typed ones as rows of `ops`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import build, ir, ops
+from ..types import BOOL, F16, F64, I64, Scalar
+from . import calls, promotion
+from .context import Block, Context
+from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
+
+BINARY = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "//": "floordiv",
+    "%": "mod",
+    "**": "pow",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    ">>": "shr",
+    "==": "eq",
+    "!=": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
+    "@": "matmul",
+}
+UNARY = {"-": "neg", "+": "pos", "~": "not"}
+SYMBOLS = {name: symbol for symbol, name in [*BINARY.items(), *UNARY.items()]}
+
+_IN_PYTHON: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(operator, name)
+        for name in SYMBOLS
+        if name.isalpha() and hasattr(operator, name)
+    },
+    "div": operator.truediv,
+    "and": operator.and_,
+    "or": operator.or_,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "not": lambda a: not a if isinstance(a, bool) else ~a,
+    "abs": abs,
+}
+_ROUNDING = ("floor", "ceil", "trunc", "round")
+_COUNTING = ("add", "sub", "mul", "floordiv", "mod", "pow", "neg", "pos", "shl", "shr")
+_MOST_LITERAL_BITS = 1 << 16
+_DEEPEST_WEAK = 6
+
+
+def _refuse(cx: Context, name: str, what: object) -> Exception:
+    return cx.error(f"`{SYMBOLS.get(name, name)}` does not work on {what}")
+
+
+def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
+    """The result as a literal, or None if the operands must have a type first."""
+    kind = max(map(type, args), key=promotion.level)
+    if name in _IN_PYTHON:
+        if kind is int and name in ("pow", "shl", "mul"):
+            a, b = args[0].bit_length(), args[1]
+            bits = {"pow": max(a - 1, 0) * b, "shl": a + b, "mul": a + b.bit_length()}[name]
+            if bits > _MOST_LITERAL_BITS:
+                raise cx.error("this integer is too large for any type")
+        try:
+            return _IN_PYTHON[name](*args)
+        except TypeError:
+            raise _refuse(cx, name, describe(kind())) from None
+        except ZeroDivisionError:
+            raise cx.error("this expression of literals divides by zero") from None
+        except (OverflowError, ValueError) as error:
+            raise cx.error(f"this expression of literals has no value: {error.args[-1]}") from None
+    row = ops.OPERATIONS[name]
+    if kind is complex or "float" not in row.kinds or name in ("fma", "nextafter"):
+        return None
+    if kind is not float and name in ("min", "max", *_ROUNDING):
+        return min(args) if name == "min" else max(args)
+    doubles = [np.asarray(build.value_of(promotion.convert(cx, a, F64))) for a in args]
+    with np.errstate(all="ignore"):
+        return ops.apply(name, BOOL if row.test else F64, doubles).item()
+
+
+def _of_pending(name: str, args: Sequence[Value]) -> Value:
+    row = ops.OPERATIONS.get(name)
+    if row and row.test:
+        return ir.Var(BOOL, "placeholder")
+    floats = row and "int" not in row.kinds and name not in ("pow", *_ROUNDING)
+    return placeholder(max([*map(kind_of, args), float if floats else int], key=promotion.level))
+
+
+def _shift(cx: Context, name: str, value: Value, count: Value) -> ir.Expr:
+    sorts = [promotion.sort_of(cx, operand) for operand in (value, count)]
+    for sort, operand in zip(sorts, (value, count), strict=True):
+        if not isinstance(sort, Scalar | type) or promotion.level(sort) > 1:
+            raise _refuse(cx, name, describe(operand))
+    left = promotion.common(cx, [value, count] if is_loose(value) else [value])
+    assert isinstance(left, Scalar)
+    left = I64 if left is BOOL else left
+    if is_literal(count):
+        count = build.const(left, min(max(count, -1), left.bits))
+    count = promotion.typed(cx, count)
+    if count.type.bits > left.bits:
+        count = build.op("min", count, left.bits)
+        count = build.op("max", count, -1) if count.type.kind == "int" else count
+    return build.op(name, promotion.convert(cx, value, left), build.cast(count, left))
+
+
+def apply(cx: Context, name: str, *args: Value) -> Value:
+    """An operation of `ops.OPERATIONS`, or unary plus, with promotion, on any kinds it can take."""
+    for arg in args:
+        if not (is_loose(arg) or (isinstance(arg, ir.Expr) and isinstance(arg.type, Scalar))):
+            raise _refuse(cx, name, describe(arg))
+    if all(map(is_literal, args)) and (result := _of_literals(cx, name, args)) is not None:
+        return result
+    if all(map(is_loose, args)) and any(isinstance(a, Weak) and a.pending for a in args):
+        return _of_pending(name, args)
+    if name in ("shl", "shr"):
+        return _shift(cx, name, *args)
+
+    if name == "div" and all(promotion.level(_sort(cx, arg)) < 2 for arg in args):
+        type = promotion.real(cx)
+    else:
+        common = promotion.common(cx, args)
+        assert isinstance(common, Scalar)
+        type = I64 if common is BOOL and name in _COUNTING else common
+    if name == "pow" and is_literal(args[1]) and args[1] == 2:
+        base = cx.let(promotion.convert(cx, args[0], type))
+        return apply(cx, "mul", base, base)
+    whole = promotion.level(type) < 2
+    if name == "pos" or (whole and name in _ROUNDING) or (type is BOOL and name == "abs"):
+        return promotion.convert(cx, args[0], type)
+    kinds = ops.OPERATIONS[name].kinds
+    if whole and name in ("fmin", "fmax"):
+        return apply(cx, name[1:], *args)
+    if whole and name != "pow" and kinds == ("float",):
+        type = promotion.real(cx)
+
+    operands = [promotion.convert(cx, arg, type) for arg in args]
+    if type.kind in kinds and not (type is F16 and name == "nextafter"):
+        return build.op(name, *operands)
+    family = "integer" if type.is_integer else type.kind
+    try:
+        helper = cx.world.library_def(f"_{family}_{name}")
+    except KeyError:
+        raise _refuse(cx, name, type) from None
+    return calls.call(cx, helper, operands)
+
+
+def _sort(cx: Context, value: Value) -> Scalar | type:
+    sort = promotion.sort_of(cx, value)
+    assert isinstance(sort, Scalar | type)
+    return sort
+
+
+def select(cx: Context, condition: ir.Expr, then: Value, otherwise: Value) -> Value:
+    """One of two values that need no statements. Between literals, it has no type yet either."""
+    sides = (then, otherwise)
+    if all(map(is_loose, sides)):
+        weak = [side for side in sides if isinstance(side, Weak)]
+        kind = max(map(kind_of, sides), key=promotion.level)
+        if any(side.pending for side in weak):
+            return placeholder(kind)
+
+        def at(type: Scalar) -> ir.Expr:
+            return build.select(condition, *(promotion.convert(cx, x, type) for x in sides))
+
+        if kind is bool:
+            return at(BOOL)
+        return Weak(kind, at, depth=1 + max((side.depth for side in weak), default=0))
+    type = promotion.common(cx, sides)
+    return build.select(condition, *(promotion.convert(cx, side, type) for side in sides))
+
+
+def branch(cx: Context, run: Callable[[], Value]) -> tuple[Block, Value]:
+    """Evaluates one side of a choice, keeping its statements apart."""
+    with cx.gather(control=True) as block:
+        value = run()
+        if isinstance(value, Weak) and value.depth >= _DEEPEST_WEAK:
+            value = promotion.typed(cx, value)
+        return block, cx.shallow(value)
+
+
+def choose(cx: Context, condition: ir.Expr, *branches: tuple[Block, Value]) -> Value:
+    """One of two single values. Only the statements of the chosen side run."""
+    values = [value for _, value in branches]
+    if not all(map(is_loose, values)) or any(block.stmts for block, _ in branches):
+        type = promotion.common(cx, values)
+        for k, (block, value) in enumerate(branches):
+            with cx.gather(block):
+                values[k] = promotion.convert(cx, value, type)
+    if not any(block.stmts for block, _ in branches):
+        return cx.shallow(select(cx, condition, *values))
+    result = cx.declare(values[0].type, "chosen")
+    for (block, _), value in zip(branches, values, strict=True):
+        cx.emit(ir.Assign(result, value), block)
+    cx.emit(ir.If(condition, *(tuple(block.stmts) for block, _ in branches)))
+    return cx.let(result, "chosen")

@@ -1,0 +1,316 @@
+"""Elaborating statements, other than loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .. import build, ir, syntax
+from . import (
+    arrays,
+    expressions,
+    indexing,
+    loops,
+    parameters,
+    places,
+    promotion,
+    scalars,
+    updates,
+    variables,
+)
+from .context import Block, Context, Refusal
+from .values import POISON, Array, Builtin, Def, Place, Value, describe
+
+_LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
+
+
+def run(cx: Context, block: syntax.Block) -> None:
+    """An error spoils only its own statement and the names that it would have bound."""
+    for node in block:
+        if not cx.frame.live:
+            return
+        try:
+            with cx.at(node.span):
+                _statement(cx, node)
+        except Refusal as refusal:
+            cx.errors.append(refusal)
+            if isinstance(node, syntax.Assign):
+                poison(cx, node.targets)
+            elif isinstance(node, syntax.Annotated):
+                poison(cx, node.target)
+            elif isinstance(node, syntax.Return | syntax.Raise):
+                cx.frame.live = False
+
+
+def poison(cx: Context, targets: object) -> None:
+    for target in targets if isinstance(targets, tuple) else [targets]:
+        if isinstance(target, syntax.Tuple):
+            poison(cx, target.items)
+        elif isinstance(target, syntax.Name) and cx.frame.lookup(target.id) is None:
+            variables.define(cx, target.id, POISON)
+
+
+def _statement(cx: Context, node: syntax.Stmt) -> None:
+    match node:
+        case syntax.Assign():
+            _assign(cx, node)
+        case syntax.Augmented():
+            _augmented(cx, node)
+        case syntax.Annotated():
+            parameters.annotate(cx, node)
+        case syntax.If():
+            _if(cx, node)
+        case syntax.For():
+            loops.for_loop(cx, node)
+        case syntax.While():
+            loops.while_loop(cx, node)
+        case syntax.Jump(word="break" | "continue"):
+            loops.jump(cx, node.word)
+        case syntax.Return():
+            _return(cx, node)
+        case syntax.Assert():
+            text = _text(cx, node.message) if node.message else node.condition.text
+            test = promotion.as_bool(expressions.condition(cx, node.condition))
+            cx.check(test, f"assertion failed: {text}", kind="assert")
+        case syntax.Raise():
+            _raise(cx, node)
+        case syntax.Evaluate():
+            value = expressions.evaluate(cx, node.value)
+            if isinstance(value, ir.Expr):
+                cx.let(value, "unused")  # it is dropped later, unless it can fail
+
+
+# Assignment
+
+
+def _writable(cx: Context, node: syntax.Expr) -> Place | Array:
+    target = expressions.locate(cx, node, store=True)
+    if not isinstance(target, Place | Array):
+        raise cx.error(f"cannot assign to {describe(target)} here", span=node.span)
+    return target
+
+
+def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
+    if isinstance(target, syntax.Tuple):
+        items = _unpack(cx, value, len(target.items))
+        for node, item in zip(target.items, variables.freeze(cx, items), strict=True):
+            bind(cx, node, item)
+    elif isinstance(target, syntax.Name) and not isinstance(
+        cx.frame.lookup(target.id), Place | Array
+    ):
+        variables.assign(cx, target.id, value)
+    else:
+        updates.assign(cx, _writable(cx, target), value)
+
+
+def _unpack(cx: Context, value: Value, count: int) -> tuple[Value, ...]:
+    if arrays.is_array(value) and arrays.as_array(cx, value).rank:
+        array = arrays.as_array(cx, variables.freeze(cx, value))
+        if build.value_of(array.shape[0]) == count:
+            rows = (indexing.subscript(cx, array, [k]) for k in range(count))
+            return tuple(expressions.read(cx, row, syntax.Node(cx.span)) for row in rows)
+    if not isinstance(value, tuple) or len(value) != count:
+        raise cx.error(f"cannot unpack {describe(value)} into {count} names")
+    return value
+
+
+def _assign(cx: Context, node: syntax.Assign) -> None:
+    first = node.targets[0]
+    if cx.nest and len(node.targets) == 1 and _try_update(cx, first, node.value):
+        return
+    cx.frame.naming = first.id if isinstance(first, syntax.Name) else ""
+    try:
+        value = expressions.evaluate(cx, node.value)
+    finally:
+        cx.frame.naming = ""
+    if len(node.targets) > 1 or expressions.has_effects(cx, first):
+        value = variables.freeze(cx, value)
+    for target in node.targets:
+        bind(cx, target, value)
+
+
+def _steps(
+    cx: Context, target: syntax.Expr, value: syntax.Expr
+) -> list[tuple[updates.Operator, syntax.Expr]]:
+    """The updates that `target = value` spells out, as `x = x + e` and `x = max(x, e)` do."""
+    if isinstance(value, syntax.Chain):
+        ops: list[updates.Operator] = [scalars.BINARY[op] for op in value.ops]
+        operands, commutes = value.operands, value.ops != ("-",)
+        if len({"add" if op == "sub" else op for op in ops}) > 1 or ops[0] not in updates.FOLDS:
+            return []
+    elif isinstance(value, syntax.Call) and not value.keywords and target in value.args:
+        callee, operands = expressions.evaluate(cx, value.function), value.args
+        if isinstance(callee, Builtin) and callee.name in ("min", "max", "minimum", "maximum"):
+            ops, commutes = [callee.name[:3]] * (len(operands) - 1), True
+        elif isinstance(callee, Def) and callee.node.decorators and len(operands) == 2:
+            ops, commutes = [callee], parameters.reduction_of(cx, callee).commutative
+        else:
+            return []
+    else:
+        return []
+    if operands[0] == target:
+        return list(zip(ops, operands[1:], strict=True))
+    return [(ops[0], operands[0])] if commutes and operands[1:] == (target,) else []
+
+
+def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
+    """In a parallel loop, elaborates an assignment that is a reduction or a scatter."""
+    steps = [] if isinstance(node, syntax.Tuple) else _steps(cx, node, value)
+    if not steps:
+        return False
+    with cx.gather() as block:
+        target = expressions.locate(cx, node, store=True)
+    if not isinstance(target, Place | Array):
+        return False
+    rebinds = isinstance(node, syntax.Name) and isinstance(target, Array) and target.is_view
+    if rebinds and not target.copies:
+        return False
+    if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])):
+        return False
+    cx.splice(block)
+    values = expressions.operands(cx, [operand for _, operand in steps])
+    ops = [op for op, _ in steps]
+    if len(steps) > 1 and not updates.is_outside(cx, target):
+        # One scatter for each term keeps the order of the arithmetic, if none is wider.
+        values = list(variables.freeze(cx, tuple(values)))
+        with cx.gather() as block:
+            result = expressions.read(cx, target, node)
+            for op, operand in zip(ops, values, strict=True):
+                result = cx.shallow(updates.combine(cx, op, result, operand))
+        if isinstance(target, Array) or updates.rounds_early(target, result):
+            cx.splice(block)
+            updates.assign(cx, target, result)
+            return True
+    for op, operand in zip(ops, values, strict=True):
+        updates.update(cx, target, op, operand)
+    return True
+
+
+def _augmented(cx: Context, node: syntax.Augmented) -> None:
+    op = scalars.BINARY[node.op]
+    target = expressions.locate(cx, node.target, store=True)
+    if not isinstance(target, Place | Array):
+        value = expressions.evaluate(cx, node.value)
+        return bind(cx, node.target, expressions.operate(cx, op, target, value))
+    if isinstance(target, Place) and expressions.has_effects(cx, node.value):
+        target = places.pinned(cx, target)
+        if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, op)):
+            old = expressions.hold(cx, expressions.read(cx, target, node.target))
+            value = expressions.evaluate(cx, node.value)
+            return updates.assign(cx, target, expressions.operate(cx, op, old, value))
+    updates.update(cx, target, op, expressions.evaluate(cx, node.value))
+
+
+# Control
+
+
+@contextmanager
+def scope(cx: Context) -> Iterator[tuple[Block, dict[str, Any]]]:
+    """A block that runs or not at run time, and the names that it binds."""
+    frame, decided = cx.frame, cx.frame.decided
+    frame.scopes.append({})
+    frame.decided = False
+    try:
+        with cx.gather(control=True) as block:
+            yield block, frame.scopes[-1]
+    finally:
+        frame.scopes.pop()
+        frame.decided = decided
+
+
+def test(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
+    """A condition. If it is wrong, the blocks under it are still checked."""
+    try:
+        return expressions.condition(cx, node)
+    except Refusal as refusal:
+        cx.errors.append(refusal)
+        return ir.Var(build.TRUE.type, "placeholder")
+
+
+def _if(cx: Context, node: syntax.If) -> None:
+    frame, decided = cx.frame, cx.frame.decided
+    ladder: list[tuple[ir.Block, ir.Expr, ir.Block]] = []
+    reached: list[dict[str, Any]] = []
+    last, setup = node.otherwise, []
+
+    def arm(body: syntax.Block) -> ir.Block:
+        with scope(cx) as (block, names):
+            run(cx, body)
+        if frame.live:
+            reached.append(names)
+        frame.live = True
+        return tuple(block.stmts)
+
+    for condition, body in node.branches:
+        with cx.gather(None if ladder else cx.block, control=bool(ladder)) as block:
+            passed = test(cx, condition)
+        setup += block.stmts if ladder else []
+        if not isinstance(passed, bool | ir.Const):
+            ladder.append((tuple(setup), passed, arm(body)))
+            setup = []
+            continue
+        frame.decided &= isinstance(passed, bool)
+        if passed in (True, build.TRUE):
+            last = body
+            break
+    if not ladder:
+        run(cx, last)
+    else:
+        for stmt in _assemble(cx, ladder, (*setup, *arm(last))):
+            cx.block.stmts.append(stmt)
+        frame.live = bool(reached)
+        variables.merge(cx, reached)
+    frame.decided = decided
+
+
+def _assemble(
+    cx: Context, ladder: list[tuple[ir.Block, ir.Expr, ir.Block]], last: ir.Block
+) -> ir.Block:
+    if len(ladder) > _LONGEST_LADDER:
+        label = ir.Label("chosen")
+        leave = ir.Break(label, span=cx.site)
+        rungs = [(*setup, ir.If(c, (*body, leave), span=cx.site)) for setup, c, body in ladder]
+        return (ir.Scope(label, (*(stmt for rung in rungs for stmt in rung), *last), span=cx.site),)
+    for setup, condition, body in reversed(ladder):
+        match body:
+            case [ir.Check(condition=build.FALSE) as check] if check.failure.kind == "value":
+                passed = build.op("not", condition)
+                last = (*setup, ir.Check(passed, check.failure, span=check.span), *last)
+            case _:
+                last = (*setup, ir.If(condition, body, last, span=cx.site))
+    return last
+
+
+def _return(cx: Context, node: syntax.Return) -> None:
+    frame = cx.frame
+    if any(loop.parallel for loop in frame.loops):
+        cx.errors.append(cx.error("`return` cannot leave a parallel loop", "use `continue`"))
+        return
+    with cx.at(node.value.span if node.value else node.span):
+        value = expressions.evaluate(cx, node.value) if node.value else None
+        assert frame.on_return is not None
+        frame.on_return(value)
+    frame.escaped = True
+    frame.live = False
+
+
+def _text(cx: Context, node: syntax.Expr) -> str:
+    text = expressions.evaluate(cx, node)
+    if not isinstance(text, str):
+        raise cx.error(f"a message must be a string, but this is {describe(text)}", span=node.span)
+    return text
+
+
+def _raise(cx: Context, node: syntax.Raise) -> None:
+    match node.error:
+        case syntax.Call(function=syntax.Name(id="ValueError"), args=[message], keywords=[]):
+            text = _text(cx, message)
+        case _:
+            raise cx.error('only `ValueError("...")` can be raised', "use `assert` for a check")
+    frame = cx.frame
+    if frame.decided and not frame.escaped:
+        raise cx.refuse(text)
+    cx.check(build.FALSE, text)
+    # If only constant sizes led here, the rest still has to give the call a result.
+    frame.live = cx.region is frame.region and not frame.escaped

@@ -1,0 +1,142 @@
+"""Struct types, generic or not, and their constructors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .. import build, ir, syntax
+from ..types import Fixed, Scalar, Struct, member_type
+from . import arrays, calls, parameters, promotion
+from .context import Context, Frame, Refusal
+from .values import (
+    TYPES,
+    Array,
+    DType,
+    Generic,
+    Index,
+    Soft,
+    Value,
+    describe,
+    fixed_shape,
+    stored,
+)
+
+if TYPE_CHECKING:
+    from .modules import Module
+
+_MOST_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a struct's declaration adds to its type."""
+
+    node: syntax.Struct
+    defaults: dict[str, ir.Const]
+
+
+def define(
+    cx: Context, node: syntax.Struct, module: Module, args: tuple[DType, ...] = ()
+) -> Struct:
+    frame = Frame(module, dict(zip(node.type_params, args, strict=True)))
+    fields: dict[str, DType] = {}
+    defaults, errors = {}, []
+    for field in node.fields:
+        try:
+            if field.name in fields:
+                raise cx.error(f"duplicate field `{field.name}`", span=field.span)
+            fields[field.name] = parameters.type_of(cx, frame, field.annotation)
+            if field.default is not None:
+                type = stored(fields[field.name])
+                defaults[field.name] = module.constant(field.default, type, frame.statics)
+        except Refusal as refusal:
+            errors.append(refusal)
+    if errors:
+        raise Refusal(*(diagnostic for error in errors for diagnostic in error.diagnostics))
+    if sum(stored(dtype).dtype.itemsize for dtype in fields.values()) > _MOST_BYTES:
+        raise cx.error("this is past the limit of 1 GB for a struct", span=node.span)
+    name = f"{node.name}[{', '.join(map(str, args))}]" if args else node.name
+    struct = Struct(name, tuple((field, stored(dtype)) for field, dtype in fields.items()))
+    cx.world.structs[struct] = Declared(node, defaults)
+    cx.world.soft_fields |= {(struct, f) for f, dtype in fields.items() if isinstance(dtype, Soft)}
+    return struct
+
+
+def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
+    node, key = generic.node, tuple(args)
+    if len(key) != len(node.type_params) or not all(isinstance(arg, TYPES) for arg in key):
+        wanted, given = ", ".join(node.type_params), ", ".join(map(describe, key))
+        raise cx.error(f"`{node.name}[{wanted}]` takes a type for each parameter, but got {given}")
+    if key not in generic.instances:
+        with generic.module.defining(node):
+            generic.instances[key] = define(cx, node, generic.module, key)
+    return generic.instances[key]
+
+
+def arguments(cx: Context, generic: Generic, struct: Struct) -> tuple[DType, ...]:
+    """The type arguments that make `struct`, which may have come from a NumPy dtype."""
+    for key, made in generic.instances.items():
+        if made == struct:
+            return key
+    node = generic.node
+    if [field.name for field in node.fields] != [name for name, _ in struct.fields]:
+        return ()
+    values = {name: ir.Var(type, name) for name, type in struct.fields}
+    return tuple(parameters.infer(cx, Frame(generic.module), node, node.fields, values).values())
+
+
+def _rows(cx: Context, array: Array, type: Fixed) -> Array:
+    """An array whose elements are its last axes, as fixed arrays."""
+
+    def item(index: Index) -> Value:
+        shape = array.shape[len(index) :]
+        return promotion.convert(cx, arrays.rearranged(cx, array, shape, index.__add__), type)
+
+    return Array(array.shape[: -len(type.shape)], type, item, fixed=array.fixed)
+
+
+def construct(
+    cx: Context, callee: Struct | Generic, args: Sequence[Value], named: Mapping[str, Value]
+) -> Value:
+    if isinstance(callee, Struct) and callee not in cx.world.structs:
+        raise cx.error(f"`{callee}` is not declared in a gk file, so it has no constructor")
+    node = callee.node if isinstance(callee, Generic) else cx.world.structs[callee].node
+    given = calls.by_name(cx, node.name, node.fields, args, named)
+    struct = callee
+    if isinstance(struct, Generic):
+        types = parameters.infer(cx, Frame(struct.module), node, node.fields, given)
+        struct = instance(cx, struct, list(types.values()))
+    values = {**cx.world.structs[struct].defaults, **given}
+    single: dict[str, ir.Expr] = {}
+    spread: dict[str, Value] = {}
+
+    def convert(name: str, value: Value) -> ir.Expr:
+        with parameters.blame(cx, f"the field `{name}` of `{node.name}`", cx.span):
+            return promotion.convert(cx, value, member_type(struct, name))
+
+    for name, type in struct.fields:
+        value = values[name]
+        if arrays.is_array(value) and (array := arrays.as_array(cx, value)).rank > len(
+            fixed_shape(type)
+        ):
+            spread[name] = _rows(cx, array, type) if isinstance(type, Fixed) else array
+        else:
+            single[name] = convert(name, value)
+    if spread:
+        single = {name: cx.let(value, name) for name, value in single.items()}
+
+    def make(*items: Value) -> Value:
+        parts = single | {
+            name: convert(name, item) for name, item in zip(spread, items, strict=True)
+        }
+        return cx.shallow(build.make(struct, (parts[name] for name, _ in struct.fields)))
+
+    return arrays.elementwise(cx, make, *spread.values())
+
+
+def complex_number(cx: Context, type: Scalar, real: Value, imag: Value) -> ir.Expr:
+    return build.make(
+        type, [promotion.convert(cx, x, member_type(type, "real")) for x in (real, imag)]
+    )

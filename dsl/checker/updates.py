@@ -1,0 +1,273 @@
+"""Assignment to places and arrays, and updates such as `+=`: plain, reductions and scatters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from .. import build, ir, walk
+from ..races import touches_own_element
+from ..span import Span
+from ..types import Scalar, Type, members
+from . import arrays, calls, expressions, extents, handles, places, promotion, reductions, variables
+from .context import Block, Context, Nest
+from .values import Array, Def, Index, Place, Value, computed, fixed, fixed_shape, stored
+
+Operator: TypeAlias = str | Def
+
+SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
+FOLDS = (*SCATTERS, "mul")
+
+
+@dataclass(eq=False)
+class Accumulator:
+    """A reduction of a parallel loop into `place`. `paths` are the parts of the variable it sets."""
+
+    place: Place
+    op: Operator
+    reduction: ir.Reduction
+    span: Span
+    paths: list[ir.Path] = field(default_factory=list)
+
+
+def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
+    return calls.call(cx, op, (a, b)) if isinstance(op, Def) else expressions.operate(cx, op, a, b)
+
+
+def is_outside(cx: Context, target: Place | Array) -> bool:
+    """Whether the target is in a variable from outside the parallel loop."""
+    return isinstance(target.root, variables.Local) and target.root.nest is not cx.nest
+
+
+def is_scatter(cx: Context, target: Place | Array, op: Operator) -> bool:
+    root = target.root
+    return op in SCATTERS and isinstance(root, ir.Buffer) and handles.is_shared(cx, root)
+
+
+def assign(cx: Context, target: Place | Array, value: Value) -> None:
+    if isinstance(target, Array):
+        _each(cx, target, value, None)
+    else:
+        places.store(cx, target, value)
+
+
+def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> None:
+    """`target = op(target, value)`."""
+    places.require_writable(cx, target)
+    outside, scatter = is_outside(cx, target), is_scatter(cx, target, op)
+    if isinstance(target, Array):
+        if op == "matmul":
+            return assign(cx, target, arrays.compute(cx, combine(cx, op, target, value)))
+        _each(cx, target, value, op)
+    elif not (outside or scatter):
+        places.store(cx, target, combine(cx, op, places.load(cx, target), value))
+    elif fixed_shape(target.dtype) and not (isinstance(op, Def) and calls.takes_array(cx, op)):
+        _each(cx, places.items(cx, target), value, op)
+    elif outside:
+        _fold(cx, target, op, value)
+    else:
+        assert isinstance(op, str)
+        _scatter(cx, target, op, value)
+
+
+# Whole arrays
+
+
+def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None:
+    """Sets or updates every element, reading the whole right side first."""
+    places.require_writable(cx, target)
+    source = arrays.as_array(cx, value)
+    if not source.rank:
+        source = arrays.as_array(cx, variables.freeze(cx, arrays.element(cx, source, ())))
+    extents.require_fit(cx, source.shape, target.shape)
+    if op and target.gather and not (is_scatter(cx, target, op) or is_outside(cx, target)):
+        # As in NumPy, an index that appears twice is updated once.
+        return _each(cx, target, arrays.compute(cx, combine(cx, op, target, value)), None)
+    written: list[Place] = []
+
+    def body(index: Index) -> None:
+        at = extents.spread(cx, index, target.shape, source.shape)
+        item = arrays.element(cx, source, at)
+        written.append(place := target.item(index))
+        if op:
+            update(cx, place, op, item)
+        else:
+            places.store(cx, place, item)
+
+    if target.fixed or not isinstance(target.root, ir.Buffer):
+        sizes = arrays.constant_shape(target.shape)
+        if sizes is None:
+            raise cx.error("a part of a fixed array that is assigned must have a constant size")
+        if source.rank and not source.loose:
+            source = arrays.stretched(cx, source, target.shape)
+            source = (
+                arrays.as_array(cx, arrays.pack(cx, source)) if all(sizes) and sizes else source
+            )
+        return arrays.in_order(cx, sizes, body)
+    with cx.gather() as block:
+        arrays.for_each(cx, target.shape, body)
+    if target.rank and _conflict(cx, block, written[0]):
+        source = arrays.materialise(cx, source)
+        return arrays.for_each(cx, target.shape, body)
+    cx.splice(block)
+
+
+def _conflict(cx: Context, block: Block, place: Place) -> bool:
+    """Whether the statements read what `place` is for another element."""
+    for load in walk.find(block.stmts, ir.Load):
+        if handles.may_overlap(cx, load.buffer, place.root):
+            steps = list(zip(load.path, place.path, strict=False))
+            if any(isinstance(a, str) and a != b for a, b in steps):
+                continue
+            same = load.buffer is place.root and load.index == place.index
+            covers = len(load.path) >= len(place.path) or all(
+                isinstance(s, str) for s in place.path
+            )
+            if not (same and covers and all(a == b for a, b in steps)):
+                return True
+    return False
+
+
+# Reductions and scatters
+
+
+def _result(cx: Context, place: Place, op: Operator, value: Value) -> Value:
+    """A stand-in for the updated value."""
+    pending = isinstance(place.root, variables.Local) and place.root.pending
+    old = (
+        pending
+        if pending and not fixed_shape(place.dtype)
+        else ir.Var(computed(place.dtype), "old")
+    )
+    with cx.gather():
+        return combine(cx, op, old, value)
+
+
+def _operand(cx: Context, op: Operator, value: Value, type: Type) -> tuple[Operator, ir.Expr]:
+    """The operator and the operand in `type`. Subtracting is adding the negation."""
+    if op in ("min", "max") and isinstance(value, ir.Expr) and isinstance(type, Scalar):
+        wide = promotion.join(cx, value.type, type)
+        if type.is_integer and wide is not type:
+            limit = type.limits[op == "min"]
+            value = build.op(str(op), promotion.convert(cx, value, wide), limit)
+    operand = promotion.convert(cx, value, type)
+    return ("add", expressions.operate(cx, "neg", operand)) if op == "sub" else (op, operand)
+
+
+def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
+    assert isinstance(place.root, ir.Buffer)
+    type, result = stored(place.dtype), _result(cx, place, op, value)
+    with cx.gather():
+        promotion.convert(cx, result, type)
+    name, operand = _operand(cx, op, value, type)
+    scatter = ir.Scatter(place.root, place.index, operand, str(name), place.path, place.guard)
+    if members(type):
+        operand = cx.let(operand)
+        for part in ("real", "imag"):
+            cx.emit(replace(scatter, value=build.member(operand, part), path=(*place.path, part)))
+        return
+    cx.emit(scatter)
+    if rounds_early(place, result):
+        with cx.gather() as exact:
+            places.store(cx, place, combine(cx, op, places.load(cx, place), value))
+        cx.precise[id(cx.block.stmts[-1])] = cx.block.stmts[-1], tuple(exact.stmts)
+
+
+def rounds_early(place: Place | Array, result: Value) -> bool:
+    """Whether a scatter would round an operand that a plain update keeps wider."""
+    type = result.type if isinstance(result, ir.Expr | Array) else None
+    floats = isinstance(type, Scalar) and promotion.level(type) >= 2
+    return floats and type != ir.element_of(stored(place.dtype))
+
+
+def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
+    """Makes plain updates of the scatters that round early, if iterations cannot collide."""
+    found = [s for s in walk.find(nest, ir.Scatter) if id(s) in cx.precise] if cx.precise else []
+    if not found:
+        return nest
+    kernel = ir.Kernel("", tuple(walk.free(nest)), (nest,))
+    own = {b for b in {scatter.buffer for scatter in found} if touches_own_element(kernel, b)}
+    plain = {id(s): cx.precise[id(s)][1] for s in found if s.buffer in own}
+    return walk.rewrite(nest, lambda node: plain.get(id(node), node))
+
+
+def _overlap(a: ir.Path, b: ir.Path) -> bool:
+    return not any(
+        x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
+        for x, y in zip(a, b, strict=False)
+    )
+
+
+def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
+    local, nest = place.root, cx.nest
+    assert isinstance(local, variables.Local) and nest is not None
+    is_array = bool(fixed_shape(local.type or place.dtype))
+    if not isinstance(op, Def) and op not in FOLDS:
+        if not (is_array and place.path):
+            raise variables.outside(cx, local)
+        return local.hint.mark("in_memory")
+    result = _result(cx, place, op, value)
+    whole = all(not isinstance(step, str) for step in place.path)
+    if whole:
+        variables.note_type(cx, local, result)
+    local.hint.mark("several")
+    if local.pending:
+        return
+    assert local.type is not None
+    dtype = places.within(cx, Place(local, local.type, local.name), place.path).dtype
+    with cx.gather():
+        promotion.convert(cx, result, computed(dtype))
+    op, operand = _operand(cx, op, value, computed(dtype))
+    reducer = reductions.reducer(cx, op, computed(dtype))
+
+    # A named operator reduces a whole fixed array, so its trailing subscripts may be computed.
+    split = len(place.path)
+    while isinstance(reducer.op, str) and split and not isinstance(place.path[split - 1], str):
+        split -= 1
+    prefix, subscripts = place.path[:split], place.path[split:]
+    computed_prefix = any(not isinstance(step, str | ir.Const) for step in prefix)
+    own = set(nest.indices) <= set(walk.names(subscripts))
+    if is_array and (computed_prefix or own):
+        return local.hint.mark("in_memory")
+    if computed_prefix:
+        raise cx.error(f"this reduction into `{local.name}` needs constant subscripts")
+
+    for other in nest.accumulators.values():
+        clash = other.place.root is local and other.op != op
+        if clash and any(_overlap(path, place.path) for path in other.paths):
+            message = f"`{local.name}` is reduced with two different operators in one parallel loop"
+            raise cx.error(message, f"the other is on line {other.span.line}")
+    key = (local, prefix, op)
+    if key not in nest.accumulators:
+        target = places.within(cx, Place(local, local.type, local.name), prefix)
+        if subscripts:
+            assert isinstance(reducer.op, str)
+            type = fixed(reducer.type, fixed_shape(target.dtype))
+            reducer = ir.Reducer(reducer.op, build.identity(reducer.op, type))
+        name = "_".join([local.name, *(step for step in prefix if isinstance(step, str)), "all"])
+        reduction = ir.Reduction(ir.Var(reducer.type, name), reducer)
+        nest.accumulators[key] = Accumulator(target, op, reduction, cx.span)
+    accumulator = nest.accumulators[key]
+    accumulator.paths.append(place.path)
+    guard = place.guard if subscripts else None
+    cx.emit(ir.Fold(accumulator.reduction.var, operand, subscripts, guard))
+
+
+def finish(cx: Context, nest: Nest) -> None:
+    """After a parallel loop, joins each reduction's total to its variable."""
+    for accumulator in nest.accumulators.values():
+        local, total = accumulator.place.root, accumulator.reduction.var
+        assert isinstance(local, variables.Local) and local.type is not None
+        if local in nest.reads and fixed_shape(local.type) and all(accumulator.paths):
+            if any(not isinstance(step, str | ir.Const) for p in accumulator.paths for step in p):
+                local.hint.mark("in_memory")
+        if local in nest.reads:
+            message = f"this parallel loop reduces `{local.name}`, so it cannot also read it"
+            help = (
+                f"the reduction is on line {accumulator.span.line}; its result comes after the loop"
+            )
+            cx.errors.append(cx.error(message, help, nest.reads[local]))
+            continue
+        cx.homes[total] = cx.block
+        with cx.at(accumulator.span):
+            update(cx, accumulator.place, accumulator.op, total)

@@ -1,0 +1,258 @@
+"""What expressions evaluate to when compiling.
+
+A value is an untyped literal (a Python number), None, a string, a tuple of values, a type, a typed
+`ir.Expr`, or an instance of a class here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .. import ir, syntax
+from ..types import F32, F64, Fixed, Scalar, Struct, Type
+
+if TYPE_CHECKING:
+    from .modules import Module
+    from .variables import Local
+
+Value: TypeAlias = Any
+Index: TypeAlias = tuple[ir.Expr, ...]
+
+NUMBERS = (bool, int, float, complex)  # each holds all those before it
+MOST_AXES = 16
+
+
+@dataclass(frozen=True)
+class Soft:
+    """`real` in mixed precision, or a fixed array of it: f32 in memory and f64 in arithmetic."""
+
+    stored: Type = F32
+
+    def __repr__(self) -> str:
+        return repr(self.stored).replace("f32", "real")
+
+
+DType: TypeAlias = Type | Soft
+TYPES = (Scalar, Fixed, Struct, Soft)
+
+
+def stored(dtype: DType) -> Type:
+    return dtype.stored if isinstance(dtype, Soft) else dtype
+
+
+def computed(dtype: DType) -> Type:
+    return fixed(F64, fixed_shape(dtype)) if isinstance(dtype, Soft) else dtype
+
+
+def fixed(element: Type, shape: tuple[int, ...]) -> Type:
+    return reduce(Fixed, reversed(shape), element)
+
+
+def fixed_dtype(element: DType, shape: tuple[int, ...]) -> DType:
+    type = fixed(stored(element), shape)
+    return Soft(type) if isinstance(element, Soft) else type
+
+
+def fixed_shape(dtype: DType) -> tuple[int, ...]:
+    type = stored(dtype)
+    return type.shape if isinstance(type, Fixed) else ()
+
+
+def element_dtype(dtype: DType) -> DType:
+    return Soft() if isinstance(dtype, Soft) else ir.element_of(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Weak:
+    """A run-time number that, like a literal, has no type until it meets one: `1 if c else 2`.
+
+    A `pending` one is a variable whose type is not known yet, in a pass that will be run again.
+    """
+
+    kind: type
+    at: Callable[[Scalar], ir.Expr]
+    pending: bool = False
+    depth: int = 0
+
+
+def placeholder(kind: type, pending: bool = True) -> Weak:
+    return Weak(kind, lambda type: ir.Var(type, "placeholder"), pending)
+
+
+def is_literal(value: Value) -> bool:
+    return isinstance(value, NUMBERS)
+
+
+def is_loose(value: Value) -> bool:
+    return isinstance(value, (*NUMBERS, Weak))
+
+
+def kind_of(value: Value) -> type:
+    return value.kind if isinstance(value, Weak) else type(value)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Part of an array, of a variable or of a value, not read yet."""
+
+    root: ir.Buffer | Local | ir.Expr
+    dtype: DType
+    name: str
+    index: Index = ()
+    path: ir.Path = ()
+    guard: ir.Expr | None = None
+    read_only: str | None = None  # why it cannot be written
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A shape, and a function from subscripts inside it to an element. `item` may emit statements.
+
+    If the array has a `root`, its items are places in that. Otherwise it is lazy: its items are
+    computed where they are used, which must be within the same statement.
+    """
+
+    shape: Index
+    dtype: DType
+    item: Callable[[Index], Value]
+    name: str = ""
+    root: ir.Buffer | Local | ir.Expr | None = None
+    read_only: str | None = None
+    fixed: bool = False  # it is a value, with a constant shape
+    copies: bool = False  # a new name gets a copy, although there is a root
+    gather: bool = False  # it was made by an integer-array index
+    whole: bool = False  # it is all of its root, in order
+    loose: Weak | None = None  # its elements are like this, and `dtype` is only their default
+    table: Any = None  # a NumPy array of objects, if all its elements are literals
+    depth: int = 0  # of the chain of lazy arrays behind it
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return computed(self.dtype)
+
+    @property
+    def is_view(self) -> bool:
+        return isinstance(self.root, ir.Buffer) and not (self.fixed or self.gather)
+
+
+@dataclass(eq=False)
+class Def:
+    """A helper or a kernel."""
+
+    node: syntax.Definition
+    module: Module
+    recursive: bool = False  # which has been reported
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
+class Generic:
+    """A struct with type parameters."""
+
+    node: syntax.Struct
+    module: Module
+    instances: dict[tuple[DType, ...], Struct] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """`run` takes the context and then the arguments. With `writes`, the first is a place."""
+
+    name: str
+    run: Callable[..., Value]
+    writes: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Uniform:
+    key: str
+    name: str
+    default: ir.Const
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `iinfo` and `finfo` give."""
+
+    name: str
+    fields: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Range:
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+
+
+@dataclass(frozen=True)
+class Parallel:
+    ranges: tuple[Range, ...]
+    threads: int | None
+
+
+POISON = object()  # stands for a value whose error has been reported
+
+
+def known(value: Value) -> Value:
+    """The Python number behind a scalar constant; any other value as it is."""
+    if isinstance(value, tuple):
+        return tuple(map(known, value))
+    scalar = isinstance(value, ir.Const) and not isinstance(value.value, tuple)
+    return value.value if scalar else value
+
+
+def is_constant(value: Value) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    if isinstance(value, Array):
+        return value.table is not None
+    return isinstance(value, ir.Const) or not isinstance(value, ir.Expr | Weak | Place)
+
+
+def show_shape(shape: Index) -> str:
+    sizes = [str(e.value) if isinstance(e, ir.Const) else getattr(e, "name", "?") for e in shape]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def describe(value: Value) -> str:
+    """The value's sort, to follow "this is" in a message."""
+    match value:
+        case ir.Expr():
+            return str(value.type)
+        case Array():
+            return f"an array of {value.dtype} with shape {show_shape(value.shape)}"
+        case Weak() | bool() | int() | float() | complex():
+            sorts = ("a bool", "an integer", "a float", "a complex number")
+            return sorts[NUMBERS.index(kind_of(value))]
+        case Scalar() | Fixed() | Struct() | Soft():
+            return f"the type {value}"
+        case Def() | Builtin():
+            return f"the function `{value.name}`"
+        case Generic():
+            return f"the generic struct `{value.node.name}`"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case str():
+            return "a string"
+        case None:
+            return "None"
+        case Record():
+            return f"the result of `{value.name}`"
+    return "`...`" if value is ... else f"a {type(value).__name__.lower()} object"

@@ -1,0 +1,445 @@
+"""Local names: their types, and whether each can be a chain of `Let`s.
+
+A name that is only assigned within one stretch of straight-line code gets a new `Let` each time.
+Any other is mutable: one declared variable, or for an array one handle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from .. import build, ir
+from ..types import BOOL, I64, U64, Scalar, Type
+from . import arrays, extents, handles, places, promotion
+from .context import Context, Nest, Refusal
+from .hints import Hint
+from .values import (
+    POISON,
+    Array,
+    Place,
+    Value,
+    Weak,
+    describe,
+    fixed,
+    fixed_shape,
+    is_constant,
+    is_loose,
+    placeholder,
+    stored,
+)
+
+
+@dataclass(eq=False)
+class Local:
+    """`value` is a tuple of locals for a tuple. `type` is set while it holds a typed value."""
+
+    name: str
+    key: Hashable
+    hint: Hint
+    region: object
+    nest: Nest | None
+    value: Value = POISON
+    type: Type | None = None
+    pending: Weak | None = None
+    var: ir.Var | None = None
+    handle: handles.Handle | None = None
+    memory: Array | None = None  # of a fixed array that has to live there
+    const: bool = False
+    read_only: str | None = None  # why its parts cannot be written
+
+
+@dataclass(frozen=True)
+class Merged:
+    """A name that each branch bound in its own way. Using it calls for another pass."""
+
+    stand_in: Local
+
+
+def _parts(local: Local) -> list[Local]:
+    nested = local.value if isinstance(local.value, tuple) else ()
+    return [local, *(part for item in nested for part in _parts(item))]
+
+
+def lookup(cx: Context, name: str) -> Local | Place | Array | None:
+    """What a name is bound to. A place or an array is what a `mut` parameter stands for."""
+    binding = cx.frame.lookup(name)
+    if isinstance(binding, Merged):
+        for part in _parts(binding.stand_in):
+            make_mutable(part)
+        return binding.stand_in
+    found: Local | Place | Array | None = binding
+    return found
+
+
+def merge(cx: Context, branches: list[dict[str, object]]) -> None:
+    """Binds the names that all the branches which reach this point have bound."""
+    for name in {name: None for branch in branches for name in branch}:
+        if not all(name in branch for branch in branches):
+            continue
+        first = branches[0][name]
+        if isinstance(first, Local) and "mutable" not in first.hint:
+            first = Merged(first)
+        elif isinstance(first, Local):
+            rejoin(cx, first)
+        cx.frame.scopes[-1][name] = first
+
+
+def rejoin(cx: Context, local: Local) -> None:
+    for part in _parts(local):
+        if part.handle:
+            part.value = handles.rejoin(cx, part.handle)
+
+
+# Types
+
+
+def _note(cx: Context, local: Local, value: Value, first: bool) -> None:
+    """Adds a value to those that decide the variable's type."""
+    hint = local.hint
+    if hint.declared:
+        return
+    before = hint.typed, hint.literal
+    sort = promotion.sort_of(cx, value)
+    sort = BOOL if sort is bool else sort
+    if first and "several" not in hint:
+        hint.typed = hint.literal = None
+    if hint.typed is None and hint.literal is None:
+        hint.counts = sort is int
+        hint.shape = _shape(value)
+    try:
+        if isinstance(sort, type):
+            literal = max(sort, hint.literal or sort, key=promotion.level)
+            promotion.meet(cx, hint.typed, literal)
+            hint.literal = literal
+        else:
+            typed = promotion.join(cx, hint.typed or sort, sort)
+            promotion.meet(cx, typed, hint.literal)
+            hint.typed = typed
+    except Refusal as refusal:
+        reason = refusal.diagnostics[0]
+        message = f"`{local.name}` has one type, but {reason.message}"
+        raise cx.error(message, reason.help or "give the new value another name") from None
+    if before != (hint.typed, hint.literal) and "several" in hint:
+        hint.owner.version += 1
+
+
+def _shape(value: Value) -> tuple[int, ...]:
+    if isinstance(value, Array):
+        return arrays.constant_shape(value.shape) or ()
+    return fixed_shape(value.type) if isinstance(value, ir.Expr) else ()
+
+
+def _refresh(cx: Context, local: Local) -> Type:
+    """Gives the local the type that its hint now implies."""
+    hint = local.hint
+    local.pending = None
+    if hint.declared:
+        local.type = hint.declared
+    else:
+        element = promotion.meet(cx, hint.typed, hint.literal)
+        counts = hint.counts and isinstance(element, Scalar) and element.is_integer
+        element = I64 if counts and element is not U64 else element
+        whole = not isinstance(hint.typed, Scalar) or promotion.level(hint.typed) < 2
+        open = (counts and element is not U64) or (whole and element != hint.typed)
+        hint.pending = open and "several" in hint and "settled" not in hint
+        if hint.pending and hint.literal:
+            local.pending = placeholder(hint.literal)
+        local.type = fixed(element, hint.shape)
+    if not isinstance(local.value, ir.Expr) or local.value.type != local.type:
+        local.value = ir.Var(local.type, local.name)  # until it is set, or the body is run again
+    return local.type
+
+
+def note_type(cx: Context, local: Local, value: Value) -> None:
+    """Records that the variable, or an element of it, is assigned a value like this."""
+    local.hint.mark("several")
+    _note(cx, local, value, first=False)
+    _refresh(cx, local)
+
+
+# Reading
+
+
+def note_read(cx: Context, local: Local) -> None:
+    nest = cx.nest
+    while nest is not None and nest is not local.nest:
+        nest.reads.setdefault(local, cx.span)
+        nest = nest.outer
+
+
+def locate(cx: Context, local: Local, store: bool = False) -> Value:
+    """The local as a place if it holds a typed value, else its value."""
+    if local.value is POISON:
+        raise Refusal
+    if isinstance(local.value, tuple):
+        parts = (locate(cx, part) for part in local.value)
+        return tuple(places.load(cx, p) if isinstance(p, Place) else p for p in parts)
+    if local.memory:
+        return local.memory
+    if store and local.type is None and not local.const and _is_value(local.value):
+        local.hint.mark("several")
+        _refresh(cx, local)
+    if local.type is None:
+        return local.value
+    return Place(local, local.type, local.name, read_only=local.read_only)
+
+
+# Writing
+
+
+def _is_value(value: Value) -> bool:
+    if isinstance(value, Array):
+        return value.fixed or (value.rank == 0 and not value.is_view)
+    return isinstance(value, ir.Expr) or is_loose(value)
+
+
+def freeze(cx: Context, value: Value, name: str = "") -> Value:
+    """A value as of now, whatever later statements write. A view stays a view."""
+    if isinstance(value, tuple):
+        return tuple(freeze(cx, item) for item in value)
+    if isinstance(value, Array):
+        if value.table is not None or (value.loose and value.loose.pending and value.fixed):
+            return value
+        if value.is_view and not value.copies:
+            return handles.snapshot(cx, value)
+        if not _is_value(value):
+            return replace(arrays.materialise(cx, value, name), name="")
+    if isinstance(value, Array | ir.Expr) or (isinstance(value, Weak) and not value.pending):
+        return cx.let(promotion.typed(cx, value), name or "t")
+    return value
+
+
+def create(cx: Context, name: str, key: Hashable = None) -> Local:
+    """A local for a name that is not bound here. A mutable one is the same in every branch."""
+    frame = cx.frame
+    key = (key or name, frame.owner)
+    hint, earlier = frame.hints[key], frame.locals.get(key)
+    if earlier:
+        hint.mark("several")
+    if earlier is None or "mutable" not in hint:
+        frame.locals[key] = Local(name, key, hint, cx.region, cx.nest)
+    return frame.locals[key]
+
+
+def declare_type(cx: Context, name: str, type: Type) -> None:
+    binding = cx.frame.lookup(name)
+    hint = binding.hint if isinstance(binding, Local) else cx.frame.hints[name, cx.frame.owner]
+    if hint.declared not in (None, type):
+        raise cx.error(f"`{name}` was already declared as {hint.declared}")
+    if hint.declared is None and "several" in hint:
+        hint.owner.version += 1
+    hint.declared = type
+
+
+def define(cx: Context, name: str, value: Value, const: bool = False) -> Local:
+    local = create(cx, name)
+    local.const = const
+    cx.frame.scopes[-1][name] = local
+    cx.frame.gone[name] = "it may not have been assigned yet"
+    put(cx, local, value, first=True)
+    return local
+
+
+def define_array(cx: Context, name: str, array: Array) -> None:
+    """Binds an array parameter, which is not copied even if it is lazy."""
+    local = cx.frame.scopes[-1][name] = create(cx, name)
+    if "mutable" in local.hint:
+        put(cx, local, array, first=True)
+    else:
+        local.value = replace(array, name=array.name if cx.frame.site else name, copies=False)
+
+
+def as_result(cx: Context, value: Value) -> ir.Expr:
+    """One of a function's several results, in the type that they all meet in."""
+    local = create(cx, "result", "<result>")
+    local.hint.mark("several")
+    _note(cx, local, value, first=False)
+    local.hint.counts = False
+    type = _refresh(cx, local)
+    return ir.Var(type, "placeholder") if local.pending else promotion.convert(cx, value, type)
+
+
+def define_index(cx: Context, name: str, index: ir.Expr) -> None:
+    """Binds a loop's index. Unless it is mutable, it has nothing to do with others of its name."""
+    hint = cx.frame.hints[name, cx.frame.owner]
+    if "mutable" in hint:
+        define(cx, name, index)
+    else:
+        key = (name, cx.frame.owner)
+        cx.frame.scopes[-1][name] = Local(name, key, hint, cx.region, cx.nest, index, index.type)
+        cx.frame.gone[name] = "its loop may not have run"
+
+
+def assign(cx: Context, name: str, value: Value) -> None:
+    local = cx.frame.lookup(name)
+    if isinstance(local, Local):
+        rebind(cx, local, value)
+    else:
+        define(cx, name, value)
+
+
+def outside(cx: Context, local: Local) -> Refusal:
+    message = f"`{local.name}` is from outside this parallel loop, so it cannot be assigned here"
+    help = "only a reduction can change it: `+=`, `-=`, `*=`, `&=`, `|=`, `^=`, or `x = op(x, e)` "
+    return cx.error(message, help + "with `min`, `max` or a `@reduction`")
+
+
+def rebind(cx: Context, local: Local, value: Value) -> None:
+    if local.nest is not cx.nest:
+        raise outside(cx, local)
+    if local.value is POISON:
+        return put(cx, local, value, first=True)
+    if local.region is not cx.region:
+        local.hint.mark("mutable")
+    if not (local.const and is_constant(value)):
+        local.hint.mark("several")
+    put(cx, local, value, first=False)
+
+
+def put(cx: Context, local: Local, value: Value, first: bool) -> None:
+    """Gives a local a value. `first` is for one that is not bound at this point."""
+    mutable = "mutable" in local.hint
+    old = local.value if mutable or not first else POISON
+    local.read_only = None
+    holds_array = isinstance(old, Array) and not _is_value(old) and not local.memory
+    holds_value = local.hint.declared is not None or local.memory or _is_value(old)
+    if value is POISON or (local.const and not mutable and is_constant(value)):
+        local.value, local.type = value, None
+    elif isinstance(value, tuple) and not holds_value:
+        _put_tuple(cx, local, value, old, first)
+    elif holds_array or (isinstance(value, Array) and not _is_value(value) and not holds_value):
+        _put_array(cx, local, value, old, first)
+    elif holds_value or (_is_value(value) and (old is POISON or not mutable)):
+        _put_value(cx, local, value, first)
+    elif mutable and old is not POISON and value is not old:
+        raise cx.error(f"`{local.name}` cannot become {describe(value)} at run time")
+    else:
+        local.value = value
+
+
+def _put_tuple(
+    cx: Context, local: Local, value: tuple[Value, ...], old: Value, first: bool
+) -> None:
+    mutable = "mutable" in local.hint
+    if mutable and old is not POISON and not (isinstance(old, tuple) and len(old) == len(value)):
+        raise cx.error(f"`{local.name}` cannot become {describe(value)} at run time")
+    parts = []
+    for k, item in enumerate(value if first else freeze(cx, value)):
+        key = (local.key, k) if mutable else object()
+        if mutable:
+            cx.frame.hints[key, cx.frame.owner].mark("several", "mutable")
+        part = create(cx, local.name, key) if mutable else _unshared(cx, local.name)
+        put(cx, part, item, first or not mutable)
+        parts.append(part)
+    local.value = tuple(parts)
+
+
+def _unshared(cx: Context, name: str) -> Local:
+    return Local(name, None, Hint(cx.frame.hints), cx.region, cx.nest)
+
+
+def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
+    hint = local.hint
+    if isinstance(value, tuple):
+        value = arrays.from_items(cx, value)
+    if isinstance(value, Array):
+        value = arrays.tabulated(cx, value) if value.rank else arrays.element(cx, value, ())
+    if not first and local.type and not hint.declared and not hint.typed and not hint.literal:
+        _note(cx, local, local.value, first=True)  # a loop's index
+    _note(cx, local, value, first)
+    if not hint.declared and "several" not in hint:
+        sample = value.loose if isinstance(value, Array) else value
+        if (is_constant(value) and is_loose(sample)) or (
+            isinstance(sample, Weak) and sample.pending
+        ):
+            local.value, local.type = value, None
+            return
+    elif _shape(value) != hint.shape and not hint.declared:
+        if isinstance(value, Array) and not value.fixed and not hint.shape:
+            raise cx.error(f"`{local.name}` holds a single value, but this is {describe(value)}")
+        if _is_value(value):
+            raise cx.error(f"`{local.name}` has one type, so it cannot also hold {describe(value)}")
+    type = _refresh(cx, local)
+    if local.pending:
+        return
+    value = promotion.convert(cx, value, type)
+    if "in_memory" in hint:
+        _put_in_memory(cx, local, value)
+    elif "mutable" not in hint:
+        local.value = cx.let(value, local.name)
+    else:
+        if local.var is None or local.var.type != type:
+            local.var = ir.Var(type, local.name)
+            cx.emit(ir.Declare(local.var), cx.frame.base)
+        cx.emit(ir.Assign(local.var, value))
+        local.value = local.var
+
+
+def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
+    source = arrays.as_array(cx, value)
+    if local.memory is None:
+        with cx.gather(cx.frame.base):
+            memory = arrays.allocate(cx, source.shape, source.dtype, local.name)
+        local.memory = replace(memory, copies=True)
+    target, first = local.memory, value
+    while (
+        isinstance(first, ir.Const)
+        and fixed_shape(first.type)
+        and len(set(map(repr, first.value))) == 1
+    ):
+        first = build.member(first, 0)
+    if not fixed_shape(first.type):  # all its elements are alike, so no table is needed
+        source = arrays.stretched(cx, arrays.as_array(cx, first), source.shape)
+    arrays.for_each(
+        cx,
+        target.shape,
+        lambda at: places.store(cx, target.item(at), arrays.element(cx, source, at)),
+    )
+
+
+def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool) -> None:
+    if not arrays.is_array(value) or not (old is POISON or isinstance(old, Array)):
+        help = (
+            f"to fill an array, write `{local.name}[...] = ...`" if arrays.is_array(old) else None
+        )
+        raise cx.error(f"`{local.name}` cannot become {describe(value)}", help)
+    array = arrays.as_array(cx, value)
+    dtype = local.handle.dtype if local.handle else array.dtype
+    if not first:
+        dtype = old.dtype if array.loose else dtype
+        if (array.type != old.type and not array.loose) or array.rank != old.rank:
+            message = f"`{local.name}` is {describe(old)}, so it cannot become {describe(array)}"
+            raise cx.error(message, "a name can be rebound only to the same type and shape")
+        equal = [extents.same(cx, *pair) for pair in zip(old.shape, array.shape, strict=True)]
+        text = f"`{local.name}` has shape {{}}, so it cannot be rebound to shape {{}}"
+        extents.require(cx, equal, text, old.shape, array.shape)
+        array = replace(array, shape=old.shape)
+    if not array.is_view or array.copies:
+        array = replace(arrays.materialise(cx, array, local.name, dtype), name="")
+    if "mutable" not in local.hint:
+        local.value = replace(handles.snapshot(cx, array), name=local.name)
+        return
+    local.handle = local.handle or handles.declare(cx, local.name, array, local.hint)
+    local.value = handles.point(cx, local.handle, array, first)
+
+
+def make_mutable(local: Local) -> None:
+    local.hint.mark("several", "mutable")
+
+
+def store(cx: Context, local: Local, place: Place, value: Value) -> None:
+    """Assigns to a variable or to a part of one."""
+    if not place.path:
+        return rebind(cx, local, value)
+    make_mutable(local)
+    is_item = not isinstance(place.path[-1], str) and len(place.path) == len(local.hint.shape)
+    if is_item and local.hint.typed is None and local.hint.literal:
+        note_type(cx, local, value)
+    if local.nest is not cx.nest:
+        if not fixed_shape(local.type or BOOL):
+            raise outside(cx, local)
+        local.hint.mark("in_memory")
+    elif local.var is not None and not local.pending:
+        value = promotion.convert(cx, value, stored(place.dtype))
+        cx.emit(ir.Assign(local.var, value, place.path, place.guard))

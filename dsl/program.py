@@ -1,0 +1,265 @@
+"""A checked file, and its kernels for given argument types."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from . import ir, source, syntax, walk
+from .checker import calls, constants, declarations, kernels, promotion, structs
+from .checker.context import Refusal, TooBig, suggestion
+from .checker.modules import Entry, Module, World
+from .checker.values import Def, Generic, Uniform
+from .errors import CompileError, Diagnostic
+from .preflight import hoist_checks
+from .races import check_races, touches_own_element
+from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
+from .span import Source, Span
+from .types import Scalar, Struct, Type
+
+_MOST_ERRORS = 100
+_FRAMES = 20_000
+
+_lock = threading.RLock()
+
+
+def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
+    """Each error once, in the order of the source."""
+    unique: dict[tuple[Span, str], Diagnostic] = {}
+    for diagnostic in diagnostics:
+        unique.setdefault((diagnostic.span, diagnostic.message), diagnostic)
+    files = list({span.source.name: None for span, _ in unique})
+    ordered = sorted(unique.values(), key=lambda d: (files.index(d.span.source.name), d.span.line))
+    return CompileError(ordered[:_MOST_ERRORS])
+
+
+@contextmanager
+def _elaborating(span: Span) -> Iterator[None]:
+    """One thread at a time, with room for the Python frames that 100 levels of nesting take."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _FRAMES))
+        try:
+            yield
+        except TooBig as error:
+            raise Refusal(error.diagnostic) from None
+        except RecursionError:
+            message = f"this is past the limit of {syntax.DEEPEST} levels of nesting"
+            raise Refusal(Diagnostic(span, message)) from None
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _check_options(options: Options) -> None:
+    choices = {"precision": ("single", "double", "mixed"), "math": ("ieee", "reproducible", "fast")}
+    for name, allowed in choices.items():
+        if getattr(options, name) not in allowed:
+            raise ValueError(f"{name} must be one of {allowed}, not {getattr(options, name)!r}")
+    if options.math == "reproducible":
+        raise ValueError('math="reproducible" is not available yet; use "ieee" or "fast"')
+
+
+def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
+    """A Python number for a parameter of one known type is that type, so the kernel is shared."""
+    params = declarations.describe(kernel).params
+    return tuple(
+        ValueArg(param.type)
+        if isinstance(arg, ValueArg)
+        and isinstance(arg.type, type)
+        and isinstance(param.type, Scalar)
+        and promotion.level(arg.type) <= promotion.level(param.type)
+        else arg
+        for param, arg in zip(params, args, strict=True)
+    )
+
+
+def _outermost_loops(block: ir.Block) -> Iterator[ir.Nest]:
+    inner = {id(n) for nest in walk.find(block, ir.Nest) for n in walk.find(nest.body, ir.Nest)}
+    return (nest for nest in walk.find(block, ir.Nest) if nest.explicit and id(nest) not in inner)
+
+
+class Program:
+    """Making one checks the whole file, and raises a CompileError with every error found."""
+
+    def __init__(self, text: Source, world: World) -> None:
+        _check_options(world.options)
+        self.name, self.text, self.options = text.name, text.text, world.options
+        self.kernels: dict[str, KernelInfo] = {}
+        self.structs: dict[str, StructInfo] = {}
+        self.constants: dict[str, object] = {}
+        self.uniforms: dict[str, UniformInfo] = {}
+        self.all_uniforms: dict[str, UniformInfo] = {}
+        self._specialised: dict[tuple[Def, tuple[Argument, ...], int | None], ir.Kernel] = {}
+        self._world = world
+        with _lock:
+            self._main = world.add(text)
+            self._check()
+        self.doc = self._main.file.doc
+        self.files = world.files
+        self.defs = tuple(
+            name
+            for name, entry in self._main.names.items()
+            if isinstance(entry.node, syntax.Definition) and not entry.node.kernel
+        )
+
+    @classmethod
+    def load(
+        cls, path: str | Path, options: Options, library: Path, cache_dir: Path | None
+    ) -> Program:
+        world = World(options, library, cache_dir, Path(path).parent, None)
+        return cls(source.read(Path(path), str(path)), world)
+
+    @classmethod
+    def from_text(
+        cls,
+        text: str,
+        name: str,
+        options: Options,
+        library: Path,
+        cache_dir: Path | None,
+        *,
+        folder: Path | None = None,
+        files: Mapping[str, str] | None = None,
+    ) -> Program:
+        return cls(source.from_text(text, name), World(options, library, cache_dir, folder, files))
+
+    def _check(self) -> None:
+        world, names = self._world, self._main.names
+        declared = [
+            name for name, entry in names.items() if isinstance(entry.node, syntax.Constant)
+        ]
+        for name, value in self.options.constants.items():
+            if name not in declared:
+                help = suggestion(str(name), declared)
+                raise ValueError(
+                    f"{self.name} has no constant `{name}`" + (f"; {help}" if help else "")
+                )
+            world.overrides[names[name]] = value
+
+        @contextmanager
+        def reporting(span: Span) -> Iterator[None]:
+            try:
+                with _elaborating(span):
+                    yield
+            except Refusal as refusal:
+                world.errors += refusal.diagnostics
+
+        modules = list(world.modules.values())
+        for module in modules:
+            if not module.in_library and module.file.declarations:
+                with reporting(module.file.declarations[0].span):
+                    world.errors += declarations.find_recursion(module)
+        for module in modules:
+            for entry in module.names.values():
+                if entry.module is module and len(world.errors) < _MOST_ERRORS:
+                    with reporting(entry.node.span):
+                        self._check_entry(module, entry)
+        for name, entry in names.items() if not world.errors else ():
+            with reporting(entry.node.span):
+                self._publish(name, entry)
+        if world.errors:
+            raise _compile_error(world.errors)
+
+    def _check_entry(self, module: Module, entry: Entry) -> None:
+        """The library is checked by its own tests, and here only as far as it is used."""
+        if module.in_library and not isinstance(entry.node, syntax.Uniform):
+            return
+        value = entry.value
+        if isinstance(entry.node, syntax.Uniform):
+            self.all_uniforms[value.key] = UniformInfo(value.key, value.name, value.default)
+        elif isinstance(entry.node, syntax.Struct) and isinstance(value, Generic):
+            declarations.check_generic_struct(value)
+        elif isinstance(entry.node, syntax.Definition) and not value.recursive:
+            info = declarations.check_definition(value)
+            if value.node.kernel and not calls.is_generic(value):
+                self._kernel(value, declarations.plain_arguments(info), None)
+
+    def _publish(self, name: str, entry: Entry) -> None:
+        node, value = entry.node, entry.value
+        if isinstance(node, syntax.Definition) and node.kernel:
+            self.kernels[name] = declarations.describe(value)
+        elif isinstance(node, syntax.Struct):
+            type = value if isinstance(value, Struct) else None
+            defaults = self._world.structs[type].defaults if type else {}
+            self.structs[name] = StructInfo(node.name, node.doc, type, node.type_params, defaults)
+        elif isinstance(node, syntax.Constant):
+            self.constants[name] = constants.to_python(entry.module.context(node), value)
+        elif isinstance(value, Uniform):
+            self.uniforms[name] = self.all_uniforms[value.key]
+
+    def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
+        entry = self._main.names[name]
+        if isinstance(entry.value, Struct) and not type_args:
+            return entry.value
+        if not isinstance(entry.value, Generic):
+            raise TypeError(f"`{name}` is not a generic struct")
+        try:
+            with _elaborating(entry.node.span):
+                return structs.instance(entry.module.context(entry.node), entry.value, type_args)
+        except Refusal as refusal:
+            raise TypeError(refusal.diagnostics[0].message) from None
+
+    def struct_defaults(self, type: Struct) -> Mapping[str, ir.Const]:
+        """The defaults of a struct's fields, also for an instance of a generic one."""
+        declared = self._world.structs.get(type)
+        return declared.defaults if declared else {}
+
+    def specialise(
+        self, name: str, args: tuple[Argument, ...], *, region_rank: int | None = None
+    ) -> ir.Kernel:
+        kernel = self._main.names[name].value
+        try:
+            with _elaborating(kernel.node.span):
+                return self._kernel(kernel, _normalised(kernel, args), region_rank)
+        except Refusal as refusal:
+            raise refusal.python or _compile_error(refusal.diagnostics) from None
+
+    def _kernel(
+        self, kernel: Def, args: tuple[Argument, ...], region_rank: int | None
+    ) -> ir.Kernel:
+        key = kernel, args, region_rank
+        if key in self._specialised:
+            return self._specialised[key]
+        if region_rank is not None:
+            self._check_region(self._kernel(kernel, args, None), region_rank)
+        twice = [
+            (a.same_as, k)
+            for k, a in enumerate(args)
+            if isinstance(a, ArrayArg) and a.same_as is not None
+        ]
+        if twice:
+            distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
+            self._kernel(kernel, tuple(distinct), region_rank)
+        result = kernels.elaborate(kernel, args, region_rank, self._main)
+        params = [param.name for param in kernel.node.params if not param.const]
+        for pair in twice:
+            first, second = (kernel.node.params[k].name for k in pair)
+            buffer = result.params[params.index(first)]
+            assert isinstance(buffer, ir.Buffer)
+            if not touches_own_element(result, buffer):
+                raise ValueError(
+                    f"`{first}` and `{second}` of `{kernel.name}` are the same array, but an iteration "
+                    "touches elements other than its own; pass a copy as one of them"
+                )
+        if races := check_races(result):
+            raise Refusal(*races)
+        self._specialised[key] = hoist_checks(result)
+        return self._specialised[key]
+
+    @staticmethod
+    def _check_region(kernel: ir.Kernel, rank: int) -> None:
+        loops = list(_outermost_loops(kernel.body))
+        if len(loops) != 1:
+            raise ValueError(
+                "a region needs a kernel with exactly one outermost parallel loop, "
+                f"but `{kernel.name}` has {len(loops)}"
+            )
+        if len(loops[0].axes) != rank:
+            raise ValueError(
+                f"the region has rank {rank}, but the parallel loop of `{kernel.name}` "
+                f"has rank {len(loops[0].axes)}"
+            )
