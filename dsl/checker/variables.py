@@ -304,7 +304,8 @@ def put(cx: Context, local: Local, value: Value, first: bool) -> None:
     local.read_only = None
     holds_array = isinstance(old, Array) and not _is_value(old) and not local.memory
     holds_value = local.hint.declared is not None or local.memory or _is_value(old)
-    if value is POISON or (local.const and not mutable and is_constant(value)):
+    stays_constant = local.const and not mutable and is_constant(value)
+    if value is POISON or (stays_constant and not isinstance(value, tuple)):
         local.value, local.type = value, None
     elif isinstance(value, tuple) and not holds_value:
         _put_tuple(cx, local, value, old, first)
