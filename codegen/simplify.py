@@ -83,12 +83,28 @@ def _propagate(block: ir.Block, values: dict[ir.Var, ir.Expr], mutable: set[ir.V
             pending += reversed(stmt.then if stmt.condition.value else stmt.otherwise)
             continue
         stmt = map_blocks(stmt, lambda inner: _propagate(inner, values, mutable))
+        if out and _can_join(out[-1], stmt, mutable):
+            assert isinstance(stmt, ir.If)
+            stmt = replace(stmt, then=getattr(out.pop(), "then", ()) + stmt.then)
         out.append(stmt)
         if isinstance(stmt, ir.Break | ir.Continue | ir.Return):
             break
     for var in own:
         values.pop(var, None)
     return tuple(out)
+
+
+def _can_join(first: ir.Stmt, second: ir.Stmt, mutable: set[ir.Var]) -> bool:
+    """Whether these are two plain stores under one flag."""
+    return (
+        isinstance(first, ir.If)
+        and isinstance(second, ir.If)
+        and first.condition is second.condition
+        and isinstance(first.condition, ir.Var)
+        and first.condition not in mutable
+        and not (first.otherwise or second.otherwise)
+        and all(isinstance(stmt, ir.Store) for stmt in first.then + second.then)
+    )
 
 
 def prune(body: ir.Block) -> ir.Block:

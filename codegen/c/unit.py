@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...dsl import ir
-from ...dsl.types import BOOL, F16, F32, F64, Fixed, Scalar, Struct, Type, members
+from ...dsl.types import BOOL, F16, F32, F64, Fixed, Scalar, Struct, Type, members, scalar
 from .dialects import Dialect
 from .names import Names, ascii_name
 
@@ -135,6 +135,9 @@ class Unit:
         sign = "-" * (math.copysign(1, value) < 0)
         if not self.dialect.float_suffix:
             return sign + "(double)" * (type is F64) + ("NAN" if math.isnan(value) else "INFINITY")
-        if math.isnan(value):
-            return f'{sign}__builtin_nan{suffix}("")'
-        return f"{sign}__builtin_huge_val{suffix}()"
+        # NVRTC has no header that names these.
+        word = scalar("uint", type.bits)
+        bits = hex(type.dtype.type(abs(value)).view(word.dtype))
+        meaning = f"__builtin_bit_cast({self.type(type)}, {bits}U{'LL' * (type is F64)})"
+        name = f"{'nan' if math.isnan(value) else 'inf'}_{type.name}"
+        return sign + self.define(name, name, lambda new: f"#define {new} {meaning}")

@@ -169,15 +169,21 @@ def tile(
     context.learn(body)
     windows = _windows(context, body, dims)
     before: list[ir.Stmt] = []
-    after: list[ir.Stmt] = []
+    lane, lanes = dims[-1]
+    live = [context.let(f"live{k}", active(low.to(k, lane.type)), before) for k in range(lanes) if active]
+    whole: list[ir.Stmt] = []
+    partly: list[ir.Stmt] = []
     moved: dict[tuple[ir.Buffer, Poly], tuple[Memory, ir.Expr]] = {}
     for window in windows:
-        filler = _Filler(context, window, dims, body, active, zero)
+        filler = _Filler(context, window, dims, body, live, zero)
         before += filler.start
         before += filler.transfers(load=True) if window.loaded else ()
-        after += filler.transfers(load=False) if window.stored else ()
+        if window.stored:
+            whole += filler.transfers(load=False)
+            partly += filler.live_stores()
         for poly, shift in window.shifts.items():
             moved[window.memory, poly] = filler.array, filler.position(shift, [v for v, _ in dims])
+    after = low.when(build.all_of(live[:1] + live[-1:]), whole, partly) if whole else ()
 
     def redirect(node: Any) -> Any:
         if isinstance(node, ir.Load | ir.Store) and node.buffer in {w.memory for w in windows}:
@@ -252,12 +258,11 @@ class _Filler:
         window: _Window,
         dims: Dims,
         body: ir.Block,
-        active: Callable[[ir.Expr], ir.Expr] | None,
+        live: Sequence[ir.Expr],
         zero: Poly,
     ) -> None:
-        self.context, self.window, self.active, self.zero = context, window, active, zero
+        self.context, self.window, self.live, self.zero = context, window, live, zero
         self.lanes = dims[-1][1]
-        self.lane_type = dims[-1][0].type
         self.moving = [slope != 0 for slope in window.slopes]
         # For each element, the lanes that touch it.
         self.users: dict[Place, set[int]] = {}
@@ -309,11 +314,11 @@ class _Filler:
         while left:
             run = left[:width]
             adjacent = [(*run[0][:-1], run[0][-1] + k) for k in range(width)] == run
-            if wide and adjacent and self._is_aligned(run[0], width):
-                out += self._wide(run, load)
-                del left[:width]
-            else:
-                out += self._single(left.pop(0), load)
+            packed = wide and adjacent and self._is_aligned(run[0], width)
+            run = run if packed else run[:1]
+            transfer = self._transfer(run, load=load, wide=packed)
+            out += self._if_needed(run, transfer) if load else (transfer,)
+            del left[: len(run)]
         return out
 
     def _is_aligned(self, place: Place, width: int) -> bool:
@@ -322,30 +327,24 @@ class _Filler:
             offset += slope * steps
         return residue(self.context, self.window.memory, offset, width, self.zero) == 0
 
-    def _lanes(self, places: Sequence[Place]) -> list[ir.Expr]:
-        """For each lane that touches these elements, whether it is active."""
-        lanes = sorted(set().union(*(self.users[place] for place in places)))
-        if self.active is None:
-            return []
-        return [self.active(low.to(lane, self.lane_type)) for lane in lanes]
-
     def _if_needed(self, places: Sequence[Place], stmt: ir.Stmt) -> ir.Block:
-        lanes = self._lanes(places)
-        return low.when(build.any_of(lanes), (stmt,)) if 0 < len(lanes) < self.lanes else (stmt,)
+        lanes = sorted(set().union(*(self.users[place] for place in places)))
+        if not self.live or len(lanes) == self.lanes:
+            return (stmt,)
+        return low.when(build.any_of(self.live[lane] for lane in lanes), (stmt,))
 
-    def _single(self, place: Place, load: bool) -> ir.Block:
-        there, here = (self.window.memory, self.offset(place)), (self.array, self.position(place))
-        to, source = (here, there) if load else (there, here)
-        return self._if_needed([place], low.store(*to, low.load(*source)))
-
-    def _wide(self, run: list[Place], load: bool) -> ir.Block:
+    def _transfer(self, run: Sequence[Place], *, load: bool, wide: bool) -> ir.Stmt:
         there, here = (self.window.memory, self.offset(run[0])), (self.array, self.position(run[0]))
-        if load:
-            return self._if_needed(run, low.Move(*here, *there, len(run)))
-        lanes = self._lanes(run)
-        each = [stmt for place in run for stmt in self._single(place, load)]
-        whole = build.all_of(dict.fromkeys(lanes[:1] + lanes[-1:]))
-        return low.when(whole, (low.Move(*there, *here, len(run)),), each)
+        to, source = (here, there) if load else (there, here)
+        return low.Move(*to, *source, len(run)) if wide else low.store(*to, low.load(*source))
+
+    def live_stores(self) -> list[ir.Stmt]:
+        """The stores of the active lanes alone."""
+        return [
+            stmt
+            for place in sorted(self.users, key=lambda place: place[::-1])
+            for stmt in self._if_needed([place], self._transfer([place], load=False, wide=False))
+        ]
 
 
 def _at_origin(offset: ir.Expr, body: ir.Block, dims: Dims) -> ir.Expr:
