@@ -121,7 +121,8 @@ def _value(name: str, text: str, param: Parameter | None, program: Program) -> o
         return value
     if not isinstance(value, list) or param.type is None:
         raise CommandError(f"{name} is {param.annotation}: give a .npy file")
-    shape, item = [], value
+    shape = []
+    item: object = value
     while isinstance(item, list):
         shape.append(len(item))
         item = item[0] if item else None
