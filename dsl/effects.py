@@ -63,12 +63,16 @@ def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:
 
 def loop_indices(nest: ir.Nest) -> list[ir.Let]:
     """For each axis, the user's index in terms of the axis and of values from outside the nest."""
-    inside = set(walk.bound(nest))
-    found: dict[ir.Node, ir.Let] = {}
+    lets: dict[str, ir.Let] = {}
     for stmt in unconditional(nest.body) if nest.explicit else ():
-        if not isinstance(stmt, ir.Let) or walk.holds(stmt, ir.Load):
+        if not isinstance(stmt, ir.Let):
             break
-        own = [name for name in walk.names(stmt.value) if name in inside]
-        if len(own) == 1:
-            found.setdefault(own[0], stmt)
-    return [found.get(axis.var) or ir.Let(axis.var, axis.var) for axis in nest.axes]
+        lets.setdefault(f"{stmt.var.name}_axis", stmt)
+    inside = set(walk.bound(nest))
+
+    def index(axis: ir.Var) -> ir.Let:
+        let = lets.get(axis.name)
+        mine = let and inside.intersection(walk.names(let.value)) == {axis}
+        return let if let and mine and not walk.holds(let, ir.Load) else ir.Let(axis, axis)
+
+    return [index(axis.var) for axis in nest.axes]

@@ -365,7 +365,11 @@ class Print(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Axis(Node):
-    """`var` takes 0 to `count - 1`. A loop's own index, `start + step * var`, is a `Let`."""
+    """`var` takes 0 to `count - 1`.
+
+    A loop's own index `i` is `var` itself, or else a leading `Let` of `start + step * var` with
+    `var` named `i_axis`.
+    """
 
     var: Var
     count: Expr  # not negative

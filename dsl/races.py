@@ -266,8 +266,8 @@ def _meet(a: _Touch, b: _Touch, own: Sequence[ir.Var]) -> bool:
 def touches_own_element(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
     """Whether, in every nest that writes `buffer`, each iteration keeps to elements of its own.
 
-    All accesses must use the same subscripts. Those of a group need only agree in the subscripts
-    that tell its iterations apart, and then its inner nests must pass too.
+    All accesses must use the same subscripts. Those of a nest that holds others need only agree in
+    the subscripts that tell its iterations apart, and then its inner nests must pass too.
     """
     if buffer not in effects.written(kernel.body):
         return True
@@ -277,7 +277,7 @@ def touches_own_element(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
     return all(
         _keeps_apart(nest, buffer, known)
         for nest in walk.find(kernel.body, ir.Nest)
-        if not nest.serial and buffer in effects.written(nest)
+        if buffer in effects.written(nest)
     )
 
 
@@ -306,9 +306,10 @@ def _keeps_apart(nest: ir.Nest, buffer: ir.Buffer, known: _Definitions) -> bool:
         for access in effects.accesses(nest.body)
         if access.buffer is buffer
     }
-    is_group = any(not inner.serial for inner in walk.find(nest.body, ir.Nest))
-    if len(rows) > 1 and not is_group:
+    if len(rows) > 1 and not walk.holds(nest.body, ir.Nest):
         return False
+    if nest.serial:
+        return True
     varying = set(walk.bound(nest))
     counts: dict[ir.Expr, Poly] = {a.var: _count(a, known) for a in walk.find(nest, ir.Axis)}
     own: set[ir.Expr] = {axis.var for axis in nest.axes}

@@ -60,7 +60,7 @@ def check(condition, text="bad", kind="value"):
 
 def parallel(counts, body, *reductions, start=0, step=1, names="ijk", **options):
     """An explicit nest. `body` maps the indices to statements."""
-    axes = tuple(ir.Axis(var("axis"), expr(count)) for count in counts)
+    axes = tuple(ir.Axis(var(f"{i}_axis"), expr(n)) for i, n in zip(names, counts, strict=False))
     indices = [var(name) for name in names[: len(axes)]]
     lets = [
         ir.Let(i, op("add", start, op("mul", step, axis.var)))
@@ -653,6 +653,10 @@ def softmax(r):
     return [total, parallel([M], lambda j: [store(A, [r, j], op("sub", load(A, r, j), SUM.var))])]
 
 
+def in_turn(nest):
+    return dataclasses.replace(nest, serial=True)
+
+
 def tiles(width):
     return parallel([N], lambda p: [parallel([width], lambda i: scale(plus(p, i), 0))], step=8)
 
@@ -677,6 +681,7 @@ def tiles(width):
             parallel([N], lambda r: [parallel([M], lambda j: [store(A, [r, j], load(A, r, 0))])]),
             False,
         ),
+        (parallel([N], lambda r: [in_turn(stmt) for stmt in softmax(r)]), True),
         (tiles(8), True),
         (tiles(9), False),
     ],

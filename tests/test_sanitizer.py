@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gk import stdlib
-from gk.dsl.errors import SanitizerError
+from gk.dsl.errors import CompileError, SanitizerError
 from gk.dsl.interpreter import interpret
 from gk.dsl.program import Program
 from gk.dsl.signature import ArrayArg, Options, ValueArg
@@ -74,6 +74,21 @@ def test_two_writes_race_however_far_apart_and_whatever_they_write():
         "t.gk:4: race on flag[0]: iteration (i=199999) writes it here",
         "t.gk:4: and iteration (i=5) writes it here",
     ]
+
+
+def test_a_variable_made_from_the_index_is_not_taken_for_it():
+    source = """
+        kernel k(u: mut f32[n]):
+            for i in parallel(2):
+                right = i + 1
+                u[i] = u[right{}]
+    """
+    assert report(source.format(" % n"), ones(3)) == [
+        "t.gk:4: race on u[1]: iteration (i=1) writes it here",
+        "t.gk:4: and iteration (i=0) reads it here",
+    ]
+    with pytest.raises(CompileError, match=r"t\.gk:4:.* race: .* 'u' that another reads on line 4"):
+        sanitized(source.format(""), ones(3))
 
 
 def test_each_scalar_of_a_struct_is_on_its_own():
