@@ -95,7 +95,7 @@ def device_results(
     return _packaged(kernel, arrays)
 
 
-def host_results(kernel: ir.Kernel, results: Sequence[Any], table: structs.DefaultTable) -> Any:
+def host_results(kernel: ir.Kernel, results: Sequence[Any], defaults: structs.Declared) -> Any:
     values = []
     for declared, result in zip(kernel.results, results, strict=True):
         host = transfer.to_numpy(result) if isinstance(result, Array) else result
@@ -103,7 +103,7 @@ def host_results(kernel: ir.Kernel, results: Sequence[Any], table: structs.Defau
             values.append(host)
         elif isinstance(declared.type, Struct):
             values.append(
-                structs.present(declared.type, memoryview(bytearray(host.tobytes())), table)
+                structs.present(declared.type, memoryview(bytearray(host.tobytes())), defaults)
             )
         else:
             values.append(host[()])

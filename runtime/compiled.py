@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING
 from ..codegen.plan import Plan
 from ..codegen.target import Target
 from ..dsl import ir
-from ..dsl.errors import CompileError
 from ..dsl.signature import Argument, Math
 from ..dsl.types import Scalar, Struct, Type, contained
 from . import dtypes
 from .backend import Backend, CompilingBackend
 from .host import HostProgram, host_program
-from .structs import DefaultTable, defaults_from
+from .structs import defaults_from
 
 if TYPE_CHECKING:
     from ..dsl.program import Program
@@ -60,10 +59,7 @@ class Specialisation:
 class Compiled:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.default_table: DefaultTable = {
-            info.name: dict(info.defaults) for info in program.structs.values()
-        }
-        self.defaults = defaults_from(self.default_table)
+        self.defaults = defaults_from(program.struct_defaults)
         self._specialisations: dict[object, Specialisation] = {}
         self._structs: dict[tuple[Struct, str], Struct] = {}
         self._lock = threading.RLock()
@@ -96,7 +92,7 @@ class Compiled:
             for type_args in itertools.product(choices, repeat=len(info.type_params)):
                 try:
                     yield self.program.struct_type(name, type_args)
-                except (CompileError, TypeError):
+                except TypeError:
                     continue
 
     def struct_for(self, type: Type, annotation: str) -> Type:

@@ -105,7 +105,7 @@ class Kernel:
         staging.write_back()
         if bound.backend is None and not recording:
             scope.plain(backend).synchronize()
-            return call.host_results(kernel, results, state.compiled.default_table)
+            return call.host_results(kernel, results, state.compiled.program.struct_defaults)
         foreign = any(
             isinstance(i, Array) and i is not a for i, a in zip(bound.items, args, strict=True)
         )

@@ -50,7 +50,7 @@ class _GenericStruct:
         if len(args) != count or not all(isinstance(arg, Scalar | Struct) for arg in args):
             raise TypeError(f"{self._name}[...] takes {count} dtype{'s' * (count > 1)}")
         type = program.struct_type(self._name, args)
-        return structs.struct_class(type, self._compiled.default_table, self.__doc__)
+        return structs.struct_class(type, self._compiled.program.struct_defaults, self.__doc__)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         raise TypeError(
@@ -58,16 +58,16 @@ class _GenericStruct:
         )
 
 
-def _present(value: Any, table: structs.DefaultTable) -> Any:
+def _present(value: Any, defaults: structs.Declared) -> Any:
     """A constant as Python sees it."""
     if isinstance(value, ir.Const):
         data = values.to_numpy(value.type, values.from_constant(value)).tobytes()
-        return structs.present(value.type, memoryview(data), table)
+        return structs.present(value.type, memoryview(data), defaults)
     if isinstance(value, Struct):
-        return structs.struct_class(value, table)
+        return structs.struct_class(value, defaults)
     if isinstance(value, Scalar | Fixed):
         return value.dtype
-    return tuple(_present(item, table) for item in value) if isinstance(value, tuple) else value
+    return tuple(_present(item, defaults) for item in value) if isinstance(value, tuple) else value
 
 
 class Module:
@@ -80,15 +80,15 @@ class Module:
     def __init__(self, compiled: Compiled, device: Device | str | None, sanitize: bool) -> None:
         state, program = State(self, compiled, device, sanitize), compiled.program
         object.__setattr__(self, "_Module__state", state)
-        names, table = vars(self), compiled.default_table
+        names, defaults = vars(self), compiled.program.struct_defaults
         names["__doc__"] = program.doc
         names.update({name: DefRef(name) for name in program.defs})
-        names.update({name: _present(value, table) for name, value in program.constants.items()})
+        names.update({name: _present(value, defaults) for name, value in program.constants.items()})
         for name, info in program.structs.items():
             if info.type is None:
                 names[name] = _GenericStruct(compiled, name)
             else:
-                names[name] = structs.struct_class(info.type, table, info.doc)
+                names[name] = structs.struct_class(info.type, defaults, info.doc)
         names.update({name: Kernel(state, name) for name in program.kernels})
 
     def __getattr__(self, name: str) -> Any:
@@ -102,7 +102,7 @@ class Module:
         type, value = info.default.type, state.uniforms[info.key]
         if values.is_real(type):
             return type.dtype.type(value)
-        return structs.present(type, memoryview(value), state.compiled.default_table)
+        return structs.present(type, memoryview(value), state.compiled.program.struct_defaults)
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__state

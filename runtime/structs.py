@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dsl import ir
-from ..dsl.types import Fixed, Struct, Type
+from ..dsl.types import Fixed, Struct, Type, contained
 from . import values
 
-# The default fields of all of a module's structs, by the struct's name.
-DefaultTable = Mapping[str, Mapping[str, ir.Const]]
+# Gives the default fields that a struct was declared with.
+Declared = Callable[[Struct], Mapping[str, ir.Const] | None]
 
 _classes: weakref.WeakValueDictionary[object, type[StructValue]] = weakref.WeakValueDictionary()
 
 
-def base_name(type: Struct) -> str:
-    """`S` for `S[f32]`."""
-    return type.name.partition("[")[0]
-
-
-def defaults_from(table: DefaultTable) -> values.Defaults:
+def defaults_from(declared: Declared) -> values.Defaults:
     def defaults(type: Struct) -> dict[str, Any]:
-        constants = table.get(base_name(type), {})
         return {
             name: values.to_numpy(constant.type, values.from_constant(constant))
-            for name, constant in constants.items()
+            for name, constant in (declared(type) or {}).items()
         }
 
     return defaults
@@ -49,7 +43,7 @@ class StructValue(metaclass=_StructClass):
 
     __slots__ = ("_data", "_record")
     _type: ClassVar[Struct]
-    _table: ClassVar[DefaultTable]
+    _table: ClassVar[dict[Struct, dict[str, ir.Const]]]  # the defaults, of inner structs too
     _data: memoryview
     _record: values.Host
 
@@ -60,7 +54,7 @@ class StructValue(metaclass=_StructClass):
         given = {name: value for (name, _), value in zip(type.fields, args, strict=False)}
         if twice := given.keys() & named.keys():
             raise TypeError(f"{type} was given the field {min(twice)!r} twice")
-        data = values.convert(type, given | named, type.name, defaults_from(self._table))
+        data = values.convert(type, given | named, type.name, defaults_from(self._table.get))
         self._attach(memoryview(bytearray(data)))
 
     def _attach(self, data: memoryview) -> None:
@@ -77,11 +71,13 @@ class StructValue(metaclass=_StructClass):
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and name not in dict(self._type.fields):
             return self._type.dtype
-        return present(*self._field(name), self._table)
+        return present(*self._field(name), self._table.get)
 
     def __setattr__(self, name: str, value: Any) -> None:
         type, data = self._field(name)
-        converted = values.convert(type, value, f"{self._type}.{name}", defaults_from(self._table))
+        converted = values.convert(
+            type, value, f"{self._type}.{name}", defaults_from(self._table.get)
+        )
         data[:] = values.to_numpy(type, converted).tobytes()
 
     def __dir__(self) -> list[str]:
@@ -103,11 +99,12 @@ class StructValue(metaclass=_StructClass):
         return _restore, (self._type, bytes(self._data), self._table)
 
 
-def struct_class(type: Struct, table: DefaultTable, doc: str | None = None) -> type[StructValue]:
-    key = (type, tuple((name, tuple(fields.items())) for name, fields in table.items() if fields))
+def struct_class(type: Struct, declared: Declared, doc: str | None = None) -> type[StructValue]:
+    table = {t: dict(declared(t) or {}) for t in contained(type) if isinstance(t, Struct)}
+    key = (type, *(tuple(fields.items()) for fields in table.values()))
     found = _classes.get(key)
     if found is None:
-        defaults = defaults_from(table)(type)
+        defaults = defaults_from(declared)(type)
         parameters = [
             inspect.Parameter(
                 name,
@@ -126,15 +123,15 @@ def struct_class(type: Struct, table: DefaultTable, doc: str | None = None) -> t
     return found
 
 
-def present(type: Type, data: memoryview, table: DefaultTable) -> Any:
+def present(type: Type, data: memoryview, declared: Declared) -> Any:
     """A NumPy scalar, or a NumPy array or an instance that is a view of `data`."""
     if isinstance(type, Struct):
-        instance = object.__new__(struct_class(type, table))
+        instance = object.__new__(struct_class(type, declared))
         instance._attach(data)
         return instance
     array = np.frombuffer(data, type.dtype.base)
     return array.reshape(type.shape) if isinstance(type, Fixed) else array[0]
 
 
-def _restore(type: Struct, data: bytes, table: DefaultTable) -> Any:
-    return present(type, memoryview(bytearray(data)), table)
+def _restore(type: Struct, data: bytes, table: dict[Struct, dict[str, ir.Const]]) -> Any:
+    return present(type, memoryview(bytearray(data)), table.get)

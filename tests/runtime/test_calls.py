@@ -159,7 +159,7 @@ def test_struct_arguments(device):
         assert_same(x, [0.5, 2.5])
     with raises(TypeError, "'p'", "'gian'"):
         m.scale(x, {"gian": 2})
-    assert_same(m.spread(m.Pair[np.int16](3, 10)), np.int16(7))
+    assert_same(m.spread(m.Pair[np.int16](2)), np.int16(7))
     assert_same(m.spread({"a": 1.0, "b": 3.0}), np.float32(2))
     assert_same(m.spread(np.array((1, 5), [("a", "u1"), ("b", "u1")])), np.uint8(4))
 
@@ -189,7 +189,7 @@ def test_a_launch_sees_the_uniforms_of_its_call(device):
 
 
 def test_pickling_needs_no_files(device, tmp_path):
-    (tmp_path / "util.gk").write_text("uniform k: i32 = 1\ndef f(v):\n    return v + k\n")
+    (tmp_path / "util.gk").write_text("uniform k: i32 = 1\ndef f(v: i32):\n    return v + k\n")
     (tmp_path / "main.gk").write_text(
         "from util import f, k\nconst N = 1\nkernel run(v: i32) -> i32:\n    return f(v) * N\n"
     )

@@ -49,9 +49,10 @@ def test_pyopencl_arrays_in_their_own_context(real_device):
     import pyopencl as cl
     import pyopencl.array
 
-    queue = cl.CommandQueue(cl.Context([real_device._backend.handle]))
+    context = cl.Context([real_device._backend.handle])
+    queue = cl.CommandQueue(context)
     theirs = cl.array.to_device(queue, np.zeros(64, np.uint32))
-    gate = cl.UserEvent(queue.context)
+    gate = cl.UserEvent(context)
     cl.enqueue_fill_buffer(queue, theirs.data, np.uint32(5), 0, 256, wait_for=[gate])
     view = gk.asarray(theirs)
     kernels().churn(theirs[32:], slow(real_device))
