@@ -123,11 +123,12 @@ class Context:
         work: Callable[[ir.Expr], Sequence[ir.Stmt]],
         *,
         most: int | None = None,
+        between: ir.Block = (),
     ) -> tuple[ir.Block, ir.Expr]:
         """Runs `work` for each of `groups` numbers, and says how many groups to launch.
 
         A group takes several numbers in turn if there are more than `most`, than the device
-        allows, or than the host can tell.
+        allows, or than the host can tell. It then runs `between` after each.
         """
         first = low.to(Builtin(I32, "group"), groups.type)
         limit = self.most_groups(threads, most)
@@ -140,5 +141,5 @@ class Context:
             launched = low.compare("min", low.to(groups, I64), limit)
         lets: list[ir.Stmt] = []
         count = self.let("groups", groups, lets)
-        each = low.loop(group, first, count, work(group), step=Builtin(I32, "groups"))
+        each = low.loop(group, first, count, (*work(group), *between), step=Builtin(I32, "groups"))
         return (*lets, *each), launched

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
-from ..dsl import build, ir
+from ..dsl import build, ir, walk
 from ..dsl.types import BOOL, I32, I64, Scalar, Type
 
 Space = Literal["global", "shared", "private"]
@@ -43,7 +43,7 @@ class Shuffle(ir.Expr):
     """`value` in the thread `distance` further on in the warp. The whole warp must get here."""
 
     value: ir.Expr
-    distance: int
+    distance: ir.Expr
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +215,7 @@ def loop(
 ) -> ir.Block:
     """A loop that counts up. If it runs just once, it is its body."""
     if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
-        return (ir.Let(var, to(start, var.type)), *body)
+        return walk.fresh((ir.Let(var, to(start, var.type)), *body))
     first, last, stride = (to(bound, var.type) for bound in (start, stop, step))
     return (ir.For(var, first, last, stride, tuple(body), unroll=unroll),)
 

@@ -21,7 +21,7 @@ from .gpu import groups
 from .gpu import schedule as gpu
 from .plan import Entry, Sample, Site, Variant
 from .prove import prove
-from .simplify import simplify
+from .simplify import clean, simplify
 from .target import Target
 
 
@@ -55,7 +55,7 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        point, arguments = lay_out(context, name, stage.threads, simplify(stage.body))
+        point, arguments = lay_out(context, name, stage.threads, clean(stage.body))
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
         entries.append((point, Entry(name, arguments, (), stage.threads, (x, y, z))))

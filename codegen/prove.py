@@ -86,10 +86,22 @@ class _Prover:
         self.values[var] = new, poly
 
     def _narrows(self, expr: ir.Expr, poly: Poly) -> bool:
-        return self.narrow and expr.type is I64 and fits(self.ranges.interval(poly), I32)
+        if not self.narrow or expr.type is not I64:
+            return False
+        widened = isinstance(expr, ir.Op) and expr.name == "cast" and expr.args[0].type is I32
+        return widened or fits(self.ranges.interval(poly), I32)
 
-    def _bind(self, var: ir.Var, poly: Poly, *, narrow: bool = True) -> ir.Var:
-        new = ir.Var(I32, var.name) if narrow and self._narrows(var, poly) else var
+    def _stays_small(self, poly: Poly) -> bool:
+        """For what intervals alone cannot show, such as `32 * tile` or `i * m + j`."""
+        sides = (poly + 2**30, -poly + 2**30)
+        if not all(map(self.ranges.proves, sides)):
+            return False
+        for side in sides:
+            self.ranges.assume(side)
+        return True
+
+    def _bind(self, var: ir.Var, poly: Poly, *, narrow: bool) -> ir.Var:
+        new = ir.Var(I32, var.name) if narrow and self.narrow and var.type is I64 else var
         self.values[var] = low.to(new, var.type), poly
         return new
 
@@ -107,7 +119,7 @@ class _Prover:
                     if stmt.var.type is BOOL and self._is_steady(stmt.value):
                         self.conditions[stmt.var] = stmt.value
                     return replace(stmt, value=value)
-                var = self._bind(stmt.var, poly)
+                var = self._bind(stmt.var, poly, narrow=self._narrows(value, poly))
                 return replace(stmt, var=var, value=low.to(value, var.type))
             case ir.If():
                 return self._if(stmt)
@@ -337,10 +349,13 @@ class _Prover:
         if expr.name == "cast":
             source = low.to(args[0], I32) if small else args[0]
             return build.cast(source, expr.type, exact=exact), poly
-        if small and (
-            expr.name in _NEGATED or (expr.name in _NARROWS and self._narrows(expr, poly))
-        ):
-            args = [low.to(arg, I32) for arg in args]
+        if small and (expr.name in _NEGATED or expr.name in _NARROWS):
+            grows = expr.name in ("add", "sub", "mul") and exact
+            fitting = expr.type is BOOL or self._narrows(expr, poly)
+            if fitting or (grows and self._stays_small(poly)):
+                args = [low.to(arg, I32) for arg in args]
+        elif expr.name == "min" and self._narrows(*operands[1]):
+            args = _clipped(args, self.ranges.interval(poly)) or args
         new = low.tidy(build.op(expr.name, *args, exact=exact))
         return (new if new.type is BOOL else low.to(new, expr.type)), poly
 
@@ -427,6 +442,16 @@ class _Prover:
             )
 
         return self._atom(expr, divided(a), bounds(False), bounds(True))
+
+
+def _clipped(args: list[ir.Expr], interval: Interval) -> list[ir.Expr] | None:
+    """The operands of `min` in `clip(int(x), low, high)`, with `x` converted to 32 bits only."""
+    match args[0]:
+        case ir.Op(name="max", args=(ir.Op(name="cast", args=(x,)), ir.Const() as least)):
+            if not is_integer(x.type) and fits(interval, I32) and fits((least.value,) * 2, I32):
+                floor = build.op("max", build.cast(x, I32), low.to(least, I32))
+                return [floor, low.to(args[1], I32)]
+    return None
 
 
 def _count_turns(loop: ir.For) -> ir.Block:

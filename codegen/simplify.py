@@ -11,7 +11,11 @@ from . import low
 
 
 def simplify(body: ir.Block) -> ir.Block:
-    body = _split_variables(body)
+    return clean(_split_variables(body))
+
+
+def clean(body: ir.Block) -> ir.Block:
+    """Simplifies, but leaves each variable its one name."""
     mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
     return prune(_propagate(body, {}, mutable))
 

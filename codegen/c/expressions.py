@@ -62,7 +62,7 @@ class Expressions:
                 return prefix(f"({self.unit.type(expr.type)})", Code(name))
             case low.Shuffle():
                 shuffle = self.file.helpers.shuffle(expr.type)
-                return call(shuffle, self.code(expr.value), str(expr.distance))
+                return call(shuffle, self.code(expr.value), self.code(expr.distance))
             case low.Report():
                 number = str(self.file.failure_number(expr.failure))
                 report = self.file.helpers.report(len(expr.index))

@@ -26,6 +26,17 @@ class _Enclosing:
     again: str = ""
 
 
+def _initialises(first: ir.Stmt | None, second: ir.Stmt | None) -> bool:
+    return (
+        isinstance(first, ir.Declare)
+        and isinstance(second, ir.Assign)
+        and first.name is second.var
+        and not second.path
+        and second.guard is None
+        and second.var not in walk.names(second.value)
+    )
+
+
 class Statements:
     def __init__(self, file: File) -> None:
         self.file, self.unit = file, file.arithmetic.unit
@@ -56,9 +67,13 @@ class Statements:
         self._block(block)
 
     def _block(self, block: ir.Block) -> None:
-        for stmt in block:
+        for before, stmt, after in zip((None, *block), block, (*block[1:], None), strict=False):
             self._quote(stmt)
-            self._statement(stmt)
+            if isinstance(stmt, ir.Assign) and _initialises(before, stmt):
+                value = self.expressions.braces(stmt.value)
+                self.line(f"{self.unit.type(stmt.var.type)} {self.bind(stmt.var)} = {value};")
+            elif not _initialises(stmt, after):
+                self._statement(stmt)
 
     def _quote(self, stmt: ir.Stmt) -> None:
         span = stmt.span

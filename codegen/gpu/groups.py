@@ -55,13 +55,11 @@ def stage(
     grouper = _Grouper(context, threads, turns, nest)
 
     def work(group: ir.Expr) -> ir.Block:
-        body = grouper.block(nest.body)
-        return (*low.enter(nest.axes, group), *body)
+        return (*low.enter(nest.axes, group), *grouper.block(nest.body))
 
-    body, groups = context.each_group(context.total(nest.axes), threads, work)
-    if isinstance(body[-1], ir.For) and any(t[1] for t in _touches(nest.body, False)):
-        # The next iteration reuses the group's arrays.
-        body = (*body[:-1], replace(body[-1], body=(*body[-1].body, low.Barrier())))
+    # A group that takes another iteration reuses its arrays.
+    between = (low.Barrier(),) if walk.holds(nest, ir.Alloc) or context.slotted else ()
+    body, groups = context.each_group(context.total(nest.axes), threads, work, between=between)
     return Stage("", (*before, *body), threads, (groups,))
 
 

@@ -101,18 +101,19 @@ def across(context: Context, reducer: ir.Reducer, slot: Slot, width: int, thread
             *low.when(_leads(width), _gather(reducer, slot, values, low.THREAD, width)),
             low.Barrier(),
         )
-    out: list[ir.Stmt] = []
-    for distance in (1 << k for k in range(width.bit_length() - 1)):
-        other = ir.Var(reducer.type, "other")
-        joined = folds.combine(reducer, slot.get(), other)
-        # The other threads hold values out of order, which must not reach an assert.
-        used = _leads(2 * distance) if faults.can_report(joined) else build.TRUE
-        out.append(ir.Let(other, low.Shuffle(reducer.type, slot.get(), distance)))
-        out += low.when(used, (slot.set(joined),))
-    return tuple(out)
+    level, distance, other = ir.Var(I32, "level"), ir.Var(I32, "apart"), ir.Var(reducer.type, "other")
+    joined = folds.combine(reducer, slot.get(), other)
+    # The other threads hold values out of order, which must not reach an assert.
+    used = _leads(low.mul(distance, 2)) if faults.can_report(joined) else build.TRUE
+    step = (
+        ir.Let(distance, build.op("shl", 1, level, exact=True)),
+        ir.Let(other, low.Shuffle(reducer.type, slot.get(), distance)),
+        *low.when(used, (slot.set(joined),)),
+    )
+    return low.loop(level, 0, width.bit_length() - 1, step, unroll=True)
 
 
-def _leads(width: int) -> ir.Expr:
+def _leads(width: low.Index) -> ir.Expr:
     return low.compare("eq", low.mod(low.THREAD, width), 0)
 
 
