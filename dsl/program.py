@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from . import ir, source, syntax, walk
+from . import ir, source, syntax
 from .checker import calls, constants, declarations, kernels, promotion, structs
 from .checker.context import Refusal, TooBig, suggestion
 from .checker.modules import Entry, Module, World
@@ -38,7 +38,7 @@ def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
 
 
 @contextmanager
-def _elaborating(span: Span) -> Iterator[None]:
+def _elaborating(world: World, span: Span) -> Iterator[None]:
     """One thread at a time, with room for the Python frames that 100 levels of nesting take."""
     with _lock:
         limit = sys.getrecursionlimit()
@@ -46,7 +46,8 @@ def _elaborating(span: Span) -> Iterator[None]:
         try:
             yield
         except TooBig as error:
-            raise Refusal(error.diagnostic) from None
+            # Whatever calls this code would take as long to fail, so the run ends here.
+            raise _compile_error([*world.errors, error.diagnostic]) from None
         except RecursionError:
             message = f"this is past the limit of {syntax.DEEPEST} levels of nesting"
             raise Refusal(Diagnostic(span, message)) from None
@@ -75,11 +76,6 @@ def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]
         else arg
         for param, arg in zip(params, args, strict=True)
     )
-
-
-def _outermost_loops(block: ir.Block) -> Iterator[ir.Nest]:
-    inner = {id(n) for nest in walk.find(block, ir.Nest) for n in walk.find(nest.body, ir.Nest)}
-    return (nest for nest in walk.find(block, ir.Nest) if nest.explicit and id(nest) not in inner)
 
 
 class Program:
@@ -143,7 +139,7 @@ class Program:
         @contextmanager
         def reporting(span: Span) -> Iterator[None]:
             try:
-                with _elaborating(span):
+                with _elaborating(world, span):
                     yield
             except Refusal as refusal:
                 world.errors += refusal.diagnostics
@@ -198,7 +194,7 @@ class Program:
         if not isinstance(entry.value, Generic):
             raise TypeError(f"`{name}` is not a generic struct")
         try:
-            with _elaborating(entry.node.span):
+            with _elaborating(self._world, entry.node.span):
                 return structs.instance(entry.module.context(entry.node), entry.value, type_args)
         except Refusal as refusal:
             raise TypeError(refusal.diagnostics[0].message) from None
@@ -213,7 +209,7 @@ class Program:
     ) -> ir.Kernel:
         kernel = self._main.names[name].value
         try:
-            with _elaborating(kernel.node.span):
+            with _elaborating(self._world, kernel.node.span):
                 return self._kernel(kernel, _normalised(kernel, args), region_rank)
         except Refusal as refusal:
             raise refusal.python or _compile_error(refusal.diagnostics) from None
@@ -224,8 +220,6 @@ class Program:
         key = kernel, args, region_rank
         if key in self._specialised:
             return self._specialised[key]
-        if region_rank is not None:
-            self._check_region(self._kernel(kernel, args, None), region_rank)
         twice = [
             (a.same_as, k)
             for k, a in enumerate(args)
@@ -242,24 +236,10 @@ class Program:
             assert isinstance(buffer, ir.Buffer)
             if not touches_own_element(result, buffer):
                 raise ValueError(
-                    f"`{first}` and `{second}` of `{kernel.name}` are the same array, but an iteration "
-                    "touches elements other than its own; pass a copy as one of them"
+                    f"`{first}` and `{second}` of `{kernel.name}` are the same array, but an "
+                    "iteration touches elements other than its own; pass a copy as one of them"
                 )
         if races := check_races(result):
             raise Refusal(*races)
         self._specialised[key] = hoist_checks(result)
         return self._specialised[key]
-
-    @staticmethod
-    def _check_region(kernel: ir.Kernel, rank: int) -> None:
-        loops = list(_outermost_loops(kernel.body))
-        if len(loops) != 1:
-            raise ValueError(
-                "a region needs a kernel with exactly one outermost parallel loop, "
-                f"but `{kernel.name}` has {len(loops)}"
-            )
-        if len(loops[0].axes) != rank:
-            raise ValueError(
-                f"the region has rank {rank}, but the parallel loop of `{kernel.name}` "
-                f"has rank {len(loops[0].axes)}"
-            )

@@ -146,7 +146,7 @@ def _result_type(cx: Context, first: Value, /, *others: Value) -> Value:
 def _isdtype(cx: Context, dtype: Value, kind: Value) -> bool:
     type = computed(manipulation.dtype_of(cx, dtype))
     if isinstance(kind, tuple):
-        return any([_isdtype(cx, dtype, item) for item in kind])
+        return any(_isdtype(cx, dtype, item) for item in kind)
     if isinstance(kind, TYPES):
         return type == computed(kind)
     if not isinstance(kind, str) or kind not in _KINDS:

@@ -31,7 +31,7 @@ from .values import (
     is_loose,
 )
 
-MOST_INLINED = 5000
+MOST_INLINED = 2000
 _SMALL_FUNCTION = 24  # nodes
 _LARGEST_BY_VALUE = 1024  # bytes
 
@@ -85,6 +85,10 @@ def evaluate_call(cx: Context, node: syntax.Call) -> Value:
     values = expressions.operands(cx, [*node.args, *named.values()], written)
     cx.frame.naming = naming
     keywords = dict(zip(named, values[len(node.args) :], strict=True))
+    # The Array API's function `real` shares its name with the type.
+    is_real = node.function == syntax.Name(node.span, "real") and callee is cx.world.real
+    if is_real and len(values) == 1 and promotion.is_complex(cx, values[0]):
+        return expressions.attribute(cx, values[0], "real")
     spans = {name: arg.span for name, arg in nodes.items()}
     return call(cx, callee, values[: len(node.args)], keywords, spans)
 
@@ -119,8 +123,6 @@ def call(
     if len(args) != 1 or named:
         raise cx.error(f"`{callee}` takes one argument, the value to convert")
     element, value = ir.element_of(type), args[0]
-    if callee is cx.world.real and promotion.is_complex(cx, value):
-        return expressions.attribute(cx, value, "real")
     if isinstance(element, Scalar):
         value = arrays.from_items(cx, value) if isinstance(value, tuple) else value
         value = arrays.elementwise(cx, lambda x: promotion.cast(cx, x, element), value)
@@ -200,7 +202,7 @@ def _expands(value: ir.Expr, args: list[ir.Expr]) -> bool:
 def _traced(cx: Context, callee: Def, diagnostic: Diagnostic) -> Diagnostic:
     """An error in the library is the caller's. One in generic code says how it was reached."""
     if callee.module.in_library:
-        in_library = diagnostic.span.source is callee.module.source
+        in_library = diagnostic.span.source == callee.module.source
         return replace(diagnostic, span=cx.span) if in_library else diagnostic
     if not is_generic(callee) or len(diagnostic.notes) >= 4:
         return diagnostic
@@ -282,6 +284,8 @@ def _run_body(
 
     frame = Frame(callee.module, dict(signature.types), hints, signature.frame.site)
     frame.base, frame.region, frame.on_return = cx.block, cx.region, returned
+    frame.version = hints.version
+    world.inlined = world.inlined if world.depth else 0
     world.depth += 1
     try:
         with cx.inside(frame), cx.at(node.span):
@@ -392,7 +396,8 @@ def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
         return variables.freeze(cx, value, "result")
 
     def run() -> Value:
-        world.inlined = world.inlined + 1 if world.depth else 0
+        # Only calls within inlined calls can multiply.
+        world.inlined += world.depth > 1 and not callee.module.prelude
         if world.inlined > MOST_INLINED:
             message = f"this kernel is past the limit of {MOST_INLINED} inlined calls"
             help = (

@@ -89,6 +89,7 @@ class Storage:
     nest: Nest | None
     handle: bool = False
     hint: Hint | None = None
+    frame: Frame | None = None  # of a handle with a hint
     allocated: bool = False
     shared: bool = False  # a handle that may lead outside its nest
 
@@ -122,6 +123,9 @@ class Frame:
     decided: bool = True  # nothing typed has decided whether this line is reached
     escaped: bool = False  # an earlier `return` may have run
     region: object = None  # that of the body's own statements
+    version: int = -1  # of the hints, when the pass began
+    claimed: list[ir.Buffer] = field(default_factory=list)  # by its rebound array names
+    swapping: bool = False  # those names are just trading arrays
     naming: str = ""  # the name that the array now being made is for
     on_return: Callable[[Value], None] | None = None
 
@@ -142,6 +146,7 @@ class Context:
         self.nest: Nest | None = None
         self.errors: list[Refusal] = []
         self.selection: tuple[tuple[ir.Var, ir.Var, ir.Var], ...] | None = None
+        self.outermost: set[ir.Axis] = set()  # the first axis of each loop that a region would cut
         self.uniforms: dict[Uniform, ir.Var] = {}
         self.storage: dict[ir.Buffer, Storage] = {}
         self.precise: dict[int, tuple[ir.Stmt, ir.Block]] = {}  # see `updates.keep_precision`

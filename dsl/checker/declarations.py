@@ -168,11 +168,11 @@ def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
     )
 
 
-def _check_helper(cx: Context, callee: Def, info: KernelInfo) -> None:
+def _check_helper(cx: Context, callee: Def) -> None:
     """Calls a helper with stand-ins. An array of constant shape is taken to be a fixed one."""
     values: dict[str, Value] = {}
     cx.frame.base = cx.block
-    for param, declared in zip(callee.node.params, info.params, strict=True):
+    for param in callee.node.params:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
         sizes = [None if parameters.size_names(cx.frame, d) else d for d in dims]
         with cx.gather():
@@ -192,14 +192,14 @@ def _check_helper(cx: Context, callee: Def, info: KernelInfo) -> None:
 
 
 def check_definition(callee: Def) -> KernelInfo:
-    """All that can be checked of a helper. A kernel that is not generic is left to be specialised."""
+    """Checks what it can with no call. A kernel that is not generic is left to be specialised."""
     cx, info = callee.module.context(callee.node), describe(callee)
     if callee.node.decorators:
         parameters.reduction_of(cx, callee)
     if calls.is_generic(callee):
         _resolve_generic(cx, callee)
     elif not callee.node.kernel:
-        _check_helper(cx, callee, info)
+        _check_helper(cx, callee)
     return info
 
 

@@ -1,16 +1,17 @@
-"""Array names that are rebound under control flow, so that their array is known only at run time."""
+"""Array names that are rebound under control flow, whose array is known only at run time."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from .. import build, ir, walk
 from ..poly import Poly
 from ..types import I64
 from . import arrays, extents, places
-from .context import Block, Context, Storage
+from .context import Block, Context, Frame, Storage
 from .hints import Hint
-from .values import Array, DType, Index, Place, stored
+from .values import Array, DType, Index, Place, Value, stored
 
 _COPY_HELP = "make it an array of its own first, with `copy(...)`"
 
@@ -28,10 +29,44 @@ class Handle:
     shapes: list[Index] = field(default_factory=list)
 
 
+def _apart(storage: Storage) -> Frame | None:
+    """The frame of a handle, if no two handles of that frame ever hold the same storage."""
+    frame = storage.frame if storage.hint else None
+    return frame if frame and "tangled" not in frame.hints["<arrays>"] else None
+
+
 def may_overlap(cx: Context, a: object, b: object) -> bool:
-    if not (isinstance(a, ir.Buffer) and isinstance(b, ir.Buffer)):
+    if a is b or not (isinstance(a, ir.Buffer) and isinstance(b, ir.Buffer)):
         return a is b
-    return a is b or (a.type == b.type and (cx.storage[a].handle or cx.storage[b].handle))
+    first, second = cx.storage[a], cx.storage[b]
+    if a.type != b.type or not (first.handle or second.handle):
+        return False
+    if _apart(first) and _apart(first) is _apart(second):
+        return False
+    frame, other = (_apart(first), b) if not second.handle else (_apart(second), a)
+    if frame is None or cx.storage[other].handle:
+        return True
+    return any(may_overlap(cx, source, other) for source in frame.claimed)
+
+
+def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
+    """Handles stay apart while each takes only storage that none has had, or they trade."""
+    frame, storage = cx.frame, cx.storage[source]
+    if frame.swapping or source is handle.buffer:
+        return
+    again = frame.loops and not (storage.allocated and storage.block.home is cx.block)
+    taken = storage.frame is frame or any(may_overlap(cx, source, b) for b in frame.claimed)
+    if not (again or taken):
+        frame.claimed.append(source)
+    elif frame.version in (-1, frame.hints.version):  # otherwise the names' sorts may yet change
+        frame.hints["<arrays>"].mark("tangled")
+
+
+def is_swap(targets: Sequence[object], values: Sequence[Value]) -> bool:
+    """Whether assigning these values to these handles only reorders their arrays."""
+    buffers = {target.buffer for target in targets if isinstance(target, Handle)}
+    roots = {value.root for value in values if isinstance(value, Array) and value.is_view}
+    return len(buffers) == len(targets) and buffers == roots
 
 
 def snapshot(cx: Context, array: Array, lends: bool = True) -> Array:
@@ -90,7 +125,9 @@ def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
     sizes = tuple(ir.Var(I64, f"{name}_size") for _ in array.shape)
     for declared in (buffer, *sizes):
         cx.emit(ir.Declare(declared), block)
-    cx.storage[buffer] = Storage(array.shape, block, cx.nest, handle=True, hint=hint)
+    cx.storage[buffer] = Storage(
+        array.shape, block, cx.nest, handle=True, hint=hint, frame=cx.frame
+    )
     return Handle(buffer, array.dtype, place.path, sizes, block, hint)
 
 
@@ -131,6 +168,7 @@ def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
         handle.hint.mark("shared")
     if (lender := cx.storage[place.root].hint) and lender is not handle.hint:
         lender.mark("aliased")
+    _claim(cx, handle, place.root)
     cx.emit(ir.View(handle.buffer, place.root, array.shape, origin, steps))
     if first:
         handle.shapes.append(array.shape)

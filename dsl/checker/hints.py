@@ -15,6 +15,7 @@ Flag = Literal[
     "read_only",  # an array name is at times bound to an array that cannot be written
     "shared",  # ... or to one that other iterations can see
     "aliased",  # ... or lends its array to another name
+    "tangled",  # two such names of a body may hold the same storage
     "group",  # a parallel loop holds parallel loops
     "early",  # a body returns from under control flow
 ]

@@ -36,6 +36,20 @@ def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
     return results
 
 
+def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
+    loops = [nest for nest in walk.find(body, ir.Nest) if nest.axes[0] in cx.outermost]
+    if len(loops) != 1:
+        raise ValueError(
+            "a region needs a kernel with exactly one outermost parallel loop, "
+            f"but `{name}` has {len(loops)}"
+        )
+    if len(loops[0].axes) != rank:
+        raise ValueError(
+            f"the region has rank {rank}, but the parallel loop of `{name}` "
+            f"has rank {len(loops[0].axes)}"
+        )
+
+
 def elaborate(
     kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
 ) -> ir.Kernel:
@@ -86,6 +100,8 @@ def elaborate(
     value = calls.inline(cx, kernel, signature)
     results = tuple(_results(cx, value))
     body = scoping.tidy(tuple(cx.block.stmts), results)
+    if region_rank is not None:
+        _check_region(cx, node.name, body, region_rank)
     mentioned = walk.names((body, results)) if cx.uniforms else {}
     return ir.Kernel(
         node.name,

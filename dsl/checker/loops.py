@@ -114,13 +114,18 @@ def _sequential(cx: Context, node: syntax.For, name: str, over: Range) -> None:
         else:
             variables.define_index(cx, name, var)
         _body(cx, loop, node.body)
-    cx.emit(ir.For(var, over.start, over.stop, over.step, tuple(block.stmts), loop.label))
     bounds = [build.value_of(bound) for bound in (over.start, over.stop, over.step)]
     if None not in bounds and range(*bounds):
+        # It runs at least once, so what it assigns is assigned after it.
         exits = [*loop.breaks, *loop.continues]
         cx.frame.live = bool(exits)
         hides = bound is not None and not isinstance(bound, variables.Merged)
-        variables.merge(cx, [{n: b for n, b in e.items() if n != name or not hides} for e in exits])
+        hidden = {name} if hides else set()
+        for inner, local in (exits[0] if exits else {}).items():
+            if isinstance(local, variables.Local) and not variables.preset(cx, local):
+                hidden.add(inner)
+        variables.merge(cx, [{n: b for n, b in e.items() if n not in hidden} for e in exits])
+    cx.emit(ir.For(var, over.start, over.stop, over.step, tuple(block.stmts), loop.label))
 
 
 def _selected(
@@ -156,13 +161,14 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
         cx.errors.append(cx.error("`threads` belongs on an outermost parallel loop"))
     if outer is not None and outer.hint is not None and outer.outer is None:
         outer.hint.mark("group")
+    selectable = outer is None and not frame.module.prelude
     progressions = []
     for axis, bounds in enumerate(over.ranges):
         first, last, stride = (
             extents.poly(cx, b) for b in (bounds.start, bounds.stop, bounds.step)
         )
         parts = first, stride, extents.steps(cx, first, last, stride)
-        if cx.selection and outer is None:
+        if cx.selection and selectable and len(cx.selection) == len(names):
             parts = _selected(cx, *parts, cx.selection[axis])
         titles = (f"{names[axis]}_{part}" for part in ("start", "step", "count"))
         progressions.append([extents.bind(cx, *pair) for pair in zip(parts, titles, strict=True)])
@@ -187,6 +193,7 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
     why = f"it is private to each iteration of the parallel loop on line {node.span.line}"
     frame.gone |= dict.fromkeys(frame.gone.keys() - before, why)
 
+    cx.outermost |= {axes[0]} if selectable else set()
     body = scoping.leave_early(loop.label, tuple(block.stmts), cx.site)
     totals = tuple(accumulator.reduction for accumulator in nest.accumulators.values())
     result = ir.Nest(tuple(axes), body, totals, nest.serial, True, None if outer else over.threads)

@@ -339,10 +339,8 @@ def match(
     from_python: bool = False,
 ) -> Signature:
     """Fits arguments to a definition's parameters, and emits the checks on their sizes."""
-    node, frame = callee.node, Frame(callee.module, site=cx.frame.site)
+    node, frame = callee.node, Frame(callee.module, site=cx.site if callee.module.prelude else None)
     signature = Signature(frame)
-    if callee.module.prelude:
-        frame.site = cx.site
     for param in node.params:
         value = values[param.name]
         if (
@@ -353,7 +351,8 @@ def match(
             variables.make_mutable(value.root)
         if param.const:
             if not is_constant(value):
-                message = f"`{param.name}` of `{node.name}` is `const`, but this is known only at run time"
+                what = f"`{param.name}` of `{node.name}`"
+                message = f"{what} is `const`, but this is known only at run time"
                 raise cx.error(message, span=spans.get(param.name))
             frame.statics[param.name] = signature.args[param.name] = value
     signature.types = infer(cx, frame, node, node.params, values, from_python)

@@ -10,6 +10,7 @@ from .. import build, ir, syntax
 from . import (
     arrays,
     expressions,
+    handles,
     indexing,
     loops,
     parameters,
@@ -94,8 +95,15 @@ def _writable(cx: Context, node: syntax.Expr) -> Place | Array:
 def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
     if isinstance(target, syntax.Tuple):
         items = _unpack(cx, value, len(target.items))
-        for node, item in zip(target.items, variables.freeze(cx, items), strict=True):
-            bind(cx, node, item)
+        bound = [isinstance(n, syntax.Name) and cx.frame.lookup(n.id) for n in target.items]
+        owned = [isinstance(local, variables.Local) and local.handle for local in bound]
+        frozen = variables.freeze(cx, items)
+        cx.frame.swapping = handles.is_swap(owned, items)
+        try:
+            for node, item in zip(target.items, frozen, strict=True):
+                bind(cx, node, item)
+        finally:
+            cx.frame.swapping = False
     elif isinstance(target, syntax.Name) and not isinstance(
         cx.frame.lookup(target.id), Place | Array
     ):

@@ -9,9 +9,31 @@ from .. import build, ir, walk
 from ..races import touches_own_element
 from ..span import Span
 from ..types import Scalar, Type, members
-from . import arrays, calls, expressions, extents, handles, places, promotion, reductions, variables
+from . import (
+    arrays,
+    calls,
+    expressions,
+    extents,
+    handles,
+    parameters,
+    places,
+    promotion,
+    reductions,
+    variables,
+)
 from .context import Block, Context, Nest
-from .values import Array, Def, Index, Place, Value, computed, fixed, fixed_shape, stored
+from .values import (
+    Array,
+    Def,
+    Index,
+    Place,
+    Value,
+    computed,
+    fixed,
+    fixed_shape,
+    is_literal,
+    stored,
+)
 
 Operator: TypeAlias = str | Def
 
@@ -21,7 +43,7 @@ FOLDS = (*SCATTERS, "mul")
 
 @dataclass(eq=False)
 class Accumulator:
-    """A reduction of a parallel loop into `place`. `paths` are the parts of the variable it sets."""
+    """A parallel loop's reduction into `place`. `paths` are the parts of the variable it sets."""
 
     place: Place
     op: Operator
@@ -77,6 +99,10 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
     """Sets or updates every element, reading the whole right side first."""
     places.require_writable(cx, target)
     source = arrays.as_array(cx, value)
+    if source.loose and source.table is None and not source.loose.pending:
+        type = promotion.meet(cx, target.type, source.loose.kind)
+        literal = not source.rank and is_literal(source.item(()))
+        source = source if literal else parameters.converted(cx, source, type)
     if not source.rank:
         source = arrays.as_array(cx, variables.freeze(cx, arrays.element(cx, source, ())))
     extents.require_fit(cx, source.shape, target.shape)
@@ -191,6 +217,10 @@ def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
     return walk.rewrite(nest, lambda node: plain.get(id(node), node))
 
 
+def _is_computed(path: ir.Path) -> bool:
+    return any(not isinstance(step, str | ir.Const) for step in path)
+
+
 def _overlap(a: ir.Path, b: ir.Path) -> bool:
     return not any(
         x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
@@ -225,11 +255,10 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     while isinstance(reducer.op, str) and split and not isinstance(place.path[split - 1], str):
         split -= 1
     prefix, subscripts = place.path[:split], place.path[split:]
-    computed_prefix = any(not isinstance(step, str | ir.Const) for step in prefix)
     own = set(nest.indices) <= set(walk.names(subscripts))
-    if is_array and (computed_prefix or own):
+    if is_array and (_is_computed(prefix) or own):
         return local.hint.mark("in_memory")
-    if computed_prefix:
+    if _is_computed(prefix):
         raise cx.error(f"this reduction into `{local.name}` needs constant subscripts")
 
     for other in nest.accumulators.values():
@@ -258,10 +287,9 @@ def finish(cx: Context, nest: Nest) -> None:
     for accumulator in nest.accumulators.values():
         local, total = accumulator.place.root, accumulator.reduction.var
         assert isinstance(local, variables.Local) and local.type is not None
-        if local in nest.reads and fixed_shape(local.type) and all(accumulator.paths):
-            if any(not isinstance(step, str | ir.Const) for p in accumulator.paths for step in p):
-                local.hint.mark("in_memory")
         if local in nest.reads:
+            if fixed_shape(local.type) and any(map(_is_computed, accumulator.paths)):
+                local.hint.mark("in_memory")  # where these updates are scatters
             message = f"this parallel loop reduces `{local.name}`, so it cannot also read it"
             help = (
                 f"the reduction is on line {accumulator.span.line}; its result comes after the loop"

@@ -17,7 +17,9 @@ from .hints import Hint
 from .values import (
     POISON,
     Array,
+    Parallel,
     Place,
+    Range,
     Value,
     Weak,
     describe,
@@ -83,6 +85,14 @@ def merge(cx: Context, branches: list[dict[str, object]]) -> None:
         elif isinstance(first, Local):
             rejoin(cx, first)
         cx.frame.scopes[-1][name] = first
+
+
+def preset(cx: Context, local: Local) -> bool:
+    """Zeroes a variable, since the IR takes any loop to be possibly empty. An array cannot be."""
+    for part in _parts(local):
+        if part.var is not None:
+            cx.emit(ir.Assign(part.var, build.filled(part.var.type, 0)))
+    return not any(part.handle for part in _parts(local))
 
 
 def rejoin(cx: Context, local: Local) -> None:
@@ -313,6 +323,8 @@ def put(cx: Context, local: Local, value: Value, first: bool) -> None:
         _put_array(cx, local, value, old, first)
     elif holds_value or (_is_value(value) and (old is POISON or not mutable)):
         _put_value(cx, local, value, first)
+    elif isinstance(value, Range | Parallel):
+        raise cx.error("`range` and `parallel` belong in a `for` statement")
     elif mutable and old is not POISON and value is not old:
         raise cx.error(f"`{local.name}` cannot become {describe(value)} at run time")
     else:
@@ -348,6 +360,8 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
         value = arrays.tabulated(cx, value) if value.rank else arrays.element(cx, value, ())
     if not first and local.type and not hint.declared and not hint.typed and not hint.literal:
         _note(cx, local, local.value, first=True)  # a loop's index
+    if isinstance(value, Array) and not value.fixed and not (hint.shape or hint.declared):
+        raise cx.error(f"`{local.name}` holds a single value, but this is {describe(value)}")
     _note(cx, local, value, first)
     if not hint.declared and "several" not in hint:
         sample = value.loose if isinstance(value, Array) else value
@@ -356,11 +370,8 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
         ):
             local.value, local.type = value, None
             return
-    elif _shape(value) != hint.shape and not hint.declared:
-        if isinstance(value, Array) and not value.fixed and not hint.shape:
-            raise cx.error(f"`{local.name}` holds a single value, but this is {describe(value)}")
-        if _is_value(value):
-            raise cx.error(f"`{local.name}` has one type, so it cannot also hold {describe(value)}")
+    elif _shape(value) != hint.shape and not hint.declared and _is_value(value):
+        raise cx.error(f"`{local.name}` has one type, so it cannot also hold {describe(value)}")
     type = _refresh(cx, local)
     if local.pending:
         return
