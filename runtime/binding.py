@@ -67,6 +67,29 @@ def constant(value: Any, what: str) -> Any:
     )
 
 
+def describe(info: KernelInfo, param: Parameter) -> str:
+    return f"{info.name}(): {param.name!r}"
+
+
+def adopt(info: KernelInfo, args: Sequence[Any]) -> list[Any]:
+    """The arguments, with each array as a `gk.Array` or a NumPy array."""
+    items = list(args)
+    for k, (param, arg) in enumerate(zip(info.params, args, strict=True)):
+        if param.kind == "const" or (param.kind == "value" and isinstance(arg, _PLAIN)):
+            continue
+        try:
+            if (item := exchange.adopt(arg)) is not None:
+                dtypes.type_of(item.dtype)
+                items[k] = item
+            elif param.kind == "array":
+                raise TypeError(f"{type(arg).__name__} is not an array")
+        except TypeError as error:
+            raise TypeError(
+                f"{describe(info, param)} must be {param.annotation}: {error}"
+            ) from None
+    return items
+
+
 @dataclass
 class Bound:
     """`items` has a `gk.Array`, a NumPy array or a plain value for each parameter."""
@@ -75,34 +98,12 @@ class Bound:
     arguments: tuple[Argument, ...]
     on_device: frozenset[int]  # positions among the parameters that are not const
     backend: Backend | None  # where its device arrays are
-    aliased: bool  # whether a view is passed twice
 
 
 class _Binder:
     def __init__(self, compiled: Compiled, info: KernelInfo) -> None:
         self._compiled, self._info = compiled, info
         self._generics: dict[str, Type] = {}
-
-    def _what(self, param: Parameter) -> str:
-        return f"{self._info.name}(): {param.name!r}"
-
-    def _adopt(self, param: Parameter, arg: Any) -> Any:
-        if param.kind == "const":
-            return constant(arg, self._what(param))
-        if param.kind == "value" and isinstance(arg, _PLAIN):
-            return arg
-        try:
-            item = exchange.adopt(arg)
-            if item is not None:
-                dtypes.type_of(item.dtype)
-        except TypeError as error:
-            raise TypeError(f"{self._what(param)} must be {param.annotation}: {error}") from None
-        if item is None and param.kind == "array":
-            raise TypeError(
-                f"{self._what(param)} must be an array ({param.annotation}), but it is "
-                f"{type(arg).__name__}"
-            )
-        return arg if item is None else item
 
     def _array(self, param: Parameter, item: Any) -> ArrayArg:
         type = dtypes.type_of(item.dtype)
@@ -114,15 +115,15 @@ class _Binder:
             type = param.type
         else:
             raise TypeError(
-                f"{self._what(param)} must be an array of {_both(param.type)}, "
+                f"{describe(self._info, param)} must be an array of {_both(param.type)}, "
                 f"but it holds {_both(type)}"
             )
         if param.mutable:
-            transfer.require_writable(item, self._what(param))
+            transfer.require_writable(item, describe(self._info, param))
         return ArrayArg(type, item.ndim)
 
     def _value(self, param: Parameter, item: Any) -> ValueArg:
-        what = self._what(param)
+        what = describe(self._info, param)
         if isinstance(item, Array):
             type = dtypes.type_of(item.dtype)
             if item.ndim:
@@ -171,20 +172,20 @@ class _Binder:
                 first = first or (param, item)
                 if item._layout.backend is not first[1]._layout.backend:
                     raise ValueError(
-                        f"{self._what(first[0])} is on {first[1].device}, but {param.name!r} is on "
-                        f"another device, {item.device}; move one with gk.asarray(a, device=...)"
+                        f"{describe(self._info, first[0])} is on {first[1].device}, but "
+                        f"{param.name!r} is on another device, {item.device}; "
+                        "move one with gk.asarray(a, device=...)"
                     )
         return first and first[1]._layout.backend
 
-    def bind(self, args: Sequence[Any]) -> Bound:
+    def bind(self, items: list[Any]) -> Bound:
         params = self._info.params
-        items = [self._adopt(param, arg) for param, arg in zip(params, args, strict=True)]
         backend = self._backend(items)
         arrays = {k: self._array(p, items[k]) for k, p in enumerate(params) if p.kind == "array"}
         arguments: list[Argument] = [
             arrays[k]
             if k in arrays
-            else ConstArg(items[k])
+            else ConstArg(constant(items[k], describe(self._info, p)))
             if p.kind == "const"
             else self._value(p, items[k])
             for k, p in enumerate(params)
@@ -196,7 +197,7 @@ class _Binder:
                 if not (a in arrays and b in arrays and _same_view(items[a], items[b])):
                     written, other = (a, b) if params[a].mutable else (b, a)
                     raise ValueError(
-                        f"{self._what(params[written])} is written, but it overlaps "
+                        f"{describe(self._info, params[written])} is written, but it overlaps "
                         f"{params[other].name!r}; pass a copy of one of them"
                     )
                 # With a written view among three, all three are one.
@@ -208,7 +209,7 @@ class _Binder:
             arguments[k] = ArrayArg(arrays[k].type, arrays[k].rank, first)
         runtime = [k for k, param in enumerate(params) if param.kind != "const"]
         on_device = frozenset(n for n, k in enumerate(runtime) if k in stored and k not in arrays)
-        return Bound(items, tuple(arguments), on_device, backend, bool(same))
+        return Bound(items, tuple(arguments), on_device, backend)
 
 
 def _passes(type: Type, to: Type) -> bool:
@@ -228,5 +229,6 @@ def _same_view(a: Any, b: Any) -> bool:
     return all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
 
 
-def bind(compiled: Compiled, info: KernelInfo, args: Sequence[Any]) -> Bound:
-    return _Binder(compiled, info).bind(args)
+def bind(compiled: Compiled, info: KernelInfo, items: list[Any]) -> Bound:
+    """`items` come from `adopt`."""
+    return _Binder(compiled, info).bind(items)

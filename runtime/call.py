@@ -15,7 +15,7 @@ from .array import Array
 from .backend import Backend
 from .binding import Bound
 from .explain import unbacked
-from .queue import Host, Queue, Runner
+from .queue import Host, Runner
 
 
 class Staging:
@@ -84,13 +84,15 @@ def device_results(
     kernel: ir.Kernel, runner: Runner, results: Sequence[Any], reads: Sequence[Array]
 ) -> Any:
     arrays: list[Array] = []
+    taken = set(map(id, reads))
     for result in results:
         if not isinstance(result, Array):
             result = runner.constant(result)
-        elif any(result is other for other in (*reads, *arrays)):
+        elif id(result) in taken:
             result = transfer.compact(result)  # each result is the caller's to change
-        elif isinstance(runner, Queue) and result._written is not runner.mark:
-            runner.note((), (result,))
+        elif result._written is not (queue := scope.plain(runner.backend)).mark:
+            queue.note((), (result,))
+        taken.add(id(result))
         arrays.append(result)
     return _packaged(kernel, arrays)
 

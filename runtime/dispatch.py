@@ -7,6 +7,7 @@ already listed as their user. Every other call goes to `slow`, which checks ever
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -55,17 +56,44 @@ def front(
     names = [f"p{k}" for k in range(len(info.params))]
     args, key = tuple_of(names), _key(info)
     head = "".join(f"{name}=MISSING, " for name in names) + ("/, " if names else "")
+    fill = [f"given = {args}", "used = 0"]
+    for name, param in zip(names, info.params, strict=True):
+        label = source.bind(param.name)
+        fill += [
+            f"if {name} is MISSING:",
+            f"    if {label} in named: {name} = named[{label}]; used += 1",
+        ]
+        fill += [
+            f"    else: {name} = {source.bind(param.default)}"
+            if param.has_default
+            else "    else: used = -len(named) - 1"
+        ]
+    fill += [
+        "if rest or used != len(named):",
+        "    arrange([p for p in given + rest if p is not MISSING], named)  # raises",
+    ]
     lines = [
         f"def key(bounds, {', '.join(names)}): return ({key}len(bounds),)",
         f"def call({head}*rest, region=None, **named):",
         f"    if rest or named or {f'{names[-1]} is MISSING' if names else 'False'}:",
-        f"        {args} = arrange([p for p in {args} + rest if p is not MISSING], named)",
+        *indent(indent(fill)),
         "    bounds = () if region is None else parse(region)",
         f"    try: enter = table[{key}len(bounds),]",
         "    except (KeyError, AttributeError, TypeError): enter = slow",
         f"    return enter(bounds, {', '.join(names)})",
     ]
     return source.run(lines, "call"), source.namespace.pop("key")
+
+
+def overlaps(items: Sequence[Any]) -> tuple[int | None, ...]:
+    """For each pair of arrays, the distance between them if their spans meet."""
+    arrays = [item for item in items if isinstance(item, Array)]
+    return tuple(
+        [
+            b._address - a._address if a._low < b._high and b._low < a._high else None
+            for a, b in itertools.combinations(arrays, 2)
+        ]
+    )
 
 
 def entrance(
@@ -78,9 +106,13 @@ def entrance(
     converter: Callable[[int, Type], Converter],
     uniforms: Mapping[str, Any],
     finish: Callable[..., Any],
-    slow: Callable[..., Any],
+    slow: Callable[..., Any] | None,
 ) -> Callable[..., Any]:
-    """The way in for calls like this one, whose arrays are all distinct `gk.Array`s."""
+    """The way in for calls like this one, whose arrays are all `gk.Array`s.
+
+    It hands `slow` a call whose arrays' spans overlap, or that is recorded or profiled. With no
+    `slow`, the caller has seen to both.
+    """
     source = Source()
     bind = source.bind
     names = [f"p{k}" for k in range(len(args))]
@@ -111,9 +143,9 @@ def entrance(
     body = [
         f"active = {bind(scope.current.get)}()",
         f"if active is None: q = {bind(backend.queue)}",
-        f"elif active.recorder or active.profiles: {give_up}",
+        *([f"elif active.recorder or active.profiles: {give_up}"] if slow else []),
         f"else: q = active.queues.get({bind(backend)}, {bind(backend.queue)})",
-        *([f"if {overlap}: {give_up}"] if pairs else []),
+        *([f"if {overlap}: {give_up}"] if pairs and slow else []),
         "mark = q.mark",
         f"if {' or '.join(unlisted)}:",
         f"    results = q.using({lists}, {bind(partial)}({run}, {arguments}))",

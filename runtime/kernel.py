@@ -55,14 +55,14 @@ class Kernel:
         return _signature(self._info)
 
     def _converter(self, position: int, type: Type) -> dispatch.Converter:
-        what = f"{self._info.name}(): {self._info.params[position].name!r}"
+        what = binding.describe(self._info, self._info.params[position])
         return partial(values.convert, type, what=what, defaults=self._state.compiled.defaults)
 
     def _bind(
-        self, bounds: Sequence[int], args: Sequence[Any]
+        self, bounds: Sequence[int], items: list[Any]
     ) -> tuple[binding.Bound, Specialisation]:
         compiled = self._state.compiled
-        bound = binding.bind(compiled, self._info, args)
+        bound = binding.bind(compiled, self._info, items)
         rank = len(bounds) // 3 or None
         return bound, compiled.specialise(self._info.name, bound.arguments, rank, bound.on_device)
 
@@ -89,8 +89,24 @@ class Kernel:
         return bound.backend or backend_for(self._state.device)
 
     def _slow(self, bounds: tuple[int, ...], *args: Any) -> Any:
+        """A call that the table's own lookup did not settle."""
+        items = binding.adopt(self._info, args)
+        if scope.unobserved():
+            try:
+                enter = self._table[self._exact_key(bounds, items)]
+            except (KeyError, AttributeError, TypeError):
+                pass
+            else:
+                return enter(bounds, *items)
+        return self._checked(bounds, items)
+
+    def _exact_key(self, bounds: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...]:
+        """A key that also says how the arrays overlap."""
+        return self._key(bounds, *items), dispatch.overlaps(items)
+
+    def _checked(self, bounds: tuple[int, ...], items: list[Any]) -> Any:
         state = self._state
-        bound, special = self._bind(bounds, args)
+        bound, special = self._bind(bounds, items)
         kernel = special.kernel
         recording = scope.recording()
         if state.sanitize and bound.backend is None and not recording:
@@ -106,44 +122,46 @@ class Kernel:
         if bound.backend is None and not recording:
             scope.plain(backend).synchronize()
             return call.host_results(kernel, results, state.compiled.program.struct_defaults)
-        foreign = any(
-            isinstance(i, Array) and i is not a for i, a in zip(bound.items, args, strict=True)
-        )
-        if bound.backend is not None and staging.in_place and not (bound.aliased or foreign):
-            self._remember(special, backend, bounds, args)
+        if bound.backend is not None and staging.in_place:
+            self._remember(special, bound, bounds)
         return call.device_results(kernel, runner, results, staging.reads)
 
     def _remember(
-        self, special: Specialisation, backend: Backend, bounds: Sequence[int], args: Sequence[Any]
+        self, special: Specialisation, bound: binding.Bound, bounds: Sequence[int]
     ) -> None:
-        params = self._info.params
-        for param, arg in zip(params, args, strict=True):
-            # The class of a dict, a record or a 0-d array does not tell its type.
-            plain = isinstance(arg, binding.TYPED) or (
-                param.type and not hasattr(arg, "__dlpack__")
-            )
-            if param.kind == "value" and not plain:
+        items = bound.items
+        for param, item in zip(self._info.params, items, strict=True):
+            # The class of a dict or a record does not tell its type.
+            if param.kind == "value" and not (param.type or isinstance(item, binding.TYPED)):
                 return
-        kinds = (special, backend, *map(type, args))
-        if kinds not in self._entrances:
-            self._entrances[kinds] = dispatch.entrance(
+        if len(self._table) >= _MOST_LAYOUTS:
+            self._table.clear()
+        self._table[self._exact_key(bounds, items)] = self._entrance(special, bound, None)
+        if not any(getattr(argument, "same_as", None) is not None for argument in bound.arguments):
+            self._table[self._key(bounds, *items)] = self._entrance(special, bound, self._slow)
+
+    def _entrance(
+        self, special: Specialisation, bound: binding.Bound, slow: Callable[..., Any] | None
+    ) -> Callable[..., Any]:
+        key = (special, bound.backend, slow is None, *map(type, bound.items))
+        if key not in self._entrances:
+            backend = self._backend(bound)
+            self._entrances[key] = dispatch.entrance(
                 self._info,
                 special.kernel,
-                args,
+                bound.items,
                 backend,
                 program=special.program(backend, self._state.sanitize),
                 converter=self._converter,
                 uniforms=self._state.uniforms,
                 finish=partial(call.device_results, special.kernel),
-                slow=self._slow,
+                slow=slow,
             )
-        if len(self._table) >= _MOST_LAYOUTS:
-            self._table.clear()
-        self._table[self._key(bounds, *args)] = self._entrances[kinds]
+        return self._entrances[key]
 
     def _dry(self, args: Sequence[Any], region: Any) -> tuple[Specialisation, DryRun]:
         bounds = () if region is None else regions.bounds(region)
-        bound, special = self._bind(bounds, args)
+        bound, special = self._bind(bounds, binding.adopt(self._info, args))
         backend = self._backend(bound)
         special.require(backend.target)
         staging = call.Staging(self._info, bound, backend, dry=True)
@@ -170,7 +188,8 @@ class Kernel:
             raise ValueError(f"target is {target!r}, but it must be one of {', '.join(_TARGETS)}")
         from ..codegen.dump import dump
 
-        _, special = self._bind(() if region is None else regions.bounds(region), arranged)
+        bounds = () if region is None else regions.bounds(region)
+        _, special = self._bind(bounds, binding.adopt(self._info, arranged))
         return dump([special.kernel], target, self._state.compiled.program.options.math)
 
     def __repr__(self) -> str:

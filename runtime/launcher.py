@@ -3,15 +3,17 @@
 The source has three levels, and each value is worked out at the outermost one that can know it:
 
     def make():                       # once for each variant and device
-        def prepare(q, inputs):       # once for each queue, layouts, and scalars that guards or
-            def launch(q, inputs):    #     grids read; gives None if the guard fails
+        def prepare(q, inputs):       # once for each queue, layouts, and scalars that grids
+            def launch(q, inputs):    #     read; gives None if the guard fails
+
+The parts of the guard that read other scalars are tested at a launch where those have changed.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +22,7 @@ import numpy as np
 from ..codegen import plan
 from ..codegen.plan import Site, Variant
 from ..dsl import ir, walk
-from ..dsl.types import I32, I64, Type, is_integer
+from ..dsl.types import I32, I64, Type
 from . import values
 from .array import Array
 from .faults import FailureTable
@@ -30,7 +32,8 @@ from .queue import Queue
 if TYPE_CHECKING:
     from .backend import CompilingBackend
 
-_MOST_PREPARED = 512
+MOST_PREPARED = 512
+_KEPT_SCRATCH = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,20 @@ class Slot:
     fixed: bool  # the same for every launch of one `prepare`
 
 
+def _variables(tree: object) -> list[ir.Var]:
+    return [name for name in walk.names(tree) if isinstance(name, ir.Var)]
+
+
 class Writer(Source):
     def __init__(self, site: Site, variant: Variant, table: FailureTable) -> None:
         super().__init__()
         self.site, self.variant, self.table = site, variant, table
         self.inputs = ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
-        self.guard = " and ".join(map(self.expr, variant.guard)) or "True"
-        deciding = (
-            variant.guard,
-            [e.grid for e in variant.entries],
-            [n for _, n in variant.scratch],
-        )
-        self.keyed = [var for var in walk.names(deciding) if isinstance(var, ir.Var)]
+        sizes = ([e.grid for e in variant.entries], [count for _, count in variant.scratch])
+        self.keyed = _variables(sizes)
+
+    def all_of(self, conditions: Sequence[ir.Expr]) -> str:
+        return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
 
     def scratch(self, runner: str) -> list[str]:
         return [
@@ -118,6 +123,11 @@ class Launcher(Writer):
         self._state.append(self.fresh("s"))
         return self._state[-1]
 
+    def _comparable(self, var: ir.Var) -> str:
+        """Bytes for a float, because NaN does not equal itself and -0.0 equals 0.0."""
+        name = self.name(var)
+        return self.packed(var.type, name) if var.type.dtype.kind == "f" else name
+
     def finish(
         self, backend: CompilingBackend, program: Any, miss: Callable[..., None]
     ) -> Callable[..., Any]:
@@ -126,19 +136,30 @@ class Launcher(Writer):
         before, body, after = [], [], []
         reports = any(plan.Faults() in entry.arguments for entry in variant.entries)
         record = self.prepared("q.faults") if reports else ""
-        # Bytes, because NaN does not equal itself and -0.0 equals 0.0.
-        keys = [
-            self.name(var) if is_integer(var.type) else self.packed(var.type, self.name(var))
-            for var in self.keyed
-        ]
+        keys = list(map(self._comparable, self.keyed))
+        give_up = f"return {self.bind(miss)}(q, {self.inputs})"
         if keys:
             changed = " or ".join(f"{key} != {self.prepared(key)}" for key in keys)
-            before.append(f"if {changed}: return {self.bind(miss)}(q, {self.inputs})")
+            before.append(f"if {changed}: {give_up}")
+        live = [test for test in variant.guard if not set(_variables(test)) <= set(self.keyed)]
+        settled = [test for test in variant.guard if not any(test is other for other in live)]
+        if live:
+            watched = tuple_of(self._comparable(v) for v in _variables(live) if v not in self.keyed)
+            passed = self.prepared(watched)
+            before += [
+                f"nonlocal {passed}",
+                f"if {passed} != (now := {watched}):",
+                f"    if not {self.all_of(live)}: {give_up}",
+                f"    {passed} = now",
+            ]
         for buffer, count in variant.scratch:
-            shape = self.prepared(f"({self.expr(count)},)")
-            before.append(
-                f"{self.name(buffer)} = q.temporary({self.bind(buffer.type.dtype)}, {shape})"
+            # Small scratch is kept: the lock and the queue's order give each launch its turn.
+            length, dtype = self.prepared(self.expr(count)), buffer.type.dtype
+            new = f"q.temporary({self.bind(dtype)}, ({length},))"
+            kept = self.prepared(
+                f"{new} if {length} <= {_KEPT_SCRATCH // dtype.itemsize} else None"
             )
+            before.append(f"{self.name(buffer)} = {new} if {kept} is None else {kept}")
         for entry in variant.entries:
             slots = []
             for argument in entry.arguments:
@@ -167,14 +188,15 @@ class Launcher(Writer):
         launch = [*before, f"with {self.bind(threading.RLock())}:", *indent(body), *after]
         layouts = [f"{self.name(buffer)}._layout" for buffer in self.site.buffers]
         prepare = [
+            f"if not {self.all_of(live)}: return None",
             f"key = {tuple_of(['q', *layouts, *keys])}",
             "known = memo.get(key)",
             "if known: return known",
-            f"if not ({self.guard}): return None",
+            f"if not {self.all_of(settled)}: return None",
             *self._preparing,
             f"def launch(q, {self.inputs}):",
             *indent(launch),
-            f"if len(memo) >= {_MOST_PREPARED}: memo.clear()",
+            f"if len(memo) >= {MOST_PREPARED}: memo.clear()",
             "memo[key] = launch",
             "return launch",
         ]

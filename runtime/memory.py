@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..dsl.errors import OutOfMemoryError
@@ -60,6 +61,7 @@ class Lease:
         self.idle.append(block)
 
 
+@lru_cache(maxsize=1024)
 def size_class(nbytes: int) -> int:
     """Rounds up by at most an eighth, so that arrays of nearby sizes share blocks."""
     grain = min(max(1 << nbytes.bit_length() >> 4, ALIGNMENT), _COARSEST)
@@ -83,9 +85,10 @@ class Pool:
             idle = self._idle.get(size)
             if idle is None:
                 idle = self._idle[size] = []
-            block = self._recycle(idle, queue) if idle else None
-            if block is None:
-                block = self._create(size, nbytes)
+            if idle and idle[-1].home is queue:
+                block = idle.pop()
+            else:
+                block = self._recycle(idle, queue) or self._create(size, nbytes)
             for mark, _ in block.uses:
                 if mark.queue is not queue:
                     queue.follow(mark)

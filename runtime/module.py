@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import os
+import pickle
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -134,33 +136,23 @@ class Module:
     def __reduce__(self) -> tuple[Any, ...]:
         state = self.__state
         program = state.compiled.program
-        options = program.options
-        constants = tuple(options.constants.items())
-        source = (program.text, program.name, tuple(program.files.items()))
-        modes = (options.precision, options.math, options.checks, constants, repr(constants))
-        return _restore, (source, modes, state.device, state.sanitize, state.uniforms)
+        # As bytes, which can be a cache's key.
+        source = pickle.dumps((program.text, program.name, program.options, dict(program.files)))
+        return _restore, (source, state.device, state.sanitize, state.uniforms)
 
 
 @lru_cache(maxsize=32)
-def _recompile(source: tuple[Any, ...], modes: tuple[Any, ...]) -> Compiled:
+def _recompile(source: bytes) -> Compiled:
     """Cached, since a worker may get the same kernel with every task."""
-    (text, name, files), (precision, math, checks, constants, _) = source, modes
-    options = Options(precision, math, checks, dict(constants))
-    return Compiled(
-        Program.from_text(text, name, options, LIBRARY, cache.folder(), files=dict(files))
-    )
+    text, name, options, files = pickle.loads(source)
+    return Compiled(Program.from_text(text, name, options, LIBRARY, cache.folder(), files=files))
 
 
 def _restore(
-    source: tuple[Any, ...],
-    modes: tuple[Any, ...],
-    device: Device | str | None,
-    sanitize: bool,
-    uniforms: dict[str, Any],
+    source: bytes, device: Device | str | None, sanitize: bool, uniforms: dict[str, Any]
 ) -> Module:
-    module = Module(_recompile(source, modes), device, _sanitizing(sanitize))
-    copies = {k: bytearray(v) if isinstance(v, bytearray) else v for k, v in uniforms.items()}
-    module._Module__state.uniforms.update(copies)
+    module = Module(_recompile(source), device, _sanitizing(sanitize))
+    module._Module__state.uniforms.update(copy.deepcopy(uniforms))
     return module
 
 
@@ -169,14 +161,14 @@ def _sanitizing(asked: bool) -> bool:
 
 
 def _override(value: Any) -> Any:
-    """A constant's new value in plain, hashable Python."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return tuple(map(_override, value))
+    """A constant's new value, copied, since kernels are compiled later."""
     if isinstance(value, structs.StructValue):
-        return _override(np.asarray(value))
-    return binding.constant(value, "a constant")
+        return np.array(value)
+    if isinstance(value, Mapping):
+        return {name: _override(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_override, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _options(
@@ -187,10 +179,8 @@ def _options(
     constants: Mapping[str, Any] | None,
 ) -> Options:
     check_spec(device)
-    for name, value, kind in (("precision", precision, Precision), ("math", math, Math)):
-        if value not in get_args(kind):
-            choices = ", ".join(map(repr, get_args(kind)))
-            raise ValueError(f"{name} is {value!r}, but it must be one of {choices}")
+    if precision not in get_args(Precision):
+        raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}
     return Options(precision, math, bool(checks), overrides)
 

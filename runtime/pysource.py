@@ -75,6 +75,8 @@ def _print(*pieces: Any) -> None:
 
 _HELPERS = {
     "round_f32": values.round_f32,
+    "pack_f32": values.pack_f32,
+    "unpack_f32": values.unpack_f32,
     "divide": _divide,
     "floordiv": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else 0,

@@ -11,14 +11,17 @@ from typing import Any
 
 # Beyond any real index, yet a sum of a few does not overflow i64.
 _FAR = 1 << 61
+_SEQUENCES, _STRETCHES = (tuple, list), (slice, range)
 
 
 def bounds(region: Any) -> tuple[int, ...]:
     """The start, stop and step of each axis, in one flat tuple."""
     flat: list[int] = []
     try:
-        for item in region if isinstance(region, tuple | list) else (region,):
-            if isinstance(item, slice | range):
+        for item in region if isinstance(region, _SEQUENCES) else (region,):
+            if type(item) is int:
+                start, stop, step = item, item + 1, 1
+            elif isinstance(item, _STRETCHES):
                 start = 0 if item.start is None else operator.index(item.start)
                 stop = _FAR if item.stop is None else operator.index(item.stop)
                 step = 1 if item.step is None else operator.index(item.step)

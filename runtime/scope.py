@@ -44,6 +44,12 @@ def recording() -> bool:
     return active is not None and active.recorder is not None
 
 
+def unobserved() -> bool:
+    """Whether launches go straight to a queue."""
+    active = current.get()
+    return active is None or not (active.recorder or active.profiles)
+
+
 def not_recording(action: str) -> None:
     if recording():
         raise Error(f"{action} is not possible inside gk.record, where nothing runs")

@@ -17,11 +17,9 @@ from ..dsl.signature import Math
 from ..dsl.types import Scalar
 from .backend import Backend, CompilingBackend
 from .faults import FailureTable
-from .launcher import Launcher, Writer
+from .launcher import MOST_PREPARED, Launcher, Writer
 from .pysource import tuple_of
 from .queue import Queue, Runner
-
-_MOST_PREPARED = 512
 
 
 class Lowered:
@@ -57,7 +55,7 @@ class Lowered:
         scratch = tuple_of(out.name(buffer) for buffer, _ in self.variant.scratch)
         lines = [
             f"def general({out.inputs}):",
-            f"    if not ({out.guard}): return None",
+            f"    if not {out.all_of(self.variant.guard)}: return None",
             "    def launches(runner):",
             *(f"        {line}" for line in lines),
             f"        return {tuple_of(launches)}, {scratch}",
@@ -141,7 +139,7 @@ class SiteState:
             prepare = self.variant(backend.target, inputs).preparer(backend, self.launch)
             self._preparers.setdefault(backend, []).append(prepare)
             prepared = prepare(runner, *inputs)
-        if len(self.memo) >= _MOST_PREPARED:
+        if len(self.memo) >= MOST_PREPARED:
             self.memo.clear()
         self.memo[runner, *[a._layout for a in inputs[: len(self.site.buffers)]]] = prepared
         prepared(runner, *inputs)

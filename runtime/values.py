@@ -25,7 +25,7 @@ _CODES = {
     **{"i8": "b", "i16": "h", "i32": "i", "i64": "q"},
     **{"u8": "B", "u16": "H", "u32": "I", "u64": "Q"},
 }
-_pack_f32, _unpack_f32 = struct.Struct("=f").pack, struct.Struct("=f").unpack
+pack_f32, unpack_f32 = struct.Struct("=f").pack, struct.Struct("=f").unpack
 
 
 def is_real(type: Type) -> bool:
@@ -58,7 +58,7 @@ def members_format(type: Type) -> str:
 
 def round_f32(value: float) -> float:
     try:
-        rounded: float = _unpack_f32(_pack_f32(value))[0]
+        rounded: float = unpack_f32(pack_f32(value))[0]
     except OverflowError:
         return math.copysign(math.inf, value)
     return rounded
@@ -171,7 +171,7 @@ def convert(type: Type, value: Any, what: str, defaults: Defaults = lambda _: {}
 def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
     """Python that does what the call `slow` does to the variable `name`, of class `kind`."""
     if issubclass(kind, float) and type is F32:
-        return f"round_f32({name})"
+        return f"unpack_f32(pack_f32({name}))[0] if -3e38 < {name} < 3e38 else round_f32({name})"
     if (kind is float and type is F64) or (kind is bool and type is BOOL):
         return name
     if kind is int and isinstance(type, Scalar):

@@ -14,8 +14,10 @@ from .layout import Shape, row_major
 def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     """NumPy's basic indexing: the view's shape, its strides, and its offset in bytes."""
     items = key if isinstance(key, tuple) else (key,)
-    ellipses = sum(item is ... for item in items)
-    used = sum(item is not None for item in items) - ellipses
+    ellipses = used = 0
+    for item in items:
+        ellipses += item is ...
+        used += item is not None and item is not ...
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis")
     if used > len(shape):

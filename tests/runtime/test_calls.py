@@ -93,6 +93,18 @@ def test_scalars_that_change(device):
             assert_same(y, np.array([a], np.float32))
 
 
+def test_a_changed_integer_is_tested_against_what_was_proved(device):
+    m, (x, y) = kernels(), up(device, floats(8), floats(2))
+    for start in (0, 6, 7, 3, -1, 3, 1 << 32, 7, 0):
+        if 0 <= start <= 6:
+            m.pick(x, y, start)
+            assert_same(y, [start, start + 1])
+        else:
+            with pytest.raises(gk.BoundsError):
+                m.pick(x, y, start)
+                device.synchronize()
+
+
 def test_aliasing(device):
     for x in (floats(8), *up(device, floats(8))):
         kernels(device).axpy(2, x, x)
