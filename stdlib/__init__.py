@@ -1,1 +1,16 @@
 """Algorithms written in gk, with thin Python that allocates and calls."""
+
+from importlib import import_module as _import_module
+from pkgutil import iter_modules as _iter_modules
+from types import ModuleType as _ModuleType
+
+
+def __dir__() -> list[str]:
+    return [found.name for found in _iter_modules(__path__) if not found.name.startswith("_")]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # Each module is imported when it is first used.
+    if name not in __dir__():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _import_module(f".{name}", __name__)

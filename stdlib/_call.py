@@ -1,0 +1,142 @@
+"""What the library's Python functions share: taking any array, and finding room for results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..runtime import creation, exchange, transfer
+from ..runtime.array import Array
+from ._load import load
+
+AnyArray = Array | np.ndarray[Any, Any]
+Axes = int | Sequence[int] | None
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+Operator = Literal["add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"]
+OPERATORS = get_args(Operator)
+
+REAL, NUMBERS = "biuf", "biufc"
+_KINDS = {
+    "biu": "bools or integers",
+    "iu": "integers",
+    REAL: "bools, integers or real floats",
+    NUMBERS: "numbers",
+    "iufc": "numbers other than bools",
+    "fc": "floats",
+}
+
+
+def entries() -> Any:
+    return load("_entries")
+
+
+def array(x: Any) -> AnyArray:
+    """Any library's array, where it is. Anything else becomes a NumPy array."""
+    found = exchange.adopt(x)
+    return np.asarray(x) if found is None else found
+
+
+def require(dtype: Any, kinds: str, what: str) -> DType:
+    """The dtype in native byte order, if it is of one of NumPy's `kinds`."""
+    found: DType = np.dtype(dtype)
+    if found.kind not in kinds:
+        raise TypeError(f"{what} needs {_KINDS[kinds]}, not {found}")
+    return found.newbyteorder("=")
+
+
+def loaded(x: AnyArray, dtype: Any, kinds: str, what: str) -> DType:
+    """The type that the elements of `x` are converted to: `dtype`, or else their own."""
+    own = require(x.dtype, NUMBERS, what)
+    wanted = require(own if dtype is None else dtype, kinds, what)
+    if own.kind == "c" and wanted.kind not in "bc":
+        raise TypeError(f"{what} cannot convert {own} to {wanted}: it would drop imaginary parts")
+    return wanted
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which NumPy adds or multiplies."""
+    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype.kind, dtype))
+
+
+def floating(dtype: DType) -> DType:
+    return np.dtype(np.float64) if dtype.kind in "biu" else dtype
+
+
+def operator(op: Operator, x: AnyArray, dtype: Any, what: str) -> tuple[int, DType]:
+    """A named operator's number, and the type that it works in."""
+    if op not in OPERATORS:
+        raise ValueError(f"{what} has no operator {op!r}; it takes {', '.join(OPERATORS)}")
+    kinds = {"add": "iufc", "multiply": "iufc", "min": REAL, "max": REAL}.get(op, "biu")
+    if dtype is None and op in ("add", "multiply"):
+        dtype = widened(x.dtype)
+    return OPERATORS.index(op), loaded(x, dtype, kinds, f"{what} with {op}")
+
+
+def reduced(shape: Shape, axis: Axes, keepdims: bool) -> tuple[Shape | None, Shape]:
+    """The axes in one form, so that equal calls share a kernel, and the result's shape."""
+    every = range(len(shape))
+    axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(shape))))
+    result = tuple(1 if k in axes else shape[k] for k in every if keepdims or k not in axes)
+    return None if axis is None else axes, result
+
+
+def destination(out: Any, shape: Shape, dtype: DType) -> AnyArray:
+    found = None if isinstance(out, np.generic) else exchange.adopt(out)
+    if found is None:
+        raise TypeError(
+            f"out must be an array, not {type(out).__name__}; one element of `a` is `a[k, ...]`"
+        )
+    if found.shape != shape:
+        raise ValueError(f"out has shape {found.shape}, but the result has shape {shape}")
+    if not np.can_cast(dtype, found.dtype, "same_kind"):
+        raise TypeError(f"out holds {found.dtype}, which cannot store a result of {dtype}")
+    transfer.require_writable(found, "out")
+    return found
+
+
+def store(to: AnyArray, result: Any) -> None:
+    if isinstance(to, Array):
+        to[...] = result
+    else:
+        to[...] = np.asarray(result)
+
+
+def deliver(make: Callable[[], Any], out: Any, shape: Shape, dtype: DType) -> Any:
+    """The new array that `make` gives, or else `out` with a copy of it."""
+    if out is None:
+        return make()
+    store(destination(out, shape, dtype), make())
+    return out
+
+
+def fill(
+    run: Callable[..., None],
+    inputs: Sequence[AnyArray],
+    outs: Sequence[Any],
+    shape: Shape,
+    dtype: DType,
+) -> tuple[Any, ...]:
+    """Calls `run` with an array for each of `outs`: that one, or for None a new one."""
+    given = [None if out is None else destination(out, shape, dtype) for out in outs]
+    device = next((a.device for a in (*inputs, *given) if isinstance(a, Array)), None)
+
+    def room(to: AnyArray | None) -> AnyArray:
+        if to is not None and not any(transfer.overlap(to, x) for x in inputs):
+            return to
+        if device is None:
+            return np.empty(shape, dtype)
+        return creation.empty(shape, dtype, device=device)
+
+    targets = [room(to) for to in given]
+    run(*targets)
+    for to, target in zip(given, targets, strict=True):
+        if to is not None and to is not target:
+            store(to, target)
+    return tuple(
+        out if out is not None else target[()] if device is None else target
+        for out, target in zip(outs, targets, strict=True)
+    )
