@@ -33,6 +33,7 @@ class _Atom:
     lower: tuple[Bound, ...] = ()
     upper: tuple[Bound, ...] = ()
     host: bool = False
+    scaled: tuple[Poly, ...] = ()  # not negative, and linear in the atom, as `n - 64 * tile` is
 
 
 def fits(interval: Interval, type: Type) -> bool:
@@ -113,6 +114,8 @@ class Ranges:
                 info = replace(info, lower=((-rest,), *info.lower))
             elif atom is newest and factor == -1:
                 info = replace(info, upper=((rest,), *info.upper))
+            elif atom is newest:
+                info = replace(info, scaled=(poly, *info.scaled))
             self._set(atom, info)
 
     def interval(self, poly: Poly) -> Interval:
@@ -160,6 +163,11 @@ class Ranges:
             return
         slope, rest = parts
         info = self._atoms[atom]
+        for fact in info.scaled:
+            factor = (fact.split(atom) or (fact, fact))[0].constant
+            if factor and slope.constant and slope.constant % factor == 0:
+                if (times := slope.constant // factor) > 0:
+                    yield [poly - fact * times]
         if self._proves(slope, ask=ask):
             bounds = (*info.lower, (Poly.number(info.interval[0]),))
         elif self._proves(-slope, ask=ask):
