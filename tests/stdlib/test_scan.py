@@ -1,0 +1,91 @@
+"""Scans, at the shapes where the method changes."""
+
+import gk
+import numpy as np
+import pytest
+from algorithms import AFFINE, SWEPT, composed_so_far, maps, small, up
+from gk.stdlib.scan import scan
+from harness import assert_same, near, raises
+
+# One thread, one tile, several tiles; then runs across memory, runs of short lines, strided tiles.
+LINES = [(1, n, 1) for n in (0, 1, 32, 33, 4096, 4097, 3 * 4096 + 5)]
+BOXES = [(2, 70, 17), (130, 65, 1), (2, 4100, 2), (0, 40, 3), (1, 16 * 32 * 32 + 1, 16)]
+
+
+def test_sums_have_the_same_bits(device):
+    for shape in [(1, 20, 1), (1, 3 * 4096 + 5, 1), (2, 70, 17)]:
+        x = np.random.default_rng(0).random(shape, np.float32)
+        got = scan("add", up(x, device), 1)
+        assert_same(got, near(x.cumsum(1, np.float64), 1e-6))
+        assert_same(got, scan("add", up(np.asfortranarray(x), "reference"), 1))
+
+
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_every_method_keeps_order(on, exclusive):
+    for shape in LINES + BOXES:
+        x = maps(shape)
+        assert_same(AFFINE.running(up(x, on), 1, exclusive), composed_so_far(x, 1, exclusive))
+
+
+def test_tiny_limits(small_device):
+    for shape in [(1, 5 * 4096 + 5, 1), (2, 70, 17)]:
+        x = maps(shape)
+        assert_same(AFFINE.running(up(x, small_device), 1, True), composed_so_far(x, 1, True))
+
+
+def test_totals_that_fill_several_tiles():
+    n = 4096 * 4099
+    got = np.asarray(scan("add", gk.full(n, 1, "u1"), dtype="i4"))
+    assert np.array_equal(got, np.arange(1, n + 1, dtype="i4"))
+
+
+def test_inside_loops(device):
+    for shape in [(3, 700), (2, 9)]:
+        x = maps(shape)
+        out = up(x, device)
+        AFFINE.running_in_groups(x, out)
+        assert_same(out, composed_so_far(x, 1))
+    AFFINE.running_in_threads(x, out)
+    assert_same(out, composed_so_far(x, 1, True))
+
+
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_initial_comes_first(on, exclusive):
+    for n in (0, 5000):
+        x = maps(n)
+        got = AFFINE.scan_from(AFFINE.then, up(x, on), AFFINE.Map(3, 7), 0, exclusive)
+        assert_same(got, composed_so_far(x, 0, exclusive, (3, 7)))
+
+
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+def test_named_operators(on):
+    x = small(300, "u1") + 100
+    for op in ("multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"):
+        ufunc = getattr(np, {"min": "minimum", "max": "maximum"}.get(op, op))
+        assert_same(scan(op, up(x, on)), ufunc.accumulate(x))
+    assert_same(scan("add", up(np.ones(3, "f4"), on), exclusive=True), [0.0, 1.0, 2.0])
+    grid = up(small((5, 40), "i8"), on)
+    want = np.asarray(grid)[:, ::-1].cumsum(1) + 9
+    assert scan("add", grid[:, ::-1], -1, initial=up(np.int64(9), on), out=grid) is grid
+    assert_same(grid, want)
+
+
+def test_one_tile_is_one_launch():
+    kernel = gk.compile("kernel f(x: f32[n]) -> f32[n]:\n    return cumulative_sum(x * x)\n").f
+    assert kernel.explain(np.ones(4096, "f4")).launches == 1
+    report = kernel.explain(np.ones(2**20, "f4"))
+    assert report.launches <= 4 and report.temporary_bytes < 2**14
+    # The last entry point does the bulk of the work, and has no check left in it.
+    source = kernel.dump(np.ones(2**20 + 3, "f4"), target="cuda")
+    assert "gk_report" not in source.rpartition("__global__")[2]
+
+
+def test_bad_arguments():
+    with raises(ValueError, "'plus'", "add"):
+        scan("plus", [1, 2])
+    with raises(TypeError, "bitwise_or", "float64"):
+        scan("bitwise_or", [1.0])
+    with raises(ValueError, "axis 1"):
+        scan("add", [1, 2], 1)
