@@ -38,7 +38,7 @@ else:
         "runtime.streams": "Event Stream",
     }
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name == "stdlib":
             return _import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
@@ -47,7 +47,7 @@ else:
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return __all__
 
 

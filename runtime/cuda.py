@@ -168,7 +168,8 @@ class Cuda(CompilingBackend):
         _check(self.driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), handle))
         properties = self.call(runtime.getDeviceProperties, ordinal)
         self.name = properties["name"].decode()
-        self.idle_limit = properties["totalGlobalMem"] // 4
+        self._total = properties["totalGlobalMem"]
+        self.idle_limit = self._total // 4
         across, down, deep = properties["maxGridSize"]
         self.target = Target(
             "cuda",
@@ -283,7 +284,7 @@ class Cuda(CompilingBackend):
         return free, total
 
     def allocate(self, size: int) -> Block | None:
-        if size > 4 * self.idle_limit:
+        if size > self._total:
             return None
         try:
             address = self.call(self.runtime.malloc, size)

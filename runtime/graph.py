@@ -24,6 +24,10 @@ from .queue import Host, Queue, Runner, Step
 
 T = TypeVar("T")
 
+# Starting a graph costs as much as several of its launches, so a short one that is replayed many
+# times is repeated inside a longer one, of about this many steps.
+_UNROLLED = 64
+
 
 class _Loan:
     """Like a lease, but the storage stays the graph's, for its later temporaries."""
@@ -52,8 +56,9 @@ class Recorder(Runner):
 
     @staticmethod
     def _hold(array: Array, held: dict[object, Array]) -> Array:
-        if not isinstance(array._lease, _Loan):
-            held[array._block, array._low, array._high] = array
+        # Holding a loan of this graph's own would stop its storage from being used again.
+        kept = array._lease.storage if isinstance(array._lease, _Loan) else array
+        held[kept._block, kept._low, kept._high] = kept
         return array
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
@@ -102,7 +107,7 @@ class Graph:
     def __init__(self, device: Device | str | None = None) -> None:
         self._backend = backend_for(device)
         self._recorder: Recorder | None = None
-        self._step: Step | None = None
+        self._bundles: dict[int, Step] = {}  # by how many times each runs the steps
 
     def __enter__(self) -> Self:
         scope.not_recording("starting another recording")
@@ -120,26 +125,38 @@ class Graph:
                 list(recorder.reads.values()),
                 list(recorder.writes.values()),
             )
-            self._step = (in_turn if recorder.on_host else self._backend.bundle)(recorder.steps)
+            self._bundle(recorder, 1)
+
+    def _bundle(self, recorder: Recorder, times: int) -> Step:
+        if times not in self._bundles:
+            bundle = in_turn if recorder.on_host else self._backend.bundle
+            self._bundles[times] = bundle(recorder.steps * times)
+        return self._bundles[times]
 
     def replay(self, times: int = 1) -> None:
         """Runs the launches on the present stream, `times` over, and returns at once."""
-        step, recorder, count = self._step, self._recorder, operator.index(times)
+        recorder, count = self._recorder, operator.index(times)
         scope.not_recording("a replay")
-        if step is None or recorder is None:
+        if recorder is None or not self._bundles:
             raise Error(
                 "a graph can be replayed only after its `with` block has ended with no error"
             )
         if count < 0:
             raise ValueError(f"times is {count}, but it cannot be negative")
         runner = scope.runner(self._backend)
+        batch = max(_UNROLLED // max(len(recorder.steps), 1), 1)
+        batches, rest = divmod(count, batch)
+        rounds = [
+            (self._bundle(recorder, size), n) for size, n in ((batch, batches), (1, rest)) if n
+        ]
 
         def repeat(queue: Queue) -> None:
             if recorder.prints:
                 sys.stdout.flush()
             try:
-                for _ in range(count):
-                    step(queue)
+                for step, n in rounds:
+                    for _ in range(n):
+                        step(queue)
             finally:
                 queue.printed |= recorder.prints
                 if recorder.tables:

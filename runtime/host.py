@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..codegen.plan import Fetch, Free, Launch, Plan, Site
-from ..dsl import ir
+from ..dsl import ir, walk
 from ..dsl.signature import Math
+from ..dsl.types import is_integer
 from . import values
 from .array import Array
 from .layout import Shape
@@ -31,14 +32,21 @@ class _Program(Body):
         super().__init__(source)
         self._math, self._kernel = math, kernel
         self._sites: dict[Site, SiteState] = {}
+        self._sizes: set[ir.Var] = set()  # variables that follow from arrays' shapes alone
 
     def statement(self, stmt: ir.Stmt) -> list[str]:
         source = self.source
         name, bind = source.name, source.bind
         match stmt:
+            case ir.Let() if is_integer(stmt.var.type):
+                if self._sizes.issuperset(walk.find(stmt.value, ir.Var)):
+                    self._sizes.add(stmt.var)
             case Launch():
                 if stmt.site not in self._sites:
-                    self._sites[stmt.site] = SiteState(stmt.site, self._math, self._kernel)
+                    given = stmt.inputs[len(stmt.site.buffers) :]
+                    pairs = zip(stmt.site.scalars, given, strict=True)
+                    sizes = [var for var, value in pairs if value in self._sizes]
+                    self._sites[stmt.site] = SiteState(stmt.site, sizes, self._math, self._kernel)
                 state = self._sites[stmt.site]
                 inputs = tuple_of(["q", *map(name, stmt.inputs)])
                 layouts = (f"{name(b)}._layout" for b in stmt.inputs if isinstance(b, ir.Buffer))

@@ -3,8 +3,8 @@
 The source has three levels, and each value is worked out at the outermost one that can know it:
 
     def make():                       # once for each variant and device
-        def prepare(q, inputs):       # once for each queue, layouts, and scalars that grids
-            def launch(q, inputs):    #     read; gives None if the guard fails
+        def prepare(q, inputs):       # once for each queue, layouts, sizes, and scalars that
+            def launch(q, inputs):    #     grids read; gives None if the guard fails
 
 The parts of the guard that read other scalars are tested at a launch where those have changed.
 """
@@ -54,8 +54,7 @@ class Writer(Source):
         super().__init__()
         self.site, self.variant, self.table = site, variant, table
         self.inputs = ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
-        sizes = ([e.grid for e in variant.entries], [count for _, count in variant.scratch])
-        self.keyed = _variables(sizes)
+        self.keyed: list[ir.Var] = []  # the scalars that a prepared launch is fixed to
 
     def all_of(self, conditions: Sequence[ir.Expr]) -> str:
         return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
@@ -106,8 +105,12 @@ class _Spill:
 class Launcher(Writer):
     """A driver's `emit` adds to `launching`, which runs under the variant's lock."""
 
-    def __init__(self, site: Site, variant: Variant, table: FailureTable) -> None:
+    def __init__(
+        self, site: Site, variant: Variant, table: FailureTable, sizes: list[ir.Var]
+    ) -> None:
         super().__init__(site, variant, table)
+        counts = ([e.grid for e in variant.entries], [count for _, count in variant.scratch])
+        self.keyed = _variables((sizes, counts))
         self._preparing: list[str] = []
         self.launching: list[str] = []
         self._state: list[str] = []

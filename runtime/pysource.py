@@ -213,8 +213,15 @@ class Source:
                 text = f"+{args[0]}" if operand is BOOL else args[0]
                 if low <= least and most <= high:
                     return f"({text})"
-            elif name in ("shl", "shr") and 0 < divisor < result.bits:
-                text = f"{args[0]} {'<<' if name == 'shl' else '>>'} {divisor}"
+            elif name in ("shl", "shr"):
+                t, bits = self.fresh(), result.bits
+                count = f"({t} if 0 <= ({t} := {args[1]}) < {bits} else {bits})"
+                text = f"{args[0]} {'<<' if name == 'shl' else '>>'} {count}"
+            elif name in ("clz", "popcount"):
+                unsigned = f"({args[0]} & {(1 << result.bits) - 1})"
+                if name == "clz":
+                    return f"({result.bits} - {unsigned}.bit_length())"
+                return f"{unsigned}.bit_count()"
             elif form := {**_RING, "floordiv": "floordiv({0}, {1})", "not": "~{0}"}.get(name):
                 text = form.format(*args)
             if text is not None:

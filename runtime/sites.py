@@ -13,6 +13,7 @@ import numpy as np
 from ..codegen import plan
 from ..codegen.plan import BufferSample, Sample, Site, Variant
 from ..codegen.target import Target
+from ..dsl import ir
 from ..dsl.signature import Math
 from ..dsl.types import Scalar
 from .backend import Backend, CompilingBackend
@@ -79,10 +80,12 @@ class Lowered:
                 self._programs[backend] = backend.build(self.variant.source, self._math)
             return self._programs[backend]
 
-    def preparer(self, backend: CompilingBackend, miss: Callable[..., None]) -> Callable[..., Any]:
+    def preparer(
+        self, backend: CompilingBackend, sizes: list[ir.Var], miss: Callable[..., None]
+    ) -> Callable[..., Any]:
         with self._lock:
             if backend not in self._preparers:
-                out = Launcher(self.site, self.variant, self.table)
+                out = Launcher(self.site, self.variant, self.table, sizes)
                 self._preparers[backend] = out.finish(backend, self.program(backend), miss)
             return self._preparers[backend]
 
@@ -90,7 +93,8 @@ class Lowered:
 class SiteState:
     """`memo` maps a queue and the buffers' layouts to the launch last prepared for them."""
 
-    def __init__(self, site: Site, math: Math, kernel: str) -> None:
+    def __init__(self, site: Site, sizes: list[ir.Var], math: Math, kernel: str) -> None:
+        self._sizes = sizes
         self.site, self.kernel, self._math = site, kernel, math
         self.memo: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._variants: dict[Target, list[Lowered]] = {}
@@ -136,7 +140,9 @@ class SiteState:
                 break
         else:
             assert isinstance(backend, CompilingBackend)
-            prepare = self.variant(backend.target, inputs).preparer(backend, self.launch)
+            prepare = self.variant(backend.target, inputs).preparer(
+                backend, self._sizes, self.launch
+            )
             self._preparers.setdefault(backend, []).append(prepare)
             prepared = prepare(runner, *inputs)
         if len(self.memo) >= MOST_PREPARED:

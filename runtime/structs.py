@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import inspect
 import weakref
 from collections.abc import Callable, Mapping
@@ -135,3 +136,14 @@ def present(type: Type, data: memoryview, declared: Declared) -> Any:
 
 def _restore(type: Struct, data: bytes, table: dict[Struct, dict[str, ir.Const]]) -> Any:
     return present(type, memoryview(bytearray(data)), table.get)
+
+
+def _restore_class(type: Struct, table: dict[Struct, dict[str, ir.Const]]) -> type[StructValue]:
+    return struct_class(type, table.get)
+
+
+def _reduce_class(cls: Any) -> Any:
+    return cls.__name__ if cls is StructValue else (_restore_class, (cls._type, cls._table))
+
+
+copyreg.pickle(_StructClass, _reduce_class)

@@ -36,6 +36,7 @@ def test_struct_instances():
     p.id = 7
     assert_same(p, {"id": 7, "mass": 2.0, "at": [1, 5, 3]})
     assert pickle.loads(pickle.dumps(p)) == p != m.Particle(1, 2, [1, 2, 3])
+    assert pickle.loads(pickle.dumps(m.Params)) is m.Params
     assert m.Params(0.1).gain == np.float32(0.1)
     assert repr(m.Params(2)) == "Params(gain=2.0, bias=0.5)"
     with raises(TypeError, "'gain'"):
@@ -123,6 +124,11 @@ def test_arrays_that_cannot_be_written(device):
     y = floats(4)
     m.axpy(1, frozen, y)
     assert_same(y, 2 * floats(4))
+
+
+def test_a_read_only_file_mapping(device, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(100_000, np.float32))
+    assert kernels(device).total(np.load(tmp_path / "x.npy", mmap_mode="r")) == 100_000
 
 
 def test_two_devices(real_device):

@@ -64,8 +64,8 @@ def test_fork(real_device):
                     print(work(), flush=True)
                 except gk.DeviceError as error:
                     print("spawn" in str(error), flush=True)
-                os._exit(0)
-            os.wait()
+                sys.exit()
+            assert os.wait()[1] == 0
         in_child(lambda: m.total(np.ones(3)))
         x = gk.zeros(3, np.int32)
         m.add(x), m.add(x)

@@ -178,6 +178,29 @@ def test_a_graph_owns_its_temporaries(device):
     assert_same(tuple(others), (np.zeros(64, np.float32),) * 8)
 
 
+def test_many_replays_of_a_short_graph(device):
+    x = gk.zeros(3, np.int32, device=device)
+    with gk.record(device) as graph:
+        kernels().add(x)
+    for times in (0, 1, 64, 150):
+        graph.replay(times)
+    assert_same(x, [215] * 3)
+
+
+def test_a_graph_keeps_another_graphs_result_alive(device):
+    m, x = kernels(), gk.asarray(floats(64), device=device)
+    with gk.record(device) as first:
+        doubled = m.doubled(x)
+    with gk.record(device) as second:
+        total = m.total(doubled)
+    first.replay()
+    del first, doubled
+    gc.collect()
+    others = [gk.zeros(64, np.float32, device=device) for _ in range(64)]
+    second.replay()
+    assert (float(total), float(others[0][1])) == (4032, 0)
+
+
 def test_a_replay_reports_failures(device):
     x, at, y = (gk.asarray(a, device=device) for a in (floats(4), np.int32([1]), floats(1)))
     with gk.record(device) as graph:
