@@ -99,7 +99,8 @@ def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | No
     axes, facts = nest.axes, context.facts
     if not context.target.vectorises_items or context.slotted or inner_nests(nest.body):
         return None
-    if not axes or walk.holds(nest, ir.Scatter, ir.Atomic, ir.Alloc):
+    code = [nest.body, *(function.body for function in walk.functions(nest))]
+    if not axes or walk.holds(code, ir.Scatter, ir.Atomic, ir.Alloc, ir.For, ir.Loop, ir.Scope):
         return None
     counts = [low.to(axis.count, I64) for axis in reversed(axes[-2:])] + [
         context.total(axes[:-2], I64)

@@ -74,6 +74,11 @@ class Barrier(ir.Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class NoVectors(ir.Stmt):
+    """Tells the C compiler not to vectorise the loop that follows."""
+
+
+@dataclass(frozen=True, slots=True)
 class Exit(ir.Stmt):
     """Ends the entry point."""
 

@@ -10,7 +10,7 @@ from ..dsl import build, ir, walk
 from ..dsl.poly import Poly
 from ..dsl.signature import Math
 from ..dsl.types import I64
-from . import axes, cpu, faults, features, folds, forms, layout, low, scatters, storage
+from . import axes, cpu, faults, features, folds, forms, intel, layout, low, scatters, storage
 from .arguments import lay_out
 from .c.names import ascii_name
 from .c.printer import Printer
@@ -55,7 +55,10 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        point, arguments = lay_out(context, name, stage.threads, clean(stage.body))
+        code = clean(stage.body)
+        if target.vectorises_items and printer.math != "fast":
+            code = intel.pin_order(_each_function(code, intel.pin_order))
+        point, arguments = lay_out(context, name, stage.threads, code)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
         entries.append((point, Entry(name, arguments, (), stage.threads, (x, y, z))))

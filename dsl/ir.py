@@ -23,7 +23,7 @@ from typing import Any, Literal
 
 from .errors import BoundsError, KernelAssertionError, excerpt
 from .span import Span
-from .types import Fixed, Scalar, Type, contained
+from .types import Fixed, Type, has_floats
 
 DEEPEST = 48
 
@@ -396,8 +396,7 @@ class Reducer:
         """Whether every order of combining gives the same bits."""
         if not self.commutative:
             return False
-        floats = any(isinstance(t, Scalar) and t.kind == "float" for t in contained(self.type))
-        return self.op in ("min", "max") or not floats
+        return self.op in ("min", "max") or not has_floats(self.type)
 
 
 @dataclass(frozen=True, slots=True)

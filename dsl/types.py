@@ -106,6 +106,10 @@ def is_integer(type: Type) -> bool:
     return isinstance(type, Scalar) and type.is_integer
 
 
+def has_floats(type: Type) -> bool:
+    return any(isinstance(part, Scalar) and part.kind == "float" for part in contained(type))
+
+
 def members(type: Type) -> tuple[tuple[str | int, Type], ...]:
     """The parts of a value. A complex number has the two fields `real` and `imag`."""
     if isinstance(type, Struct):

@@ -106,6 +106,9 @@ class Printer:
         head = (dialect.entry if entry.threads else dialect.free_entry).format(
             threads=entry.threads
         )
+        if entry.threads and self.target.vectorises_items:
+            # This stops it vectorising across work-items, which is slow and at times crashes.
+            head = head.replace("void", "__attribute__((vec_type_hint(float4))) void")
         listed = ",".join(f"\n    {type} {name}" for name, type in params.items())
         lines = [*map(comment, remarks), f"{head} {entry.name}({listed}) {{", *out.lines, "}"]
         unit.sections.append("\n".join(lines))

@@ -159,6 +159,8 @@ class Statements:
                 self.line(f"return {text(stmt.value)};")
             case ir.Print():
                 self._print(stmt)
+            case low.NoVectors():
+                self.line("#pragma clang loop vectorize(disable)")
             case low.Exit():
                 self.line("return;")
             case low.Barrier():
