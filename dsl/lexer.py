@@ -22,7 +22,7 @@ _TOKEN = re.compile(
         | "(?!"")(?:[^"\\\n]++|\\.)*+" | '(?!'')(?:[^'\\\n]++|\\.)*+'))
     | (?P<NUMBER>0[xX]\w*|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?\w*)
     | (?P<symbol>is[ \t]+not\b|\.\.\.|->|(?:\*\*|//|<<|>>|[-+*/%@&|^<>=])=?|!=|[~()\[\],:;.])
-    | (?P<NAME>[A-Za-z_\x80-\U0010ffff][0-9A-Za-z_\x80-\U0010ffff]*)
+    | (?P<NAME>(?:[0-9A-Za-z_]|[^\x00-\x7f])++)
     | (?P<open_string>\"\"\".*|'''.*|["'][^\n]*)
     | (?P<other>.)
     """,
@@ -64,9 +64,9 @@ class _Lexer:
         if fatal or len(self.errors) >= MOST_ERRORS:
             raise CompileError(self.errors)
 
-    def run(self) -> list[Token]:
-        line, line_start, fresh = 1, 0, True
-        for match in _TOKEN.finditer(self.source.text):
+    def run(self, start: int, stop: int) -> list[Token]:
+        line, line_start, fresh = 1 + self.source.text.count("\n", 0, start), start, True
+        for match in _TOKEN.finditer(self.source.text, start, stop):
             kind, text = match.lastgroup or "", match.group()
             first_line, column = line, match.start() - line_start + 1
             if "\n" in text:
@@ -164,5 +164,6 @@ class _Lexer:
             self.error(where, f"{what} (U+{ord(character):04X}) is not allowed in code", help)
 
 
-def tokenize(source: Source) -> list[Token]:
-    return _Lexer(source).run()
+def tokenize(source: Source, part: tuple[int, int] | None = None) -> list[Token]:
+    """`part` is the offsets of some whole lines."""
+    return _Lexer(source).run(*(part or (0, len(source.text))))

@@ -156,9 +156,12 @@ def _build(root: Any) -> Any:
     return done[0][0]
 
 
-def parse(source: Source, cache_dir: Path | None = None) -> syntax.File:
+def parse(
+    source: Source, cache_dir: Path | None = None, part: tuple[int, int] | None = None
+) -> syntax.File:
+    """The whole source, or the declarations between two offsets."""
     global _parser
-    tokens = tokenize(source)
+    tokens = tokenize(source, part)
     with _lock:
         parser = _parser = _parser or _load_tables(cache_dir)
     types = {terminal.pattern.value: terminal.name for terminal in parser.terminals}

@@ -12,7 +12,7 @@ from pathlib import Path
 from . import ir, source, syntax
 from .checker import calls, constants, declarations, kernels, promotion, structs
 from .checker.context import Refusal, TooBig, suggestion
-from .checker.modules import Entry, Module, World
+from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
 from .errors import CompileError, Diagnostic
 from .preflight import hoist_checks
@@ -94,7 +94,7 @@ class Program:
         with _lock:
             self._main = world.add(text)
             self._check()
-        self.doc = self._main.file.doc
+        self.doc = self._main.doc
         self.files = world.files
         self.defs = tuple(
             name
@@ -146,24 +146,23 @@ class Program:
 
         modules = list(world.modules.values())
         for module in modules:
-            if not module.in_library and module.file.declarations:
-                with reporting(module.file.declarations[0].span):
+            if not module.in_library:
+                with reporting(Span(module.source, 1, 1, 1, 1)):
                     world.errors += declarations.find_recursion(module)
         for module in modules:
             for entry in module.names.values():
-                if entry.module is module and len(world.errors) < _MOST_ERRORS:
+                # The library has its own tests, and is checked here only as far as it is used.
+                wanted = not module.in_library or isinstance(entry.written, syntax.Uniform)
+                if wanted and entry.module is module and len(world.errors) < _MOST_ERRORS:
                     with reporting(entry.node.span):
-                        self._check_entry(module, entry)
+                        self._check_entry(entry)
         for name, entry in names.items() if not world.errors else ():
             with reporting(entry.node.span):
                 self._publish(name, entry)
         if world.errors:
             raise _compile_error(world.errors)
 
-    def _check_entry(self, module: Module, entry: Entry) -> None:
-        """The library is checked by its own tests, and here only as far as it is used."""
-        if module.in_library and not isinstance(entry.node, syntax.Uniform):
-            return
+    def _check_entry(self, entry: Entry) -> None:
         value = entry.value
         if isinstance(entry.node, syntax.Uniform):
             self.all_uniforms[value.key] = UniformInfo(value.key, value.name, value.default)

@@ -1,4 +1,7 @@
-"""The syntax tree. Two expressions are equal when they are written alike."""
+"""The syntax tree. Two expressions are equal when they are written alike.
+
+Nodes are never changed, but are not frozen: making those classes would slow every start.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ from .span import Span
 DEEPEST = 100
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Node:
-    span: Span = field(compare=False, repr=False)
+    span: Span = field(compare=False)
 
     @property
     def text(self) -> str:
@@ -47,33 +50,33 @@ class Expr(Node):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Name(Expr):
     id: str
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Literal(Expr):
     value: object  # a number, a string, None or Ellipsis
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Tuple(Expr):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class List(Expr):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Unary(Expr):
     op: str
     operand: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Chain(Expr):
     """Binary operators of one precedence, applied left to right."""
 
@@ -81,52 +84,52 @@ class Chain(Expr):
     ops: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Compare(Expr):
     operands: tuple[Expr, ...]
     ops: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Logic(Expr):
     op: str
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Conditional(Expr):
     then: Expr
     condition: Expr
     otherwise: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Keyword(Node):
     name: str
     value: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Call(Expr):
     function: Expr
     args: tuple[Expr, ...]
     keywords: tuple[Keyword, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Slice(Expr):
     start: Expr | None
     stop: Expr | None
     step: Expr | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Subscript(Expr):
     value: Expr
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Attribute(Expr):
     value: Expr
     name: Name
@@ -139,72 +142,72 @@ class Stmt(Node):
 Block = tuple[Stmt, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Evaluate(Stmt):
     value: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Assign(Stmt):
     targets: tuple[Expr, ...]
     value: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Annotated(Stmt):
     target: Name
     annotation: Expr
     value: Expr | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Augmented(Stmt):
     target: Expr
     op: str
     value: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Return(Stmt):
     value: Expr | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Assert(Stmt):
     condition: Expr
     message: Expr | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Raise(Stmt):
     error: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Jump(Stmt):
     word: str  # pass, break or continue
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class If(Stmt):
     branches: tuple[tuple[Expr, Block], ...]
     otherwise: Block
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class While(Stmt):
     condition: Expr
     body: Block
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class For(Stmt):
     target: Expr
     over: Expr
     body: Block
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Param(Node):
     """A parameter, or a field of a struct."""
 
@@ -218,14 +221,14 @@ class Param(Node):
         return isinstance(self.annotation, Name) and self.annotation.id == "const"
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Declaration(Node):
     """Its span is that of its name."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Definition(Declaration):
     kernel: bool
     decorators: tuple[Expr, ...]
@@ -236,26 +239,26 @@ class Definition(Declaration):
     body: Block
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Struct(Declaration):
     type_params: tuple[str, ...]
     doc: str | None
     fields: tuple[Param, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Constant(Declaration):
     annotation: Expr | None
     value: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Uniform(Declaration):
     annotation: Expr
     value: Expr | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Import(Declaration):
     """One imported name. `name` is what this file calls it."""
 
@@ -263,7 +266,7 @@ class Import(Declaration):
     original: str
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class File:
     doc: str | None
     declarations: tuple[Declaration, ...]

@@ -6,7 +6,7 @@ import textwrap
 import gk
 import numpy as np
 import pytest
-from gk.dsl import ir, program, walk
+from gk.dsl import ir, parser, program, source, syntax, walk
 from gk.dsl.signature import ArrayArg, Options, ValueArg
 from gk.dsl.types import F32, I64
 from gk.dsl.verify import verify
@@ -125,6 +125,7 @@ def test_array_expressions_are_numpys(text):
         "x[0, 0], x[1, 1] = x[1, 1], x[0, 0]",
         "a, b = x[0], x[1]; a, b = b, a; a[:] = b",
         "reshape(x, -1)[5] = 3",
+        "a, b, c = x; b[:] = a - c",
         "x[0] = 0.1 if k else 0.2",
         "v = [x[0, 0], x[0, 3]]; v[:] = where(x[0, :2] > 0, 0.1, 0.3); x[1, :2] = v",
         "at[at] = at[::-1] * 0 + 1; x[0, :3] = at",
@@ -278,7 +279,7 @@ def test_arrays_chosen_at_run_time():
         "return (a or b) + (a and 7) + (0 < a <= b) + (not a) + (a in (1, b))",
         "v = [0, 0, 0]\nv[a % 3] = b\nw = v[:]\nw[0] += 1\nreturn v[0] * 100 + w[0] * 10 + v[-1]",
         "r = 0\nfor i in range(4):\n    for j in range(4):\n        if j == a:\n"
-        "            continue\n        if i * j > b:\n            return r\n        r += j\nreturn -r",
+        "            continue\n        if i * j > b: return r\n        r += j\nreturn -r",
         "done = False\nwhile not done:\n    a += 2\n    done = a > b\nreturn a",
         "".join(f"{'el' * (k > 0)}if a == {k}:\n    r = {k * k}\n" for k in range(300))
         + "else:\n    r = b\nreturn r",
@@ -288,9 +289,8 @@ def test_arrays_chosen_at_run_time():
 def test_control_flow_is_pythons(body):
     text = f"def g(a: int, b: int) -> int:\n{textwrap.indent(body, '    ')}\n"
     exec(text, names := {})
-    m = load(
-        f"{text}kernel f(a: int, b: int) -> int:\n    return g(a, b)\n{text.replace('def g', 'kernel h')}"
-    )
+    direct = text.replace("def g", "kernel h")
+    m = load(f"{text}{direct}kernel f(a: int, b: int) -> int:\n    return g(a, b)")
     for a, b in itertools.product((-1, 0, 1, 3), (0, 2)):
         assert m.f(a, b) == m.h(a, b) == names["g"](a, b)
 
@@ -391,6 +391,45 @@ def test_fixed_arrays():
     same(centre, np.array([-14.0, 10, 12]))
     same(last, x[:, 2])
     assert (weighted, total) == (0.2 * 4, 6 * 112)
+
+
+def test_a_fixed_histogram_is_a_reduction():
+    text = """
+        kernel f(x: f32[n]) -> f32[4]:
+            bins: f32[4]
+            for i in parallel(n):
+                bins[i % 4] += x[i]
+            return bins
+    """
+    body = body_of(text, ArrayArg(F32, 1))
+    assert walk.holds(body, ir.Fold)
+    assert not walk.holds(body, ir.Scatter)
+
+
+def test_mut_arguments():
+    m = load("""
+        def swap[T](a: mut T, b: mut T):
+            a, b = b, a
+
+        def accumulate(total: mut real, value: real):
+            total += value
+
+        def double(v: mut real[3]):
+            v *= 2
+
+        kernel f(x: mut real[n]) -> (real, real[3]):
+            swap(x[0], x[1])
+            double(x[3:])
+            v = [1.0, 2.0, 3.0]
+            double(v)
+            total = 0.0
+            for i in parallel(n):
+                accumulate(total, x[i])
+            return total, v
+    """)
+    x = np.arange(6, dtype=f32)
+    total, v = m.f(x)
+    assert (x.tolist(), total, v.tolist()) == ([1, 0, 2, 6, 8, 10], 27, [2, 4, 6])
 
 
 def test_fixed_array_of_a_group():
@@ -536,6 +575,7 @@ def test_inlining_has_a_limit():
         ("y: i32 = 1; y = 0.5", "expected i32"),
         ("y = [1, 2]; y = [1, 2, 3]", "has one type"),
         ("y, z = k", "cannot unpack"),
+        ("y = x if k else 0", "chooses between"),
         ("y = k[0]", "only an array"),
         ("y = x.shap", "did you mean `shape`"),
         ("y = float(k)", "`real`"),
@@ -589,6 +629,19 @@ def test_declarations_are_checked_at_load(text, message):
         load(text)
     assert message in str(caught.value)
     assert len(caught.value.diagnostics) == 1
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "stdlib").glob("*.gk")), ids=lambda path: path.name)
+def test_library_files_parse_alike_in_pieces(path):
+    whole = parser.parse(source.read(path, path.name)).declarations
+    own = [node for node in whole if not isinstance(node, syntax.Import)]
+    text = f"from std.{path.stem} import {own[0].name}"
+    checked = program.Program.from_text(text, "t", Options(), ROOT / "stdlib", None)
+    entries = checked._world.modules[True, path.name].names
+    assert entries.keys() == {node.name for node in whole}
+    assert [(entries[n.name].node, entries[n.name].node.span.line) for n in own] == [
+        (node, node.span.line) for node in own
+    ]
 
 
 def test_import_cycles_are_refused(tmp_path):

@@ -21,7 +21,7 @@ from . import (
     reductions,
     scalars,
     structs,
-    updates,
+    variables,
 )
 from .context import Context
 from .values import (
@@ -209,7 +209,7 @@ def _atomic(
 ) -> Value:
     if isinstance(target, Array) and target.rank == 0:
         target = target.item(())
-    if isinstance(target, Place) and target.path and updates.is_outside(cx, target):
+    if isinstance(target, Place) and isinstance(target.root, variables.Local) and target.path:
         target.root.hint.mark("in_memory")
     if not (isinstance(target, Place) and isinstance(target.root, ir.Buffer)):
         raise cx.error(f"`atomic_{name}` needs an element of an array, as in `a[k]`")
@@ -229,11 +229,12 @@ def _functions() -> dict[str, Callable[..., Value]]:
     m = manipulation
     hidden = {*scalars.SYMBOLS, "min", "max", "spread", "unravel"} - {"pow"}
     rows = {name: name for name in ops.OPERATIONS if name not in hidden} | _RENAMED
-    same_name = (m.empty, m.full, m.copy, m.arange, m.size, m.permute_dims, m.moveaxis, m.flip)
-    same_name += (m.expand_dims, m.squeeze, m.broadcast_to, m.reshape, m.roll, m.take)
-    same_name += (reductions.reduce, reductions.scan, reductions.identity)
-    same_name += (_where, _clip, _complex, _bitcast, _typeof, _result_type, _isdtype)
-    same_name += (_iinfo, _finfo, _print)
+    same_name: list[Callable[..., Value]] = [m.empty, m.full, m.copy, m.arange, m.size, m.take]
+    same_name += [m.permute_dims, m.moveaxis, m.flip, m.reshape, m.roll]
+    same_name += [m.expand_dims, m.squeeze, m.broadcast_to]
+    same_name += [reductions.reduce, reductions.scan, reductions.identity]
+    same_name += [_where, _clip, _complex, _bitcast, _print]
+    same_name += [_typeof, _result_type, _isdtype, _iinfo, _finfo]
     return {
         **{title: _operation(title, name) for title, name in rows.items()},
         **{

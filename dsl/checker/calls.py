@@ -273,7 +273,7 @@ def _run_body(
     def returned(value: Value) -> None:
         gives.append(value is not None)
         if gives[0] and value is None:
-            raise cx.error(f"`{node.name}` can end without returning a value")
+            raise cx.error(f"`{node.name}` has a result, but can end without returning one")
         if not gives[0] and value is not None:
             help = "declare the result, as in `-> real`" if node.kernel else None
             raise cx.error(f"`{node.name}` returns nothing, but this is {describe(value)}", help)

@@ -13,7 +13,7 @@ from ..signature import DefRef
 from ..types import SCALARS, Fixed, Struct, Type, members
 from . import arrays, calls, expressions, promotion, variables
 from .context import Context, Refusal
-from .values import TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
+from .values import NUMBERS, TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
 
 _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
 
@@ -83,9 +83,9 @@ def from_python(cx: Context, value: object) -> Value:
             return cx.frame.module.lookup(value.name)
         except KeyError:
             raise ValueError(f"this module has no function `{value.name}`") from None
-    for kind in (bool, int, float, complex, str):
-        if isinstance(value, kind):
-            return kind(value)
+    kind: Any = next((k for k in (*NUMBERS, str) if isinstance(value, k)), None)
+    if kind:
+        return kind(value)  # not a subclass, such as an enum's
     if value is None or isinstance(value, (ir.Const, *TYPES)):
         return value
     raise TypeError(f"a {type(value).__name__} cannot be a compile-time constant")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .. import ir, syntax
 from ..errors import Diagnostic
@@ -48,7 +49,8 @@ def _used_names(tree: object) -> Iterator[syntax.Name]:
 
 
 def _unknown_names(cx: Context, tree: object, bound: set[str]) -> list[Diagnostic]:
-    visible, errors = bound | cx.frame.module.visible_names(), []
+    visible = bound | cx.frame.module.visible_names()
+    errors: list[Diagnostic] = []
     for name in _used_names(tree):
         if name.id not in visible:
             with cx.at(name.span):
@@ -88,8 +90,8 @@ def find_recursion(module: Module) -> list[Diagnostic]:
     def visit(name: str) -> None:
         path[name] = None
         node = defs[name].node
-        called = [n.function for n in syntax.walk(node.body) if isinstance(n, syntax.Call)]
-        called = [f for f in called if isinstance(f, syntax.Name) and f.id in defs]
+        functions = [n.function for n in syntax.walk(node.body) if isinstance(n, syntax.Call)]
+        called = [f for f in functions if isinstance(f, syntax.Name) and f.id in defs]
         hidden = _bound_names(node) if called else set()
         for function in called:
             if function.id in path and function.id not in hidden:
@@ -114,12 +116,16 @@ def find_recursion(module: Module) -> list[Diagnostic]:
 def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
     text = "mut " * param.mutable + param.annotation.text
     default: Value = param.default and callee.module.constant(param.default)
-    given = {
-        "has_default": param.default is not None,
-        "default": constants.to_python(cx, known(default)),
-    }
+    base = Parameter(
+        param.name,
+        "const",
+        text,
+        mutable=param.mutable,
+        has_default=param.default is not None,
+        default=constants.to_python(cx, known(default)),
+    )
     if param.const:
-        return Parameter(param.name, "const", text, **given)
+        return base
     head, dims = parameters.split(cx.frame, param.annotation)
     type = generic = None
     if not parameters.depends_on_call(callee, head):
@@ -133,14 +139,14 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
         help = "return the new value, or take an array"
         raise cx.error(f"`{param.name}` is not an array, so a kernel cannot take it as `mut`", help)
     rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
-    kind = "array" if dims else "value"
-    return Parameter(param.name, kind, text, type, generic, rank, param.mutable, **given)
+    return replace(base, kind="array" if dims else "value", type=type, generic=generic, rank=rank)
 
 
 def describe(callee: Def) -> KernelInfo:
     """A definition's parameters. It refuses those that no call could fit."""
     node = callee.node
-    cx, params, errors = callee.module.context(node), [], []
+    cx, params = callee.module.context(node), []
+    errors: list[Diagnostic] = []
     for k, param in enumerate(node.params):
         try:
             with cx.at(param.span):
@@ -176,7 +182,7 @@ def _check_helper(cx: Context, callee: Def) -> None:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
         sizes = [None if parameters.size_names(cx.frame, d) else d for d in dims]
         with cx.gather():
-            shape = [d and known(expressions.evaluate(cx, d)) for d in sizes]
+            shape: list[Value] = [d and known(expressions.evaluate(cx, d)) for d in sizes]
         is_fixed = all(isinstance(n, int) and n > 0 for n in shape)
         if is_fixed and not param.mutable and math.prod(shape) <= arrays.UNROLLED:
             values[param.name] = cx.variable(fixed(computed(dtype), tuple(shape)), param.name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from .. import build, ir, syntax
-from ..types import BOOL, Struct
+from ..types import BOOL, Struct, members
 from . import (
     arrays,
     calls,
@@ -93,9 +93,10 @@ def locate(cx: Context, node: syntax.Expr, store: bool = False) -> Value:
 def _name(cx: Context, name: str, store: bool) -> Value:
     frame = cx.frame
     binding = variables.lookup(cx, name)
+    if isinstance(binding, variables.Local):
+        return variables.locate(cx, binding, store)
     if binding is not None:
-        is_local = isinstance(binding, variables.Local)
-        return variables.locate(cx, binding, store) if is_local else binding
+        return binding
     if name in frame.gone:
         raise cx.error(f"`{name}` cannot be read here: {frame.gone[name]}")
     if name in frame.statics:
@@ -295,6 +296,9 @@ def _choose_whole(
     cx: Context, node: syntax.Expr, test: ir.Expr, branches: list[tuple[Block, Value]]
 ) -> Value:
     """Chooses between arrays or tuples, as an `if` that assigns to a hidden name would."""
+    first, second = (value for _, value in branches)
+    if any(sort(first) != sort(second) for sort in (arrays.is_array, _is_number)):
+        raise cx.error(f"this chooses between {describe(first)} and {describe(second)}")
     local = variables.create(cx, "chosen", id(node))
     variables.make_mutable(local)
     for block, value in branches:
@@ -392,7 +396,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     is_field = isinstance(element, Struct) and name in dict(element.fields)
     if name in _OF_ARRAYS and not is_field:
         return _OF_ARRAYS[name](cx, arrays.as_array(cx, owner))
-    if name in ("real", "imag") and not isinstance(element, Struct) and element.kind != "complex":
+    if name in ("real", "imag") and not members(element):
         value = places.load(cx, owner) if isinstance(owner, Place) else owner
         zero = build.filled(element, 0)
         return value if name == "real" else arrays.elementwise(cx, lambda _: zero, value)

@@ -123,8 +123,8 @@ def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
     assert isinstance(place.root, ir.Buffer)
     buffer, block = ir.Buffer(name, place.root.type, array.rank), cx.frame.base
     sizes = tuple(ir.Var(I64, f"{name}_size") for _ in array.shape)
-    for declared in (buffer, *sizes):
-        cx.emit(ir.Declare(declared), block)
+    for declaration in (ir.Declare(buffer), *map(ir.Declare, sizes)):
+        cx.emit(declaration, block)
     cx.storage[buffer] = Storage(
         array.shape, block, cx.nest, handle=True, hint=hint, frame=cx.frame
     )

@@ -36,6 +36,11 @@ def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
     return results
 
 
+def _region_axis(cx: Context, name: str) -> tuple[ir.Var, ir.Var, ir.Var]:
+    start, stop, step = (cx.variable(I64, f"{name}_{part}") for part in ("start", "stop", "step"))
+    return start, stop, step
+
+
 def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
     loops = [nest for nest in walk.find(body, ir.Nest) if nest.axes[0] in cx.outermost]
     if len(loops) != 1:
@@ -89,10 +94,7 @@ def elaborate(
         else:
             values[param.name] = params[k] = cx.variable(arg.type, param.name)
     if region_rank is not None:
-        cx.selection = tuple(
-            (*(cx.variable(I64, f"region{axis}_{part}") for part in ("start", "stop", "step")),)
-            for axis in range(region_rank)
-        )
+        cx.selection = tuple(_region_axis(cx, f"region{axis}") for axis in range(region_rank))
         cx.sizes |= {var for axis in cx.selection for var in axis}
 
     spans = {param.name: param.span for param in node.params}

@@ -26,15 +26,28 @@ if TYPE_CHECKING:
 # The library files whose helpers need no import. Those of the last are for the compiler alone.
 _PRELUDE = ("core.gk", "complex.gk", "reduce.gk", "scan.gk")
 _UNSET = object()
+# The start of a declaration in a library file. Imports and uniforms have no `name`.
+_HEAD = re.compile(
+    r"^(?:@.*\n(?:[ )].*\n)*)?"
+    r"(?:(?:def|kernel|struct|const) (?P<name>\w+)(?:[(\[:]| =)|from [\w.]+ import |uniform \w+:)",
+    re.MULTILINE,
+)
+_parse_library = lru_cache(maxsize=1024)(parser.parse)
 
 
 @dataclass(eq=False)
 class Entry:
     """A declaration, and once it has been worked out, its value or its error."""
 
-    node: syntax.Declaration
+    written: syntax.Declaration | tuple[int, int]  # the offsets of one that is not parsed yet
     module: Module
     outcome: Value = _UNSET
+
+    @property
+    def node(self) -> syntax.Declaration:
+        if isinstance(self.written, tuple):
+            (self.written,) = self.module.parse(self.written).declarations
+        return self.written
 
     @property
     def value(self) -> Value:
@@ -56,7 +69,8 @@ class Entry:
         if isinstance(node, syntax.Struct):
             return Generic(node, module) if node.type_params else structs.define(cx, node, module)
         assert isinstance(node, syntax.Constant | syntax.Uniform)
-        type = node.annotation and computed(parameters.type_of(cx, cx.frame, node.annotation))
+        dtype = parameters.type_of(cx, cx.frame, node.annotation) if node.annotation else None
+        type = computed(dtype) if dtype else None
         if isinstance(node, syntax.Uniform):
             assert type is not None
             value = module.constant(node.value, type) if node.value else build.filled(type, 0)
@@ -69,19 +83,37 @@ class Entry:
 
 
 class Module:
-    def __init__(
-        self, world: World, text: Source, file: syntax.File, key: str, in_library: bool
-    ) -> None:
-        self.world, self.source, self.file, self.key = world, text, file, key
+    def __init__(self, world: World, text: Source, key: str, in_library: bool) -> None:
+        self.world, self.source, self.key = world, text, key
+        self.doc: str | None = None
         self.in_library = in_library
         self.prelude = in_library and key in _PRELUDE
         self.prefix = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
         self.names: dict[str, Entry] = {}
         self._open: list[syntax.Declaration] = []
 
+    def parse(self, part: tuple[int, int] | None = None) -> syntax.File:
+        parse = _parse_library if self.in_library else parser.parse
+        return parse(self.source, self.world.cache_dir, part)
+
+    def _declarations(self) -> Iterator[syntax.Declaration]:
+        """Most of the library is left unparsed, because a program uses little of it."""
+        if not self.in_library:
+            file = self.parse()
+            self.doc = file.doc
+            yield from file.declarations
+            return
+        heads = list(_HEAD.finditer(self.source.text))
+        ends = [*(head.start() for head in heads[1:]), len(self.source.text)]
+        for head, end in zip(heads, ends, strict=False):
+            if head["name"]:
+                self.names[head["name"]] = Entry((head.start(), end), self)
+            else:
+                yield from self.parse((head.start(), end)).declarations
+
     def declare(self) -> None:
         lines: dict[str, int] = {}
-        for node in self.file.declarations:
+        for node in self._declarations():
             if node.name in lines:
                 message = f"`{node.name}` is already defined, on line {lines[node.name]}"
                 self.world.errors.append(Diagnostic(node.span, message))
@@ -89,9 +121,9 @@ class Module:
             lines[node.name] = node.span.line
             self.names[node.name] = Entry(node, self)
         for name, entry in self.names.items():
-            if isinstance(entry.node, syntax.Import):
+            if isinstance(entry.written, syntax.Import):
                 try:
-                    self.names[name] = self.world.imported(self, entry.node)
+                    self.names[name] = self.world.imported(self, entry.written)
                 except (Refusal, CompileError) as error:
                     self.world.errors += error.diagnostics
                     entry.outcome = Refusal(*error.diagnostics)
@@ -146,11 +178,6 @@ class Module:
         return entry is not None and not isinstance(entry.node, syntax.Definition | syntax.Struct)
 
 
-@lru_cache(maxsize=64)
-def _parse_library(text: Source, cache_dir: Path | None) -> syntax.File:
-    return parser.parse(text, cache_dir)
-
-
 class World:
     """All that one program's files share."""
 
@@ -180,11 +207,13 @@ class World:
         self._prelude: dict[str, str] = {}
 
     def add(self, text: Source, key: str = "", in_library: bool = False) -> Module:
-        file = (_parse_library if in_library else parser.parse)(text, self.cache_dir)
-        module = self.modules[in_library, key] = Module(self, text, file, key, in_library)
+        module = self.modules[in_library, key] = Module(self, text, key, in_library)
         self._importing.append(module)
         try:
             module.declare()
+        except CompileError:
+            del self.modules[in_library, key]
+            raise
         finally:
             self._importing.pop()
         return module

@@ -59,7 +59,7 @@ class ReductionMark:
     commutative: bool
 
 
-def is_dots(node: syntax.Expr) -> bool:
+def is_dots(node: syntax.Node) -> bool:
     return isinstance(node, syntax.Literal) and node.value is ...
 
 
@@ -150,7 +150,7 @@ def infer(
     firm: dict[str, tuple[DType, str]] = {}
     loose: dict[str, list[Value]] = {}
     for param in params if owner.type_params else ():
-        value = values.get(param.name)
+        value: Value = values.get(param.name)
         value = (
             arrays.from_items(cx, value) if isinstance(value, tuple) and not param.const else value
         )

@@ -10,6 +10,7 @@ from .. import build, ir, syntax
 from . import (
     arrays,
     expressions,
+    extents,
     handles,
     indexing,
     loops,
@@ -115,9 +116,10 @@ def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
 def _unpack(cx: Context, value: Value, count: int) -> tuple[Value, ...]:
     if arrays.is_array(value) and arrays.as_array(cx, value).rank:
         array = arrays.as_array(cx, variables.freeze(cx, value))
-        if build.value_of(array.shape[0]) == count:
-            rows = (indexing.subscript(cx, array, [k]) for k in range(count))
-            return tuple(expressions.read(cx, row, syntax.Node(cx.span)) for row in rows)
+        fits = [build.op("eq", array.shape[0], count)]
+        extents.require(cx, fits, f"cannot unpack shape {{}} into {count} names", array.shape)
+        rows = (indexing.subscript(cx, array, [k]) for k in range(count))
+        return tuple(expressions.read(cx, row, syntax.Node(cx.span)) for row in rows)
     if not isinstance(value, tuple) or len(value) != count:
         raise cx.error(f"cannot unpack {describe(value)} into {count} names")
     return value
@@ -171,8 +173,8 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
         target = expressions.locate(cx, node, store=True)
     if not isinstance(target, Place | Array):
         return False
-    rebinds = isinstance(node, syntax.Name) and isinstance(target, Array) and target.is_view
-    if rebinds and not target.copies:
+    is_view = isinstance(target, Array) and target.is_view and not target.copies
+    if is_view and isinstance(node, syntax.Name):  # which this rebinds
         return False
     if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])):
         return False

@@ -255,7 +255,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     while isinstance(reducer.op, str) and split and not isinstance(place.path[split - 1], str):
         split -= 1
     prefix, subscripts = place.path[:split], place.path[split:]
-    own = set(nest.indices) <= set(walk.names(subscripts))
+    own = set(nest.indices) <= set(subscripts)  # a tile: each iteration has its own element
     if is_array and (_is_computed(prefix) or own):
         return local.hint.mark("in_memory")
     if _is_computed(prefix):

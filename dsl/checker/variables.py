@@ -418,7 +418,7 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
         raise cx.error(f"`{local.name}` cannot become {describe(value)}", help)
     array = arrays.as_array(cx, value)
     dtype = local.handle.dtype if local.handle else array.dtype
-    if not first:
+    if not first and isinstance(old, Array):
         dtype = old.dtype if array.loose else dtype
         if (array.type != old.type and not array.loose) or array.rank != old.rank:
             message = f"`{local.name}` is {describe(old)}, so it cannot become {describe(array)}"
