@@ -56,7 +56,7 @@ def constant(value: Any, what: str) -> Any:
     if isinstance(value, str) and value in SCALARS:
         return SCALARS[value]
     if isinstance(value, type) and issubclass(value, StructValue):
-        return value._type
+        return value._gk_type
     if isinstance(value, np.dtype) or (
         isinstance(value, type) and issubclass(value, (*_NUMBERS, np.generic))
     ):
@@ -135,7 +135,7 @@ class _Binder:
         if param.type is not None:
             return ValueArg(param.type)
         if isinstance(item, StructValue):
-            return ValueArg(item._type)
+            return ValueArg(item._gk_type)
         if isinstance(item, Array | np.generic | np.ndarray) and not item.ndim:
             return ValueArg(self._compiled.struct_for(dtypes.type_of(item.dtype), param.annotation))
         for kind in _NUMBERS:

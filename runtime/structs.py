@@ -31,73 +31,74 @@ def defaults_from(declared: Declared) -> values.Defaults:
 
 
 class _StructClass(type):
-    _type: Struct
+    _gk_type: Struct
 
     # Here, and not in the class, so that a field may be called `dtype`.
     @property
     def dtype(cls) -> np.dtype[Any]:
-        return cls._type.dtype
+        return cls._gk_type.dtype
 
 
 class StructValue(metaclass=_StructClass):
     """An instance of a struct. Fields that are structs or fixed arrays are views into it."""
 
-    __slots__ = ("_data", "_record")
-    _type: ClassVar[Struct]
-    _table: ClassVar[dict[Struct, dict[str, ir.Const]]]  # the defaults, of inner structs too
-    _data: memoryview
-    _record: values.Host
+    # Private names have a prefix, so that a field may be called `_data` or `_type`.
+    __slots__ = ("_gk_data", "_gk_record")
+    _gk_type: ClassVar[Struct]
+    _gk_table: ClassVar[dict[Struct, dict[str, ir.Const]]]  # the defaults, of inner structs too
+    _gk_data: memoryview
+    _gk_record: values.Host
 
     def __init__(self, /, *args: Any, **named: Any) -> None:
-        type = self._type
+        type = self._gk_type
         if len(args) > len(type.fields):
             raise TypeError(f"{type} has {len(type.fields)} fields, but {len(args)} were given")
         given = {name: value for (name, _), value in zip(type.fields, args, strict=False)}
         if twice := given.keys() & named.keys():
             raise TypeError(f"{type} was given the field {min(twice)!r} twice")
-        data = values.convert(type, given | named, type.name, defaults_from(self._table.get))
-        self._attach(memoryview(bytearray(data)))
+        data = values.convert(type, given | named, type.name, defaults_from(self._gk_table.get))
+        self._gk_attach(memoryview(bytearray(data)))
 
-    def _attach(self, data: memoryview) -> None:
-        object.__setattr__(self, "_data", data)
-        object.__setattr__(self, "_record", np.frombuffer(data, self._type.dtype).reshape(()))
+    def _gk_attach(self, data: memoryview) -> None:
+        object.__setattr__(self, "_gk_data", data)
+        object.__setattr__(self, "_gk_record", np.frombuffer(data, self._gk_type.dtype).reshape(()))
 
-    def _field(self, name: str) -> tuple[Type, memoryview]:
-        for field, type in self._type.fields:
+    def _gk_field(self, name: str) -> tuple[Type, memoryview]:
+        for field, type in self._gk_type.fields:
             if field == name:
-                offset = self._type.offset(name)
-                return type, self._data[offset : offset + type.dtype.itemsize]
-        raise AttributeError(f"{self._type} has no field {name!r}")
+                offset = self._gk_type.offset(name)
+                return type, self._gk_data[offset : offset + type.dtype.itemsize]
+        raise AttributeError(f"{self._gk_type} has no field {name!r}")
 
     def __getattr__(self, name: str) -> Any:
-        if name == "dtype" and name not in dict(self._type.fields):
-            return self._type.dtype
-        return present(*self._field(name), self._table.get)
+        if name == "dtype" and name not in dict(self._gk_type.fields):
+            return self._gk_type.dtype
+        return present(*self._gk_field(name), self._gk_table.get)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        type, data = self._field(name)
+        type, data = self._gk_field(name)
         converted = values.convert(
-            type, value, f"{self._type}.{name}", defaults_from(self._table.get)
+            type, value, f"{self._gk_type}.{name}", defaults_from(self._gk_table.get)
         )
         data[:] = values.to_numpy(type, converted).tobytes()
 
     def __dir__(self) -> list[str]:
-        return [name for name, _ in self._type.fields]
+        return [name for name, _ in self._gk_type.fields]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> values.Host:
-        return np.array(self._record, dtype, copy=copy)
+        return np.array(self._gk_record, dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, StructValue) or other._type != self._type:
+        if not isinstance(other, StructValue) or other._gk_type != self._gk_type:
             return NotImplemented
-        return bool(self._record == other._record)
+        return bool(self._gk_record == other._gk_record)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!s}" for name, _ in self._type.fields)
-        return f"{self._type}({fields})"
+        fields = ", ".join(f"{name}={getattr(self, name)!s}" for name, _ in self._gk_type.fields)
+        return f"{self._gk_type}({fields})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._type, bytes(self._data), self._table)
+        return _restore, (self._gk_type, bytes(self._gk_data), self._gk_table)
 
 
 def struct_class(type: Struct, declared: Declared, doc: str | None = None) -> type[StructValue]:
@@ -115,7 +116,7 @@ def struct_class(type: Struct, declared: Declared, doc: str | None = None) -> ty
             )
             for name, field in type.fields
         ]
-        members = {"__slots__": (), "__module__": "gk", "_type": type, "_table": table}
+        members = {"__slots__": (), "__module__": "gk", "_gk_type": type, "_gk_table": table}
         members["__signature__"] = inspect.Signature(parameters, __validate_parameters__=False)
         made: Any = _StructClass(type.name, (StructValue,), members)
         found = _classes.setdefault(key, made)
@@ -128,7 +129,7 @@ def present(type: Type, data: memoryview, declared: Declared) -> Any:
     """A NumPy scalar, or a NumPy array or an instance that is a view of `data`."""
     if isinstance(type, Struct):
         instance = object.__new__(struct_class(type, declared))
-        instance._attach(data)
+        instance._gk_attach(data)
         return instance
     array = np.frombuffer(data, type.dtype.base)
     return array.reshape(type.shape) if isinstance(type, Fixed) else array[0]
@@ -143,7 +144,7 @@ def _restore_class(type: Struct, table: dict[Struct, dict[str, ir.Const]]) -> ty
 
 
 def _reduce_class(cls: Any) -> Any:
-    return cls.__name__ if cls is StructValue else (_restore_class, (cls._type, cls._table))
+    return cls.__name__ if cls is StructValue else (_restore_class, (cls._gk_type, cls._gk_table))
 
 
 copyreg.pickle(_StructClass, _reduce_class)

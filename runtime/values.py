@@ -131,7 +131,7 @@ def _fixed(type: Fixed, value: Any, what: str, defaults: Defaults) -> bytes:
 
 def fields_of(value: Any) -> Mapping[str, Any] | None:
     """The fields of a dict, a NumPy record or an instance of a struct."""
-    record = getattr(value, "_record", value)
+    record = getattr(value, "_gk_record", value)
     if isinstance(record, np.void | np.ndarray) and record.ndim == 0 and record.dtype.names:
         return {name: record[name] for name in record.dtype.names}
     return value if isinstance(value, Mapping) else None
@@ -181,8 +181,8 @@ def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
             return f"float({name}) if -16777216 <= {name} <= 16777216 else {slow}"
     if isinstance(type, Scalar) and is_real(type) and kind is type.dtype.type:
         return f"{({'float': 'float', 'bool': 'bool'}).get(type.kind, 'int')}({name})"
-    if getattr(kind, "_type", None) == type:
-        return f"bytes({name}._data)"
+    if getattr(kind, "_gk_type", None) == type:
+        return f"bytes({name}._gk_data)"
     return slow
 
 

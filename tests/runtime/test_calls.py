@@ -49,6 +49,16 @@ def test_struct_instances():
         p.speed = 1
 
 
+def test_fields_and_parameters_may_have_pythons_names(device):
+    m = gk.compile(
+        "struct S:\n    dtype: i32\n    _data: i32\n    self: i32\n"
+        "kernel f(self: S, named: i32) -> S:\n    return S(self._data, self.self, named)\n",
+        device=device,
+    )
+    result = m.f(self=m.S(1, 2, self=3), named=4)
+    assert (result.dtype, result._data, result.self, m.S.dtype.itemsize) == (2, 3, 4, 12)
+
+
 def test_keywords_and_defaults(device):
     m, (x,) = kernels(), up(device, np.zeros(3, np.int32))
     for _ in range(2):
