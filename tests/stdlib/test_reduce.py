@@ -42,18 +42,18 @@ def test_floats_and_complex(on):
     assert_same(stats.norm(up(x[:0], on), 0, ord=np.inf), np.zeros(50, "f4"))
 
 
-def test_any_view_into_any_element(any_device):
-    ones, out = gk.full(2052, 1, "u1", device=any_device), gk.zeros(3, "u8", device=any_device)
+def test_any_view_into_any_element(small_device):
+    ones, out = gk.full(2052, 1, "u1", device=small_device), gk.zeros(3, "u8", device=small_device)
     reduce.sum(ones[4:], out=out[1])
     assert_same(out, [0, 2048, 0])
-    twos = gk.full(100_000, 2, "f4", device=any_device)
+    twos = gk.full(100_000, 2, "f4", device=small_device)
     assert_same(stats.dot(twos, twos), np.float32(400_000))
 
 
-def test_minmax(device):
+def test_minmax(small_device):
     x = np.random.default_rng(0).standard_normal((300, 70), np.float32)
     x[5, 9] = np.nan
-    assert_same(stats.minmax(up(x, device), 0), (x.min(0), x.max(0)))
+    assert_same(stats.minmax(up(x, small_device), 0), (x.min(0), x.max(0)))
 
 
 def test_order_is_kept(small_device):
