@@ -178,3 +178,18 @@ def test_the_cuda_compiles_and_checks_no_bounds():
     source = gk.compile(SOURCE).draws.dump(0, 0, 0, *arrays, target="cuda")
     assert "gk_report" not in source
     compile_cuda(source)
+
+
+@pytest.mark.parametrize("mode", ["ieee", "fast"])
+def test_the_extreme_words_give_finite_normals(real_device, mode):
+    """No seed is known to give these words, so they go straight to the library's helper."""
+    source = """
+from std.random import _radius
+
+kernel radii(words: u32[n]) -> (f32[n], f64[n]):
+    return _radius(words, words, f32), _radius(words, words, f64)
+"""
+    words = np.uint32([0, *range(MASK, MASK - 2**16, -64)])
+    single, double = gk.compile(source, device=real_device, math=mode).radii(words)
+    assert 6.7 < single[0] < 6.8 and 8.6 < double[0] < 8.7
+    assert (single[1:] < 0.05).all() and (double[1:] < 0.05).all()
