@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..dsl import build, ir, order, walk
+from ..dsl.poly import Poly
 from ..dsl.types import F32, F64, I32, I64, Scalar, scalar
 from . import columns, folds, low, scatters
 from .context import Context, Stage
@@ -18,6 +19,9 @@ from .stack import Stack
 _CHUNKS_PER_CORE = 8
 _LEAST_CHUNK = 16384  # light iterations that are worth waking a core for
 _COLUMNS = 256
+_STRIP = 256
+_AHEAD = 2 * order.BLOCK
+_CACHE_LINE = 64
 
 Results = dict[ir.Reduction, Slot]
 
@@ -84,14 +88,37 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
     body = _without_nests(context, copies.nest.body)
 
     def work(chunk: ir.Expr, start: ir.Expr, stop: ir.Expr) -> ir.Block:
-        return (
-            *copies.start,
-            *_over(context, nest.axes, start, stop, lambda _: body),
-            *copies.finish,
-        )
+        loops = _in_strips(nest, body, start, stop) if copies.start else None
+        loops = loops or _over(context, nest.axes, start, stop, lambda _: body)
+        return (*copies.start, *loops, *copies.finish)
 
     block, groups, _ = _in_chunks(context, nest, work)
     return Stage("", (*before, *block), 1, (groups,))
+
+
+def _in_strips(nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr) -> ir.Block | None:
+    """Works out a strip of a scatter's subscripts in a loop that vectorises, then scatters them."""
+    *lets, scatter = body
+    if len(nest.axes) != 1 or not all(isinstance(let, ir.Let) for let in lets):
+        return None
+    if not isinstance(scatter, ir.Scatter) or scatter.guard is not None or scatter.path:
+        return None
+    first, count, k = ir.Var(start.type, "strip"), ir.Var(I32, "length"), ir.Var(I32, "k")
+    places, declare = low.array("places", scatter.index[0].type, _STRIP)
+    arrays, keep, value = [declare], [low.store(places, k, scatter.index[0])], scatter.value
+    if not isinstance(value, ir.Const):
+        values, declare = low.array("values", value.type, _STRIP)
+        arrays.append(declare)
+        keep.append(low.store(values, k, value))
+        value = low.load(values, k)
+    apply = replace(scatter, index=(low.load(places, k),), value=value)
+    strip = (
+        *arrays,
+        ir.Let(count, low.to(low.compare("min", low.sub(stop, first), _STRIP), I32)),
+        *low.loop(k, 0, count, (*low.enter(nest.axes, low.add(first, k)), *lets, *keep)),
+        *low.loop(k, 0, count, (apply,), unroll=True),
+    )
+    return low.loop(first, start, stop, strip, step=_STRIP)
 
 
 def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
@@ -349,7 +376,11 @@ def _in_order(
             *low.loop(step, 0, order.STEPS, body, unroll=True),
             *(low.store(arrays[r][0], lane, sums[r][0].get()) for r in runs),
         )
-        full = [*low.loop(lane, 0, order.LANES, run)]
+        part = ir.Var(I32, "part")
+        ahead = _prefetches(context, nest, low.add(base, low.mul(part, order.LANES), _AHEAD))
+        width = order.LANES // order.STEPS
+        some = low.loop(lane, low.mul(part, width), low.add(low.mul(part, width), width), run)
+        full = [*low.loop(part, 0, order.STEPS, (*ahead, *some))]
         for r in runs:
             full += _full_tree(r, arrays[r][0], results[r])
         block += low.when(low.compare("le", low.add(base, order.BLOCK), total), full, ragged)
@@ -357,6 +388,23 @@ def _in_order(
         block += stacks[r].push(turn, results[r])
     out += low.loop(turn, 0, 1 if single else blocks, block)
     return tuple(out), {r: slot.get() for r, slot in results.items()}
+
+
+def _prefetches(context: Context, nest: ir.Nest, first: ir.Expr) -> ir.Block:
+    """Fetches the data of a step's worth of iterations.
+
+    Runs jump about within a block, which defeats the processor's own prefetcher.
+    """
+    var, inside, k = nest.axes[0].var, set(walk.bound(nest.body)), ir.Var(I32, "line")
+    out: list[ir.Stmt] = []
+    for load in {load.buffer: load for load in walk.find(nest.body, ir.Load)}.values():
+        step, rest = context.poly(load.index[0]).split(var) or (None, Poly.number(0))
+        steady = all(isinstance(atom, ir.Var) and atom not in inside for atom in rest.atoms)
+        if step == 1 and steady and getattr(load.buffer, "origin", None):
+            apart = max(1, _CACHE_LINE // load.buffer.type.dtype.itemsize)
+            at = build.op("add", rest.expr(), low.add(low.to(first, I64), low.mul(k, apart)))
+            out += low.loop(k, 0, order.LANES // apart, (low.Prefetch(load.buffer, at),), unroll=True)
+    return tuple(out)
 
 
 def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.Block:

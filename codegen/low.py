@@ -95,6 +95,14 @@ class Move(ir.Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class Prefetch(ir.Stmt):
+    """Asks a CPU's cache for an element, which need not exist."""
+
+    buffer: ir.Buffer
+    at: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Point(ir.Stmt):
     """Makes the declared `buffer` start at an element of `source`."""
 

@@ -146,6 +146,9 @@ class Statements:
                 )
                 ends = ((stmt.buffer, stmt.at), (source, stmt.source_at))
                 self.line(f"{move}({', '.join(f'&{expressions.element(*end)}' for end in ends)});")
+            case low.Prefetch():
+                place = expressions.element(stmt.buffer, stmt.at)
+                self.line(f"{self.file.helpers.prefetch()}((size_t)&{place});")
             case low.Point(buffer=Memory() as memory):
                 place = expressions.element(stmt.source, stmt.at)
                 self.line(f"{expressions.names[memory]} = ({self.pointer(memory)})&{place};")
