@@ -86,7 +86,7 @@ class Writer:
         form = self.pick(*forms, "sum", "sum", "rare") if depth else "leaf"
         axis = self.pick(*range(len(shape)))
         if form == "binary":
-            pair = self.draw(st.permutations([sub(), sub(self.smaller(shape))]))
+            pair = [sub(), sub(self.smaller(shape))][:: self.pick(1, -1)]
             return f"({pair[0]} {self.pick(*'+-*')} {pair[1]})"
         if form == "call":
             return (
