@@ -49,7 +49,7 @@ def launches(device: gk.Device) -> None:
     args = np.float32(1), cupy.ones(N, np.float32), cupy.ones(N, np.float32), np.int32(N)
     calls = 2000
     with gk.record(device) as graph:
-        for _ in range(100):
+        for _ in range(1000):
             axpy(1.0, x, y)
     mine, peer = medians(
         Timed(lambda: axpy(1.0, x, y), device.synchronize),
@@ -57,20 +57,23 @@ def launches(device: gk.Device) -> None:
         calls=calls,
     )
     assert np.array_equal(np.asarray(y), args[2].get())
-    (replayed,) = medians(Timed(graph.replay, device.synchronize), calls=calls // 100)
+    (replayed,) = medians(Timed(graph.replay, device.synchronize), calls=calls // 1000)
     assert np.array_equal(np.asarray(y), 2 * args[2].get() - 1)
     cells("one checked launch", "RawKernel", peer, mine, verdict(mine / peer, 1.15))
     cells(
         "one replayed launch",
         "RawKernel",
         peer,
-        replayed / 100,
-        verdict(replayed / 100 / peer, 0.25),
+        replayed / 1000,
+        verdict(replayed / 1000 / peer, 0.25),
     )
 
 
-def first_calls(device: gk.Device, folder: Path) -> None:
-    """Each kernel has a new constant in it, so that no cache has seen it."""
+def first_calls(device: gk.Device, folder: Path, *, cold: bool) -> None:
+    """Each kernel has a new constant in it, so that no cache has seen it.
+
+    Unless its cache is `cold`, Triton reuses the launcher that it built for the same signature.
+    """
     size = 2**20
     x = gk.full(size, 1, np.float32, device=device)
     tensor = torch.ones(size, device="cuda")
@@ -86,6 +89,8 @@ def first_calls(device: gk.Device, folder: Path) -> None:
         return taken
 
     def in_triton(salt: int) -> float:
+        if cold:
+            os.environ["TRITON_CACHE_DIR"] = str(folder / str(salt))
         path, y = folder / f"kernel{salt}.py", torch.zeros(size, device="cuda")
         path.write_text(IN_TRITON.format(salt=salt))
         spec = importlib.util.spec_from_file_location(path.stem, path)
@@ -103,7 +108,8 @@ def first_calls(device: gk.Device, folder: Path) -> None:
         return statistics.median(taken[1:]) * 1e6
 
     mine, peer = median(in_gk), median(in_triton)
-    cells("first call of a new kernel", "Triton", peer, mine, verdict(mine / peer, 0.75))
+    job = f"first call of {'a new' if cold else 'an edited'} kernel"
+    cells(job, "Triton", peer, mine, verdict(mine / peer, 0.75))
 
 
 def main() -> None:
@@ -113,7 +119,8 @@ def main() -> None:
         print(f"{device.name}; microseconds\n")
         heading("Job", "Peer", "Peer's time", "gk", "gk / peer")
         launches(device)
-        first_calls(device, Path(folder))
+        for cold in (True, False):
+            first_calls(device, Path(folder), cold=cold)
 
 
 if __name__ == "__main__":

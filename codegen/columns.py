@@ -105,7 +105,7 @@ class Columns:
 
         results = slots("lanes", out)
         inexact = [r for r in nest.reductions if not r.reducer.exact]
-        stacks = {r: Stack(r, self.total.type, lanes=width) for r in inexact}
+        stacks = {r: Stack(context, r, self.rounds, lanes=width) for r in inexact}
         out += (stmt for stack in stacks.values() for stmt in stack.start)
 
         round_: list[ir.Stmt] = []

@@ -315,7 +315,8 @@ def _in_order(
     ordered = [r for r in nest.reductions if not r.reducer.commutative]
     runs = [r for r in nest.reductions if r not in ordered]
     single = build.value_of(blocks) == 1
-    stacks = {r: Stack(r, type, single=single and r in runs) for r in nest.reductions}
+    pieces = {r: blocks if r in runs else low.mul(blocks, order.STEPS) for r in results}
+    stacks = {r: Stack(context, r, count) for r, count in pieces.items()}
     arrays = {r: low.array(f"{r.var.name}_runs", r.var.type, 2 * order.LANES) for r in results}
     out += (s for r in results for s in (*stacks[r].start, arrays[r][1]))
     turn, step, lane = ir.Var(type, "block"), ir.Var(I32, "step"), ir.Var(I32, "lane")
@@ -403,7 +404,9 @@ def _prefetches(context: Context, nest: ir.Nest, first: ir.Expr) -> ir.Block:
         if step == 1 and steady and getattr(load.buffer, "origin", None):
             apart = max(1, _CACHE_LINE // load.buffer.type.dtype.itemsize)
             at = build.op("add", rest.expr(), low.add(low.to(first, I64), low.mul(k, apart)))
-            out += low.loop(k, 0, order.LANES // apart, (low.Prefetch(load.buffer, at),), unroll=True)
+            out += low.loop(
+                k, 0, order.LANES // apart, (low.Prefetch(load.buffer, at),), unroll=True
+            )
     return tuple(out)
 
 

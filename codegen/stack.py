@@ -7,42 +7,62 @@ for its right neighbour. After a power of two of pieces, the last carry is the w
 from __future__ import annotations
 
 from ..dsl import build, ir
-from ..dsl.types import I32, Type
+from ..dsl.types import I32
 from . import folds, low
+from .context import Context
 from .folds import Slot
+
+_SHALLOW = 6  # levels
+_SHALLOW_BYTES = 16  # of one level
 
 
 class Stack:
-    """`lanes` trees that grow in step. With `single`, there is only ever one piece."""
+    """`lanes` trees that grow in step, from a power of two of `pieces`.
+
+    A GPU keeps a shallow stack in registers, which takes constant subscripts. A deep one is in local
+    memory, whose writes go out among the reads and cost a sum a tenth of its speed.
+    """
 
     def __init__(
-        self, reduction: ir.Reduction, count_type: Type, *, single: bool = False, lanes: int = 1
+        self, context: Context, reduction: ir.Reduction, pieces: ir.Expr, *, lanes: int = 1
     ) -> None:
-        self.reducer, self.lanes, self.single = reduction.reducer, lanes, single
-        self.name = reduction.var.name
-        depth = 32 if count_type is I32 else 48
-        self._levels, declare = low.array(f"{self.name}_stack", self.reducer.type, depth * lanes)
-        self.start: ir.Block = () if single else (declare,)
+        self.reducer, self.lanes = reduction.reducer, lanes
+        small = self.reducer.type.dtype.itemsize * lanes <= _SHALLOW_BYTES
+        self.shallow = context.target.schedule == "gpu" and small
+        self.shallow = self.shallow and context.facts.at_most(pieces, 2**_SHALLOW)
+        self.depth = _SHALLOW if self.shallow else 32 if pieces.type is I32 else 48
+        if isinstance(pieces, ir.Const):
+            self.depth = pieces.value.bit_length() - (self.shallow or pieces.value == 1)
+        name = f"{reduction.var.name}_stack"
+        self._levels, declare = low.array(name, self.reducer.type, self.depth * lanes)
+        self.start: ir.Block = (declare,) if self.depth else ()
 
     def push(self, number: ir.Expr, piece: Slot, lane: ir.Var | None = None) -> ir.Block:
         """Adds piece `number`, counting from 0, and leaves the last carry in `piece`."""
-        if self.single:
+        if not self.depth:
             return ()
-        level, start = folds.variable("level", low.to(0, I32))
-        done = ir.Label()
-        bit = build.op(
-            "and", build.op("shr", number, low.to(level.get(), number.type), exact=True), 1
-        )
-        at = low.add(low.mul(level.get(), self.lanes), lane or 0)
+        level, done = ir.Var(I32, "level"), ir.Label()
+        at = low.add(low.mul(level, self.lanes), lane or 0)
 
         def each(stmt: ir.Stmt) -> ir.Block:
-            return (
-                low.loop(lane, 0, self.lanes, (stmt,), unroll=self.lanes <= 8) if lane else (stmt,)
-            )
+            if lane is None:
+                return (stmt,)
+            return low.loop(lane, 0, self.lanes, (stmt,), unroll=self.lanes <= 8)
 
-        carry = (
-            ir.If(build.op("eq", bit, 0), (ir.Break(done),)),
-            *each(piece.set(folds.combine(self.reducer, low.load(self._levels, at), piece.get()))),
-            level.set(low.add(level.get(), 1)),
-        )
-        return (*start, ir.Loop(done, carry), *each(low.store(self._levels, at, piece.get())))
+        waiting = low.load(self._levels, at)
+        carry = each(piece.set(folds.combine(self.reducer, waiting, piece.get())))
+        keep = each(low.store(self._levels, at, piece.get()))
+        bit = build.op("shl", 1, low.to(level, number.type), exact=True)
+        # The bits up to this level: all ones for a carry, all but the highest for the place to stop.
+        below = low.sub(bit, 1)
+        bits = build.op("and", number, low.add(bit, below))
+        if self.shallow:
+            body = low.when(
+                low.compare("gt", bits, below),
+                low.when(low.compare("eq", bits, low.add(bit, below)), carry),
+                low.when(low.compare("eq", bits, below), keep),
+            )
+            return low.loop(level, 0, self.depth, body, unroll=True)
+        stop = ir.If(low.compare("eq", bits, below), (*keep, ir.Break(done)))
+        first, last, step = (low.to(n, I32) for n in (0, self.depth, 1))
+        return (ir.For(level, first, last, step, (stop, *carry), done),)

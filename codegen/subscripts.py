@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ..dsl import ir, walk
+from ..dsl import build, ir, walk
 from ..dsl.effects import Access
 from ..dsl.poly import Poly
 from ..dsl.types import I64, is_integer
@@ -22,9 +22,16 @@ class Numbering:
         self._known: dict[ir.Var, Poly] = {}
         self._atoms: dict[object, ir.Var] = {}
         self._sources: dict[ir.Expr, frozenset[ir.Expr] | None] = {}
+        self._greatest: dict[ir.Expr, int] = {}  # of atoms that are not negative
         self.learn(body)
 
     def learn(self, tree: object) -> None:
+        for node in walk.walk(tree):
+            if isinstance(node, ir.Axis) and isinstance(node.count, ir.Const):
+                self._greatest[node.var] = node.count.value - 1
+            elif isinstance(node, ir.For) and isinstance(node.stop, ir.Const):
+                if (build.value_of(node.start), build.value_of(node.step)) == (0, 1):
+                    self._greatest[node.var] = node.stop.value - 1
         for let in walk.find(tree, ir.Let):
             if is_integer(let.var.type):
                 poly = self.poly(let.value)
@@ -54,6 +61,8 @@ class Numbering:
         key = (name, expr.type, *args) if sources is not None else object()
         atom = self._atoms.setdefault(key, ir.Var(expr.type, "value"))
         self._sources[atom] = sources
+        if name in ("mod", "and") and is_integer(expr.type) and (args[1].constant or 0) > 0:
+            self._greatest[atom] = args[1].offset - (name == "mod")
         return Poly.atom(atom)
 
     def _depends(self, atoms: Iterable[ir.Expr]) -> frozenset[ir.Expr] | None:
@@ -80,18 +89,40 @@ class Numbering:
     ) -> bool:
         """Whether no two iterations over `axes` reach the same element through `touches`.
 
-        Each axis needs a subscript, the same in all of them, that moves with that axis alone.
+        Each axis needs a subscript that moves with that axis alone, the same way in all of them,
+        apart from an offset that stays within one step: `128 * tile + i` for `i` below 128.
         """
         free = [axis for axis in axes if self.poly(axis.count) != 1]
         for column in zip(*(touch.index for touch in touches), strict=True):
-            first, *others = map(self.poly, column)
-            if any(other != first for other in others):
-                continue
+            polys = list(map(self.poly, column))
             for axis in free:
-                slope, rest = first.split(axis.var) or (Poly.number(0), first)
-                moves = 0 < abs(slope.constant or 0) < 2**16
-                steady = not self.varies(rest, inside) and not self.varies(slope, inside)
-                if steady and (moves or (slope.constant is None and nonzero(slope))):
+                if self._separates(axis.var, polys, inside, nonzero):
                     free.remove(axis)
                     break
         return not free
+
+    def _separates(
+        self,
+        var: ir.Var,
+        subscripts: list[Poly],
+        inside: set[ir.Var | ir.Buffer],
+        nonzero: Callable[[Poly], bool],
+    ) -> bool:
+        lines, offsets = set(), list[int]()
+        for subscript in subscripts:
+            slope, rest = subscript.split(var) or (Poly.number(0), subscript)
+            least = most = rest.offset
+            for atom in rest.atoms:
+                factor, others = rest.split(atom) or (rest, rest)
+                moving = self.varies(Poly.atom(atom), inside)
+                if moving and atom in self._greatest and factor.constant is not None:
+                    reach, rest = factor.constant * self._greatest[atom], others
+                    least, most = least + min(reach, 0), most + max(reach, 0)
+            lines.add((slope, rest - rest.offset))
+            offsets += (least, most)
+        (slope, rest), spread = next(iter(lines)), max(offsets) - min(offsets)
+        if len(lines) > 1 or self.varies(rest, inside) or self.varies(slope, inside):
+            return False
+        if slope.constant is None:
+            return spread == 0 and nonzero(slope)
+        return spread < abs(slope.constant) < 2**16

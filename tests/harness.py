@@ -40,7 +40,7 @@ SMALL_LIMITS = {
     "group_limit": 32,
     "grid_limit": (3, 2, 2),
     "index_limit": 64,
-    "argument_limit": 256,
+    "argument_limit": 400,
     "shared_limit": 1024,
     "tuned_from": 0,
 }

@@ -18,7 +18,7 @@ from ..effects import Effects, escapes, inner_nests
 from ..low import Memory
 from ..simplify import map_blocks
 from ..storage import constant_counts
-from . import maps, packs, teams
+from . import maps, packs, rows, teams
 from .schedule import THREADS, group_size
 
 _FIRST = low.compare("eq", low.THREAD, 0)
@@ -41,8 +41,10 @@ def choose_threads(context: Context, nest: ir.Nest) -> int:
             wanted = max(wanted, min(size // 8 if light else size, THREADS))
         elif not context.facts.is_host(total):
             wanted = max(wanted, _UNKNOWN_LENGTH_THREADS)
-        elif not context.facts.at_most(total, 256):
-            wanted = max(wanted, 128 if context.facts.at_most(total, 4 * order.BLOCK) else THREADS)
+        elif not context.facts.at_most(total, 128):
+            # A warp for each block of a reduction.
+            warps = next((n for n in (1, 2, 4) if context.facts.at_most(total, n * order.BLOCK)), 8)
+            wanted = max(wanted, warps * teams.WARP if packs.is_light(loop.body) else THREADS)
     wanted = 1 << (max(nest.threads or wanted, 1) - 1).bit_length()
     reductions = [reduction for loop in inner for reduction in loop.reductions]
     spare = replace(context, shared_bytes=context.target.shared_limit * 7 // 8)
@@ -52,10 +54,11 @@ def choose_threads(context: Context, nest: ir.Nest) -> int:
 def stage(
     context: Context, before: ir.Block, nest: ir.Nest, threads: int, turns: dict[ir.Var, ir.Var]
 ) -> Stage:
-    grouper = _Grouper(context, threads, turns, nest)
+    held = rows.Held(nest.body) if turns else rows.hold(context, nest.body, threads)
+    grouper = _Grouper(context, threads, turns, held)
 
     def work(group: ir.Expr) -> ir.Block:
-        return (*low.enter(nest.axes, group), *grouper.block(nest.body))
+        return (*low.enter(nest.axes, group), *grouper.block(held.body))
 
     # A group that takes another iteration reuses its arrays.
     between = (low.Barrier(),) if walk.holds(nest, ir.Alloc) or context.slotted else ()
@@ -75,12 +78,12 @@ def _touches(tree: object, first: bool) -> Touches:
 
 class _Grouper:
     def __init__(
-        self, context: Context, threads: int, turns: dict[ir.Var, ir.Var], nest: ir.Nest
+        self, context: Context, threads: int, turns: dict[ir.Var, ir.Var], held: rows.Held
     ) -> None:
-        self.context, self.threads, self.turns = context, threads, turns
+        self.context, self.threads, self.turns, self.held = context, threads, turns, held
         self.pending: Touches = frozenset()
         # If the outer body's loops end on a failure, all threads must agree that there was one.
-        outer = walk.rewrite(nest.body, lambda n: () if isinstance(n, ir.Nest) else n)
+        outer = walk.rewrite(held.body, lambda n: () if isinstance(n, ir.Nest) else n)
         self.votes = faults.watches(outer)
 
     def _meet(self, touches: Touches) -> ir.Block:
@@ -151,7 +154,20 @@ class _Grouper:
 
     def _inner(self, nest: ir.Nest) -> ir.Block:
         context, threads = self.context, self.threads
-        if any(not reduction.reducer.exact for reduction in nest.reductions):
+        if self.held.team and any(nest is other for other in self.held.nests):
+            count, one = nest.axes[0].count, low.to(1, I32)
+            work, results = teams.reduce(
+                context,
+                nest,
+                self.held.team,
+                threads,
+                count,
+                0,
+                one,
+                everyone=True,
+                held=self.held.turn,
+            )
+        elif any(not reduction.reducer.exact for reduction in nest.reductions):
             work, results = self._in_order(nest)
         else:
             results, start = teams.accumulators(nest)

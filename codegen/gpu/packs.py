@@ -170,7 +170,11 @@ def tile(
     windows = _windows(context, body, dims)
     before: list[ir.Stmt] = []
     lane, lanes = dims[-1]
-    live = [context.let(f"live{k}", active(low.to(k, lane.type)), before) for k in range(lanes) if active]
+    live = [
+        context.let(f"live{k}", active(low.to(k, lane.type)), before)
+        for k in range(lanes)
+        if active
+    ]
     whole: list[ir.Stmt] = []
     partly: list[ir.Stmt] = []
     moved: dict[tuple[ir.Buffer, Poly], tuple[Memory, ir.Expr]] = {}

@@ -101,7 +101,11 @@ def across(context: Context, reducer: ir.Reducer, slot: Slot, width: int, thread
             *low.when(_leads(width), _gather(reducer, slot, values, low.THREAD, width)),
             low.Barrier(),
         )
-    level, distance, other = ir.Var(I32, "level"), ir.Var(I32, "apart"), ir.Var(reducer.type, "other")
+    level, distance, other = (
+        ir.Var(I32, "level"),
+        ir.Var(I32, "apart"),
+        ir.Var(reducer.type, "other"),
+    )
     joined = folds.combine(reducer, slot.get(), other)
     # The other threads hold values out of order, which must not reach an assert.
     used = _leads(low.mul(distance, 2)) if faults.can_report(joined) else build.TRUE
@@ -129,7 +133,7 @@ def join_squads(
     context: Context, results: Results, team: Team, threads: int, *, everyone: bool = False
 ) -> ir.Block:
     """Joins the first threads' results over each team, for its first thread or for `everyone`."""
-    if team.threads == 1 or (team.squads == 1 and not everyone):
+    if not results or team.threads == 1 or (team.squads == 1 and not everyone):
         return ()
     writes: list[ir.Stmt] = []
     reads: list[ir.Stmt] = []
@@ -178,10 +182,12 @@ def reduce(
     rounds: ir.Expr,
     *,
     everyone: bool = False,
+    held: ir.Var | None = None,
 ) -> tuple[ir.Block, Results]:
     """Reduces a chunk of the nest's first `total` iterations, in a group of `threads`.
 
-    Each squad takes `rounds` rounds, a power of two that is the same for the whole group.
+    Each squad takes `rounds` rounds, a power of two that is the same for the whole group. `held`
+    is bound to the number of an iteration among its thread's, and is constant once unrolled.
     """
     type = total.type
     results, out = accumulators(nest)
@@ -198,8 +204,10 @@ def reduce(
     inexact = [r for r in nest.reductions if not r.reducer.exact]
     runs = [r for r in inexact if r.reducer.commutative]
     ordered = [r for r in inexact if not r.reducer.commutative]
-    once = build.value_of(rounds) == 1 and team.parts == 1
-    stacks = {r: Stack(r, type, single=once and (r in runs or team.steps == 1)) for r in inexact}
+    stacks = {
+        r: Stack(context, r, low.mul(rounds, team.parts * (1 if r in runs else team.steps)))
+        for r in inexact
+    }
     out += (stmt for stack in stacks.values() for stmt in stack.start)
     arrays = {
         r: low.array(f"{r.var.name}_runs", r.var.type, team.pack * (team.parts if r in runs else 1))
@@ -233,6 +241,8 @@ def reduce(
         low.mul(part, team.width * team.pack) if team.parts > 1 else 0,
     )
     body = (*low.enter(nest.axes, low.add(start, lane)), *folds.fold_into(nest, slots))
+    if held is not None:
+        body = (ir.Let(held, low.add(low.mul(step, team.pack), lane)), *body)
     unroll = context.tuned and packs.is_light(nest.body)
     exists = low.compare("lt", low.add(start, lane), total)
     ragged = low.loop(lane, 0, team.pack, low.when(exists, body), unroll=True)
@@ -247,7 +257,7 @@ def reduce(
 
     def sweep(work: Sequence[ir.Stmt], *, unroll_steps: bool) -> ir.Block:
         parts = low.loop(part, 0, team.parts, work, unroll=team.parts <= 4)
-        return low.loop(step, 0, team.steps, parts, unroll=unroll_steps)
+        return low.loop(step, 0, team.steps, parts, unroll=unroll_steps or held is not None)
 
     round_ += clear(runs, team.pack * team.parts)
     if ordered:
