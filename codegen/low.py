@@ -7,7 +7,6 @@ be i32, and that sibling blocks may bind the same variable.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
@@ -17,7 +16,7 @@ from ..dsl.types import BOOL, I32, I64, Scalar, Type
 Space = Literal["global", "shared", "private"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@ir.node
 class Memory(ir.Buffer):
     """An array with one subscript, which counts elements, or bytes if `bytewise`.
 
@@ -30,7 +29,7 @@ class Memory(ir.Buffer):
     bytewise: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Builtin(ir.Expr):
     """A thread's place in the launch. Only `item`, the work-item's index, has other axes."""
 
@@ -38,7 +37,7 @@ class Builtin(ir.Expr):
     axis: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Shuffle(ir.Expr):
     """`value` in the thread `distance` further on in the warp. The whole warp must get here."""
 
@@ -46,44 +45,44 @@ class Shuffle(ir.Expr):
     distance: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Report(ir.InBounds):
     """False, having recorded `failure` with the values in `index` and marked the thread failed."""
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Failed(ir.Expr):
     """Whether this thread has failed."""
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class SetFailed(ir.Stmt):
     value: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Evaluate(ir.Stmt):
     """Evaluates an expression for what it reports."""
 
     value: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Barrier(ir.Stmt):
     """The group's threads meet, and see each other's writes."""
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class NoVectors(ir.Stmt):
     """Tells the C compiler not to vectorise the loop that follows."""
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Exit(ir.Stmt):
     """Ends the entry point."""
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Move(ir.Stmt):
     """Copies `count` elements to or from private memory in one aligned access."""
 
@@ -94,7 +93,7 @@ class Move(ir.Stmt):
     count: int
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Prefetch(ir.Stmt):
     """Asks a CPU's cache for an element, which need not exist."""
 
@@ -102,7 +101,7 @@ class Prefetch(ir.Stmt):
     at: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Point(ir.Stmt):
     """Makes the declared `buffer` start at an element of `source`."""
 

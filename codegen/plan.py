@@ -23,7 +23,7 @@ from ..dsl.span import Span
 FAULT_WORDS = 72
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Stride(ir.Expr):
     """The bytes between neighbours along an axis, as i64. It may be anything if the extent is 1."""
 
@@ -31,7 +31,7 @@ class Stride(ir.Expr):
     axis: int
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Misalignment(ir.Expr):
     """The address of a buffer's first element modulo 16, as i64."""
 
@@ -54,7 +54,7 @@ class Site:
     overlapping: frozenset[frozenset[ir.Buffer]] = frozenset()  # pairs that may share storage
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Launch(ir.Stmt):
     """Starts a site's work on the call's stream. `inputs` are its buffers, then its scalars."""
 
@@ -62,7 +62,7 @@ class Launch(ir.Stmt):
     inputs: tuple[ir.Buffer | ir.Var, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Fetch(ir.Stmt):
     """Waits for the stream, raises any failure, and sets the declared `var` from a 0-d buffer."""
 
@@ -70,7 +70,7 @@ class Fetch(ir.Stmt):
     cell: ir.Buffer
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class Free(ir.Stmt):
     """Drops this name's hold on its storage. Work that was started may still be using it."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..dsl import build, ir, walk
 from ..dsl.types import BOOL, I64, Fixed
@@ -17,7 +17,7 @@ from .simplify import map_blocks, map_own, simplify
 from .sites import SiteMaker
 
 
-@dataclass(frozen=True, slots=True)
+@ir.node
 class _Results(ir.Stmt):
     """Stands last in the body, so that passes keep and rewrite what the kernel returns."""
 

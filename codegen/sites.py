@@ -6,6 +6,7 @@ from typing import Any
 
 from ..dsl import build, ir, walk
 from ..dsl.effects import written
+from ..dsl.ops import OPERATIONS
 from ..dsl.types import BOOL, is_integer
 from .effects import Pairs
 from .plan import Launch, Site
@@ -19,7 +20,7 @@ class SiteMaker:
 
     def launch(self, body: ir.Block) -> ir.Block:
         """The host's statements that start `body`."""
-        lets, body = _hoist_integers(prune(body))
+        lets, body = _hoist(prune(body))
         inputs = walk.free(body)
         buffers = tuple(name for name in inputs if isinstance(name, ir.Buffer))
         scalars = tuple(name for name in inputs if isinstance(name, ir.Var))
@@ -34,8 +35,11 @@ class SiteMaker:
         return (*lets, Launch(site, buffers + scalars, span=span))
 
 
-def _hoist_integers(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
-    """Moves to the host the integers that it can work out, so that facts can speak of them."""
+def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
+    """Moves to the host the integers that it can work out, so that facts can speak of them.
+
+    Slow arithmetic on the host's floats goes too.
+    """
     host: set[ir.Node] = {name for name in walk.free(body) if isinstance(name, ir.Var)}
     lets: list[ir.Stmt] = []
     named: dict[ir.Expr, ir.Var] = {}
@@ -47,7 +51,16 @@ def _hoist_integers(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
             for node in walk.walk(expr)
         )
 
-    def visit(node: ir.Node) -> Any:
+    def name_on_host(expr: ir.Expr) -> ir.Var:
+        if expr not in named:
+            named[expr] = ir.Var(expr.type, _name(expr))
+            host.add(named[expr])
+            lets.append(ir.Let(named[expr], walk.substitute(expr, renamed)))
+        return named[expr]
+
+    def visit(node: Any) -> Any:
+        if _is_slow_float(node) and is_host(node) and not build.can_fail(node):
+            return name_on_host(node)
         if isinstance(node, ir.Dim | ir.Member | ir.Op) and is_integer(node.type):
             opaque = not isinstance(node, ir.Op) or not (
                 is_integer(node.args[0].type) or node.args[0].type is BOOL
@@ -55,11 +68,7 @@ def _hoist_integers(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
             steps = [s for m in walk.find(node, ir.Member) for s in m.path] if opaque else []
             fixed = all(isinstance(step, str | ir.Const) for step in steps)
             if opaque and fixed and is_host(node) and not build.can_fail(node):
-                if node not in named:
-                    named[node] = ir.Var(node.type, _name(node))
-                    host.add(named[node])
-                    lets.append(ir.Let(named[node], node))
-                return named[node]
+                return name_on_host(node)
         node = walk.map_children(node, visit)
         if isinstance(node, ir.Let) and is_integer(node.var.type) and is_host(node.value):
             if not walk.holds(node.value, ir.Member):
@@ -72,6 +81,14 @@ def _hoist_integers(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
 
     renamed: dict[ir.Var, ir.Var] = {}
     return lets, walk.map_children(body, visit)
+
+
+def _is_slow_float(node: ir.Node) -> bool:
+    """A division or a root, which takes a thread tens of steps and has one result everywhere."""
+    if not isinstance(node, ir.Op) or node.name not in ("div", "sqrt"):
+        return False
+    rows = (OPERATIONS.get(op.name) for op in walk.find(node, ir.Op))
+    return not any(row and row.vendor for row in rows)
 
 
 def _name(expr: ir.Expr) -> str:

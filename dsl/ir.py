@@ -22,18 +22,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .errors import BoundsError, KernelAssertionError, excerpt
+from .node import Node as Node
+from .node import node as node
 from .span import Span
 from .types import Fixed, Type, has_floats
 
 DEEPEST = 48
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
-    """Anything that `walk` descends into."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
+@node
 class Buffer(Node):
     """A name for a strided array. Two buffers share storage only by way of `View`."""
 
@@ -69,12 +66,12 @@ class Failure:
 # Expressions
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Expr(Node):
     type: Type
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@node
 class Var(Expr):
     """A variable. Its identity is the object; `name` is for people and need not be unique."""
 
@@ -84,7 +81,7 @@ class Var(Expr):
     __hash__ = object.__hash__
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@node
 class Const(Expr):
     """A Python bool, int or float that the type holds exactly, or a tuple of members' values.
 
@@ -106,7 +103,7 @@ class Const(Expr):
         return hash(repr(self.value))
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Op(Expr):
     """A row of `ops.OPERATIONS`. `exact` marks integer arithmetic or a cast proved not to wrap."""
 
@@ -115,7 +112,7 @@ class Op(Expr):
     exact: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Select(Expr):
     """`then if condition else otherwise`. Only the chosen side is evaluated; also `and`, `or`."""
 
@@ -124,7 +121,7 @@ class Select(Expr):
     otherwise: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Make(Expr):
     """A struct, a fixed array or a complex number from its members, in order."""
 
@@ -135,7 +132,7 @@ class Make(Expr):
 Path = tuple[str | Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Member(Expr):
     """Part of a value."""
 
@@ -144,7 +141,7 @@ class Member(Expr):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Load(Expr):
     """An array's element, or part of one."""
 
@@ -155,7 +152,7 @@ class Load(Expr):
     span: Span | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Dim(Expr):
     """The extent of an axis of a kernel's array parameter, as i64."""
 
@@ -163,7 +160,7 @@ class Dim(Expr):
     axis: int
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class InBounds(Expr):
     """Whether `0 <= index[k] < shape[k]` for every k. If not, it also reports `failure`.
 
@@ -177,7 +174,7 @@ class InBounds(Expr):
     failure: Failure
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Call(Expr):
     function: Function
     args: tuple[Expr, ...]
@@ -197,7 +194,7 @@ class Function:
 # Statements
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Stmt(Node):
     span: Span | None = field(default=None, compare=False, kw_only=True, repr=False)
 
@@ -205,20 +202,20 @@ class Stmt(Node):
 Block = tuple[Stmt, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Let(Stmt):
     var: Var
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Declare(Stmt):
     """Brings into scope a variable that `Assign` sets, or a buffer that `View` sets."""
 
     name: Var | Buffer
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Assign(Stmt):
     var: Var
     value: Expr
@@ -226,7 +223,7 @@ class Assign(Stmt):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Alloc(Stmt):
     """Binds `buffer` to new, unwritten, row-major storage. Extents are not negative.
 
@@ -237,7 +234,7 @@ class Alloc(Stmt):
     shape: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class View(Stmt):
     """Points the declared `buffer` at a window of `source`.
 
@@ -252,7 +249,7 @@ class View(Stmt):
     steps: tuple[tuple[Expr, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Store(Stmt):
     buffer: Buffer
     index: tuple[Expr, ...]
@@ -261,7 +258,7 @@ class Store(Stmt):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Scatter(Stmt):
     """`element = op(element, value)` on a real scalar, safe against other iterations' scatters."""
 
@@ -273,7 +270,7 @@ class Scatter(Stmt):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Atomic(Stmt):
     """Updates a real scalar in one step, and binds `var` to what it held before."""
 
@@ -287,14 +284,14 @@ class Atomic(Stmt):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class If(Stmt):
     condition: Expr
     then: Block
     otherwise: Block = ()
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class For(Stmt):
     """Python's `for var in range(start, stop, step)`. The bounds are read once; `step` is not 0."""
 
@@ -307,7 +304,7 @@ class For(Stmt):
     unroll: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Loop(Stmt):
     """Repeats until a `Break`. A `while` is a loop whose body starts by testing its condition."""
 
@@ -315,7 +312,7 @@ class Loop(Stmt):
     body: Block
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Scope(Stmt):
     """Runs once, and `Break` leaves it: an inlined `return`, or `continue` in a parallel loop."""
 
@@ -323,26 +320,26 @@ class Scope(Stmt):
     body: Block
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Break(Stmt):
     """Leaves the enclosing `For`, `Loop` or `Scope` with this label. It never leaves a nest."""
 
     label: Label
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Continue(Stmt):
     label: Label
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Return(Stmt):
     """Ends a `Function`. Kernels have none."""
 
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Check(Stmt):
     """Reports `failure` with the i64 `values` unless `condition` holds.
 
@@ -356,14 +353,14 @@ class Check(Stmt):
     values: tuple[Expr, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Print(Stmt):
     """Prints the pieces, which are text or real scalars, with nothing between, then a line feed."""
 
     pieces: tuple[str | Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Axis(Node):
     """`var` takes 0 to `count - 1`.
 
@@ -399,7 +396,7 @@ class Reducer:
         return self.op in ("min", "max") or not has_floats(self.type)
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Reduction(Node):
     """Binds `var`, after its nest, to all that the nest's iterations folded into it.
 
@@ -411,7 +408,7 @@ class Reduction(Node):
     reducer: Reducer
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Fold(Stmt):
     """Adds `value` to a reduction of the innermost enclosing nest.
 
@@ -424,7 +421,7 @@ class Fold(Stmt):
     guard: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@node
 class Nest(Stmt):
     """Independent iterations over `axes`: a `parallel` loop, or (not `explicit`) an array operation.
 

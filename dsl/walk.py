@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from operator import attrgetter, is_
 from typing import Any, TypeVar, cast
 
 from . import ir
@@ -23,16 +24,33 @@ def _slots(kind: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
 
 
+class _Parts(dict[type, Any]):
+    """For each class: None if it holds no node, else a function to its parts, last first."""
+
+    def __missing__(self, kind: type) -> Any:
+        if issubclass(kind, ir.Node):
+            slots = _slots(kind)[::-1]
+            if len(slots) > 1:
+                self[kind] = attrgetter(*slots)
+            else:
+                self[kind] = lambda node: [getattr(node, name) for name in slots] if slots else ()
+        else:
+            self[kind] = reversed if issubclass(kind, tuple | list) else None
+        return self[kind]
+
+
+_PARTS = _Parts()
+
+
 def walk(tree: object) -> Iterator[ir.Node]:
     """Every node under `tree`, parents first. It does not enter the functions that are called."""
-    stack = [tree]
+    stack: list[Any] = [tree]
     while stack:
         item = stack.pop()
-        if isinstance(item, ir.Node):
-            yield item
-            stack += [getattr(item, name) for name in reversed(_slots(type(item)))]
-        elif isinstance(item, tuple | list):
-            stack += reversed(item)
+        if parts := _PARTS[type(item)]:
+            if parts is not reversed:
+                yield item
+            stack += parts(item)
 
 
 def children(node: ir.Node) -> list[ir.Node]:
@@ -70,7 +88,7 @@ def _each(value: Any, change: Callable[[Any], Any]) -> Any:
             items += new
         else:
             items.append(new)
-    same = len(items) == len(value) and all(a is b for a, b in zip(items, value, strict=True))
+    same = len(items) == len(value) and all(map(is_, items, value))
     return value if same else tuple(items)
 
 

@@ -24,7 +24,7 @@ import numpy as np
 from ..codegen.target import Target
 from ..dsl.errors import DeviceError, OutOfMemoryError
 from ..dsl.signature import Math
-from . import cache, nvrtc, values
+from . import cache, nvrtc, selftest, values
 from .array import Array
 from .backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
 from .memory import Block
@@ -38,7 +38,6 @@ _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
 _CONFIG = struct.Struct("=7I4xQ16x")
-_SELF_TEST = 'extern "C" __global__ void gk_self_test(int *x, int k) { x[threadIdx.x] *= k; }'
 
 
 @once
@@ -182,7 +181,8 @@ class Cuda(CompilingBackend):
         )
         self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
         self.start()
-        self._self_test()
+        array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
+        selftest.run(self, array, "reinstall the NVIDIA driver")
 
     def start(self) -> None:
         super().start()
@@ -201,17 +201,6 @@ class Cuda(CompilingBackend):
         if torch is None or not torch.cuda.is_initialized():
             return set()
         return {torch.cuda.current_stream(self.ordinal).cuda_stream}
-
-    def _self_test(self) -> None:
-        numbers = np.arange(32, dtype=np.int32)
-        array, queue = self.queue.constant(numbers), self.queue
-        program = self.build(_SELF_TEST, "ieee")
-        self.freeze(program, "gk_self_test", 32, (1, 1, 1), [array, struct.pack("=i", 3)])(queue)
-        result = np.empty_like(numbers)
-        queue.read(result, array._block, 0)
-        queue.drain()
-        if not np.array_equal(result, 3 * numbers):
-            raise DeviceError("a test kernel gave wrong results; reinstall the NVIDIA driver")
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

@@ -7,7 +7,6 @@ import importlib
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache as once
 from functools import partial
@@ -19,11 +18,11 @@ import numpy as np
 from ..codegen.target import Target
 from ..dsl.errors import DeviceError, OutOfMemoryError
 from ..dsl.signature import Math
-from . import cache
+from . import cache, selftest
 from .array import Array
 from .backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
 from .device import Device
-from .layout import intern
+from .layout import dense, intern
 from .memory import Block
 from .queue import Host, Queue, Step
 
@@ -37,16 +36,6 @@ _INSTALL = (
 )
 # Buffers have no address, so each gets a made-up one, far above the host's.
 _ADDRESS_SHIFT = 44
-_SELF_TEST = """
-#pragma OPENCL FP_CONTRACT OFF
-__kernel void gk_self_test(__global float *x) {
-    const size_t i = 4 * get_global_id(0);
-    const float a = x[i], b = x[i + 1];
-    x[i] = a + b;
-    x[i + 2] = a / b;
-    x[i + 3] = sqrt(a);
-}
-"""
 
 
 @once
@@ -193,32 +182,13 @@ class OpenCL(CompilingBackend):
         )
 
     def _self_test(self) -> None:
-        """Checks that kernels run, how they round, and whether they see the host's memory."""
-        cl, count = self.cl, 4096
-        block = self.allocate_on_host(16 * count)
+        """Also finds out whether kernels work on the host's memory in place."""
+        block = self.allocate_on_host(4 * selftest.SIZE)
         assert block is not None
-        memory = host_bytes(block.address, block.size).view(np.float32).reshape(count, 4)
-        data = np.exp(np.sin(np.arange(4.0 * count)) * 20).astype(np.float32).reshape(count, 4)
-        queue: Any = self.queue
-        kernel = cl.Kernel(self.build(_SELF_TEST, "ieee"), "gk_self_test")
-        kernel.set_arg(0, block.handle)
-        queue.write(block, 0, data).wait()
-        cl.enqueue_nd_range_kernel(queue.handle, kernel, (count,), (1,)).wait()
-        in_place, result = memory.copy(), np.empty_like(data)
-        queue.read(result, block, 0).wait()
-        a, b = data[:, 0], data[:, 1]
-        if not np.array_equal(result[:, 0], a + b):
-            raise DeviceError(
-                "a test kernel gave wrong results; reinstall the driver (PoCL needs `ld`)"
-            )
-        self.shares_host = not self.is_gpu and np.array_equal(in_place, result)
-        if not np.array_equal(result[:, 2:], np.stack([a / b, np.sqrt(a)], axis=1)):
-            warnings.warn(
-                f"{self.spec} ({self.name}) does not round f32 division and sqrt correctly, "
-                "so their last bits may differ from other devices'",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        array = Array._over(dense(self, np.dtype(np.float32), (selftest.SIZE,)), block, 0, None)
+        result = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
+        in_place = host_bytes(block.address, result.nbytes).tobytes() == result.tobytes()
+        self.shares_host = in_place and not self.is_gpu
 
     def new_queue(self) -> Queue:
         return _Queue(self)

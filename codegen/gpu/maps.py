@@ -22,7 +22,7 @@ from ..layout import span
 from ..low import Memory
 from . import packs
 
-_ROWS = {1: (8,), 2: (2, 4)}  # by the number of axes along which a stencil reuses its loads
+_ROWS = {1: (4,), 2: (2, 4)}  # by the number of axes along which a stencil reuses its loads
 _PLAIN_ROWS = 4  # to share out a reduction's tree, or to have more narrow loads in flight
 _MOST_WORDS = 80  # that a tile holds in registers
 _MOST_NODES = 12000  # of a tile once it is unrolled

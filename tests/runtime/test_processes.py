@@ -41,13 +41,13 @@ def test_without_drivers_there_is_one_warning():
 
 
 def test_a_driver_that_fails_its_self_test_is_passed_over(real_device):
-    if real_device.backend != "opencl":
-        pytest.skip("not OpenCL")
-    out, _ = python("""
-        from gk.runtime import opencl
+    out, _ = python(f"""
+        from gk.codegen.c.arithmetic import Arithmetic
         from gk.runtime.device import survey
-        opencl._SELF_TEST = opencl._SELF_TEST.replace("a + b", "a - b")
-        print([d for d in gk.devices() if d.backend == "opencl"], [f.problem for f in survey()])
+        spell = Arithmetic._float  # now as a driver that adds wrongly
+        Arithmetic._float = lambda self, op, *rest: spell(self, op.replace("add", "sub"), *rest)
+        usable = [d for d in gk.devices() if d.backend == "{real_device.backend}"]
+        print(usable, [f.problem for f in survey()])
     """)
     assert out.startswith("[] ") and "wrong results" in out
 
