@@ -222,6 +222,8 @@ class Source:
                 if name == "clz":
                     return f"({result.bits} - {unsigned}.bit_length())"
                 return f"{unsigned}.bit_count()"
+            elif name == "floordiv" and isinstance(op.args[1], ir.Var):
+                text = f"({args[0]} // {args[1]} if {args[1]} else 0)"
             elif form := {**_RING, "floordiv": "floordiv({0}, {1})", "not": "~{0}"}.get(name):
                 text = form.format(*args)
             if text is not None:

@@ -142,7 +142,9 @@ def _selected(
     else:
         low, high = (start, last) if sign == 1 else (last, start)
     stop = extents.apply(cx, "min", high + 1, end)
-    if size == 1:
+    if size == 1 and low.constant is not None and low.constant <= 0:
+        first = begin  # a region never starts below 0
+    elif size == 1:
         skipped = extents.count(cx, low - begin, stride)
         first = extents.apply(cx, "min", begin + skipped * stride, end)
     else:
