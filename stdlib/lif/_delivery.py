@@ -1,0 +1,87 @@
+"""The ways of delivering spikes: choosing one, and launching its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...runtime.array import Array
+from ...runtime.creation import empty, zeros
+from ...runtime.device import Device
+from ...runtime.graph import record
+from ._wiring import Wiring
+
+METHODS = ("send", "send_wide", "trial", "gather", "gather_wide")
+
+# Takes this many steps, starting from this slot of the ring.
+Stepper = Callable[[int, int], None]
+
+_BUSY = 0.3  # the share of synapses in use above which reading them all beats atomics
+_WORTH_SORTING = 4096  # steps of one trial that repay sorting the synapses by target
+_WIDE_TARGET = 32  # synapses
+_WIDE_SOURCE = 256
+_ONE_CORE = 2**16  # updates and deliveries in a step that take about as long as waking more cores
+
+
+def _is_serial(device: Device) -> bool:
+    """Whether a group is one thread."""
+    return device._backend.target.schedule == "cpu"
+
+
+def lanes(wiring: Wiring) -> int:
+    """How many threads share a spike: enough to load a typical row at four synapses each."""
+    if _is_serial(wiring.device):
+        return 1
+    return next((n for n in (16, 32, 64, 128) if wiring.mean_fan_out <= 4 * n), 256)
+
+
+def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
+    """`traffic` is how many synapses carry a spike in a step of a trial, over `steps` in all."""
+    units, serial = wiring.device._backend.target.units, _is_serial(wiring.device)
+    if serial and (2 * trials >= units or wiring.sources + traffic < _ONE_CORE):
+        return "trial"
+    if traffic > _BUSY * wiring.synapses and trials * steps >= _WORTH_SORTING:
+        rows = len(wiring.by_target[0])
+        return "gather_wide" if wiring.synapses >= _WIDE_TARGET * rows else "gather"
+    if serial:
+        return "send"
+    if trials >= 4 * units or (wiring.sources <= 256 and traffic < 1024):
+        return "trial"
+    return "send_wide" if wiring.mean_fan_out > _WIDE_SOURCE else "send"
+
+
+def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) -> Stepper:
+    """`arrays` are the arguments that all the kernels end with, from `inputs` on."""
+    device, inputs = wiring.device, arrays[0]
+    trials, units = len(inputs), device._backend.target.units
+    if method == "trial":
+        rest = (*wiring.by_source, *arrays)
+        return lambda steps, slot: kernels._run_trials(kernels._Clock(0, slot), steps, *rest)
+
+    extra: tuple[Any, ...]
+    lengths = zeros(2, np.int32, device=device)
+    if method == "send" or not wiring.synapses:
+        kernel, shape = kernels._run_send, [trials, -(-wiring.sources // kernels._TILE)]
+        extra = wiring.by_source
+    elif method == "send_wide":
+        kernel, shape = kernels._run_send_wide, [2]
+        listed = empty(trials * wiring.sources, kernels._Spike.dtype, device=device)
+        threads = units * (8 if _is_serial(device) else 4 * kernels._TILE)
+        extra = (min(threads // kernels._LANES, len(listed)), lengths, listed, *wiring.by_source)
+    else:
+        kernel, shape = kernels._run_gather, [2]
+        fired = empty((trials, wiring.sources), inputs.dtype, device=device)
+        extra = (method == "gather_wide", fired, *wiring.by_target)
+    clocks = empty(tuple(shape), kernels._Clock.dtype, device=device)
+    with record(device) as graph:
+        kernel(clocks, *extra, *arrays)
+
+    def replay(steps: int, slot: int) -> None:
+        clocks[...] = np.array((0, slot), clocks.dtype)
+        if method == "send_wide":
+            lengths[...] = 0
+        graph.replay(steps)
+
+    return replay

@@ -1,0 +1,99 @@
+"""A network's synapses, laid out on the device for sending or for gathering."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ...runtime.array import Array
+from ...runtime.creation import asarray
+from ...runtime.device import Device
+from ._checks import Ints
+from ._model import PARAMETERS, Input, Model, Projection, span
+
+_SYNAPSE = np.dtype([("other", np.int32), ("weight", np.int32)], align=True)
+
+
+def _in_order(keys: Ints) -> Ints | slice:
+    """The index that sorts `keys`, which are not negative."""
+    if (keys[1:] >= keys[:-1]).all():
+        return slice(None)
+    if keys.size > 2**32:
+        return np.argsort(keys)
+    # Sorting values is several times quicker than `argsort`.
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(keys.size)
+    packed.sort()
+    packed &= 2**32 - 1
+    return packed
+
+
+class Wiring:
+    """Everything that does not change as a network runs. Each table is made when first used."""
+
+    def __init__(self, model: Model, device: Device) -> None:
+        self.model, self.device = model, device
+        self.neurons, self.sources = model.neurons, model.neurons + model.channels
+        self.synapses = sum(p.pre.size for p in model.projections)
+        self.fields = self._upload(np.stack([model.joined(name) for name in PARAMETERS]))
+        self.decays = bool(model.joined("decay").any())
+        self.refractory = bool(model.joined("refractory").any())
+
+        self.fan_out = np.zeros(self.sources, np.int64)
+        # The most that each neuron can get in a step from one spike of every source in a group.
+        self._reach: dict[Input | None, Ints] = {None: np.zeros(self.neurons)}
+        for p in model.projections:
+            first = self._first_source(p)
+            self.fan_out[first : first + p.source.size] += np.bincount(p.pre, None, p.source.size)
+            group = p.source if isinstance(p.source, Input) else None
+            reach = self._reach.setdefault(group, np.zeros(self.neurons))
+            sizes = np.abs(p.weight, dtype=np.float64)
+            reach[span(p.target)] += np.bincount(p.post, sizes, p.target.size)
+        self.neuron_fan_out = self._upload(self.fan_out[: self.neurons])
+        self.mean_fan_out = self.synapses / max(np.count_nonzero(self.fan_out), 1)
+
+    def most_arriving(self, peaks: dict[Input, int]) -> float:
+        """A bound on every sum of arrivals, if no count of an input is above its peak."""
+        parts = (r * (1 if g is None else peaks.get(g, 0)) for g, r in self._reach.items())
+        return float(np.max(sum(parts)))
+
+    @cached_property
+    def by_source(self) -> tuple[Array, Array]:
+        """Where each source's synapses start, and the synapses."""
+        starts = np.concatenate([[0], np.cumsum(self.fan_out)])
+        order = _in_order(self._joined(self._sources))
+        return self._upload(starts), self._table(self._cells, order)
+
+    @cached_property
+    def by_target(self) -> tuple[Array, Array, Array]:
+        """A row for each delay and target: their cell, where each row starts, and the synapses."""
+        cells = self._joined(self._cells)
+        order = _in_order(cells)
+        cells = cells[order]
+        starts = np.concatenate([[0], np.flatnonzero(cells[1:] != cells[:-1]) + 1, [cells.size]])
+        rows = self._upload(cells[starts[:-1]]), self._upload(starts)
+        return *rows, self._table(self._sources, order)
+
+    def _first_source(self, p: Projection) -> int:
+        return p.source._first + self.neurons * isinstance(p.source, Input)
+
+    def _sources(self, p: Projection) -> Ints:
+        return p.pre + self._first_source(p)
+
+    def _cells(self, p: Projection) -> Ints:
+        return p.delay * self.neurons + p.post + p.target._first
+
+    def _joined(self, part: Callable[[Projection], Ints]) -> Ints:
+        parts = [part(p) for p in self.model.projections]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int32), *parts])
+
+    def _table(self, other: Callable[[Projection], Ints], order: Ints | slice) -> Array:
+        table = np.empty(self.synapses, _SYNAPSE)
+        table["other"], table["weight"] = self._joined(other), self._joined(lambda p: p.weight)
+        # NumPy moves integers much faster than records.
+        return self._upload(table.view(np.int64)[order].view(_SYNAPSE))
+
+    def _upload(self, host: Ints) -> Array:
+        return asarray(host, device=self.device)
