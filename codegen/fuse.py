@@ -212,6 +212,7 @@ class _Fuser:
 
         start: ir.Block = (ir.Declare(var), ir.Assign(var, build.filled(var.type, 0)))
         stmts[users[0]] = replace(nest, body=start + walk.rewrite(nest.body, change))
+        self.numbering.learn(stmts[users[0]])
         stmts[:] = [stmt for stmt in stmts if stmt is not alloc]
         self.notes.append((nest.span, f"`{alloc.buffer.name}` is never stored"))
         self.changed = True

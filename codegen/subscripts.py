@@ -18,7 +18,7 @@ class Numbering:
     """
 
     def __init__(self, body: ir.Block) -> None:
-        self._mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
+        self._mutable: set[ir.Var] = set()
         self._known: dict[ir.Var, Poly] = {}
         self._atoms: dict[object, ir.Var] = {}
         self._sources: dict[ir.Expr, frozenset[ir.Expr] | None] = {}
@@ -26,6 +26,7 @@ class Numbering:
         self.learn(body)
 
     def learn(self, tree: object) -> None:
+        self._mutable.update(stmt.var for stmt in walk.find(tree, ir.Assign))
         for node in walk.walk(tree):
             if isinstance(node, ir.Axis) and isinstance(node.count, ir.Const):
                 self._greatest[node.var] = node.count.value - 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
 from . import build, ir
-from .types import I64, Type
+from .types import I32, I64, Type
 
 # A product of atoms, each with its power. An atom is any expression that is not a sum or product.
 Monomial = frozenset[tuple[ir.Expr, int]]
@@ -39,7 +39,8 @@ class Poly:
         """Expands `expr`, with `known` variables replaced.
 
         With `wrapping`, all i64 arithmetic is expanded, and the result is right modulo 2^64: enough
-        to show equality, but not order. Without, only arithmetic marked `exact` is.
+        to show equality, but not order. Without, only i32 and i64 arithmetic marked `exact` is:
+        schedules run an index past its range, where a narrow or unsigned type would wrap.
         """
         if isinstance(expr, ir.Const):
             return Poly.number(int(expr.value))
@@ -47,7 +48,8 @@ class Poly:
             return known[expr]
         ring = isinstance(expr, ir.Op) and expr.name in ("add", "sub", "mul", "neg", "cast")
         if ring and isinstance(expr, ir.Op):
-            if expr.exact or (wrapping and expr.type is I64 and expr.name != "cast"):
+            exact = expr.exact and (wrapping or expr.type in (I32, I64))
+            if exact or (wrapping and expr.type is I64 and expr.name != "cast"):
                 args = [Poly.of(a, known, wrapping=wrapping) for a in expr.args]
                 result = Poly.apply(expr.name, args)
                 if result is not None:

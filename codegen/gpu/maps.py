@@ -86,7 +86,9 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
         not facts.ask(low.compare("eq", low.mod(e, n), 0)) for e, n in zip(ends, sizes, strict=True)
     ]
     shifted = isinstance(shift, ir.Expr) or shift > 0
-    masked = (shifted or ragged[-1]) and len(axes) > 1 and _packs_fit(context, body, width)
+    # A masked pack needs a live lane, and a row whose length only the device knows may be empty.
+    maskable = len(axes) > 1 and facts.is_host(total)
+    masked = (shifted or ragged[-1]) and maskable and _packs_fit(context, body, width)
 
     def run(unit: ir.Expr) -> ir.Block:
         tiles = [ir.Var(type, f"{axis.var.name}_tile") for axis in axes]

@@ -74,6 +74,16 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
         if escapes(stmt) or walk.holds(stmt, low.Failed):
             break
     inside = set(walk.bound(body))
+    lets = list(walk.find(body, ir.Let))
+    # A value that is not known at the start counts even where it cancels, as in `i + t - t`.
+    late = inside - {let.var for let in lets}
+
+    def is_late(expr: ir.Expr) -> bool:
+        return walk.holds(expr, ir.Load) or not late.isdisjoint(walk.names(expr))
+
+    for let in lets:
+        if is_late(let.value):
+            late.add(let.var)
     touches: dict[object, list[Access]] = {}
     for access in accesses(body):
         assert isinstance(access.buffer, Memory)
@@ -84,7 +94,7 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
         poly = context.poly(access.index[0])
         if not can_pack(access.buffer) or not inside.isdisjoint(walk.names(poly.atoms)):
             return False
-        if walk.holds(poly.atoms, ir.Load):
+        if is_late(access.index[0]):
             return False
         family = touches[access.buffer.family]
         if all(isinstance(other, ir.Load) for other in family):
