@@ -66,15 +66,18 @@ class Placement:
         if not self.reads_device(stmt.condition) or escapes(stmt):
             return False
         for inner in _outside_nests(stmt.then + stmt.otherwise):
+            own = own_parts(inner)
+            waits = not isinstance(inner, ir.Nest) and self.is_steered(inner)
+            # The host would meet the failure even if the device does not take the branch.
+            if waits and build.can_fail(walk.children(own)) and not self.reads_device(own):
+                return False
             if isinstance(inner, ir.If) and not escapes(inner):
                 continue
             if isinstance(inner, ir.View) or (
                 isinstance(inner, ir.Loop) and self.is_steered(inner)
             ):
                 return False
-            own = own_parts(inner)
-            waits = not isinstance(inner, ir.Nest) and self.is_steered(inner)
-            if waits and (self.reads_device(own) or build.can_fail(getattr(own, "shape", ()))):
+            if waits and self.reads_device(own):
                 return False
         return True
 

@@ -65,6 +65,7 @@ class _Planner:
         self.recipes: dict[ir.Var, ir.Let] = {}  # device values that each site works out again
         self.fetched: dict[ir.Var, ir.Var] = {}
         self.predicate: ir.Var | None = None
+        self.branch_ends: dict[ir.Var, ir.Label] = {}  # by predicate
         self.pending: list[ir.Stmt] = []
         self.out: list[ir.Stmt] = []
 
@@ -165,7 +166,9 @@ class _Planner:
             taken = ir.Var(BOOL, "taken")
             check = replace(stmt, condition=build.op("not", taken))
             ask = (ir.Declare(taken), Fetch(taken, self.cells[self.predicate]), check)
-            self.out.append(ir.If(build.op("not", stmt.condition), ask))
+            # What follows relies on the check, so the host leaves the branch too.
+            leave = ir.Break(self.branch_ends.setdefault(self.predicate, ir.Label()))
+            self.out.append(ir.If(build.op("not", stmt.condition), (*ask, leave)))
         elif isinstance(stmt, ir.Alloc | ir.View | ir.Check):
             self._on_host(stmt)
         else:
@@ -184,7 +187,8 @@ class _Planner:
         self._flush(cleared=[flag for _, flag, _ in flags])
         for block, flag, _ in flags:
             self.predicate = flag
-            self.out += self._block(block)
+            branch, end = self._block(block), self.branch_ends.get(flag)
+            self.out += (ir.Scope(end, branch),) if end else branch
         self.predicate = outer
 
     def _to_host(self, node: ir.Node, stmt: ir.Stmt) -> ir.Node:
