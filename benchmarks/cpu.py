@@ -27,6 +27,8 @@ __kernel void axpy(float a, __global const float* x, __global float* y, int n) {
 }
 """
 
+# Numba's TBB layer and Intel's OpenCL runtime hang if they share a process.
+numba.config.THREADING_LAYER = "omp"
 # Only the freedom to reorder a reduction, without which Numba does not vectorise it.
 parallel = numba.njit(parallel=True, fastmath={"reassoc", "nsz", "nnan"})
 
@@ -87,8 +89,8 @@ def throughput(device: gk.Device, wanted: list[str]) -> None:
 
     def row(name: str, mine: Callable[[], Any], peer: str, theirs: Callable[[], Any]) -> None:
         if not wanted or name in wanted:
-            # Many calls at a time, since each runtime's idle threads spin for a while.
-            times = medians(Timed(mine, device.synchronize), Timed(theirs), calls=30, rounds=7)
+            calls = 20 if peer == "Numba" else 2
+            times = medians(Timed(mine, device.synchronize), Timed(theirs), calls=calls, rest=0.05)
             target = 1.15 if peer == "Numba" else 1 / 3
             cells(name, peer, times[1], times[0], verdict(times[0] / times[1], target))
 

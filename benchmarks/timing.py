@@ -18,12 +18,16 @@ class Timed:
     wait: Work = lambda: None
 
 
-def medians(*contenders: Timed, calls: int = 20, rounds: int = 9) -> list[float]:
-    """Microseconds per call. The contenders take turns, so that all meet the same conditions."""
+def medians(*contenders: Timed, calls: int = 40, rounds: int = 7, rest: float = 0) -> list[float]:
+    """Microseconds per call. The contenders take turns, so that all meet the same conditions.
+
+    `rest` is the seconds to wait before each turn, for another's spinning threads to go to sleep.
+    """
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for contender, taken in zip(contenders, samples, strict=True):
             work = contender.work
+            time.sleep(rest)
             start = time.perf_counter()
             for _ in range(calls):
                 work()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
 from ..dsl.poly import Poly
+from ..dsl.types import I32
 from . import low
 from .context import Context
 
@@ -71,6 +72,9 @@ def _merged(context: Context, nest: ir.Nest, k: int) -> ir.Nest | None:
         linear.append(offset)
     mentions = Counter(var for var in walk.find(nest.body, ir.Var) if var in moving)
     if mentions != Counter(var for var in walk.find(linear, ir.Var) if var in moving):
+        return None
+    # An i32 that holds the inner index need not hold the merged one.
+    if not context.small and any(node.type is I32 for node in walk.find(linear, ir.Op)):
         return None
     if not context.facts.ask_all(tests):
         return None

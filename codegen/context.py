@@ -41,7 +41,7 @@ class Context:
     site: Site
     target: Target
     facts: Facts
-    narrow: bool = True  # every count and span is below the target's index limit
+    small: bool = True  # every count and span is below the target's index limit
     tuned: bool = True  # there is enough work to be worth more variants
     known: dict[ir.Var, Poly] = field(default_factory=dict)
     mutable: set[ir.Var] = field(default_factory=set)
@@ -49,6 +49,11 @@ class Context:
     slotted: list[Slotted] = field(default_factory=list)
     shared_bytes: int = 0
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def narrow(self) -> bool:
+        """Whether to use 32-bit indices. On a CPU they turn vector loads into gathers."""
+        return self.small and self.target.schedule == "gpu"
 
     @property
     def shared_left(self) -> int:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..dsl import build, ir, order, walk
-from ..dsl.poly import Poly
 from ..dsl.types import F32, F64, I32, I64, Scalar, scalar
 from . import columns, folds, low, scatters
 from .context import Context, Stage
@@ -20,10 +19,22 @@ _CHUNKS_PER_CORE = 8
 _LEAST_CHUNK = 16384  # light iterations that are worth waking a core for
 _COLUMNS = 256
 _STRIP = 256
-_AHEAD = 2 * order.BLOCK
-_CACHE_LINE = 64
+_MOST_UNROLLED = 100  # nodes
 
 Results = dict[ir.Reduction, Slot]
+
+
+def _innermost(
+    context: Context,
+    var: ir.Var,
+    start: low.Index,
+    stop: low.Index,
+    body: ir.Block,
+    *,
+    unroll: bool = False,
+) -> ir.Block:
+    # A thread's iterations take turns with its scratch, so they cannot share a vector.
+    return (low.loop if context.slotted else low.independent)(var, start, stop, body, unroll=unroll)
 
 
 def _over(
@@ -38,13 +49,13 @@ def _over(
         return low.when(low.compare("lt", start, stop), body(start))
     *outer, last = axes
     if not outer:
-        return low.loop(last.var, start, stop, body(last.var))
+        return _innermost(context, last.var, start, stop, body(last.var))
     row = ir.Var(start.type, "row")
     out = list(low.enter(outer, row))
     base = context.let("row_start", low.mul(row, last.count), out)
     first = low.compare("max", low.sub(start, base), 0)
     end = context.let("end", low.compare("min", low.sub(stop, base), last.count), out)
-    out += low.loop(last.var, first, end, body(low.add(base, last.var)))
+    out += _innermost(context, last.var, first, end, body(low.add(base, last.var)))
     rows = low.loop(row, low.div(start, last.count), low.ceil_div(stop, last.count), out)
     return low.when(low.compare("lt", start, stop), rows)
 
@@ -88,7 +99,7 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
     body = _without_nests(context, copies.nest.body)
 
     def work(chunk: ir.Expr, start: ir.Expr, stop: ir.Expr) -> ir.Block:
-        loops = _in_strips(nest, body, start, stop) if copies.start else None
+        loops = _in_strips(context, nest, body, start, stop) if copies.start else None
         loops = loops or _over(context, nest.axes, start, stop, lambda _: body)
         return (*copies.start, *loops, *copies.finish)
 
@@ -96,12 +107,16 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
     return Stage("", (*before, *block), 1, (groups,))
 
 
-def _in_strips(nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr) -> ir.Block | None:
+def _in_strips(
+    context: Context, nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr
+) -> ir.Block | None:
     """Works out a strip of a scatter's subscripts in a loop that vectorises, then scatters them."""
     *lets, scatter = body
     if len(nest.axes) != 1 or not all(isinstance(let, ir.Let) for let in lets):
         return None
-    if not isinstance(scatter, ir.Scatter) or scatter.guard is not None or scatter.path:
+    if context.slotted or not isinstance(scatter, ir.Scatter):
+        return None
+    if scatter.guard is not None or scatter.path:
         return None
     first, count, k = ir.Var(start.type, "strip"), ir.Var(I32, "length"), ir.Var(I32, "k")
     places, declare = low.array("places", scatter.index[0].type, _STRIP)
@@ -115,7 +130,7 @@ def _in_strips(nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr) -> 
     strip = (
         *arrays,
         ir.Let(count, low.to(low.compare("min", low.sub(stop, first), _STRIP), I32)),
-        *low.loop(k, 0, count, (*low.enter(nest.axes, low.add(first, k)), *lets, *keep)),
+        *low.independent(k, 0, count, (*low.enter(nest.axes, low.add(first, k)), *lets, *keep)),
         *low.loop(k, 0, count, (apply,), unroll=True),
     )
     return low.loop(first, start, stop, strip, step=_STRIP)
@@ -174,7 +189,7 @@ def _finish(context: Context, rows: Rows, partials: Partials) -> Stage:
 
 def _by_columns(context: Context, rows: Rows) -> list[Stage]:
     def tiler(block: ir.Block, lane: ir.Var) -> ir.Block:
-        return low.loop(lane, 0, _COLUMNS, block)
+        return _innermost(context, lane, 0, _COLUMNS, block)
 
     wanted = _CHUNKS_PER_CORE * context.target.units
     work = columns.Columns(context, rows, _COLUMNS, tiler, wanted=wanted)
@@ -248,7 +263,9 @@ def _exact(
 
     def loops(body: ir.Block) -> ir.Block:
         if start is None or stop is None:
-            return folds.plain_loops(nest.axes, body)
+            for last in nest.axes[-1:]:
+                body = _innermost(context, last.var, 0, last.count, body)
+            return folds.plain_loops(nest.axes[:-1], body)
         return _over(context, nest.axes, start, stop, lambda _: body)
 
     return folds.in_order(keyed, loops), results
@@ -370,18 +387,23 @@ def _in_order(
         block += ragged
     else:
         flat = low.add(base, low.mul(step, order.LANES), lane)
-        sums = {r: folds.variable(f"{r.var.name}_run", r.reducer.identity) for r in runs}
-        body = (*low.enter(nest.axes, flat), *folds.fold_into(nest, {r: sums[r][0] for r in runs}))
-        run = (
-            *(stmt for r in runs for stmt in sums[r][1]),
-            *low.loop(step, 0, order.STEPS, body, unroll=True),
-            *(low.store(arrays[r][0], lane, sums[r][0].get()) for r in runs),
-        )
-        part = ir.Var(I32, "part")
-        ahead = _prefetches(context, nest, low.add(base, low.mul(part, order.LANES), _AHEAD))
-        width = order.LANES // order.STEPS
-        some = low.loop(lane, low.mul(part, width), low.add(low.mul(part, width), width), run)
-        full = [*low.loop(part, 0, order.STEPS, (*ahead, *some))]
+        lanes = {r: low.array(f"{r.var.name}_lanes", r.var.type, order.LANES) for r in runs}
+        slots = {r: Slot(lanes[r][0], lane) for r in runs}
+        body = (*low.enter(nest.axes, flat), *folds.fold_into(nest, slots))
+        # With its lanes unrolled, a block stays in registers and reads memory straight through.
+        unroll = walk.size(body) <= _MOST_UNROLLED and not has_long_loop(body)
+        sweep = _innermost(context, lane, 0, order.LANES, body, unroll=unroll)
+
+        def each_lane(stmts: Iterable[ir.Stmt]) -> ir.Block:
+            return low.independent(lane, 0, order.LANES, tuple(stmts), unroll=True)
+
+        full = [
+            *(lanes[r][1] for r in runs),
+            *each_lane(slots[r].set(r.reducer.identity) for r in runs),
+            low.Pragma("nounroll"),
+            *low.loop(step, 0, order.STEPS, sweep),
+            *each_lane(low.store(arrays[r][0], lane, slots[r].get()) for r in runs),
+        ]
         for r in runs:
             full += _full_tree(r, arrays[r][0], results[r])
         block += low.when(low.compare("le", low.add(base, order.BLOCK), total), full, ragged)
@@ -391,25 +413,6 @@ def _in_order(
     return tuple(out), {r: slot.get() for r, slot in results.items()}
 
 
-def _prefetches(context: Context, nest: ir.Nest, first: ir.Expr) -> ir.Block:
-    """Fetches the data of a step's worth of iterations.
-
-    Runs jump about within a block, which defeats the processor's own prefetcher.
-    """
-    var, inside, k = nest.axes[0].var, set(walk.bound(nest.body)), ir.Var(I32, "line")
-    out: list[ir.Stmt] = []
-    for load in {load.buffer: load for load in walk.find(nest.body, ir.Load)}.values():
-        step, rest = context.poly(load.index[0]).split(var) or (None, Poly.number(0))
-        steady = all(isinstance(atom, ir.Var) and atom not in inside for atom in rest.atoms)
-        if step == 1 and steady and getattr(load.buffer, "origin", None):
-            apart = max(1, _CACHE_LINE // load.buffer.type.dtype.itemsize)
-            at = build.op("add", rest.expr(), low.add(low.to(first, I64), low.mul(k, apart)))
-            out += low.loop(
-                k, 0, order.LANES // apart, (low.Prefetch(load.buffer, at),), unroll=True
-            )
-    return tuple(out)
-
-
 def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.Block:
     """Each level is written after the one before, so that its loop vectorises."""
     out: list[ir.Stmt] = []
@@ -417,7 +420,7 @@ def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.B
     while count > 8:
         pair = [low.load(values, low.add(low.mul(k, 2), start + side)) for side in (0, 1)]
         joined = low.store(values, low.add(k, start + count), folds.tree(reduction.reducer, pair))
-        out += low.loop(k, 0, count // 2, (joined,))
+        out += low.independent(k, 0, count // 2, (joined,), unroll=True)
         start, count = start + count, count // 2
     last = [low.load(values, start + k) for k in range(count)]
     return (*out, result.set(folds.tree(reduction.reducer, last)))

@@ -14,7 +14,7 @@ from . import low
 def pin_order(body: ir.Block) -> ir.Block:
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, ir.For | ir.Loop) and _carries_floats(node):
-            return (low.NoVectors(), node)
+            return (low.Pragma("clang loop vectorize(disable)"), node)
         return node
 
     return walk.rewrite(body, change)

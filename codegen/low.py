@@ -7,7 +7,8 @@ be i32, and that sibling blocks may bind the same variable.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Literal
 
 from ..dsl import build, ir, walk
@@ -73,8 +74,10 @@ class Barrier(ir.Stmt):
 
 
 @ir.node
-class NoVectors(ir.Stmt):
-    """Tells the C compiler not to vectorise the loop that follows."""
+class Pragma(ir.Stmt):
+    """Tells the C compiler how to treat the loop that follows."""
+
+    text: Literal["nounroll", "clang loop vectorize(disable)"]
 
 
 @ir.node
@@ -94,20 +97,34 @@ class Move(ir.Stmt):
 
 
 @ir.node
-class Prefetch(ir.Stmt):
-    """Asks a CPU's cache for an element, which need not exist."""
-
-    buffer: ir.Buffer
-    at: ir.Expr
-
-
-@ir.node
 class Point(ir.Stmt):
     """Makes the declared `buffer` start at an element of `source`."""
 
     buffer: ir.Buffer
     source: ir.Buffer
     at: ir.Expr
+
+
+@ir.node
+class Independent(ir.For):
+    """A loop by steps of one whose turns may run in any order, apart from exact reductions."""
+
+
+WIDTH = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vector(Scalar):
+    """Several `item`s, in one of OpenCL's vector types. Only `vectors.py` makes these."""
+
+    item: Scalar
+    width: int
+
+
+@cache
+def vector_of(item: Type, times: int = 1) -> Vector:
+    assert isinstance(item, Scalar)
+    return Vector(f"{item.name}x{times * WIDTH}", item.kind, item.dtype, item, times * WIDTH)
 
 
 THREAD = Builtin(I32, "thread")
@@ -230,6 +247,13 @@ def loop(
         return walk.fresh((ir.Let(var, to(start, var.type)), *body))
     first, last, stride = (to(bound, var.type) for bound in (start, stop, step))
     return (ir.For(var, first, last, stride, tuple(body), unroll=unroll),)
+
+
+def independent(
+    var: ir.Var, start: Index, stop: Index, body: Sequence[ir.Stmt], *, unroll: bool = False
+) -> ir.Block:
+    first, last, one = (to(bound, var.type) for bound in (start, stop, 1))
+    return (Independent(var, first, last, one, tuple(body), unroll=unroll),)
 
 
 def decode(flat: ir.Expr, places: Sequence[tuple[ir.Var, Index]]) -> ir.Block:

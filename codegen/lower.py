@@ -10,7 +10,20 @@ from ..dsl import build, ir, walk
 from ..dsl.poly import Poly
 from ..dsl.signature import Math
 from ..dsl.types import I64
-from . import axes, cpu, faults, features, folds, forms, intel, layout, low, scatters, storage
+from . import (
+    axes,
+    cpu,
+    faults,
+    features,
+    folds,
+    forms,
+    intel,
+    layout,
+    low,
+    scatters,
+    storage,
+    vectors,
+)
 from .arguments import lay_out
 from .c.names import ascii_name
 from .c.printer import Printer
@@ -55,7 +68,7 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = clean(stage.body)
+        code = vectors.vectorise(clean(stage.body))
         if target.vectorises_items and printer.math != "fast":
             code = intel.pin_order(_each_function(code, intel.pin_order))
         point, arguments = lay_out(context, name, stage.threads, code)
@@ -91,7 +104,7 @@ def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
             small.append(low.compare("lt", context.total(nest.axes, I64), target.index_limit))
         if all(map(facts.is_host, counts)):
             work.append(low.mul(build.index(1), *counts))
-    context.narrow = facts.ask_all(small)
+    context.small = facts.ask_all(small)
     if nests and len(work) == len(nests) and not has_long_loop(nests[-1].body):
         context.tuned = facts.at_least(low.add(*work), target.tuned_from)
 
@@ -119,7 +132,8 @@ def _each_function(body: ir.Block, change: Callable[[ir.Block], ir.Block]) -> ir
 
 def _prove(context: Context, body: ir.Block) -> ir.Block:
     def run(block: ir.Block, facts: Facts) -> ir.Block:
-        overlapping, limit = context.site.overlapping, context.target.index_limit
+        overlapping = context.site.overlapping
+        limit = context.target.index_limit if context.small else None
         return simplify(prove(block, facts, overlapping, narrow=context.narrow, index_limit=limit))
 
     body = _each_function(body, lambda block: run(simplify(block), Facts((), Sample())))

@@ -29,7 +29,7 @@ _NONE = Poly.number(0)
 
 
 def prove(
-    body: ir.Block, facts: Facts, overlapping: Pairs, *, narrow: bool, index_limit: int
+    body: ir.Block, facts: Facts, overlapping: Pairs, *, narrow: bool, index_limit: int | None
 ) -> ir.Block:
     prover = _Prover(body, facts, overlapping, narrow)
     for var in _index_variables(body):
@@ -69,11 +69,11 @@ class _Prover:
         self.written = Effects.of(body).writes
         self.steady_memory = not walk.holds(body, ir.View) and not overlapping
 
-    def bound_host(self, var: ir.Var, index_limit: int) -> None:
+    def bound_host(self, var: ir.Var, index_limit: int | None) -> None:
         assert isinstance(var.type, Scalar)
         limits = var.type.limits
-        tiers = [(0, index_limit - 1), (1 - index_limit, index_limit - 1), (-_LARGE, _LARGE)]
-        for low_end, high_end in tiers if self.narrow else tiers[2:]:
+        tiers = [(0, index_limit - 1), (1 - index_limit, index_limit - 1)] if index_limit else []
+        for low_end, high_end in (*tiers, (-_LARGE, _LARGE)):
             low_end, high_end = max(low_end, limits[0]), min(high_end, limits[1])
             tests = [build.op("ge", var, low_end), build.op("le", var, high_end)]
             if (low_end, high_end) == limits or self.facts.ask_all(tests):
@@ -195,7 +195,8 @@ class _Prover:
         """A size that only the device knows gives way to a bound that the host does."""
         new, poly = self.expr(extent)
         if self.facts.is_host(new):
-            return new
+            # The host sets the memory aside even if a test around the array rules this size out.
+            return build.op("max", build.op("min", new, self.ranges.interval(poly)[1]), 0)
         bounds = self.ranges.host_bounds(poly, upper=True)
         if not bounds or self.ranges.interval(bounds[0])[1] > 4 * _LARGE:
             return new
@@ -354,7 +355,7 @@ class _Prover:
             fitting = expr.type is BOOL or self._narrows(expr, poly)
             if fitting or (grows and self._stays_small(poly)):
                 args = [low.to(arg, I32) for arg in args]
-        elif expr.name == "min" and self._narrows(*operands[1]):
+        elif expr.name == "min" and expr.type is I64 and fits(self.ranges.interval(polys[1]), I32):
             args = _clipped(args, self.ranges.interval(poly)) or args
         new = low.tidy(build.op(expr.name, *args, exact=exact))
         return (new if new.type is BOOL else low.to(new, expr.type)), poly
@@ -401,8 +402,10 @@ class _Prover:
             return (poly, True) if exact else (self._atom(expr), False)
         if name in ("min", "max"):
             each, either = ((a,), (b,)), ((a, b),)
+            # Met again under a test, its operand may have a value that holds only there.
+            first = not ranges.knows(expr)
             poly = self._atom(expr, None, *((either, each) if name == "min" else (each, either)))
-            if name == "max" and b == 0:
+            if name == "max" and b == 0 and first:
                 self.clamped[poly] = a
             return poly, False
         if name == "abs" and a_low > expr.type.limits[0]:

@@ -249,7 +249,7 @@ class OpenCL(CompilingBackend):
 
     def build(self, source: str, math: Math) -> Any:
         self.check()
-        options = "-cl-std=CL1.2"
+        options = "-cl-std=CL1.2 -w"  # PoCL prints a count of warnings on standard error
         if math == "fast":
             options += " -cl-mad-enable -cl-denorms-are-zero"
         elif self._has_exact_divide:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from ...dsl.ops import OPERATIONS
 from ...dsl.signature import Math
 from ...dsl.types import BOOL, F16, F32, F64, U32, Scalar, scalar
+from ..low import WIDTH
 from ..target import Target
 from .unit import Unit
 
@@ -106,6 +107,24 @@ class Arithmetic:
         if type.kind == "float":
             return self._float(name, type, args)
         return self._integer(name, type, args, exact)
+
+    def on_vectors(self, name: str, result: Scalar, args: list[Code]) -> Code:
+        """OpenCL's vector operators wrap, and its comparisons give -1 for true."""
+        type = self.unit.type(result)
+        if name in _INFIX:
+            return infix(*_INFIX[name], *args)
+        match name:
+            case "neg" | "not":
+                return prefix("-" if name == "neg" else "~", args[0])
+            case "splat":
+                return Code(f"({type})({args[0].text})", UNARY)
+            case "ramp":
+                steps = (f"{k} * {args[0].at(UNARY)}" for k in range(WIDTH))
+                return Code(f"({type})({', '.join(steps)})", UNARY)
+            case "lane" | "even" | "odd":
+                return Code(f"{args[0].at(ATOM)}.{f's{args[-1].text}' if name == 'lane' else name}")
+        functions = {"cast": f"convert_{type}", "bitcast": f"as_{type}", **_RENAMED}
+        return call(functions.get(name, name), *args)
 
     def _integer(self, name: str, type: Scalar, args: list[Code], exact: bool) -> Code:
         signed, bits, by = type.kind == "int", type.bits, args[-1].constant

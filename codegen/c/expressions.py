@@ -53,6 +53,8 @@ class Expressions:
                     else self.code(value).at(ATOM)
                 )
                 return self._guarded(expr, base + self.path(value.type, expr.path))
+            case ir.Load(type=low.Vector() as vector):
+                return Code(self.vector_at(vector, expr.buffer, expr.index[0]), UNARY)
             case ir.Load():
                 return self._guarded(expr, self.element(expr.buffer, expr.index[0], expr.path))
             case ir.Call():
@@ -117,6 +119,14 @@ class Expressions:
             place = f"(*({space}{self.unit.type(memory.type)}*)&{place})"
         return place + self.path(memory.type, path)
 
+    def vector_at(self, vector: low.Vector, memory: ir.Buffer, at: ir.Expr) -> str:
+        """Not `vload8`, which PoCL takes apart into scalars."""
+        assert isinstance(memory, Memory)
+        dialect = self.unit.dialect
+        type = f"{self.unit.type(vector)} {dialect.aligned.format(bytes=vector.dtype.itemsize)}"
+        name = self.unit.define(vector, f"loose_{vector.name}", lambda new: f"typedef {type} {new};")
+        return f"*({dialect.pointer_space[memory.space]}{name}*)&{self.element(memory, at)}"
+
     def _is_table(self, const: ir.Const) -> bool:
         large = const.type.dtype.itemsize > _LARGEST_LITERAL
         return large and self.unit.braces(const.type, const.value) != "{0}"
@@ -133,6 +143,8 @@ class Expressions:
         source, args = op.args[0].type, [self.code(arg) for arg in op.args]
         assert isinstance(source, Scalar)
         assert isinstance(op.type, Scalar)
+        if isinstance(op.type, low.Vector) or isinstance(source, low.Vector):
+            return self.arithmetic.on_vectors(op.name, op.type, args)
         if op.name == "cast":
             return self.arithmetic.cast(args[0], source, op.type)
         if op.name == "bitcast":

@@ -42,14 +42,6 @@ class MemoryHelpers:
             f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: body
         )
 
-    def prefetch(self) -> str:
-        """OpenCL's own `prefetch` does nothing on CPUs."""
-        body = (
-            "#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)\n"
-            "__builtin_prefetch((const void*)address);\n#endif"
-        )
-        return self.unit.helper("prefetch", "void", "size_t address", lambda: body)
-
     def shuffle(self, type: Type) -> str:
         unit, item = self.unit, self.unit.type(type)
         word = unit.type(U32)

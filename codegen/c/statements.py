@@ -130,6 +130,9 @@ class Statements:
             case ir.Assign():
                 place = expressions.names[stmt.var] + expressions.path(stmt.var.type, stmt.path)
                 self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
+            case ir.Store(value=ir.Expr(type=low.Vector() as vector)):
+                place = expressions.vector_at(vector, stmt.buffer, stmt.index[0])
+                self.line(f"{place} = {text(stmt.value)};")
             case ir.Store():
                 place = expressions.element(stmt.buffer, stmt.index[0], stmt.path)
                 self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
@@ -146,9 +149,6 @@ class Statements:
                 )
                 ends = ((stmt.buffer, stmt.at), (source, stmt.source_at))
                 self.line(f"{move}({', '.join(f'&{expressions.element(*end)}' for end in ends)});")
-            case low.Prefetch():
-                place = expressions.element(stmt.buffer, stmt.at)
-                self.line(f"{self.file.helpers.prefetch()}((size_t)&{place});")
             case low.Point(buffer=Memory() as memory):
                 place = expressions.element(stmt.source, stmt.at)
                 self.line(f"{expressions.names[memory]} = ({self.pointer(memory)})&{place};")
@@ -162,8 +162,8 @@ class Statements:
                 self.line(f"return {text(stmt.value)};")
             case ir.Print():
                 self._print(stmt)
-            case low.NoVectors():
-                self.line("#pragma clang loop vectorize(disable)")
+            case low.Pragma():
+                self.line(f"#pragma {stmt.text}")
             case low.Exit():
                 self.line("return;")
             case low.Barrier():

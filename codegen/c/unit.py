@@ -10,6 +10,7 @@ import numpy as np
 
 from ...dsl import ir
 from ...dsl.types import BOOL, F16, F32, F64, Fixed, Scalar, Struct, Type, members, scalar
+from ..low import Vector
 from .dialects import Dialect
 from .names import Names, ascii_name
 
@@ -49,6 +50,8 @@ class Unit:
         return self.define(("helper", name), name, write)
 
     def type(self, type: Type) -> str:
+        if isinstance(type, Vector):
+            return f"{self.type(type.item)}{type.width}"
         if type is F16:
             bits = self.dialect.types["u16"]
             return self.define(type, "f16", lambda name: f"typedef {bits} {name};  // its bits")
