@@ -8,13 +8,18 @@ comma := ,
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(comma)cuda$(if $(filter 12,$(CUDA_MAJOR)),12,13))
 
-.PHONY: demo test lint
+.PHONY: demo test fuzz lint
 
 demo: .venv/has-examples
 	$(BIN)/python examples/heat.py
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_ARGS)
+
+# Random programs against the interpreter. A thousand seeds take about an hour of one core.
+SEEDS ?= 100:1100
+fuzz: .venv/has-dev
+	GK_FUZZ_SEEDS=$(SEEDS) $(BIN)/pytest -n auto --dist worksteal tests/fuzz $(PYTEST_ARGS)
 
 # mypy names a package after its folder, so it is given a link called gk.
 lint: .venv/has-dev
