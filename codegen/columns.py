@@ -48,7 +48,7 @@ class Columns:
             "units", low.mul(context.total(rows.axes[:-1], self.outputs.type), self.packs)
         )
         self.exact = all(reduction.reducer.exact for reduction in nest.reductions)
-        # If order does not matter, a run is of neighbours; else of iterations a block's lanes apart.
+        # A run's iterations are `LANES` apart, or neighbours if order does not matter.
         short = not self.exact and facts.at_most(self.total, order.LANES)
         self.steps = 1 if short else order.STEPS
         self.runs = 4 if short else 2

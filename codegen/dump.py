@@ -9,11 +9,11 @@ from typing import Any
 from ..dsl import build, ir, walk
 from ..dsl.show import show
 from ..dsl.signature import Math
-from ..dsl.types import Struct
+from ..dsl.types import Struct, is_integer
 from .c.printer import Printer
 from .header import header
 from .lower import lower_into
-from .plan import Misalignment, Stride, Variant
+from .plan import Misalignment, Plan, Stride, Variant
 from .planner import optimise, plan
 from .target import GENERIC_CUDA, GENERIC_OPENCL, Target
 from .typical import Typical
@@ -38,26 +38,39 @@ def dump(
     if target == "ir":
         return "\n\n".join(show(optimise(kernel, [])) for kernel in kernels)
     printer = Printer(_TARGETS[target] if isinstance(target, str) else target, math)
-    variants = list(_lower_all(printer, kernels))
+    plans = [plan(kernel) for kernel in kernels]
+    meanings = _meanings(plans)
+
+    def describe(expr: ir.Expr) -> str:
+        return _describe(walk.substitute(expr, meanings))
+
+    def remarks(variant: Variant) -> list[str]:
+        tests = dict.fromkeys(describe(test) for test in _assumptions(variant))
+        return [f"Assumes {'; '.join(tests)}."] if tests else []
+
+    launches = (launch for each in plans for launch in Typical(each).launches)
+    variants = [lower_into(printer, site, sample, remarks) for site, sample in launches]
     if target == "header":
         return header(structs, variants, _ASSUMPTIONS, describe)
     return printer.source([*_ASSUMPTIONS, _OPTIONS[printer.target.dialect, math == "fast"]])
 
 
-def _lower_all(printer: Printer, kernels: Sequence[ir.Kernel]) -> Iterator[Variant]:
-    for kernel in kernels:
-        for site, sample in Typical(plan(kernel)).launches:
-            yield lower_into(printer, site, sample, _remarks)
+def _meanings(plans: Sequence[Plan]) -> dict[ir.Var, ir.Expr]:
+    """The host's own variables in terms of parameters and of the sizes that they bind."""
+    found: dict[ir.Var, ir.Expr] = {}
+    for let in walk.find([each.body for each in plans], ir.Let):
+        value = walk.substitute(let.value, found)
+        if not isinstance(value, ir.Dim) and walk.size(value) <= 40:
+            found[let.var] = value
+    return found
 
 
-def _remarks(variant: Variant) -> list[str]:
-    tests = dict.fromkeys(describe(part) for test in variant.guard for part in _parts(test))
-    lines = [""]
-    for test in tests:
-        if lines[-1] and len(lines[-1]) + len(test) > 86:
-            lines.append("")
-        lines[-1] += f"{test}; "
-    return ["Assumes:", *(f"  {line.rstrip()}" for line in lines)] if tests else []
+def _assumptions(variant: Variant) -> Iterator[ir.Expr]:
+    """What an entry assumes of sizes and scalars. The file's head speaks of layouts and limits."""
+    for test in (part for whole in variant.guard for part in _parts(whole)):
+        limit = any(abs(const.value) >= 2**14 for const in walk.find(test, ir.Const))
+        if not limit and not walk.holds(test, Stride, Misalignment):
+            yield test
 
 
 def _parts(test: ir.Expr) -> Iterator[ir.Expr]:
@@ -68,7 +81,7 @@ def _parts(test: ir.Expr) -> Iterator[ir.Expr]:
         yield test
 
 
-def describe(expr: ir.Expr) -> str:
+def _describe(expr: ir.Expr) -> str:
     """A host expression in Python's terms."""
 
     def plain(node: Any) -> Any:
@@ -79,6 +92,8 @@ def describe(expr: ir.Expr) -> str:
                 return ir.Var(node.type, f"{node.buffer.name}.strides[{node.axis}]")
             case Misalignment():
                 return build.op("mod", ir.Var(node.type, f"address({node.buffer.name})"), 16)
+            case ir.Const() if is_integer(node.type):
+                return build.index(node.value)
             case ir.Op(name="cast"):
                 return node.args[0]
             case ir.Op():

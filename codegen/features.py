@@ -35,7 +35,7 @@ def _problems(body: ir.Block, target: Target) -> Iterator[tuple[Span | None, str
             yield (
                 function.span,
                 (
-                    f"`{function.name}` is too large for a device: with its calls expanded, it has over "
+                    f"`{function.name}` is too large: with its calls expanded, it has over "
                     f"{_LARGEST_EXPANSION:,} operations"
                 ),
             )

@@ -95,7 +95,7 @@ class Partials:
 def cut(
     context: Context, rounds: ir.Expr, most: ir.Expr, into: list[ir.Stmt], *, least: int = 1
 ) -> tuple[ir.Expr, ir.Expr]:
-    """Cuts rounds into at most `most` chunks: the rounds in each, a power of two, and the chunks."""
+    """Cuts rounds into at most `most` chunks. Gives their size, a power of two, and their count."""
     each = low.compare("max", low.ceil_div(rounds, most), least)
     size = context.let("rounds", low.power_of_two(low.to(each, rounds.type)), into)
     if not context.facts.is_host(rounds):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..dsl import ir
 from ..dsl.types import Fixed, Scalar, Struct, Type, contained
-from .c.names import Names, comment
+from .c.names import Names, paragraph
 from .plan import FAULT_WORDS, Argument, Faults, FirstFailure, Pointer, Spilled, Value, Variant
 
 _SCALARS = {"bool": "bool", "f16": "uint16_t", "f32": "float", "f64": "double"}
@@ -42,11 +42,11 @@ def header(
             lines = [f"{entry.name}: groups of {entry.threads} threads, in a grid of ({grid})"]
             for name, argument in zip(entry.argument_names, entry.arguments, strict=True):
                 lines.append(f"  {_argument(name, argument, tags, scratch, describe)}")
-            parts.append("\n".join(map(comment, lines)))
+            parts.append("\n".join(map(paragraph, lines)))
     text = "\n\n".join(parts)
     guard = f"GK_HEADER_{hashlib.sha256(text.encode()).hexdigest()[:12].upper()}"
     shared = f"#ifndef GK_HEADER_TYPES\n#define GK_HEADER_TYPES\n{_PROLOGUE}#endif"
-    top = "\n".join([*map(comment, remarks), f"#ifndef {guard}", f"#define {guard}"])
+    top = "\n".join([*map(paragraph, remarks), f"#ifndef {guard}", f"#define {guard}"])
     return f"{top}\n\n{shared}\n\n{text}\n\n#endif\n"
 
 
@@ -97,8 +97,8 @@ def _argument(
             return f"{_declare(buffer.type, f'*{name}', tags)}: scratch of {scratch[buffer]}"
         case Pointer(buffer):
             return _declare(buffer.type, f"*{name}", tags)
-        case Value(ir.Var() as var):
-            return _declare(var.type, name, tags)
+        case Value(expr) if describe(expr) == name:
+            return _declare(expr.type, name, tags)
         case Value(expr):
             return f"{_declare(expr.type, name, tags)} = {describe(expr)}"
         case Spilled(values):

@@ -73,14 +73,13 @@ def is_small(context: Context, buffer: ir.Buffer, bytewise: bool) -> ir.Expr:
 
 
 def host_layout(context: Context, buffer: ir.Buffer, family: object, bytewise: bool) -> Layout:
-    """Knows which stride is one element, if any. The others are arguments."""
+    """Knows which strides are one element. The others are arguments."""
     facts, type = context.facts, I32 if context.narrow else I64
     unit = 1 if bytewise else _unit(buffer)
     strides: list[low.Index] = []
     for axis in reversed(range(buffer.rank)):
         stride = Stride(I64, buffer, axis)
-        found = any(isinstance(known, int) for known in strides)
-        if not found and not bytewise and facts.ask(build.op("eq", stride, unit)):
+        if not bytewise and facts.ask(build.op("eq", stride, unit)):
             strides.append(1)
         else:
             elements = build.cast(build.op("floordiv", stride, unit), type)

@@ -20,7 +20,7 @@ from ..dsl.types import I64, Scalar, Type
 from .facts import Facts
 
 Interval = tuple[int, int]
-# A bound that holds for at least one of its members, as `min(a, b)` is at least `a` or at least `b`.
+# One of its members is a true bound, as `min(a, b)` is at least `a` or at least `b`.
 Bound = tuple[Poly, ...]
 
 _STEPS = 200

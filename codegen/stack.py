@@ -19,8 +19,8 @@ _SHALLOW_BYTES = 16  # of one level
 class Stack:
     """`lanes` trees that grow in step, from a power of two of `pieces`.
 
-    A GPU keeps a shallow stack in registers, which takes constant subscripts. A deep one is in local
-    memory, whose writes go out among the reads and cost a sum a tenth of its speed.
+    A GPU keeps a shallow stack in registers, which takes constant subscripts. A deep one is in
+    local memory, whose writes go out among the reads and cost a sum a tenth of its speed.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Stack:
         carry = each(piece.set(folds.combine(self.reducer, waiting, piece.get())))
         keep = each(low.store(self._levels, at, piece.get()))
         bit = build.op("shl", 1, low.to(level, number.type), exact=True)
-        # The bits up to this level: all ones for a carry, all but the highest for the place to stop.
+        # Of the bits up to this level, all are set for a carry, and all but the highest to stop.
         below = low.sub(bit, 1)
         bits = build.op("and", number, low.add(bit, below))
         if self.shallow:

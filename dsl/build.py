@@ -162,12 +162,14 @@ def select(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
 
 def all_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
     """Python's `and`."""
-    return reduce(lambda a, b: select(a, b, FALSE), conditions, TRUE)
+    start: ir.Expr = TRUE
+    return reduce(lambda a, b: select(a, b, FALSE), conditions, start)
 
 
 def any_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
     """Python's `or`."""
-    return reduce(lambda a, b: select(a, TRUE, b), conditions, FALSE)
+    start: ir.Expr = FALSE
+    return reduce(lambda a, b: select(a, TRUE, b), conditions, start)
 
 
 def make(type: Type, items: Iterable[ir.Expr]) -> ir.Expr:

@@ -51,7 +51,7 @@ class Label:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """What to raise when a check fails. The message is `pieces` with an integer between each two."""
+    """What to raise when a check fails. The message is `pieces` with integers between them."""
 
     kind: Literal["bounds", "assert", "value"]
     pieces: tuple[str, ...]
@@ -423,7 +423,7 @@ class Fold(Stmt):
 
 @node
 class Nest(Stmt):
-    """Independent iterations over `axes`: a `parallel` loop, or (not `explicit`) an array operation.
+    """Independent iterations over `axes`: an `explicit` loop, or an array operation.
 
     A nest that holds nests which are not `serial` runs each iteration as a cooperating group; there
     are at most two such levels. A `serial` nest lies inside another and runs in row-major order,

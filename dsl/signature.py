@@ -29,7 +29,7 @@ class Parameter:
     """A kernel's parameter as declared.
 
     `type` is that of the value or of an element, or None where it depends on a type parameter;
-    `generic` then names that parameter if the type is just it. `rank` is None for `T[...]`. A kernel
+    `generic` then names that parameter if the type is just it. `rank` is None for `T[...]`. A
     parameter such as `real[3]` is an array. `default` is a Python value if `has_default`.
     """
 

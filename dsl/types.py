@@ -98,6 +98,10 @@ SCALARS = {
 _BY_WIDTH = {(t.kind, t.bits): t for t in SCALARS.values()}
 
 
+# How `print` shows a float: with the digits that tell it from every other.
+FLOAT_FORMATS = {F16.dtype: "%.5g", F32.dtype: "%.9g", F64.dtype: "%.17g"}
+
+
 def scalar(kind: Kind, bits: int) -> Scalar:
     return _BY_WIDTH[kind, bits]
 

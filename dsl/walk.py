@@ -18,7 +18,7 @@ _NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "
 
 
 @cache
-def _slots(kind: type) -> tuple[str, ...]:
+def _slots(kind: Any) -> tuple[str, ...]:
     if issubclass(kind, _LEAVES):
         return ()
     return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
@@ -29,7 +29,7 @@ class _Parts(dict[type, Any]):
 
     def __missing__(self, kind: type) -> Any:
         if issubclass(kind, ir.Node):
-            slots = _slots(kind)[::-1]
+            slots = _slots(cast(Any, kind))[::-1]
             if len(slots) > 1:
                 self[kind] = attrgetter(*slots)
             else:
@@ -97,12 +97,12 @@ def map_children(tree: Tree, change: Callable[[Any], Any]) -> Tree:
     if not isinstance(tree, ir.Node):
         return cast(Tree, _each(tree, change))
     changed = {}
-    for name in _slots(type(tree)):
+    for name in _slots(cast(Any, type(tree))):
         old = getattr(tree, name)
         new = _each(old, change)
         if new is not old:
             changed[name] = new
-    return cast(Tree, dataclasses.replace(tree, **changed)) if changed else tree
+    return cast(Tree, dataclasses.replace(cast(Any, tree), **changed)) if changed else tree
 
 
 def rewrite(tree: Tree, change: Callable[[Any], Any]) -> Tree:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import copy
+import ctypes
+import gc
 import os
 import sys
 import threading
@@ -188,7 +190,16 @@ def _after_fork() -> None:
                 queue.mark = Mark(queue, queue.mark.number + 1)
 
 
+def _abandon_handles() -> None:
+    """Keeps a forked child from releasing its parent's objects, which crashes NVIDIA's OpenCL."""
+    for held in gc.get_referents(*gc.get_objects()):
+        if type(held).__module__ == "pyopencl._cl":
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
+
+
 def _at_exit() -> None:
+    if _forked:
+        _abandon_handles()
     for backend in list(_backends):
         for queue in [] if backend.closed else list(backend.queues):
             try:

@@ -42,7 +42,7 @@ def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:
     x, y, z = (getattr(count, "value", 0) for count in entry.grid)
     program, queue = backend.build(variant.source, "ieee"), backend.queue
     data = np.exp(np.sin(np.arange(float(SIZE))) * 20).astype(np.float32).reshape(-1, 4)
-    result = np.empty_like(data)
+    result: Host = np.empty_like(data)
     pending = [
         queue.write(array._block, 0, data),
         backend.freeze(program, entry.name, entry.threads, (x, y, z), arguments)(queue),

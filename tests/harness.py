@@ -97,9 +97,10 @@ def all_devices():
     """Small launches take a plain variant and large ones a tuned one; each schedule gets both."""
     found = devices() | small_devices()
     for name, device in real_devices().items():
-        found[f"tuned-{name}"] = device._with_target(tuned_from=0)
-    if cpu := _quickest_cpu():
-        found["plain-twin"] = cpu._with_target(schedule="gpu")
+        if device.is_gpu:
+            found[f"tuned-{name}"] = device._with_target(tuned_from=0)
+        elif device is _quickest_cpu():  # whose small twin is tuned
+            found[name.replace("-cpu", "-twin")] = device._with_target(schedule="gpu")
     return found
 
 

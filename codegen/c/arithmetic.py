@@ -149,6 +149,7 @@ class Arithmetic:
             return args[0]
         mask = f"(U)a & {(1 << bits) - 1}U" if bits < 32 else "(U)a"
         long = "ll" * (bits == 64)
+        popcount, clz = (f"__popc{long}", f"__clz{long}") if self.cuda else ("popcount", "clz")
         bodies = {
             "add": "return (T)((U)a + (U)b);",
             "sub": "return (T)((U)a - (U)b);",
@@ -161,8 +162,8 @@ class Arithmetic:
             "mod": "return b == 0 ? 0 : a % b;",
             "shl": f"return (U)b < {bits} ? (T)((U)a << b) : 0;",
             "shr": f"return (U)b < {bits} ? a >> b : {'a < 0 ? -1 : 0' if signed else '0'};",
-            "popcount": f"return (T){f'__popc{long}' if self.cuda else 'popcount'}({mask});",
-            "clz": f"return (T)({f'__clz{long}' if self.cuda else 'clz'}({mask}) - {max(0, 32 - bits)});",
+            "popcount": f"return (T){popcount}({mask});",
+            "clz": f"return (T)({clz}({mask}) - {max(0, 32 - bits)});",
         }
         if signed:
             bodies["floordiv"] = (

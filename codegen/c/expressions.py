@@ -124,7 +124,7 @@ class Expressions:
         assert isinstance(memory, Memory)
         dialect = self.unit.dialect
         type = f"{self.unit.type(vector)} {dialect.aligned.format(bytes=vector.dtype.itemsize)}"
-        name = self.unit.define(vector, f"loose_{vector.name}", lambda new: f"typedef {type} {new};")
+        name = self.unit.define(vector, f"any_{vector.name}", lambda new: f"typedef {type} {new};")
         return f"*({dialect.pointer_space[memory.space]}{name}*)&{self.element(memory, at)}"
 
     def _is_table(self, const: ir.Const) -> bool:

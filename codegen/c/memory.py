@@ -104,7 +104,8 @@ class MemoryHelpers:
             r = "f" if type is F32 else "d"
             instruction = f"atom.global.add.{type.name} %0, [%1], %2;"
             operands = f'"={r}"(old) : "l"(p), "{r}"(value) : "memory"'
-            return f'{self.unit.type(type)} old;\nasm volatile("{instruction}" : {operands});\nreturn old;'
+            add = f'asm volatile("{instruction}" : {operands});'
+            return f"{self.unit.type(type)} old;\n{add}\nreturn old;"
         if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
             return None
         word = type if op in ("min", "max") else scalar("uint", type.bits)
@@ -139,13 +140,14 @@ class MemoryHelpers:
             new = f"(seen & ~({bits.limits[1]}U << shift)) | (({c_word}){new} << shift)"
         else:
             start, old = f"{where}{c_word}* word = ({where}{c_word}*)p;\n", Code("seen")
+        swap = self._builtin("cas", word, space, "word", "seen", "wanted")
         return (
             f"{start}{c_word} seen = *(volatile {where}{c_word}*)word;\nfor (;;) {{\n"
             f"    const {item} old = {arithmetic.bitcast(old, bits, type).text};\n"
             f"    const {item} next = {self._next(op, type)};\n"
             f"    const {c_word} wanted = {new};\n"
             "    if (wanted == seen) return old;\n"
-            f"    const {c_word} found = {self._builtin('cas', word, space, 'word', 'seen', 'wanted')};\n"
+            f"    const {c_word} found = {swap};\n"
             "    if (found == seen) return old;\n    seen = found;\n}"
         )
 
@@ -167,5 +169,6 @@ class MemoryHelpers:
             "cas", I32, "global", "faults->record", "0", "faults->first + number + 1"
         )
         stores = "".join(f"    faults->record[{k + 1}] = v{k};\n" for k in range(count))
-        body = f"if (!faults->failed && {claim} == 0) {{\n{stores}}}\nfaults->failed = 1;\nreturn false;"
+        record = f"if (!faults->failed && {claim} == 0) {{\n{stores}}}"
+        body = f"{record}\nfaults->failed = 1;\nreturn false;"
         return self.unit.helper(f"report{count}", self.unit.type(BOOL), params, lambda: body)

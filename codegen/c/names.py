@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -216,6 +217,11 @@ def comment(text: str) -> str:
     """One line of ASCII. A backslash, also spelt as a trigraph, would join the next line to it."""
     plain = "".join(c if " " <= c <= "~" else ascii_name(c) or " " for c in text[:200])
     return f"// {plain.replace(chr(92), '/').replace('??', '? ?').replace('??', '? ?')}".rstrip()
+
+
+def paragraph(text: str) -> str:
+    """A comment of as many lines as it takes."""
+    return "\n".join(map(comment, textwrap.wrap(text, 96, subsequent_indent="    ")))
 
 
 def format_text(text: str) -> str:

@@ -15,7 +15,7 @@ from .arithmetic import Arithmetic, Code, call
 from .dialects import DIALECTS
 from .expressions import FAULTS
 from .memory import MemoryHelpers
-from .names import ascii_name, comment
+from .names import ascii_name, paragraph
 from .statements import Statements
 from .unit import Unit
 
@@ -110,12 +110,12 @@ class Printer:
             # This stops it vectorising across work-items, which is slow and at times crashes.
             head = head.replace("void", "__attribute__((vec_type_hint(float4))) void")
         listed = ",".join(f"\n    {type} {name}" for name, type in params.items())
-        lines = [*map(comment, remarks), f"{head} {entry.name}({listed}) {{", *out.lines, "}"]
+        lines = [*map(paragraph, remarks), f"{head} {entry.name}({listed}) {{", *out.lines, "}"]
         unit.sections.append("\n".join(lines))
         return list(params)
 
     def source(self, remarks: Sequence[str] = ()) -> str:
-        head = list(map(comment, remarks))
+        head = list(map(paragraph, remarks))
         if self.target.dialect == "opencl":
             head.append(f"#pragma OPENCL FP_CONTRACT {'ON' if self.math == 'fast' else 'OFF'}")
             head += (f"#pragma OPENCL EXTENSION {name} : enable" for name in self.unit.extensions)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from ...dsl import build, ir, walk
-from ...dsl.types import BOOL, F16, F32, F64, I64, U64, Scalar
+from ...dsl.types import BOOL, F16, F32, FLOAT_FORMATS, I64, U64, Scalar
 from .. import low
 from ..low import Memory
 from .arithmetic import AND, COMPARE
@@ -18,7 +18,7 @@ from .names import Names, comment, format_text
 
 @dataclass
 class _Enclosing:
-    """A loop or a scope that is being printed, and the C labels that jumps out of it have needed."""
+    """A loop or a scope being printed, and the C labels that jumps out of it have needed."""
 
     label: ir.Label | None
     is_loop: bool
@@ -269,9 +269,11 @@ class Statements:
                 template += "%s"
                 args += f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"'
             else:
-                floats = {F16: "%.5g", F32: "%.9g", F64: "%.17g", U64: f"%{long}u"}
-                assert isinstance(piece.type, Scalar)
-                template += floats.get(piece.type, f"%{long}d")
-                wide = F32 if piece.type is F16 else piece.type if piece.type in floats else I64
+                wide = F32 if piece.type is F16 else piece.type
+                if piece.type.dtype in FLOAT_FORMATS:
+                    template += FLOAT_FORMATS[piece.type.dtype]
+                else:
+                    template += f"%{long}{'u' if wide is U64 else 'd'}"
+                    wide = U64 if wide is U64 else I64
                 args += f", {self._text(build.cast(piece, wide))}"
         self.line(f'printf("{template}\\n"{args});')

@@ -13,9 +13,11 @@ from ..forms import Partials, Rows, cut
 from . import maps, packs, teams
 
 THREADS = 256
-_MOST_PARTIALS = 8192  # of a reduction in a fixed order
+# A reduction streams fastest if each warp takes one block, so that all read near one another.
+_TEAM_THREADS = 512
+_MOST_PARTIALS = 16384
 _MOST_TILE_PARTIALS = 32768
-_FINISHING_THREADS = 512
+_FINISHING_THREADS = 1024
 _ONE_GROUP = 16384  # iterations that are quicker in one group than in two launches
 _SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
 
@@ -132,7 +134,9 @@ def _by_teams(
     nest = source.nest(row if rows.axes else 0) if source else rows.nest
     setup: list[ir.Stmt] = []
     total = context.let("count", context.total(nest.axes), setup)
-    wanted = _FINISHING_THREADS if source and not rows.axes else THREADS
+    wanted = THREADS
+    if context.target.ptx and (not rows.axes or facts.at_least(total, _ONE_GROUP)):
+        wanted = _FINISHING_THREADS if source else _TEAM_THREADS
     threads = teams.most_threads(context, nest.reductions, wanted)
     most = next((n for n in _SHORT_ROWS if facts.at_most(total, n)), None) if rows.axes else None
     many = bool(rows.axes) and facts.at_least(outputs, 4 * context.target.units)

@@ -25,7 +25,7 @@ Results = dict[ir.Reduction, Slot]
 
 @dataclass(frozen=True)
 class Team:
-    """Each of `width` threads has `pack` neighbouring lanes in each of `parts`, for `steps` steps."""
+    """A squad's `width` threads each have `pack` neighbouring lanes in each of `parts`."""
 
     squads: int
     width: int

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import ir, order, walk
 from ..ops import Values
-from ..types import Scalar
+from ..types import FLOAT_FORMATS, Scalar
 from . import reductions, values
 from .evaluator import Evaluator
 from .lanes import Cell, Frame, Lanes
@@ -227,7 +227,10 @@ class _Machine(Evaluator):
         columns = [
             [piece] * lanes.count
             if isinstance(piece, str)
-            else [str(item) for item in values.widen(self.value(piece, lanes), lanes.count)]
+            else [
+                FLOAT_FORMATS.get(item.dtype, "%s") % item
+                for item in values.widen(self.value(piece, lanes), lanes.count)
+            ]
             for piece in stmt.pieces
         ]
         for lane in range(lanes.count):

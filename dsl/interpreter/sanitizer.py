@@ -177,7 +177,8 @@ class Sanitizer:
             self.warned = True
             at = tuple(np.argwhere(made)[0])
             shown = ", ".join(str(np.broadcast_to(x, made.shape)[at]) for x in operands)
-            own, *callers = [span for span in spans if span] or [None]
-            lines = _report(own, f"the first NaN is made here, by {name}({shown})")
-            lines += [f"   note: called from {span}" for span in callers]
+            known = [span for span in spans if span]
+            message = f"the first NaN is made here, by {name}({shown})"
+            lines = _report(known[0] if known else None, message)
+            lines += [f"   note: called from {span}" for span in known[1:]]
             warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=2)

@@ -55,7 +55,7 @@ def test_a_driver_that_fails_its_self_test_is_passed_over(real_device):
 @linux
 def test_fork(real_device):
     out, _ = python(
-        f"""
+        """
         import os, signal, sys
         def in_child(work):
             if os.fork() == 0:
@@ -64,8 +64,7 @@ def test_fork(real_device):
                     print(work(), flush=True)
                 except gk.DeviceError as error:
                     print("spawn" in str(error), flush=True)
-                # NVIDIA's OpenCL crashes any forked child that runs the C library's exit handlers.
-                {"os._exit" if real_device.is_gpu else "sys.exit"}(0)
+                sys.exit()
             assert os.wait()[1] == 0
         in_child(lambda: m.total(np.ones(3)))
         x = gk.zeros(3, np.int32)
