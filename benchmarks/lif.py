@@ -108,10 +108,11 @@ def build(w: Arrays, device: gk.Device) -> lif.Network:
 def check(net: lif.Network, expected: tuple[Any, Any]) -> None:
     (neurons,) = net.populations
     net.reset()
-    most, last = net.run(CHECKED - 1, record=()), net.run(1, record=("potential",))
+    counts = net.run(CHECKED, record=()).counts[neurons]
     assert expected[0].any()
-    assert np.array_equal(most.counts[neurons] + last.counts[neurons], expected[0])
-    assert np.array_equal(last.potential[neurons][0], expected[1])
+    assert np.array_equal(counts, expected[0])
+    # Recording the potentials would check another kernel than the one that is timed.
+    assert np.array_equal(net._state().potential[0], expected[1])
 
 
 def per_step(net: lif.Network, steps: int) -> float:

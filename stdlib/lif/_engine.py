@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +10,7 @@ from ...runtime.array import Array
 from ...runtime.creation import asarray, copy, empty
 from ...runtime.device import Device
 from .._load import load
+from .._progress import progress
 from ..compact import flatnonzero
 from . import _delivery
 from ._checks import INT32, Ints
@@ -26,36 +24,37 @@ _NEVER = INT32[1]
 _LEVELS = ("potential", "pre_impact")
 
 
-@contextmanager
-def _progress(steps: int, stretch: int) -> Iterator[Callable[[int], object]]:
-    if steps <= stretch or sys.stderr is None or not sys.stderr.isatty():
-        yield lambda done: None
-        return
-    from tqdm import tqdm
+class _Key(NamedTuple):
+    """What the kernels are compiled for, of all that can change from run to run."""
 
-    with tqdm(total=steps, unit="step", delay=1, leave=False) as bar:
-        yield bar.update
+    record: frozenset[str]
+    dtype: type  # of the inputs
+    timed: bool
+    bounded: bool
 
 
 class _Buffers:
     """A stretch's inputs and recordings, and the steppers that are bound to them."""
 
-    def __init__(self, engine: Engine, rows: int, record: frozenset[str], dtype: type) -> None:
+    def __init__(self, engine: Engine, rows: int, key: _Key) -> None:
         wiring, trials = engine.wiring, engine.trials
         n, device = wiring.neurons, wiring.device
-        self.rows, self.key = rows, (record, dtype, engine.timed)
+        self.rows, self.key = rows, key
+        record = key.record
         self.planes = [name for name in _LEVELS if name in record]
         fires = bool(record & {"spikes", "events"})
         constants = {
             "_DECAYS": wiring.decays,
-            "_TIMED": engine.timed,
+            "_TIMED": key.timed,
+            "_BOUNDED": key.bounded,
+            "_FLAGS": wiring.flags,
             "_KEEP_SPIKES": fires,
             "_KEEP_POTENTIAL": "potential" in record,
             "_KEEP_PRE_IMPACT": "pre_impact" in record,
             "_LANES": _delivery.lanes(wiring),
         }
         self.kernels: Any = load("lif", constants=constants)
-        self.inputs = empty((trials, rows, wiring.sources - n), dtype, device=device)
+        self.inputs = empty((trials, rows, wiring.sources - n), key.dtype, device=device)
         kept = rows if record else 0
         self.spikes = empty((trials, kept, n), bool, device=device)
         self.levels = empty((trials, len(self.planes), kept, n), np.int32, device=device)
@@ -84,8 +83,9 @@ class Engine:
         self.potential[...], self.resting[...] = state.potential, state.resting
         self.activity[...] = state.activity
         # An activity timer that is not negative never stops a spike, so it need not be counted.
-        self.timed = self.wiring.refractory or state.resting.any() or (state.activity < 0).any()
-        self.timed = bool(self.timed)
+        waits = state.resting.any() or (state.activity < 0).any()
+        self.timed = self.wiring.refractory or bool(waits)
+        self.highest = float(np.abs(state.potential, dtype=np.float64).max())
         self.carried = float(np.abs(state.arriving).max(initial=0))
         self.peaks: dict[Input, int] = {}
         self.ring[...] = 0
@@ -116,17 +116,19 @@ class Engine:
         wiring, peaks = self.wiring, dict(self.peaks)
         for group, counts in inputs.items():
             peaks[group] = max(peaks.get(group, 0), int(counts.max(initial=0)))
-        self._widen(self.carried + wiring.most_arriving(peaks))
+        most = self.carried + wiring.most_arriving(peaks)
+        self._widen(most)
         self.peaks = peaks
 
         dtype = np.uint8 if max(peaks.values(), default=0) < 256 else np.int32
         size = wiring.neurons * (1 + 4 * len(record.intersection(_LEVELS)))
         size += (wiring.sources - wiring.neurons) * np.dtype(dtype).itemsize
         rows = max(min(steps, _STRETCH_STEPS, _STRETCH_BYTES // (size * self.trials)), 1)
-        old = self.buffers
-        if old is None or old.rows < rows or old.key != (record, dtype, self.timed):
+        bounded = self.highest + wiring.swing + most <= INT32[1]
+        old, key = self.buffers, _Key(record, dtype, self.timed, bounded)
+        if old is None or old.rows < rows or old.key != key:
             self.buffers = old = None  # frees the old ones first
-            self.buffers = old = _Buffers(self, rows, record, dtype)
+            self.buffers = old = _Buffers(self, rows, key)
         return old
 
     def run(
@@ -168,7 +170,7 @@ class Engine:
             return _delivery.choose(wiring, trials, self.traffic + fed, self.lifetime + steps)
 
         method = choose()
-        with _progress(steps, buffers.rows) as advance:
+        with progress(steps, buffers.rows, "step") as advance:
             for first in range(0, steps, buffers.rows):
                 length, method = min(buffers.rows, steps - first), choose()
                 rows = slice(first, first + length)

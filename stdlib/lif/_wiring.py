@@ -11,7 +11,7 @@ from ...runtime.array import Array
 from ...runtime.creation import asarray
 from ...runtime.device import Device
 from ._checks import Ints
-from ._model import PARAMETERS, Input, Model, Projection, span
+from ._model import PARAMETERS, RESET, Input, Model, Projection, span
 
 _SYNAPSE = np.dtype([("other", np.int32), ("weight", np.int32)], align=True)
 
@@ -38,6 +38,14 @@ class Wiring:
         self.neurons, self.sources = model.neurons, model.neurons + model.channels
         self.synapses = sum(p.pre.size for p in model.projections)
         self.fields = self._upload(np.stack([model.joined(name) for name in PARAMETERS]))
+        flags = model.joined("flags")
+        self.flags = int(flags[0]) if (flags == flags[0]).all() else -1
+        # With RESET, a potential stays within its start and these fields, and a step adds no more.
+        sizes = (
+            model.joined(name) for name in ("threshold", "negative_threshold", "reset", "leak")
+        )
+        most = 2 * sum(np.abs(values, dtype=np.float64).max() for values in sizes)
+        self.swing = float(most) if (flags & RESET).all() else np.inf
         self.decays = bool(model.joined("decay").any())
         self.refractory = bool(model.joined("refractory").any())
 
