@@ -16,7 +16,8 @@ from .. import faults, folds, low
 from ..context import Context, Stage
 from ..effects import Effects, escapes, inner_nests
 from ..low import Memory
-from ..simplify import map_blocks
+from ..placement import own_parts
+from ..simplify import map_blocks, map_own
 from ..storage import constant_counts
 from . import maps, packs, rows, teams
 from .schedule import THREADS, group_size
@@ -106,11 +107,7 @@ class _Grouper:
         if isinstance(stmt, ir.Nest):
             return (*self._meet(_touches(stmt, False)), *self._inner(stmt), *self._vote(stmt))
         if isinstance(stmt, ir.Atomic):
-            cell, declare = self.context.shared("returned", stmt.var.type, 1)
-            old = replace(stmt.var)
-            work = (replace(stmt, var=old), low.store(cell, 0, old))
-            share = (low.Barrier(), ir.Let(stmt.var, low.load(cell, 0)), low.Barrier())
-            return (declare, *self._by_first(work), *share)
+            return self._once(stmt)
         effects = Effects.of(stmt)
         acts = effects.prints or any(writes for _, writes, _ in _touches(stmt, False))
         compound = isinstance(stmt, ir.If | ir.For | ir.Loop | ir.Scope)
@@ -118,6 +115,8 @@ class _Grouper:
             closed = effects.sets <= set(walk.bound(stmt)) and not escapes(stmt)
             if closed and not walk.holds(stmt, ir.Nest):
                 return self._by_first((stmt,))
+        if effects.prints and Effects.of(own_parts(stmt)).prints:
+            return self._printing(stmt)
         if not compound or not (acts or walk.holds(stmt, ir.Nest)):
             return (*self._meet(_touches(stmt, False)), stmt)
 
@@ -129,11 +128,37 @@ class _Grouper:
 
         def branch(block: ir.Block) -> ir.Block:
             self.pending = entry
-            return self.block(block)
+            new = self.block(block)
+            # PoCL sends all threads the first one's way, from a branch's last barrier to its end.
+            if isinstance(stmt, ir.If) and not self.context.target.ptx:
+                if walk.holds(new, low.Barrier) and not isinstance(new[-1], ir.Break | ir.Continue):
+                    new += (low.Barrier(),)
+            return new
 
         new = map_blocks(stmt, branch)
         self.pending = entry | inside
         return (*first, new)
+
+    def _once(self, stmt: ir.Let | ir.Atomic) -> ir.Block:
+        """The first thread binds the variable, and hands its value to the others."""
+        cell, declare = self.context.shared("returned", stmt.var.type, 1)
+        own = replace(stmt.var)
+        work = (replace(stmt, var=own), low.store(cell, 0, own))
+        share = (low.Barrier(), ir.Let(stmt.var, low.load(cell, 0)), low.Barrier())
+        return (declare, *self._by_first(work), *share)
+
+    def _printing(self, stmt: ir.Stmt) -> ir.Block:
+        """A statement that every thread runs, but whose helpers must print just once."""
+        out: list[ir.Stmt] = []
+
+        def name(part: ir.Node) -> ir.Node:
+            if not isinstance(part, ir.Expr) or not Effects.of(part).prints:
+                return part
+            out.extend(self._once(ir.Let(var := ir.Var(part.type, "printed"), part)))
+            return var
+
+        quiet = map_own(stmt, name)
+        return (*out, *self._statement(quiet))
 
     def _by_first(self, work: ir.Block) -> ir.Block:
         return (*self._meet(_touches(work, True)), *low.when(_FIRST, work), *self._vote(work))

@@ -32,6 +32,7 @@ class Array:
     type: str
     shape: tuple
     writable: bool = True
+    depth: int = 0  # of the block that makes it
 
 
 @dataclass
@@ -313,7 +314,7 @@ class Generator:
         }
         shape, type = self.pick(shapes.get(scope.level, [("4",), ("k",), ("2", "3")])), self.type()
         for _ in range(self.pick([1, 2])):
-            array = Array(self.name("w"), type, shape)
+            array = Array(self.name("w"), type, shape, depth=scope.depth)
             fill = self.expression(scope, type, 0)
             self.emit(f"{array.name} = full(({', '.join(shape)},), {fill}, {type})")
             scope.arrays.append(array)
@@ -325,6 +326,8 @@ class Generator:
             for a in scope.free
             for b in scope.free
             if a != b and (a.type, a.shape) == (b.type, b.shape)
+            # In a parallel loop, a name cannot outlive the array behind it.
+            if a.depth == b.depth or scope.level == "kernel"
         ]
         if pairs:
             self.emit("{0}, {1} = {1}, {0}".format(*self.pick(pairs)))
@@ -355,7 +358,7 @@ class Generator:
             self.new_array(scope, type, shape, self.whole(scope, shape, type, [":", "::-1"]))
 
     def new_array(self, scope, type, shape, value):
-        array = Array(self.name("w"), type, shape)
+        array = Array(self.name("w"), type, shape, depth=scope.depth)
         self.emit(f"{array.name} = copy({value})")
         scope.arrays.append(array)
         scope.free.append(array)
@@ -410,7 +413,7 @@ class Generator:
                 if not rest:
                     inner.owned[place] = array.type
                 elif level == "group":
-                    after[Array(self.name("w"), array.type, rest)] = place
+                    after[Array(self.name("w"), array.type, rest, depth=inner.depth)] = place
                 else:
                     inner.arrays.append(array)
             elif self.chance(0.12):
