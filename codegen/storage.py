@@ -174,7 +174,9 @@ def _register_tile(
             return None
         if any(list(map(context.poly, t.index[:depth])) != own for t in _touches(nest, buffer)):
             return None
-        if len(nest.axes) > depth and (nest.axes[0].var in placed.turns or nest.reductions):
+        # A loop with more axes runs the rest in each thread, which must leave no thread idle.
+        splits = math.prod(shape[:depth]) >= threads and not nest.reductions
+        if len(nest.axes) > depth and (nest.axes[0].var in placed.turns or not splits):
             return None
     turns = -(-math.prod(shape[:depth]) // threads)
     each = math.prod(shape[depth:])
