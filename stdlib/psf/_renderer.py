@@ -28,7 +28,7 @@ _BATCH = 1 << 20
 _LONGEST_SIDE = 1 << 24  # single precision tells no more pixels apart
 _MOST_REFERENCES = 1 << 30
 # `auto` adds smaller batches atomically. benchmarks/psf.py measures where the methods cross.
-_TILED_FROM_GPU, _TILED_FROM_CPU = 16384, 128
+_TILED_FROM_GPU, _TILED_FROM_CPU = 16384, 512
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,8 @@ class Renderer:
             # The table's layout selects the way of summing that suits the device.
             if device._backend.target.schedule == "gpu":
                 self._table = self._kernels._pairs(self._table, self._optics)
+        step = table.weights[0].size
+        self._upper_and_lower = self._table[:-step], self._table[step:]
 
         self._lock = threading.Lock()
         self._events = 0
@@ -103,9 +105,9 @@ class Renderer:
         side, size = self._kernels._SIDE, self._dtype.itemsize
         # An event is uploaded, packed while the last batch may still be held, and counted.
         per_event = (3 * self._channels + 10) * size + 12
-        # A reference is listed, sorted between two copies, and has its part of a partial tile.
+        # A reference is sorted between two copies, and has its part of a partial tile.
         partial = side * side * self._channels * size // self._kernels._TASK
-        per_reference = 3 * (self._key.itemsize + 4) + partial + 1
+        per_reference = 2 * (self._key.itemsize + 4) + partial + 1
         of_one = min((2 * self._max_radius // side + 2) ** 2, self._tiles)
         usable = limit * 8 // 9  # the pool rounds sizes up
         least = 2 * max(per_event, of_one * per_reference)
@@ -167,13 +169,12 @@ class Renderer:
             return
         if count:
             with self._timed("bin"):
-                listed = creation.empty(count, self._key), creation.empty(count, np.int32)
                 sizes = self._max_radius, self._width, self._height
-                kernels._list(events, ends, before, *sizes, *listed)
-                bins = kernels._bin(*listed, self._tiles)
+                bits = (self._tiles - 1).bit_length()
+                bins = kernels._bin(events, ends, before, count, *sizes, self._key, bits)
             with self._timed("sum"):
                 kernels._add_tiled(
-                    self._image, events, self._table, self._optics, *bins, self._channels
+                    self._image, events, *self._upper_and_lower, self._optics, *bins, self._channels
                 )
         self._done("tiled", len(events))
 

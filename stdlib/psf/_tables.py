@@ -207,7 +207,8 @@ def airy(fwhm: float, radius: int = 24, phases: int = 32) -> Table:
         even, odd = 1 + 15 / 128 / far**2, 3 / 8 / far - 105 / 1024 / far**3
         turn = far - 0.75 * np.pi
         hankel = np.sqrt(2 / (np.pi * far)) * (even * np.cos(turn) - odd * np.sin(turn))
-        return k**2 / math.pi * np.where(x < far, np.interp(x, near, ratios), hankel / far) ** 2
+        ratio: Host = np.where(x < far, np.interp(x, near, ratios), hankel / far)
+        return np.square(k * ratio) / math.pi
 
     return _integrate(profile, lambda r: fwhm, *_sizes(radius, phases))
 
