@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..dsl import build, ir, order, walk
 from ..dsl.types import F32, F64, I32, I64, Scalar, scalar
-from . import columns, folds, low, scatters
+from . import columns, folds, low, scatters, vectors
 from .context import Context, Stage
 from .effects import has_long_loop, inner_nests
 from .folds import Slot
@@ -143,6 +143,9 @@ def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | No
         return None
     code = [nest.body, *(function.body for function in walk.functions(nest))]
     if not axes or walk.holds(code, ir.Scatter, ir.Atomic, ir.Alloc, ir.For, ir.Loop, ir.Scope):
+        return None
+    trial = low.independent(axes[-1].var, 0, axes[-1].count, nest.body)
+    if vectors.vectorise(trial, context.target) != trial:
         return None
     counts = [low.to(axis.count, I64) for axis in reversed(axes[-2:])] + [
         context.total(axes[:-2], I64)

@@ -60,7 +60,7 @@ def lower_into(
     body = layout.join_unravelled(context, site.body)
     body = _prove(context, body)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
-    body = folds.run_serial_nests(body)
+    body = forms.keep_sequel(folds.run_serial_nests(body))
     body = _with_failures(body)
     context.learn(body)
     stages = _schedule(context, body, bytewise)
@@ -68,9 +68,7 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = vectors.vectorise(clean(stage.body))
-        if target.vectorises_items and printer.math != "fast":
-            code = intel.pin_order(_each_function(code, intel.pin_order))
+        code = _for_the_driver(clean(stage.body), target, printer.math)
         point, arguments = lay_out(context, name, stage.threads, code)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
@@ -173,6 +171,20 @@ def _schedule(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> lis
     if group:
         return [groups.stage(context, before, nest, threads, placed.turns)]
     return [(gpu.map_stage if on_gpu else cpu.map_stage)(context, before, nest)]
+
+
+def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
+    """Makes up for what CPU drivers' own compilers do badly."""
+
+    def everywhere(change: Callable[[ir.Block], ir.Block]) -> ir.Block:
+        return change(_each_function(body, change))
+
+    if target.schedule == "cpu":
+        body = vectors.vectorise(body, target)
+        body = everywhere(lambda block: vectors.match_functions(block, target))
+    if target.vectorises_items and math != "fast":
+        body = everywhere(intel.pin_order)
+    return body
 
 
 def _scratch(context: Context, stages: list[Stage]) -> tuple[tuple[ir.Buffer, ir.Expr], ...]:

@@ -1,22 +1,25 @@
 """Writes a CPU's parallel loops with OpenCL's vector types, eight iterations at a time.
 
 The drivers' own vectorisers give up on many loops, and not on the same ones. This takes loops of
-plain arithmetic on neighbouring elements, and leaves all others as they are. It uses only
-operations with one exact result, so an iteration has the same bits in a vector as in the tail.
+plain arithmetic on neighbouring elements, and leaves all others as they are. An iteration has the
+same bits in a vector as anywhere else.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ..dsl import build, ir, walk
 from ..dsl.poly import Poly
-from ..dsl.types import BOOL, F16, I32, Scalar, Type, is_integer, scalar
+from ..dsl.types import BOOL, F16, F32, F64, I32, Scalar, Type, is_integer, scalar
 from . import low
 from .low import WIDTH, Memory, Vector, vector_of
+from .target import Target
 
 _ON_FLOATS = {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "fma", "floor", "ceil", "trunc"}
 _ON_INTEGERS = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "min", "max"}
+_FUNCTIONS = {"log", "tanh", "sin", "cos"}  # five to ten times as fast on vectors
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _MASK = vector_of(I32)  # -1 for true, 0 for false
 
@@ -25,16 +28,26 @@ class _Unsuited(Exception):
     """The loop does something that is not done here."""
 
 
-def vectorise(body: ir.Block) -> ir.Block:
+def vectorise(body: ir.Block, target: Target) -> ir.Block:
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, low.Independent):
-            try:
-                return _Loop(node).result()
-            except _Unsuited:
-                pass
+            with suppress(_Unsuited):
+                return _Loop(node, target).result()
         return node
 
     return walk.rewrite(body, change)
+
+
+def match_functions(body: ir.Block, target: Target) -> ir.Block:
+    """Takes scalar results from the vector functions, whose last bits differ on PoCL."""
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Op) and node.name in _FUNCTIONS and node.type in (F32, F64):
+            whole = _op(_vector(node.type), node.name, _splat(node.args[0]))
+            return _op(node.type, "lane", whole, low.to(0, I32))
+        return node
+
+    return body if target.vectorises_items else walk.rewrite(body, change)
 
 
 def _op(type: Type, name: str, *args: ir.Expr) -> ir.Expr:
@@ -80,8 +93,10 @@ def _splat(value: ir.Expr) -> ir.Expr:
 class _Loop:
     """An index that moves by a constant with each iteration stays a scalar: the first lane's."""
 
-    def __init__(self, loop: ir.For) -> None:
+    def __init__(self, loop: ir.For, target: Target) -> None:
         self.loop = loop
+        # PoCL vectorises its scalar `exp` by itself.
+        self.on_floats = _ON_FLOATS | _FUNCTIONS | ({"exp"} if target.vectorises_items else set())
         self.inside = set(walk.bound(loop.body))
         self.moving: dict[ir.Expr, int] = {loop.var: 1}
         self.wide: dict[ir.Var, ir.Var] = {}
@@ -224,7 +239,7 @@ class _Loop:
             return _extreme(name, self._named(a), self._named(args[1]))
         elif name == "cast" and floats and is_integer(op.type):
             return self._saturate(self._named(a), source, _vector(op.type))
-        elif name in ("cast", "bitcast") or name in (_ON_FLOATS if floats else _ON_INTEGERS):
+        elif name in ("cast", "bitcast") or name in (self.on_floats if floats else _ON_INTEGERS):
             return _op(_vector(op.type), name, *args)
         elif name in ("shl", "shr") and build.value_of(op.args[1]) in range(source.bits):
             return _op(a.type, name, *args)

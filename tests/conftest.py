@@ -24,6 +24,8 @@ settings.load_profile("gk")
 def pytest_configure(config):
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
         os.environ.pop(name, None)
+    # Or PoCL compiles each kernel a second time, for its group size.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
         folder = os.environ["GK_CACHE_DIR"] = tempfile.mkdtemp(prefix="gk-test-cache-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -114,3 +114,26 @@ def test_new_lengths_and_regions_select_among_few_variants(real_device, monkeypa
         (a, b), (c, d) = np.sort(rng.integers(0, 300, (2, 2))).tolist()
         kernel(u, v, region=np.s_[a:b, c:d])
     assert 0 < len(made) <= 12
+
+
+def test_a_function_has_one_result_in_a_vector_in_its_tail_and_in_a_branch(real_device):
+    # Not of one argument: Intel's compiler would call its `sincos`, which rounds differently.
+    calls = ["exp(x[i])", "log(x[i])", "tanh(x[i])", "sin(x[i])", "cos(x[i] + 1)"]
+    module = gk.compile(
+        "kernel straight[T](x: T[n], y: mut T[5, n]):\n    for i in parallel(n):\n"
+        + "".join(f"        y[{k}, i] = {call}\n" for k, call in enumerate(calls) if k)
+        + f"    for i in parallel(range(1, n)):\n        y[0, i] = {calls[0]}\n"
+        + "kernel branching[T](x: T[n], y: mut T[5, n]):\n    for i in parallel(n):\n"
+        + "        for k in range(5):\n"
+        + "".join(
+            f"            if k == {k}:\n                y[k, i] = {c}\n"
+            for k, c in enumerate(calls)
+        ),
+        device=real_device,
+    )
+    for dtype in (np.float32, np.float64):
+        x = random(20007, dtype=dtype) * 20
+        results = np.zeros((2, 5, x.size), dtype)
+        module.straight(x, results[0])
+        module.branching(x, results[1])
+        assert_same(results[0, :, 1:], results[1, :, 1:])
