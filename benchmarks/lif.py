@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import gk
@@ -119,36 +120,35 @@ def per_step(net: lif.Network, steps: int) -> float:
     return medians(Timed(lambda: net.run(steps, record=())), calls=1, rounds=3)[0] / steps
 
 
-def beside_scan(
-    name: str, devices: list[gk.Device], share: float, steps: dict[str, int], notes: list[Any]
-) -> None:
-    w = getattr(workloads, name)()
-    expected, peer = None, np.nan
-    with reported(name, "scan"):
-        expected, peer = scan(w)
-        cells(name, "CuPy", "scan", peer, "")
-    for device in devices:
-        with reported(name, str(device)):
-            start, used = time.perf_counter(), device.memory_info().used
-            net = build(w, device)
-            seconds, used = time.perf_counter() - start, device.memory_info().used - used
-            notes.append((name, device, seconds, used / len(w["pre"])))
-            # Sorting the large network by target takes seconds, so only one device does it.
-            skips = name == "lif_large" and device is not devices[0]
-            for method in (m for m in steps if not (skips and m.startswith("gather"))):
-                with reported(name, str(device), method):
-                    net.delivery = method
-                    if expected is not None:
-                        check(net, expected)
-                    taken, used_method = (
-                        per_step(net, steps[method]),
-                        net.run(1, record=()).delivery,
-                    )
-                    label = f"auto ({used_method})" if method == "auto" else method
-                    label += ", unchecked" if expected is None else ""
-                    judged = verdict(taken / peer / share, 1) if method == "auto" else ""
-                    cells(name, device, label, f"{taken:.2f}", judged)
-            del net
+class Contest:
+    """One network: the scan's results and time, and gk's on each device."""
+
+    def __init__(self, name: str, share: float) -> None:
+        self.name, self.share, self.w = name, share, getattr(workloads, name)()
+        self.expected, self.peer = None, np.nan
+        self.nets: dict[gk.Device, lif.Network] = {}
+        with reported(name, "CuPy", "scan"):
+            self.expected, self.peer = scan(self.w)
+            cells(name, "CuPy", "scan", self.peer, "")
+
+    def row(self, device: gk.Device, method: str, steps: int) -> None:
+        with reported(self.name, str(device), method):
+            if device not in self.nets:
+                start, used = time.perf_counter(), device.memory_info().used
+                self.nets[device] = build(self.w, device)
+                size = (device.memory_info().used - used) / len(self.w["pre"])
+                note = f"built in {time.perf_counter() - start:.1f} s; {size:.1f} bytes a synapse"
+                cells(self.name, device, note, "", "")
+            net = self.nets[device]
+            net.delivery = method
+            if self.expected is not None:
+                check(net, self.expected)
+            taken, label, judged = per_step(net, steps), method, ""
+            if method == "auto":
+                label = f"auto ({net.run(1, record=()).delivery})"
+                judged = verdict(taken / self.peer / self.share, 1)
+            label += ", unchecked" if self.expected is None else ""
+            cells(self.name, device, label, f"{taken:.2f}", judged)
 
 
 def classifier(device: gk.Device, trials: int, methods: tuple[str, ...]) -> None:
@@ -195,20 +195,22 @@ def batches(devices: list[gk.Device], trials: int, methods: tuple[str, ...]) -> 
 
 
 def on_gpu(devices: list[gk.Device], trials: int) -> None:
+    columns = ("Network", "Device", "Delivery", "Microseconds per step", "Time / target")
+    sending, gathering = ("auto", "send", "send_wide"), ("gather", "gather_wide")
     print(f"{devices[0].name}\n")
-    heading("Network", "Device", "Delivery", "Microseconds per step", "Time / target")
-    sending = ("auto", "send", "send_wide")
-    small = dict.fromkeys(sending, 8000) | dict.fromkeys(("trial", "gather", "gather_wide"), 1000)
-    large = dict.fromkeys(sending, 4000) | dict.fromkeys(("gather", "gather_wide"), 40)
-    notes: list[Any] = []
-    for name, share, steps in (("lif_small", 1 / 10, small), ("lif_large", 1 / 60, large)):
-        with reported(name):
-            beside_scan(name, devices, share, steps, notes)
+    heading(*columns)
+    small = Contest("lif_small", 1 / 10)
+    for device, method in product(devices, (*sending, "trial", *gathering)):
+        small.row(device, method, 8000 if method in sending else 1000)
+    large = Contest("lif_large", 1 / 60)
+    for device, method in product(devices, sending):
+        large.row(device, method, 4000)
+    batches(devices, trials, (*sending, "gather_wide"))
+    # Last, and on one device, since sorting so many synapses by target takes seconds.
     print()
-    heading("Network", "Device", "Seconds to build and take a step", "Device bytes per synapse")
-    for note in notes:
-        cells(*note)
-    batches(devices, trials, ("auto", "send", "send_wide", "gather_wide"))
+    heading(*columns)
+    for method in gathering:
+        large.row(devices[0], method, 40)
 
 
 def numba_run(w: Arrays, parallel: bool) -> Callable[[int], tuple[Any, Any]]:
@@ -268,7 +270,7 @@ def on_cpu(devices: list[gk.Device], trials: int) -> None:
                 check(net, result)
             works = [*peers, lambda steps, net=net: net.run(steps, record=())]
             timed = (Timed(lambda work=work: work(steps)) for work in works)
-            times = [taken / steps for taken in medians(*timed, calls=1, rounds=7)]
+            times = [taken / steps for taken in medians(*timed, calls=1, rounds=7, rest=0.1)]
             cells(device.name, *times, verdict(times[2] / times[0], 1.15))
     batches(devices, trials, ("auto",))
 

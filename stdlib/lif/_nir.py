@@ -66,7 +66,7 @@ def _add_layer(
     """Adds a node's neurons, and gives the quantised terms of its drive."""
     drive = graph.drive(name)
     gain, threshold, reset = (graph.field(name, key) for key in ("r", "v_threshold", "v_reset"))
-    rest, decay = 0.0, np.zeros(len(gain))
+    rest = decay = np.zeros(len(gain))
     if graph.kind(name) == "LIF":
         tau = graph.field(name, "tau")
         if (tau <= 0).any():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from ._checks import Ints
 from ._model import PARAMETERS, RESET, Input, Model, Projection, span
 
 _SYNAPSE = np.dtype([("other", np.int32), ("weight", np.int32)], align=True)
+_PIECE = 2**16  # synapses, whose temporaries stay in the cache
 
 
 def _in_order(keys: Ints) -> Ints | slice:
@@ -52,15 +53,16 @@ class Wiring:
         self.fan_out = np.zeros(self.sources, np.int64)
         # The most that each neuron can get in a step from one spike of every source in a group.
         self._reach: dict[Input | None, Ints] = {None: np.zeros(self.neurons)}
-        for p in model.projections:
+        for p in self._pieces():
             first = self._first_source(p)
-            self.fan_out[first : first + p.source.size] += np.bincount(p.pre, None, p.source.size)
+            np.add.at(self.fan_out[first:], p.pre, 1)
             group = p.source if isinstance(p.source, Input) else None
-            reach = self._reach.setdefault(group, np.zeros(self.neurons))
-            sizes = np.abs(p.weight, dtype=np.float64)
-            reach[span(p.target)] += np.bincount(p.post, sizes, p.target.size)
+            if group not in self._reach:
+                self._reach[group] = np.zeros(self.neurons)
+            reach = self._reach[group][span(p.target)]
+            np.add.at(reach, p.post, np.abs(p.weight, dtype=np.float64))
         self.neuron_fan_out = self._upload(self.fan_out[: self.neurons])
-        self.mean_fan_out = self.synapses / max(np.count_nonzero(self.fan_out), 1)
+        self.mean_fan_out = self.synapses / max(int(np.count_nonzero(self.fan_out)), 1)
 
     def most_arriving(self, peaks: dict[Input, int]) -> float:
         """A bound on every sum of arrivals, if no count of an input is above its peak."""
@@ -91,15 +93,26 @@ class Wiring:
         return p.pre + self._first_source(p)
 
     def _cells(self, p: Projection) -> Ints:
-        return p.delay * self.neurons + p.post + p.target._first
+        cells: Ints = p.delay * self.neurons + p.post + p.target._first
+        return cells
 
-    def _joined(self, part: Callable[[Projection], Ints]) -> Ints:
-        parts = [part(p) for p in self.model.projections]
-        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int32), *parts])
+    def _pieces(self) -> Iterator[Projection]:
+        for p in self.model.projections:
+            for first in range(0, p.pre.size, _PIECE):
+                columns = (c[first : first + _PIECE] for c in (p.pre, p.post, p.weight, p.delay))
+                yield Projection(p.source, p.target, *columns)
+
+    def _joined(self, part: Callable[[Projection], Ints], out: Ints | None = None) -> Ints:
+        out, first = np.empty(self.synapses, np.int32) if out is None else out, 0
+        for p in self._pieces():
+            out[first : first + p.pre.size] = part(p)
+            first += p.pre.size
+        return out
 
     def _table(self, other: Callable[[Projection], Ints], order: Ints | slice) -> Array:
         table = np.empty(self.synapses, _SYNAPSE)
-        table["other"], table["weight"] = self._joined(other), self._joined(lambda p: p.weight)
+        self._joined(other, table["other"])
+        self._joined(lambda p: p.weight, table["weight"])
         # NumPy moves integers much faster than records.
         return self._upload(table.view(np.int64)[order].view(_SYNAPSE))
 
