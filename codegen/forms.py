@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..dsl import ir, walk
+from ..dsl import build, ir, walk
 from ..dsl.types import I32, I64
 from . import low
 from .context import Context
@@ -32,6 +32,15 @@ def split(body: ir.Block) -> tuple[ir.Block, ir.Nest | None, ir.Block]:
         if isinstance(stmt, ir.Nest):
             return body[:k], stmt, body[k + 1 :]
     return body, None, ()
+
+
+def keep_sequel(body: ir.Block) -> ir.Block:
+    """What follows a nest runs in a reduction's last stage, so one that lost its own gets one."""
+    before, nest, after = split(body)
+    if nest is None or nest.reductions or not after:
+        return body
+    idle = ir.Reduction(ir.Var(I32, "idle"), ir.Reducer("or", build.identity("or", I32)))
+    return (*before, replace(nest, reductions=(idle,)), *after)
 
 
 def as_rows(context: Context, body: ir.Block) -> Rows | None:
