@@ -98,8 +98,8 @@ class Events:
 class Uploader:
     """Page-locked memory and its twin on the device, for each column. They grow with need."""
 
-    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
-        self._stream, self._dtype = Stream(device), dtype
+    def __init__(self, stream: Stream, dtype: np.dtype[Any]) -> None:
+        self._stream, self._dtype = stream, dtype
         self._buffers: dict[str, tuple[Host, Array]] = {}
         self._sent: dict[str, Event | None] = {}
 

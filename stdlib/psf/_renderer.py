@@ -8,13 +8,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
 from ...runtime import creation, scope, transfer
 from ...runtime.array import Array
-from ...runtime.device import Device
+from ...runtime.device import Device, backend_for
 from ...runtime.streams import Event, Stream
 from .. import _call
 from .._load import load
@@ -29,6 +30,12 @@ _LONGEST_SIDE = 1 << 24  # single precision tells no more pixels apart
 _MOST_REFERENCES = 1 << 30
 # `auto` adds smaller batches atomically. benchmarks/psf.py measures where the methods cross.
 _TILED_FROM_GPU, _TILED_FROM_CPU = 16384, 512
+
+
+@cache
+def _streams(device: Device) -> tuple[Stream, Stream]:
+    """For kernels and for uploads. Renderers share them: a device keeps a stream until it waits."""
+    return Stream(device), Stream(device)
 
 
 @dataclass(frozen=True)
@@ -77,9 +84,9 @@ class Renderer:
         self._key = np.min_scalar_type(self._tiles - 1)
         self._batch, self._most_references = self._budget(whole(memory_limit, "memory_limit", 1))
 
-        self._stream = Stream(device)
-        device = self._stream.device
-        self._uploader = Uploader(device, self._dtype)
+        device = backend_for(device).device
+        self._stream, uploading = _streams(device)
+        self._uploader = Uploader(uploading, self._dtype)
         self._optics = self._kernels._Optics(table.phases, table.radius, self._max_radius)
         with self._stream:
             shape = (self._height, self._width, self._channels)

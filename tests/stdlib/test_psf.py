@@ -217,6 +217,7 @@ def test_a_memory_limit_splits_batches_and_drops_nothing(one):
 def test_the_peak_of_scratch_memory_is_within_the_limit(one, monkeypatch):
     table, limit, peaks = psf.gaussian(3, radius=24, phases=2), 2**21, []
     renderer = psf.Renderer(*SIZE, table, method="tiled", memory_limit=limit, device=one)
+    one.synchronize()
     pool, before = one._backend.pool, one.memory_info().used
     take = pool.take
 
@@ -228,6 +229,15 @@ def test_the_peak_of_scratch_memory_is_within_the_limit(one, monkeypatch):
     monkeypatch.setattr(pool, "take", measured)
     renderer.add(**{**random_events(20_000), "radius": np.full(20_000, 24.0)})
     assert limit // 4 < max(peaks) <= limit
+
+
+def test_dropped_renderers_leave_nothing_behind(one):
+    events, used = random_events(900), []
+    for _ in range(20):
+        render(one, events, method="tiled")
+        used.append(one.memory_info().used)
+    # The stream may still hold the last upload.
+    assert used[-1] - used[0] <= 2 * sum(column.nbytes for column in events.values())
 
 
 def test_arrays_may_be_reused_at_once_by_several_threads(one):
