@@ -218,13 +218,19 @@ class Queue(Runner):
     def keep(self, thing: object) -> Mark:
         """Holds `thing` until the work so far has ended."""
         with self.backend.lock:
-            kept = self._kept
-            while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
-                kept.popleft()
+            self.let_go()
             mark = self.close()
-            kept.append((mark, thing))
+            self._kept.append((mark, thing))
             self.backend.busy.add(self)
             return mark
+
+    def let_go(self) -> None:
+        """Drops what was held for work that has ended. The caller has the backend's lock."""
+        kept = self._kept
+        while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
+            kept.popleft()
+        if not (kept or self.suspect):
+            self.backend.busy.discard(self)
 
     # Waiting
 

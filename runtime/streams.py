@@ -44,6 +44,8 @@ class Stream:
         backend = backend_for(device)
         backend.check()
         with backend.lock:
+            for queue in list(backend.busy):  # or those of dropped streams would pile up
+                queue.let_go()
             self._queue = backend.new_queue()
 
     @property

@@ -290,7 +290,8 @@ def test_dump_compiles_as_opencl(command, real_device):
         d for p in pyopencl.get_platforms() for d in p.get_devices() if real_device.name in d.name
     )
     source = command("dump heat.gk --precision double").out
-    program = pyopencl.Program(pyopencl.Context([hardware]), source).build(cache_dir=False)
+    context = pyopencl.Context([hardware])  # a program does not keep it alive
+    program = pyopencl.Program(context, source).build("-w", cache_dir=False)
     assert any("step_arrays" in kernel.function_name for kernel in program.all_kernels())
 
 

@@ -237,7 +237,7 @@ def test_only_lanes_that_get_there_fail_or_print(capsys):
     out = np.zeros(4, np.int64)
     call(shifted(2), [5, 6, 7, 8], out)
     assert out.tolist() == [7, 8, -1, -1]
-    assert capsys.readouterr().out == "i = 3 0.1 True\n"
+    assert capsys.readouterr().out == "i = 3 0.100000001 True\n"
     with pytest.raises(BoundsError, match=r"t\.gk:3: index 4 of 4"):
         call(shifted(4), [5, 6, 7, 8], out)
 

@@ -137,3 +137,36 @@ def test_a_function_has_one_result_in_a_vector_in_its_tail_and_in_a_branch(real_
         module.straight(x, results[0])
         module.branching(x, results[1])
         assert_same(results[0, :, 1:], results[1, :, 1:])
+
+
+def test_lengths_past_four_billion(real_device):
+    if not real_device.is_gpu or real_device.memory_info().total < 2**35:
+        pytest.skip("it takes a GPU with 32 GB")
+    module = gk.compile("""
+kernel survey(x: mut u8[n]) -> (u64, f64, int, u8):
+    x[:] = 1
+    x[n - 3] = 7
+    return sum(x), sum(f64(x)), argmax(x), cumulative_sum(x, dtype=u8)[n - 1]
+""")
+    n = 2**32 + 4101
+    results = module.survey(gk.empty(n, np.uint8, device=real_device))
+    assert [np.asarray(value).item() for value in results] == [n + 6, n + 6, n - 3, (n + 6) % 256]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "line", "feature"), [("f64", 5, "f64"), ("atomics64", 7, "64-bit atomics")]
+)
+def test_a_device_that_lacks_a_feature_names_the_line(real_device, lacking, line, feature):
+    source = """kernel f(x: mut f32[n], total: mut i64[1]):
+    for i in parallel(n):
+        x[i] += 1
+    for i in parallel(n):
+        x[i] = f64(x[i]) / 3
+    for i in parallel(n):
+        total[0] += i
+"""
+    device = real_device._with_target(**{lacking: False})
+    x, total = gk.zeros(4, np.float32, device=device), gk.zeros(1, np.int64, device=device)
+    with pytest.raises(gk.DeviceError, match=f"lacks.gk:{line}: this line needs {feature}"):
+        gk.compile(source, name="lacks.gk").f(x, total)
+    assert not np.asarray(x).any()

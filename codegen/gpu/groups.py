@@ -77,6 +77,32 @@ def _touches(tree: object, first: bool) -> Touches:
     )
 
 
+def _without_jumps(scope: ir.Scope) -> ir.Block:
+    """A scope's body, in which leaving the scope is a flag that the rest tests."""
+    left, start = folds.variable("left", build.FALSE)
+
+    def leaves(stmt: ir.Stmt) -> bool:
+        return any(jump.label is scope.label for jump in walk.find(stmt, ir.Break))
+
+    def guarded(block: ir.Block) -> ir.Block:
+        for k, stmt in enumerate(block):
+            if not leaves(stmt):
+                continue
+            if isinstance(stmt, ir.Break):
+                return (*block[:k], left.set(build.TRUE))
+            if isinstance(stmt, ir.For | ir.Loop | ir.Scope):
+                own = stmt.label or ir.Label()
+                stop = ir.If(left.get(), (ir.Break(own),))
+                stmt = replace(stmt, label=own, body=(*guarded(stmt.body), stop))
+            else:
+                stmt = map_blocks(stmt, guarded)
+            rest = ir.If(build.op("not", left.get()), guarded(block[k + 1 :]))
+            return (*block[:k], stmt, rest)
+        return block
+
+    return (*start, *guarded(scope.body))
+
+
 class _Grouper:
     def __init__(
         self, context: Context, threads: int, turns: dict[ir.Var, ir.Var], held: rows.Held
@@ -108,6 +134,8 @@ class _Grouper:
             return (*self._meet(_touches(stmt, False)), *self._inner(stmt), *self._vote(stmt))
         if isinstance(stmt, ir.Atomic):
             return self._once(stmt)
+        if isinstance(stmt, ir.Scope) and not self.context.target.ptx:
+            return self.block(_without_jumps(stmt))  # PoCL miscompiles a `goto` past a barrier
         effects = Effects.of(stmt)
         acts = effects.prints or any(writes for _, writes, _ in _touches(stmt, False))
         compound = isinstance(stmt, ir.If | ir.For | ir.Loop | ir.Scope)

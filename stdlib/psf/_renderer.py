@@ -29,7 +29,7 @@ _BATCH = 1 << 20
 _LONGEST_SIDE = 1 << 24  # single precision tells no more pixels apart
 _MOST_REFERENCES = 1 << 30
 # `auto` adds smaller batches atomically. benchmarks/psf.py measures where the methods cross.
-_TILED_FROM_GPU, _TILED_FROM_CPU = 16384, 512
+_TILED_FROM_GPU, _TILED_FROM_CPU = 65536, 512
 
 
 @cache

@@ -243,3 +243,10 @@ def test_profile(device):
     assert set(p.kernels) == {"churn", "total"}
     assert p.kernels["churn"].launches == 3 and p.kernels["churn"].seconds > 0
     assert "churn" in str(p)
+
+
+def test_dropped_streams_do_not_pile_up(real_device):
+    for _ in range(30):
+        with gk.Stream(real_device):
+            gk.copy(gk.empty(10**5, np.float64), np.ones(10**5), wait=False).synchronize()
+    assert len(real_device._backend.busy) <= 3
