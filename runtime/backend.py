@@ -192,7 +192,9 @@ def _after_fork() -> None:
 
 def _abandon_handles() -> None:
     """Keeps a forked child from releasing its parent's objects, which crashes NVIDIA's OpenCL."""
-    for held in gc.get_referents(*gc.get_objects()):
+    near = gc.get_referents(*gc.get_objects())
+    # The collector does not list a tuple or a dict that holds only such objects.
+    for held in (*near, *gc.get_referents(*(each for each in near if not gc.is_tracked(each)))):
         if type(held).__module__ == "pyopencl._cl":
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
