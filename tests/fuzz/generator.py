@@ -473,7 +473,7 @@ class Generator:
     # Declarations
 
     def helper(self):
-        name, params, result = self.name("f"), {"d": self.type(), "e": self.type()}, self.type()
+        name, params, result = self.name("g"), {"d": self.type(), "e": self.type()}, self.type()
         scope = Scope(dict(params), level="helper", depth=2)
         scope.jumps = (f"return {self.literal(result)}",)
         listed = ", ".join(f"{param}: {type}" for param, type in params.items())
