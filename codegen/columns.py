@@ -143,8 +143,6 @@ class Columns:
         if self.partials is None:
             lets = (ir.Let(r.var, slot.get()) for r, slot in results.items())
             return (*out, *live_lanes((*enter, *lets, *rows.after)))
-        row: ir.Expr = low.to(0, self.outputs.type)
-        for axis in rows.axes:
-            row = low.add(low.mul(row, axis.count), axis.var)
+        row = low.number(rows.axes, self.outputs.type)
         stores = (self.partials.store(r, row, chunk, slot.get()) for r, slot in results.items())
         return (*out, *live_lanes((enter[0], *stores)))

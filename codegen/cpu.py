@@ -21,8 +21,6 @@ _COLUMNS = 256
 _STRIP = 256
 _MOST_UNROLLED = 100  # nodes
 
-Results = dict[ir.Reduction, Slot]
-
 
 def _innermost(
     context: Context,
@@ -184,9 +182,7 @@ def _whole_rows(context: Context, rows: Rows, nest: ir.Nest, suffix: str) -> Sta
 
 
 def _finish(context: Context, rows: Rows, partials: Partials) -> Stage:
-    row: ir.Expr = low.to(0, context.index_type(rows.axes))
-    for axis in rows.axes:
-        row = low.add(low.mul(row, axis.count), axis.var)
+    row = low.number(rows.axes, context.index_type(rows.axes))
     return _whole_rows(context, rows, partials.nest(row), "_finish")
 
 
@@ -327,11 +323,8 @@ def _in_order(
     context: Context, nest: ir.Nest, total: ir.Expr, first: ir.Expr, blocks: ir.Expr
 ) -> tuple[ir.Block, dict[ir.Reduction, ir.Expr]]:
     """Reduces a power of two of blocks, from block `first`, in the order of `dsl.order`."""
-    type, out = total.type, list[ir.Stmt]()
-    results: Results = {}
-    for r in nest.reductions:
-        results[r], declare = folds.variable(r.var.name, r.reducer.identity)
-        out += declare
+    type = total.type
+    results, out = folds.accumulators(nest)
     ordered = [r for r in nest.reductions if not r.reducer.commutative]
     runs = [r for r in nest.reductions if r not in ordered]
     single = build.value_of(blocks) == 1

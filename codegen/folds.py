@@ -33,6 +33,15 @@ def variable(name: str, start: ir.Expr) -> tuple[Slot, ir.Block]:
     return Slot(var), (ir.Declare(var), ir.Assign(var, start))
 
 
+def accumulators(nest: ir.Nest) -> tuple[dict[ir.Reduction, Slot], list[ir.Stmt]]:
+    """A variable for each reduction, and the statements that start them at their identities."""
+    slots, start = {}, list[ir.Stmt]()
+    for reduction in nest.reductions:
+        slots[reduction], declare = variable(reduction.var.name, reduction.reducer.identity)
+        start += declare
+    return slots, start
+
+
 def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     if isinstance(a.type, Fixed) and isinstance(reducer.op, str):
         return ir.Call(a.type, _elementwise(reducer.op, a.type), (a, b))
@@ -92,10 +101,7 @@ def fold_into(nest: ir.Nest, slots: Mapping[ir.Reduction, Slot]) -> ir.Block:
 
 def in_order(nest: ir.Nest, loops: Callable[[ir.Block], ir.Block]) -> ir.Block:
     """Runs a nest left to right, with `loops` around its body, and binds its results."""
-    slots, start = {}, list[ir.Stmt]()
-    for reduction in nest.reductions:
-        slots[reduction], declare = variable(reduction.var.name, reduction.reducer.identity)
-        start += declare
+    slots, start = accumulators(nest)
     results = [ir.Let(reduction.var, slot.get()) for reduction, slot in slots.items()]
     return (*start, *loops(fold_into(nest, slots)), *results)
 

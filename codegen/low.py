@@ -275,3 +275,11 @@ def decode(flat: ir.Expr, places: Sequence[tuple[ir.Var, Index]]) -> ir.Block:
 def enter(nest_axes: Sequence[ir.Axis], flat: ir.Expr) -> ir.Block:
     """Binds the axes to the iteration numbered `flat`."""
     return decode(flat, [(axis.var, axis.count) for axis in nest_axes])
+
+
+def number(nest_axes: Sequence[ir.Axis], type: Type) -> ir.Expr:
+    """The row-major number of the iteration that the axes are bound to."""
+    flat = to(0, type)
+    for axis in nest_axes:
+        flat = add(mul(flat, axis.count), axis.var)
+    return flat

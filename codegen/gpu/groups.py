@@ -148,7 +148,7 @@ class _Grouper:
         if not compound or not (acts or walk.holds(stmt, ir.Nest)):
             return (*self._meet(_touches(stmt, False)), stmt)
 
-        first = self._meet(_touches(map_blocks(stmt, lambda block: ()), False))
+        first = self._meet(_touches(own_parts(stmt), False))
         entry = self.pending
         inside = _touches(stmt, False)
         if isinstance(stmt, ir.For | ir.Loop):
@@ -223,7 +223,7 @@ class _Grouper:
         elif any(not reduction.reducer.exact for reduction in nest.reductions):
             work, results = self._in_order(nest)
         else:
-            results, start = teams.accumulators(nest)
+            results, start = folds.accumulators(nest)
             each = self._dealt(nest, folds.fold_into(nest, results))
             join = teams.join_any_order(context, results, threads, everyone=True) if results else ()
             work = (*start, *each, *join)

@@ -93,7 +93,7 @@ def _by_tiles(context: Context, rows: Rows) -> list[Stage]:
     """In any order: each thread reduces its own units of a map."""
     nest = rows.nest
     threads = teams.most_threads(context, nest.reductions, _threads_for(context, nest))
-    results, start = teams.accumulators(nest)
+    results, start = folds.accumulators(nest)
     work, groups = _spread(context, nest, results, threads, _MOST_TILE_PARTIALS)
     partials = Partials.of(context, nest, low.to(1, I32), groups)
     group = low.Builtin(I32, "group")

@@ -152,14 +152,6 @@ def join_squads(
     return (*out, low.Barrier())
 
 
-def accumulators(nest: ir.Nest) -> tuple[Results, list[ir.Stmt]]:
-    slots, out = {}, list[ir.Stmt]()
-    for reduction in nest.reductions:
-        slots[reduction], start = folds.variable(reduction.var.name, reduction.reducer.identity)
-        out += start
-    return slots, out
-
-
 def join_any_order(
     context: Context, results: Results, threads: int, *, everyone: bool = False
 ) -> ir.Block:
@@ -190,7 +182,7 @@ def reduce(
     is bound to the number of an iteration among its thread's, and is constant once unrolled.
     """
     type = total.type
-    results, out = accumulators(nest)
+    results, out = folds.accumulators(nest)
     place = context.let("place", low.mod(low.THREAD, team.width), out)
     squad = low.mod(low.div(low.THREAD, team.width), team.squads)
     first = context.let(
