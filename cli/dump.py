@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import ast
+import sys
 import warnings
 from collections.abc import Mapping
 
-from ..codegen.dump import dump
+from ..codegen.dump import PASSES, dump, dump_after
 from ..dsl.program import Program
 from ..dsl.signature import Argument, ArrayArg, ConstArg, KernelInfo, ValueArg
 from ..dsl.types import F32, F64, I64, SCALARS, Type
 from .options import add_compile_options, assignment, const_value, find_kernel, load_program
-from .report import CommandError, bad_arguments
+from .report import CommandError, bad_arguments, wants_colour
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="T=TYPE",
         help="a type parameter; f32 if not given",
     )
+    parser.add_argument(
+        "--after", type=_pass, metavar="PASS", help=f"show the IR after one of {', '.join(PASSES)}"
+    )
+    parser.add_argument(
+        "--lines", action="store_true", help="keep the #line directives that devices are given"
+    )
     add_compile_options(parser)
+
+
+def _pass(name: str) -> str:
+    if name not in PASSES:
+        listed = "".join(f"\n  {step:10} {leaves}" for step, leaves in PASSES.items())
+        raise argparse.ArgumentTypeError(f"there is no pass {name!r}; in order, they are:{listed}")
+    return name
 
 
 def run(args: argparse.Namespace) -> int:
@@ -57,7 +71,16 @@ def run(args: argparse.Namespace) -> int:
         with bad_arguments():
             kernels.append(program.specialise(info.name, _arguments(info, program, types, given)))
     structs = [info.type for info in program.structs.values() if info.type]
-    print(dump(kernels, args.target, program.options.math, structs).rstrip("\n"))
+    math = program.options.math
+    if args.after:
+        text = dump_after(kernels, args.after, "cuda" if args.target == "cuda" else "opencl", math)
+    else:
+        text = dump(kernels, args.target, math, structs, directives=args.lines)
+    if wants_colour(sys.stdout):
+        from .highlight import highlight
+
+        text = highlight(text, "ir" if args.after else args.target)
+    print(text.rstrip("\n"))
     return 0
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from typing import TextIO
 
 from ..dsl.errors import CompileError, Error
 
@@ -46,8 +47,12 @@ def show_warning(message: Warning | str, *where: object, **more: object) -> None
     _write(f"gk: warning: {message}")
 
 
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def _write(text: str) -> None:
-    if sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    if wants_colour(sys.stderr):
         for pattern, code in _COLOURS:
             for found in reversed(list(re.finditer(pattern, text, re.MULTILINE))):
                 text = (

@@ -13,7 +13,7 @@ from ..dsl.types import Struct, is_integer
 from .c.printer import Printer
 from .header import header
 from .lower import lower_into
-from .plan import Misalignment, Plan, Stride, Variant
+from .plan import Launch, Misalignment, Plan, Stride, Variant
 from .planner import optimise, plan
 from .target import GENERIC_CUDA, GENERIC_OPENCL, Target
 from .typical import Typical
@@ -31,13 +31,82 @@ _OPTIONS = {
 }
 
 
+# In their order. Those from `prove` on depend on the target.
+PASSES = {
+    "check": "types are known, generics are resolved, and helpers on arrays are inlined",
+    "simplify": "constants and copies are propagated, and dead code is dropped",
+    "scatters": "scatters that cannot collide are plain stores",
+    "fuse": "producers are inlined, and loops are merged",
+    "plan": "the kernel is cut into a program for the host and sites for the device",
+    "prove": "checks that cannot fail are gone, and integers are narrowed",
+    "failures": "the remaining checks report, and end loops",
+    "storage": "arrays have their places, and one subscript",
+    "axes": "axes are ordered and merged",
+    "schedule": "iterations are dealt out to threads",
+    "vectors": "loops for a CPU use vector types",
+    "arguments": "arguments are laid out",
+}
+
+
+def dump_after(kernels: Sequence[ir.Kernel], wanted: str, target: str, math: Math) -> str:
+    """The IR as one of `PASSES` leaves it."""
+    parts: list[str] = []
+
+    def on_kernel(step: str, kernel: ir.Kernel) -> None:
+        if step == wanted:
+            parts.append(show(kernel))
+
+    def on_site(step: str, name: str, body: ir.Block) -> None:
+        if step == wanted:
+            inputs = tuple(walk.free(body))
+            parts.append(show(ir.Kernel(name, inputs, body)))
+
+    printer = Printer(_TARGETS[target], math)
+    steps = list(PASSES)
+    for kernel in kernels:
+        on_kernel("check", kernel)
+        if steps.index(wanted) < steps.index("plan"):
+            optimise(kernel, [], after=on_kernel)
+        elif wanted == "plan":
+            parts.append(_show_plan(plan(kernel)))
+        else:
+            for site, sample in Typical(plan(kernel)).launches:
+                lower_into(printer, site, sample, after=on_site)
+    return "\n\n".join(parts)
+
+
+@ir.node
+class Start(ir.Stmt):
+    """A launch, as it is shown."""
+
+    site: str
+    inputs: tuple[ir.Buffer | ir.Var, ...]
+
+
+def _show_plan(plan: Plan) -> str:
+    host = walk.rewrite(
+        plan.body, lambda n: Start(n.site.name, n.inputs) if isinstance(n, Launch) else n
+    )
+    program = replace(plan.kernel, params=plan.params, body=host, results=plan.results)
+    sites = (ir.Kernel(site.name, site.buffers + site.scalars, site.body) for site in plan.sites)
+    return "\n\n".join(
+        [f"# On the host\n{show(program)}", *(f"# A site\n{show(site)}" for site in sites)]
+    )
+
+
 def dump(
-    kernels: Sequence[ir.Kernel], target: str | Target, math: Math, structs: Sequence[Struct] = ()
+    kernels: Sequence[ir.Kernel],
+    target: str | Target,
+    math: Math,
+    structs: Sequence[Struct] = (),
+    *,
+    directives: bool = False,
 ) -> str:
     """`target` is "cuda", "opencl", "ir", "header" or a device's own."""
     if target == "ir":
-        return "\n\n".join(show(optimise(kernel, [])) for kernel in kernels)
-    printer = Printer(_TARGETS[target] if isinstance(target, str) else target, math)
+        return dump_after(kernels, "fuse", "opencl", math)
+    chosen = _TARGETS[target] if isinstance(target, str) else target
+    printer = Printer(chosen, math, directives=directives)
     plans = [plan(kernel) for kernel in kernels]
     meanings = _meanings(plans)
 

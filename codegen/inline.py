@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..dsl import build, ir, ops, walk
 from ..dsl.poly import Poly
+from ..dsl.span import Span
 from .effects import has_long_loop
 from .simplify import map_blocks, map_own
 from .subscripts import Numbering
@@ -33,6 +34,7 @@ class Producer:
     lets: tuple[ir.Let, ...]
     value: ir.Expr
     numbering: Numbering
+    span: Span | None
 
     @staticmethod
     def match(stmt: ir.Stmt, alloc: ir.Alloc, numbering: Numbering) -> Producer | None:
@@ -58,7 +60,7 @@ class Producer:
         if any(numbering.poly(axis.count) != 1 for axis in unused.values()):
             return None
         zeros = tuple(ir.Let(axis.var, build.index(0)) for axis in unused.values())
-        return Producer(alloc.buffer, tuple(axes), zeros + lets, store.value, numbering)
+        return Producer(alloc.buffer, tuple(axes), zeros + lets, store.value, numbering, store.span)
 
     def worth_inlining(self, readers: Sequence[ir.Stmt]) -> bool:
         reads = [read for stmt in readers for read in self._reads(stmt, False, ())]
@@ -135,7 +137,7 @@ class Producer:
             return node
         places = zip(self.axes, node.index, strict=True)
         steps = (*(ir.Let(var, at) for var, at in places if var), *self.lets)
-        result = ir.Let(ir.Var(self.buffer.type, self.buffer.name), self.value)
+        result = ir.Let(ir.Var(self.buffer.type, self.buffer.name), self.value, span=self.span)
         values: dict[ir.Var, ir.Expr] = {}
         for step in walk.fresh((*steps, result)):
             if lets is None:

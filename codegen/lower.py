@@ -37,9 +37,12 @@ from .prove import prove
 from .simplify import clean, simplify
 from .target import Target
 
+# Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
+After = Callable[[str, str, ir.Block], None]
+
 
 def lower(site: Site, target: Target, math: Math, sample: Sample) -> Variant:
-    printer = Printer(target, math)
+    printer = Printer(target, math, directives=True)
     variant = lower_into(printer, site, sample)
     return replace(variant, source=printer.source())
 
@@ -49,6 +52,7 @@ def lower_into(
     site: Site,
     sample: Sample,
     remarks: Callable[[Variant], list[str]] = lambda variant: [],
+    after: After = lambda step, name, body: None,
 ) -> Variant:
     """Adds a site's entry points to a file. The variant has no source of its own."""
     target = printer.target
@@ -59,17 +63,23 @@ def lower_into(
 
     body = layout.join_unravelled(context, site.body)
     body = _prove(context, body)
+    after("prove", site.name, body)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
     body = forms.keep_sequel(folds.run_serial_nests(body))
     body = _with_failures(body)
+    after("failures", site.name, body)
     context.learn(body)
-    stages = _schedule(context, body, bytewise)
+    stages = _schedule(context, body, bytewise, after)
 
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = _for_the_driver(clean(stage.body), target, printer.math)
+        code = clean(stage.body)
+        after("schedule", name, code)
+        code = _for_the_driver(code, target, printer.math)
+        after("vectors", name, code)
         point, arguments = lay_out(context, name, stage.threads, code)
+        after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
         entries.append((point, Entry(name, arguments, (), stage.threads, (x, y, z))))
@@ -81,13 +91,14 @@ def lower_into(
         prints=walk.holds([body, *(f.body for f in walk.functions(body))], ir.Print),
         notes=tuple(dict.fromkeys(context.notes)),
     )
-    named = tuple(
-        replace(
-            entry, argument_names=tuple(printer.entry(point, remarks(variant) if k == 0 else ()))
-        )
-        for k, (point, entry) in enumerate(entries)
-    )
-    return replace(variant, entries=named, failures=tuple(printer.failures))
+    # What the schedule adds is charged to the line of the loop.
+    loop_first = (*inner_nests(site.body), *site.body)
+    span = next((stmt.span for stmt in loop_first if stmt.span), None)
+    named = []
+    for k, (point, entry) in enumerate(entries):
+        names = printer.entry(point, span, remarks(variant) if k == 0 else ())
+        named.append(replace(entry, argument_names=tuple(names)))
+    return replace(variant, entries=tuple(named), failures=tuple(printer.failures))
 
 
 def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
@@ -144,7 +155,9 @@ def _with_failures(body: ir.Block) -> ir.Block:
     return faults.lower_checks(_each_function(body, faults.lower_checks))
 
 
-def _schedule(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> list[Stage]:
+def _schedule(
+    context: Context, body: ir.Block, bytewise: set[ir.Buffer], after: After
+) -> list[Stage]:
     on_gpu = context.target.schedule == "gpu"
     nest = forms.split(body)[1]
     by_rows = forms.as_rows(context, body) is not None
@@ -153,6 +166,7 @@ def _schedule(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> lis
 
     placed = storage.place(context, body, bytewise, group, threads)
     body = placed.body
+    after("storage", context.site.name, body)
     context.learn(body)
 
     def arrange(node: Any) -> Any:
@@ -161,13 +175,14 @@ def _schedule(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> lis
         return axes.arrange(context, node, reorder=not folds.is_group(node))
 
     body = walk.rewrite(body, arrange)
-    before, nest, after = forms.split(body)
+    after("axes", context.site.name, body)
+    before, nest, sequel = forms.split(body)
     rows = forms.as_rows(context, body) if by_rows else None
     if nest is None:
         return [Stage("", body, 1, (build.index(1),))]
     if rows:
         return (gpu.reduce_stages if on_gpu else cpu.reduce_stages)(context, rows)
-    assert not after
+    assert not sequel
     if group:
         return [groups.stage(context, before, nest, threads, placed.turns)]
     return [(gpu.map_stage if on_gpu else cpu.map_stage)(context, before, nest)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..dsl import build, ir, walk
@@ -24,16 +25,29 @@ class _Results(ir.Stmt):
     values: tuple[ir.Expr | ir.Buffer, ...]
 
 
-def optimise(kernel: ir.Kernel, notes: fusion.Notes, *, fuse: bool = True) -> ir.Kernel:
-    """The passes that know no device."""
+def optimise(
+    kernel: ir.Kernel,
+    notes: fusion.Notes,
+    *,
+    fuse: bool = True,
+    after: Callable[[str, ir.Kernel], None] = lambda name, kernel: None,
+) -> ir.Kernel:
+    """The passes that know no device. `after` gets the name and the result of each."""
+
+    def whole(body: ir.Block) -> ir.Kernel:
+        results = body[-1]
+        assert isinstance(results, _Results)
+        return replace(kernel, body=body[:-1], results=results.values)
+
     body = simplify((*kernel.body, _Results(kernel.results)))
+    after("simplify", whole(body))
     overlapping = overlaps(body)
     body = make_plain(body, overlapping)
+    after("scatters", whole(body))
     if fuse:
         body = fusion.fuse(body, overlapping, notes)
-    results = body[-1]
-    assert isinstance(results, _Results)
-    return replace(kernel, body=body[:-1], results=results.values)
+    after("fuse", whole(body))
+    return whole(body)
 
 
 def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bool = True) -> Plan:

@@ -84,6 +84,7 @@ class Program:
     def __init__(self, text: Source, world: World) -> None:
         _check_options(world.options)
         self.name, self.text, self.options = text.name, text.text, world.options
+        self.path = text.path
         self.kernels: dict[str, KernelInfo] = {}
         self.structs: dict[str, StructInfo] = {}
         self.constants: dict[str, object] = {}
@@ -120,8 +121,10 @@ class Program:
         *,
         folder: Path | None = None,
         files: Mapping[str, str] | None = None,
+        path: str = "",
     ) -> Program:
-        return cls(source.from_text(text, name), World(options, library, cache_dir, folder, files))
+        world = World(options, library, cache_dir, folder, files)
+        return cls(source.from_text(text, name, path), world)
 
     def _check(self) -> None:
         world, names = self._world, self._main.names

@@ -31,20 +31,21 @@ def read(path: Path, name: str) -> Source:
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     _check_size(name, len(data))
+    where = path.absolute().as_posix()
     if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         lines = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-        return _normalised("".join(map(_decode_line, lines)), name)
+        return _normalised("".join(map(_decode_line, lines)), name, where)
     try:
-        return _normalised(data.decode("utf-16"), name)
+        return _normalised(data.decode("utf-16"), name, where)
     except UnicodeDecodeError as error:
         raise _refusal(name, f"the file starts as UTF-16 but is not: {error.reason}") from None
 
 
-def from_text(text: str, name: str) -> Source:
+def from_text(text: str, name: str, path: str = "") -> Source:
     _check_size(name, len(text.encode(errors="replace")))
-    return _normalised(text, name)
+    return _normalised(text, name, path)
 
 
-def _normalised(text: str, name: str) -> Source:
+def _normalised(text: str, name: str, path: str) -> Source:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return Source(name, text if text.endswith("\n") else text + "\n")
+    return Source(name, text if text.endswith("\n") else text + "\n", path)

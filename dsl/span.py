@@ -8,10 +8,14 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Source:
-    """A decoded file whose lines end in a line feed. `name` is what messages call it."""
+    """A decoded file whose lines end in a line feed. `name` is what messages call it.
+
+    `path` is where profilers can find it: an absolute path with forward slashes, or else empty.
+    """
 
     name: str
     text: str = field(repr=False)
+    path: str = field(default="", repr=False, compare=False)
 
     @cached_property
     def lines(self) -> list[str]:

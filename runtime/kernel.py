@@ -178,12 +178,16 @@ class Kernel:
     ) -> str:
         """Generated source for this call. Nothing runs.
 
-        With no `target` it is what the device would compile. For "opencl", "cuda", "ir" or "header"
-        it assumes contiguous arrays, as `gk dump` does, and opens no device.
+        With no `target` it is what the device would compile, less the `#line` directives. For
+        "opencl", "cuda", "ir" or "header" it assumes contiguous arrays, as `gk dump` does, and
+        opens no device.
         """
         arranged = binding.arrange(self._info, args, named)
         if target is None:
-            return "\n".join(v.variant.source for v in self._dry(arranged, region)[1].launches)
+            from ..codegen.c.lines import without_directives
+
+            launches = self._dry(arranged, region)[1].launches
+            return "\n".join(without_directives(v.variant.source) for v in launches)
         if target not in _TARGETS:
             raise ValueError(f"target is {target!r}, but it must be one of {', '.join(_TARGETS)}")
         from ..codegen.dump import dump

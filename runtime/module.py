@@ -137,15 +137,19 @@ class Module:
         state = self.__state
         program = state.compiled.program
         # As bytes, which can be a cache's key.
-        source = pickle.dumps((program.text, program.name, program.options, dict(program.files)))
+        # The path is never read. It is in the generated source, so workers share cached binaries.
+        files = dict(program.files)
+        source = pickle.dumps((program.text, program.name, program.path, program.options, files))
         return _restore, (source, state.device, state.sanitize, state.uniforms)
 
 
 @lru_cache(maxsize=32)
 def _recompile(source: bytes) -> Compiled:
     """Cached, since a worker may get the same kernel with every task."""
-    text, name, options, files = pickle.loads(source)
-    return Compiled(Program.from_text(text, name, options, LIBRARY, cache.folder(), files=files))
+    text, name, path, options, files = pickle.loads(source)
+    return Compiled(
+        Program.from_text(text, name, options, LIBRARY, cache.folder(), files=files, path=path)
+    )
 
 
 def _restore(

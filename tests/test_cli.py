@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shlex
 import shutil
 import subprocess
@@ -320,6 +321,42 @@ def test_dump_needs_no_driver_package(command, target):
     done = in_subprocess(*args, before=NO_DRIVERS, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == command(" ".join(args))
     assert done.returncode == 0 and "step" in done.stdout
+
+
+@pytest.mark.parametrize("options", ["", "--target cuda", "--target header", "--after schedule"])
+def test_dump_is_coloured_only_on_a_terminal(command, monkeypatch, options):
+    line = f"dump tools.gk --kernel doubled {options}"
+    plain = command(line).out
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    coloured = command(line).out
+    assert "\x1b" not in plain and "\x1b[" in coloured
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert command(line).out == plain
+
+
+def test_dump_after_each_pass(command):
+    status, _, err = command("dump heat.gk --after fusion")
+    passes = re.findall(r"^  (\w+) ", err, re.MULTILINE)
+    assert status == 2 and passes[0] == "check" and len(passes) == 12
+    Path("passes.gk").write_text(
+        "kernel f(x: f32[n, m], at: i32[n, m], y: mut f32[n, m]):\n"
+        "    twice = 2 * x\n"
+        "    for i, j in parallel(n, m):\n"
+        "        y[i, j] += twice[i, j] + x[0, at[i, j]]\n"
+    )
+    ir = {name: command(f"dump passes.gk --target cuda --after {name}").out for name in passes}
+    assert all(re.search(r"^kernel \w*f\(", text, re.MULTILINE) for text in ir.values())
+    assert "scatter_add" in ir["simplify"] and "scatter_add" not in ir["scatters"]
+    assert "alloc(" in ir["scatters"] and "alloc(" not in ir["fuse"]
+    assert ir["fuse"] == command("dump passes.gk --target ir").out
+    assert "# On the host" in ir["plan"]
+    assert ir["plan"].count("in_bounds") > ir["prove"].count("in_bounds") == 1
+    assert ir["failures"] != ir["prove"] and "y: f32[:, :]" in ir["failures"]
+    assert "y: f32[:]" in ir["storage"]
+    assert "parallel(" in ir["axes"] and "parallel(" not in ir["schedule"]
 
 
 def test_a_closed_pipe_is_quiet(command):

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from harness import ROOT
 
-NOT_SHIPPED = {"benchmarks", "build", "dist", "docs", "examples", "out", "tests"}
+NOT_SHIPPED = {"benchmarks", "build", "dist", "docs", "editors", "examples", "out", "tests"}
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
@@ -67,6 +67,9 @@ def install_and_use(source, folder):
     outside = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert run(sys.executable, "-c", USE, site, **outside) == "0.5 0.5 0.125\n" * 2
     assert "__global__" in run(site / "bin" / "gk", "dump", "heat.gk", "--target=cuda", **outside)
+    assert "Token.Keyword\t'kernel'" in run(
+        sys.executable, "-m", "pygments", "-f", "raw", "heat.gk", **outside
+    )
 
 
 def test_from_a_wheel(tree, tmp_path):

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from ...dsl import ir, walk
 from ...dsl.signature import Math
+from ...dsl.span import Span
 from ...dsl.types import I64
 from .. import faults
 from ..low import Memory
 from ..target import Target
+from . import lines
 from .arithmetic import Arithmetic, Code, call
 from .dialects import DIALECTS
 from .expressions import FAULTS
@@ -46,8 +48,10 @@ def uses_faults(tree: object) -> bool:
 
 
 class Printer:
-    def __init__(self, target: Target, math: Math) -> None:
-        self.target, self.math = target, math
+    """With `directives`, the code carries the lines of the source that it comes from."""
+
+    def __init__(self, target: Target, math: Math, *, directives: bool = False) -> None:
+        self.target, self.math, self._directives = target, math, directives
         self.unit = Unit(DIALECTS[target.dialect])
         self.arithmetic = Arithmetic(self.unit, target, math)
         self.helpers = MemoryHelpers(self.arithmetic)
@@ -63,18 +67,24 @@ class Printer:
         return call(name, *args, *[FAULTS] * self._takes_faults[function])
 
     def _function(self, function: ir.Function, name: str) -> str:
-        unit, out = self.unit, Statements(self)
+        unit, out = self.unit, Statements(self, function.span)
         self._takes_faults[function] = uses_faults(function.body)
         params = [f"{unit.type(param.type)} {out.bind(param)}" for param in function.params]
         if self._takes_faults[function]:
             params.append(f"{self.helpers.faults_type()}* {FAULTS}")
         out.body(function.body)
         head = f"{unit.dialect.function} {unit.type(function.type)} {name}"
-        return "\n".join([f"{head}({', '.join(params) or 'void'}) {{", *out.lines, "}"])
+        return self._definition(f"{head}({', '.join(params) or 'void'})", out, function.span)
 
-    def entry(self, entry: EntryPoint, remarks: Sequence[str] = ()) -> list[str]:
+    def _definition(self, head: str, body: Statements, span: Span | None) -> str:
+        whole = [(f"{head} {{", span), *body.lines, ("}", span)]
+        return "\n".join(
+            lines.with_directives(whole) if self._directives else (text for text, _ in whole)
+        )
+
+    def entry(self, entry: EntryPoint, span: Span | None, remarks: Sequence[str]) -> list[str]:
         """Adds an entry point to the file, and gives the names of its arguments."""
-        unit, dialect, out = self.unit, self.unit.dialect, Statements(self)
+        unit, dialect, out = self.unit, self.unit.dialect, Statements(self, span)
         # Callees first, so that a long chain of calls is not a deep recursion here.
         for function in walk.functions(entry.body):
             self.call(function, [])
@@ -110,8 +120,8 @@ class Printer:
             # This stops it vectorising across work-items, which is slow and at times crashes.
             head = head.replace("void", "__attribute__((vec_type_hint(float4))) void")
         listed = ",".join(f"\n    {type} {name}" for name, type in params.items())
-        lines = [*map(paragraph, remarks), f"{head} {entry.name}({listed}) {{", *out.lines, "}"]
-        unit.sections.append("\n".join(lines))
+        definition = self._definition(f"{head} {entry.name}({listed})", out, span)
+        unit.sections.append("\n".join([*map(paragraph, remarks), definition]))
         return list(params)
 
     def source(self, remarks: Sequence[str] = ()) -> str:
@@ -119,4 +129,5 @@ class Printer:
         if self.target.dialect == "opencl":
             head.append(f"#pragma OPENCL FP_CONTRACT {'ON' if self.math == 'fast' else 'OFF'}")
             head += (f"#pragma OPENCL EXTENSION {name} : enable" for name in self.unit.extensions)
-        return "\n\n".join(filter(None, ["\n".join(head), *self.unit.sections])) + "\n"
+        sections = filter(None, ["\n".join(head), *self.unit.sections])
+        return lines.join(sections) if self._directives else "\n\n".join(sections) + "\n"

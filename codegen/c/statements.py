@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from ...dsl import build, ir, walk
+from ...dsl.span import Span
 from ...dsl.types import BOOL, F16, F32, FLOAT_FORMATS, I64, U64, Scalar
 from .. import low
 from ..low import Memory
 from .arithmetic import AND, COMPARE
 from .expressions import FAULTS, Expressions, File
+from .lines import Line
 from .names import Names, comment, format_text
+
+_TILE_BYTES = 1024
 
 
 @dataclass
@@ -38,10 +42,13 @@ def _initialises(first: ir.Stmt | None, second: ir.Stmt | None) -> bool:
 
 
 class Statements:
-    def __init__(self, file: File) -> None:
+    """A statement with no span takes that of the one around it, and at the top `span`."""
+
+    def __init__(self, file: File, span: Span | None) -> None:
         self.file, self.unit = file, file.arithmetic.unit
         self.expressions = Expressions(file)
-        self.lines: list[str] = []
+        self.lines: list[Line] = []
+        self._span = span
         self._names, self._labels = Names(), Names()
         self._depth = 1
         self._enclosing: list[_Enclosing] = []
@@ -56,7 +63,7 @@ class Statements:
         return self._names.new(wanted)
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
+        self.lines.append(("    " * self._depth + text, self._span))
 
     def body(self, block: ir.Block) -> None:
         self._mutable = {stmt.var for stmt in walk.find(block, ir.Assign)}
@@ -67,13 +74,16 @@ class Statements:
         self._block(block)
 
     def _block(self, block: ir.Block) -> None:
+        outer = self._span
         for before, stmt, after in zip((None, *block), block, (*block[1:], None), strict=False):
+            self._span = stmt.span or outer
             self._quote(stmt)
             if isinstance(stmt, ir.Assign) and _initialises(before, stmt):
                 value = self.expressions.braces(stmt.value)
                 self.line(f"{self.unit.type(stmt.var.type)} {self.bind(stmt.var)} = {value};")
             elif not _initialises(stmt, after):
                 self._statement(stmt)
+        self._span = outer
 
     def _quote(self, stmt: ir.Stmt) -> None:
         span = stmt.span
@@ -103,11 +113,14 @@ class Statements:
 
     def _array(self, alloc: ir.Alloc) -> str:
         type, length = alloc.buffer.type, build.value_of(alloc.shape[0])
-        if getattr(alloc.buffer, "space", "") == "shared" and type.dtype.itemsize < 4:
-            # A narrow atomic swaps the whole word around its element.
-            aligned = self.unit.dialect.aligned.format(bytes=4)
-            return f"{aligned} {self.unit.type(type)} {self.bind(alloc.buffer)}[{length + 3 & ~3}];"
-        return f"{self.unit.type(type)} {self.bind(alloc.buffer)}[{length}];"
+        size, item = type.dtype.itemsize, self.unit.type(type)
+        if getattr(alloc.buffer, "space", "") == "shared":
+            # Neighbouring reads of a tile can merge into one of 16 bytes, and a narrow atomic
+            # swaps the whole word around its element.
+            if alignment := 16 if length * size >= _TILE_BYTES else 4 if size < 4 else 0:
+                item = f"{self.unit.dialect.aligned.format(bytes=alignment)} {item}"
+            length = length + 3 & ~3 if size < 4 else length
+        return f"{item} {self.bind(alloc.buffer)}[{length}];"
 
     def pointer(self, memory: Memory, *, const: bool = False) -> str:
         item = "char" if memory.bytewise else self.unit.type(memory.type)
@@ -167,11 +180,9 @@ class Statements:
             case low.Exit():
                 self.line("return;")
             case low.Barrier():
-                if (
-                    not self.lines
-                    or self.lines[-1] != "    " * self._depth + self.unit.dialect.barrier
-                ):
-                    self.line(self.unit.dialect.barrier)
+                barrier = self.unit.dialect.barrier
+                if not self.lines or self.lines[-1][0] != "    " * self._depth + barrier:
+                    self.line(barrier)
             case low.Evaluate():
                 self.line(f"{text(stmt.value)};")
             case low.SetFailed():
@@ -203,6 +214,7 @@ class Statements:
         if stmt.otherwise:
             self.lines.pop()
             if len(stmt.otherwise) == 1 and isinstance(stmt.otherwise[0], ir.If):
+                self._span = stmt.otherwise[0].span or self._span
                 self._if(stmt.otherwise[0], "} else if")
             else:
                 with self._braces("} else"):

@@ -16,6 +16,7 @@ from typing import Any
 from ...dsl import build, ir, walk
 from ...dsl.effects import Access, accesses
 from ...dsl.poly import ONE, Monomial, Poly
+from ...dsl.span import Span
 from ...dsl.types import I64
 from .. import low
 from ..context import Context
@@ -161,6 +162,8 @@ class _Window:
     shifts: dict[Poly, Place] = field(default_factory=dict)
     loaded: bool = False
     stored: bool = False
+    loaded_at: Span | None = None  # the lines that a profiler charges the transfers to
+    stored_at: Span | None = None
 
 
 def tile(
@@ -238,7 +241,10 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
             window, shift = _Window(access.buffer, rest, tuple(slopes), access), (0,) * len(dims)
             windows.append(window)
         window.shifts[whole] = shift
-        window.stored |= isinstance(access, ir.Store)
+        if isinstance(access, ir.Store):
+            window.stored, window.stored_at = True, access.span
+        else:
+            window.loaded_at = window.loaded_at or access.span
     for window in windows:
         # It need not be filled if the iteration's first touch replaces the whole element.
         first = next(s for s in body if window.memory in walk.names(s))
@@ -350,7 +356,8 @@ class _Filler:
     def _transfer(self, run: Sequence[Place], *, load: bool, wide: bool) -> ir.Stmt:
         there, here = (self.window.memory, self.offset(run[0])), (self.array, self.position(run[0]))
         to, source = (here, there) if load else (there, here)
-        return low.Move(*to, *source, len(run)) if wide else low.store(*to, low.load(*source))
+        move = low.Move(*to, *source, len(run)) if wide else low.store(*to, low.load(*source))
+        return replace(move, span=self.window.loaded_at if load else self.window.stored_at)
 
     def live_stores(self) -> list[ir.Stmt]:
         """The stores of the active lanes alone."""

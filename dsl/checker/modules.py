@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -201,6 +201,8 @@ class World:
         self.soft_fields: set[tuple[Type, str]] = set()
         self.functions: dict[Hashable, Compiled | Refusal | None] = {}
         self.hints: dict[Hashable, Hints] = {}
+        # For editors: it is told each expression's value, and of each statement once it has run.
+        self.observer: Callable[[Context, syntax.Node, Value], None] | None = None
         self.depth = 0  # of the calls being elaborated
         self.inlined = 0  # calls so far in this kernel
         self._importing: list[Module] = []
@@ -229,8 +231,10 @@ class World:
                 self.files[key] = source.read(self.folder / key, key).text
             if key not in self.files:
                 raise FileNotFoundError(key)
-            main = Path(self.modules[False, ""].source.name)
-            self.add(source.from_text(self.files[key], str(main.parent / key)), key)
+            main = self.modules[False, ""].source
+            path = main.path and str(PurePosixPath(main.path).parent / key)
+            name = str(Path(main.name).parent / key)
+            self.add(source.from_text(self.files[key], name, path), key)
         return self.modules[False, key]
 
     def imported(self, importer: Module, node: syntax.Import) -> Entry:
