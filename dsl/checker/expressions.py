@@ -54,37 +54,44 @@ def read(cx: Context, value: Value, node: syntax.Node) -> Value:
 def locate(cx: Context, node: syntax.Expr, store: bool = False) -> Value:
     """A node's value, or the place that holds it. With `store`, it is about to be written."""
     with cx.at(node.span):
-        match node:
-            case syntax.Name():
-                return _name(cx, node.id, store)
-            case syntax.Literal():
-                return node.value
-            case syntax.Chain():
-                return _chain(cx, node)
-            case syntax.Subscript():
-                return _subscript(cx, node, store)
-            case syntax.Call():
-                return calls.evaluate_call(cx, node)
-            case syntax.Attribute():
-                owner = locate(cx, node.value, store)
-                with cx.at(node.name.span):
-                    return attribute(cx, owner, node.name.id)
-            case syntax.Compare():
-                return _compare(cx, node)
-            case syntax.Unary(op="not"):
-                test = condition(cx, node.operand)
-                return not test if isinstance(test, bool) else build.op("not", test)
-            case syntax.Unary():
-                return operate(cx, scalars.UNARY[node.op], evaluate(cx, node.operand))
-            case syntax.Logic():
-                return _logic(cx, node, partial(evaluate, cx))
-            case syntax.Conditional():
-                sides = [partial(evaluate, cx, side) for side in (node.then, node.otherwise)]
-                return _choose(cx, node, condition(cx, node.condition), *sides)
-            case syntax.Tuple():
-                return tuple(operands(cx, node.items))
-            case syntax.List():
-                return arrays.from_items(cx, operands(cx, node.items))
+        value = _locate(cx, node, store)
+    if cx.world.observer:
+        cx.world.observer(cx, node, value)
+    return value
+
+
+def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
+    match node:
+        case syntax.Name():
+            return _name(cx, node.id, store)
+        case syntax.Literal():
+            return node.value
+        case syntax.Chain():
+            return _chain(cx, node)
+        case syntax.Subscript():
+            return _subscript(cx, node, store)
+        case syntax.Call():
+            return calls.evaluate_call(cx, node)
+        case syntax.Attribute():
+            owner = locate(cx, node.value, store)
+            with cx.at(node.name.span):
+                return attribute(cx, owner, node.name.id)
+        case syntax.Compare():
+            return _compare(cx, node)
+        case syntax.Unary(op="not"):
+            test = condition(cx, node.operand)
+            return not test if isinstance(test, bool) else build.op("not", test)
+        case syntax.Unary():
+            return operate(cx, scalars.UNARY[node.op], evaluate(cx, node.operand))
+        case syntax.Logic():
+            return _logic(cx, node, partial(evaluate, cx))
+        case syntax.Conditional():
+            sides = [partial(evaluate, cx, side) for side in (node.then, node.otherwise)]
+            return _choose(cx, node, condition(cx, node.condition), *sides)
+        case syntax.Tuple():
+            return tuple(operands(cx, node.items))
+        case syntax.List():
+            return arrays.from_items(cx, operands(cx, node.items))
     assert isinstance(node, syntax.Slice)
     parts = (node.start, node.stop, node.step)
     return slice(*(evaluate(cx, part) if part else None for part in parts))

@@ -35,6 +35,8 @@ def run(cx: Context, block: syntax.Block) -> None:
         try:
             with cx.at(node.span):
                 _statement(cx, node)
+            if cx.world.observer:
+                cx.world.observer(cx, node, None)
         except Refusal as refusal:
             cx.errors.append(refusal)
             if isinstance(node, syntax.Assign):
