@@ -135,6 +135,7 @@ class _Queue(Queue):
 
 class OpenCL(CompilingBackend):
     kind = "opencl"
+    options = "-cl-std=CL1.2 -w"  # PoCL prints a count of warnings on standard error
 
     def __init__(self, spec: str, handle: Any, context: Any = None) -> None:
         starting_driver()
@@ -249,7 +250,7 @@ class OpenCL(CompilingBackend):
 
     def build(self, source: str, math: Math) -> Any:
         self.check()
-        options = "-cl-std=CL1.2 -w"  # PoCL prints a count of warnings on standard error
+        options = self.options
         if math == "fast":
             options += " -cl-mad-enable -cl-denorms-are-zero"
         elif self._has_exact_divide:
