@@ -1,83 +1,160 @@
-"""Runs a generated program on the interpreter and on devices, which must agree bit for bit."""
+"""Runs a generated program on the interpreter and on a device, which must agree bit for bit."""
 
+import contextlib
 import functools
+from dataclasses import dataclass
 from unittest import mock
 
 import gk
-import numpy as np
-from generator import Generator
-from gk.codegen import planner
-from harness import DTYPES, assert_same
+import harness
+from calls import calls
+from generator import generate
+from gk.codegen import lower, planner
+from gk.runtime.opencl import OpenCL
 
-# Neighbours differ in what guards test, so that a variant meets launches it was not made for.
-PLANES = [(1, 1), (2, 3), (5, 4), (7, 16), (8, 8), (33, 20), (36, 64), (17, 131), (40, 36), (64, 1)]
-PLANES += [(1, 70), (3, 1100), (2, 2052), (300, 5), (130, 132), (70, 64), (0, 4), (3, 0)]
-INTEGERS = [0, 1, 1, 2, 3, 5, 17, -1, -2, 63, 64, 2**30, 2**31 - 1, -(2**31)]
-LONG_INTEGERS = [2**32 + 1, 2**44 + 1, 2**63 - 1, -(2**63)]
-
-
-def _values(rng, type, shape):
-    dtype = np.dtype(DTYPES[type])
-    if dtype.kind == "f":
-        return (rng.standard_normal(shape) * rng.choice([1, 10])).astype(dtype)
-    if rng.random() < 0.2:
-        limits = np.iinfo(dtype)
-        return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
-    return rng.integers(-2 * (dtype.kind == "i"), 12, shape).astype(dtype)
+CALLS = 5
+# If several checks fail, timing decides which is reported.
+REPORTS = (gk.BoundsError, gk.KernelAssertionError, ValueError)
+LIMITS = {
+    "usual": {},
+    "wide": {"index_limit": 1},  # 64-bit indices
+    "small": {k: v for k, v in harness.SMALL_LIMITS.items() if k != "tuned_from"},
+}
 
 
-def _array(rng, type, shape, plain):
-    """A whole array, and a function that gives its view of this shape."""
-    steps = [1 if plain else int(rng.choice([1, 1, 1, 1, 2, -1])) for _ in shape]
-    margins = [(0, 0) if plain else rng.choice([0, 0, 1, 3, 4], 2).tolist() for _ in shape]
-    whole = [a + n * abs(step) + b for n, step, (a, b) in zip(shape, steps, margins, strict=True)]
-    window = tuple(slice(a, n - b) for n, (a, b) in zip(whole, margins, strict=True))
-    strided = tuple(slice(None, None, step) for step in steps)
-    if len(shape) == 2 and not plain and rng.random() < 0.25:
-        return _values(rng, type, whole[::-1]), lambda x: x.T[window][strided]
-    return _values(rng, type, whole), lambda x: x[window][strided]
+def driver(device):
+    if device.backend == "cuda" or device.is_gpu:
+        return "cuda" if device.backend == "cuda" else "opencl-gpu"
+    platform = device._backend.handle.platform.name
+    return "pocl" if "Portable" in platform else platform.split("(")[0].split()[0].lower()
 
 
-def _calls(parameters, rng, count):
-    for call in range(count):
-        if call % 2 == 0:
-            n, m = PLANES[rng.integers(len(PLANES))]
-            sizes = {"n": n, "m": m, "k": int(rng.choice([1, 3, 8, 8, 13]))}
-        plain = rng.random() < 0.5
-        arrays = [_array(rng, p.type, [sizes[s] for s in p.shape], plain) for p in parameters]
-        s, t = (int(rng.choice(choices)) for choices in (INTEGERS + LONG_INTEGERS, INTEGERS))
-        yield arrays, (s, t, float(rng.choice([0.0, 1.5, -3.0, 1e10])))
+@dataclass(frozen=True)
+class Settings:
+    """Each program meets one way of compiling it, since compiling is most of its cost."""
+
+    schedule: str  # on a CPU
+    limits: str
+    tuned: bool
+    fused: bool
+    driver_optimises: bool  # on a CPU, where it doubles the time of a build
+    builds: int  # how many of the calls may compile new variants
+
+    @classmethod
+    def draw(cls, choices):
+        def pick(*options):
+            return options[choices.below(len(options))]
+
+        return cls(
+            pick("cpu", "gpu", "gpu"),
+            pick("usual", "usual", "wide", "small"),
+            pick(True, True, True, False),
+            pick(True, True, True, True, False),
+            pick(False, False, True),
+            pick(*[1] * 9, 2),
+        )
 
 
-def _outcome(kernel, arrays, scalars, device):
-    """The results and the whole arrays, or the class of the error."""
-    wholes = [gk.asarray(whole.copy(), device=device) for whole, _ in arrays]
+class _NeedsVariant(Exception):
+    pass
+
+
+class Case:
+    """A program, how to compile it, and the seed of its arguments."""
+
+    def __init__(self, choices):
+        self.settings, self.seed = Settings.draw(choices), choices.below(1 << 16)
+        self.program = generate(choices)
+        self._wanted = {}
+
+    def __repr__(self):
+        return f"{self.program.source}# {self.program.options}, {self.settings}, seed {self.seed}"
+
+    @functools.cached_property
+    def module(self):
+        return gk.compile(self.program.source, **self.program.options)
+
+    @functools.cached_property
+    def oracle(self):
+        if self.program.options["checks"]:
+            return self.module
+        return gk.compile(self.program.source, **self.program.options | {"checks": True})
+
+    @functools.cached_property
+    def calls(self):
+        return list(calls(self.program, self.module, self.seed, CALLS))
+
+    def twin(self, device):
+        settings = self.settings
+        fields = {**LIMITS[settings.limits], "tuned_from": 0 if settings.tuned else 2**40}
+        # PoCL can take minutes over barriers in a random program's branches.
+        if not device.is_gpu and (driver(device) != "pocl" or self.program.straight):
+            fields["schedule"] = settings.schedule
+        return device._with_target(**fields)
+
+    def wanted(self, number):
+        if number not in self._wanted:
+            self._wanted[number] = _outcome(self.calls[number], self.oracle, gk.device("reference"))
+        return self._wanted[number]
+
+    def check(self, device):
+        """Gives how many calls had their values compared, and how many failed on both sides.
+
+        The later calls run only if they pass the guards of variants made for another call, which
+        costs nothing and is where a missing guard shows.
+        """
+        settings, twin, compared, reported = self.settings, self.twin(device), 0, 0
+        plan = functools.partial(planner.plan, fuse=settings.fused)
+        options = OpenCL.options
+        if not (settings.driver_optimises or device.is_gpu):
+            options += " -cl-opt-disable"
+        with (
+            mock.patch.object(planner, "plan", plan),
+            mock.patch.object(OpenCL, "options", options),
+        ):
+            for number, call in enumerate(self.calls):
+                if not self.program.options["checks"] and self._fails(number):
+                    continue
+                try:
+                    with _no_new_variants() if compared >= settings.builds else _nothing():
+                        got = _outcome(call, self.module, twin)
+                    _compare(got, self.wanted(number))
+                except _NeedsVariant:
+                    continue
+                except Exception as error:
+                    error.add_note(f"on {driver(device)}, in call {number}: {call}")
+                    raise
+                compared += not self._fails(number)
+                reported += self._fails(number)
+        return compared, reported
+
+    def _fails(self, number):
+        return isinstance(self.wanted(number), Exception)
+
+
+_nothing = contextlib.nullcontext
+
+
+def _no_new_variants():
+    return mock.patch.object(lower, "lower", _refuse)
+
+
+def _refuse(*args):
+    raise _NeedsVariant
+
+
+def _outcome(call, module, device):
     try:
-        views = (view(whole) for whole, (_, view) in zip(wholes, arrays, strict=True))
-        results = kernel(*views, *scalars)
-        device.synchronize()
-    except gk.BoundsError:
-        return gk.BoundsError
-    return tuple(np.asarray(value) for value in (*results, *wholes))
+        return call.run(module, device)
+    except REPORTS as error:
+        if "<source>:" not in str(error):
+            raise  # not a check in the program
+        return error
 
 
-def check(seed, devices, *, fuse=True, calls=4):
-    """Compares one program on several calls. Gives how many of them ran without an error."""
-    generator = Generator(seed)
-    source = generator.program()
-    clean, where = 0, "loading"
-    try:
-        with mock.patch.object(planner, "plan", functools.partial(planner.plan, fuse=fuse)):
-            kernel = gk.compile(source).run
-            for arrays, scalars in _calls(generator.parameters, np.random.default_rng(seed), calls):
-                where = f"{[view(whole).shape for whole, view in arrays[:3]]} and {scalars}"
-                want = _outcome(kernel, arrays, scalars, gk.device("reference"))
-                clean += want is not gk.BoundsError
-                for name, device in devices.items():
-                    got = _outcome(kernel, arrays, scalars, device)
-                    assert (got is gk.BoundsError) == (want is gk.BoundsError), f"{name}: {got}"
-                    assert_same(got, want, f"{name}: result")
-    except Exception as error:
-        error.add_note(f"{source}\nseed {seed}, fuse={fuse}, at {where}")
-        raise
-    return clean
+def _compare(got, want):
+    if isinstance(got, Exception) or isinstance(want, Exception):
+        assert isinstance(want, Exception), f"only the device reports {got!r}"
+        assert isinstance(got, Exception), f"only the interpreter reports {want!r}"
+    else:
+        harness.assert_same(got, want, "result")

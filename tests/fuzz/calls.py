@@ -1,0 +1,141 @@
+"""Arguments for a generated program."""
+
+from dataclasses import dataclass
+
+import gk
+import numpy as np
+from harness import DTYPES
+
+PLANES = [(1, 1), (2, 3), (5, 4), (7, 16), (8, 8), (33, 20), (36, 64), (17, 131), (40, 36), (64, 1)]
+PLANES += [(1, 70), (3, 1100), (2, 2052), (300, 5), (130, 132), (70, 64), (9, 12), (12, 33)]
+INTEGERS = [0, 1, 1, 2, 3, 5, 17, -1, -2, 63, 64, 2**30, 2**31 - 1, -(2**31)]
+LONG_INTEGERS = [2**32 + 1, 2**44 + 1, 2**63 - 1, -(2**63)]
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1.0, 3e38]
+
+
+def _values(rng, dtype, shape):
+    values = np.zeros(shape, dtype)
+    if dtype.names:
+        for name in dtype.names:
+            values[name] = _values(rng, dtype[name].base, values[name].shape)
+    elif dtype.kind == "c":
+        values.real, values.imag = rng.standard_normal((2, *shape))
+    elif dtype.kind == "f":
+        values[...] = rng.standard_normal(shape) * rng.choice([1, 10])
+        if rng.random() < 0.1:
+            values[...] = np.where(rng.random(shape) < 0.05, rng.choice(SPECIAL, shape), values)
+    elif dtype.kind == "b":
+        values[...] = rng.random(shape) < 0.5
+    elif rng.random() < 0.25:
+        limits = np.iinfo(dtype)
+        values[...] = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    else:
+        values[...] = rng.integers(-2 * (dtype.kind == "i"), 12, shape)
+    return values
+
+
+@dataclass(frozen=True)
+class View:
+    """How an argument lies in a larger array, all of which is compared afterwards."""
+
+    steps: tuple
+    margins: tuple
+    transposed: bool
+
+    @classmethod
+    def draw(cls, rng, rank, plain):
+        if plain:
+            return cls((1,) * rank, ((0, 0),) * rank, False)
+        steps = rng.choice([1, 1, 1, 1, 2, -1], rank).tolist()
+        margins = rng.choice([0, 0, 1, 3, 4], (rank, 2)).tolist()
+        return cls(steps, margins, rank > 1 and rng.random() < 0.25)
+
+    def around(self, shape):
+        axes = zip(shape, self.steps, self.margins, strict=True)
+        whole = [a + n * abs(step) + b for n, step, (a, b) in axes]
+        return [*whole[:-2], whole[-1], whole[-2]] if self.transposed else whole
+
+    def of(self, whole):
+        if self.transposed:
+            whole = whole.mT
+        window = (slice(a, n - b) for n, (a, b) in zip(whole.shape, self.margins, strict=True))
+        return whole[tuple(window)][tuple(slice(None, None, step) for step in self.steps)]
+
+
+@dataclass(frozen=True)
+class Call:
+    sizes: dict
+    wholes: list
+    views: list
+    scalars: list
+    uniforms: dict
+    region: tuple | None
+    resident: int | None  # the scalar that is passed as an array on the device
+
+    def __str__(self):
+        return f"{self.sizes}, scalars {self.scalars}, region {self.region}, {self.views}"
+
+    def run(self, module, device):
+        """The results, and then the whole arrays."""
+        wholes = [gk.asarray(whole, device=device, copy=True) for whole in self.wholes]
+        views = [view.of(whole) for view, whole in zip(self.views, wholes, strict=True)]
+        scalars = list(self.scalars)
+        if self.resident is not None:
+            scalars[self.resident] = gk.asarray(np.array(scalars[self.resident]), device=device)
+        for name, value in self.uniforms.items():
+            setattr(module, name, value)
+        try:
+            results = module.run(*views, *scalars, region=self.region)
+        finally:
+            device.synchronize()
+        results = results if isinstance(results, tuple) else () if results is None else (results,)
+        return tuple(map(np.asarray, (*results, *wholes)))
+
+
+def calls(program, module, seed, count):
+    """A first call, and then neighbours, each of which differs from it in what guards test."""
+    rng = np.random.default_rng(seed)
+    real = np.float64 if program.options["precision"] == "double" else np.float32
+    dtypes = {**DTYPES, "bool": bool, "real": real, "S": hasattr(module, "S") and module.S.dtype}
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    def scalars():
+        s, t = np.int64(pick(INTEGERS + LONG_INTEGERS)), np.int32(pick(INTEGERS))
+        record = [_values(rng, module.S.dtype, ())[()]] if "q" in program.scalars else []
+        return [s, t, np.float32(pick([0.0, 1.5, -3.0, 1e10])), *record]
+
+    def region():
+        axes = [0, 3, slice(None), slice(1, None), slice(2, 7), slice(0, 40, 2), slice(1, 999, 3)]
+        return tuple(pick(axes) for _ in range(program.region_rank)) or None
+
+    plain, resident = rng.random() < 0.6, pick([0, 1, 2, *[None] * 17])
+    first = dict(zip("nm", pick(PLANES), strict=True), k=pick([1, 3, 8, 8, 13]))
+    first_views = [View.draw(rng, len(shape), plain) for _, _, shape in program.arrays]
+    first_scalars = scalars()
+    for number in range(count):
+        sizes, views, values = dict(first), list(first_views), first_scalars
+        change = pick(["size", "size", "size", "sizes", "view", "scalars"]) if number else None
+        if change == "size":
+            name = pick("nmmk")
+            size = sizes[name]
+            sizes[name] = pick([size + 1, size - 1, size + 2, size + 4, size * 2, size // 2, 1, 0])
+        elif change == "sizes":
+            sizes |= zip("nm", pick(PLANES), strict=True)
+        elif change == "view":
+            k = rng.integers(len(views))
+            views[k] = View.draw(rng, len(views[k].steps), False)
+        elif change == "scalars":
+            values = scalars()
+        with np.errstate(all="ignore"):
+            wholes = [
+                _values(
+                    rng, np.dtype(dtypes[t]), view.around([int(sizes.get(n, n)) for n in shape])
+                )
+                for (_, t, shape), view in zip(program.arrays, views, strict=True)
+            ]
+            uniforms = {}
+            if hasattr(module, "level") and number % 2:
+                uniforms["level"] = _values(rng, np.asarray(module.level).dtype, ())[()]
+        yield Call(sizes, wholes, views, values, uniforms, region(), resident)

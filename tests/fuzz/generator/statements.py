@@ -1,0 +1,192 @@
+"""Statements on scalars, and control flow."""
+
+from .expressions import Expressions
+from .scope import Scope, kind
+
+_AUGMENTED = {"int": "+= -= *= ^= //=", "float": "+= -= *=", "complex": "+= *=", "bool": "|= &="}
+
+
+class Statements(Expressions):
+    def statements(self, scope, more, least=1):
+        """Writes `least` statements, and then goes on with the chance `more`, a few times at most."""
+
+        def another():
+            return self.chance(more) and self.statement(scope)
+
+        for _ in range(least):
+            self.choices.part(lambda: self.statement(scope))
+        for _ in range(4):
+            if not self.choices.part(another):
+                break
+
+    def statement(self, scope):
+        kinds = [self.let, self.assign, self.store]
+        if scope.level == "iteration":
+            kinds += [self.store, self.update, self.update]
+        if scope.depth < 4 and not (self.simple and scope.level == "iteration"):
+            kinds += [self.branch, self.loop, self.jump, self.rarity]
+            kinds += [self.local_array] * (scope.level != "helper")
+        if scope.level == "kernel" and not self.single:
+            kinds += [self.nest] * 4 + [self.group, self.stencil, self.stage, self.swap]
+            kinds += [self.array_statement] * 5
+        elif scope.level == "group":
+            kinds += [self.nest] * 5 + [self.array_statement] * 2 + [self.update, self.swap]
+        elif scope.level == "iteration" and scope.free and not self.simple:
+            kinds += [self.array_statement, self.array_statement, self.swap]
+            kinds += [self.nest] * (scope.depth == 2)
+        before = len(self.lines)
+        for _ in range(3):
+            self.pick(kinds)(scope)
+            if len(self.lines) > before:
+                return True
+        self.let(scope)
+        return True
+
+    def rarity(self, scope):
+        kinds = [self.pair, self.vector, self.in_place, self.assertion]
+        self.pick(kinds + [self.struct] * 4 * bool(self.fields))(scope)
+
+    def define(self, scope, type, value, *, variable=True):
+        name = self.name("x")
+        self.emit(f"{name}: {type} = {value}" if variable else f"{name} = {value}")
+        scope.values[name] = type
+        if variable:
+            scope.variables[name] = type
+        return name
+
+    def let(self, scope):
+        if self.chance(0.3):
+            self.define(scope, "i64", f"int({self.term(scope)})", variable=self.chance(0.5))
+        else:
+            type = self.type()
+            self.define(scope, type, self.expression(scope, type), variable=self.chance(0.6))
+
+    def operator(self, type):
+        return self.pick(_AUGMENTED[kind(type)].split()) if self.chance(0.4) else "="
+
+    def assign(self, scope):
+        if scope.variables:
+            name, type = self.recent(list(scope.variables.items()))
+            self.emit(f"{name} {self.operator(type)} {self.expression(scope, type)}")
+
+    def pair(self, scope):
+        """A tuple assignment, whose right side is read before its left is written."""
+        places = [*scope.variables.items(), *scope.owned.items()]
+        if len(places) >= 2:
+            (a, first), (b, second) = self.pick(places), self.pick(places)
+            values = f"{self.expression(scope, first, 1)}, {self.expression(scope, second, 1)}"
+            if self.chance(0.4):
+                self.declarations["both"] = "def both[T, U](d: T, e: U):\n    return d, e"
+                values = f"both({values})"
+            self.emit(f"{a}, {b} = {values}")
+
+    def in_place(self, scope):
+        places = [p for p in [*scope.variables.items(), *scope.owned.items()] if p[1] != "real"]
+        if places:
+            place, type = self.pick(places)
+            self.declarations["put"] = (
+                "def put[T](d: mut T, e: T):\n    if d == e:\n        return\n    d = e"
+            )
+            self.emit(f"put({place}, {self.expression(scope, type, 1)})")
+
+    def vector(self, scope):
+        """A fixed array, which is a value."""
+        name, type = self.name("x"), self.ordered_type()
+
+        def items():
+            return f"[{', '.join(self.expression(scope, type, 0) for _ in range(3))}]"
+
+        self.emit(f"{name}: {type}[3] = {items()}")
+        self.emit(f"{name} = {self.operation(type, lambda: name, items)}")
+        self.emit(f"{name}[{self.term(scope)} % 3] += {self.expression(scope, type, 1)}")
+        for known in (scope.values, scope.variables):
+            known |= {f"{name}[{k}]": type for k in (0, 2)}
+        self.define(scope, type, f"{type}({self.pick(['sum', 'max'])}({name}))")
+
+    def struct(self, scope):
+        first = self.fields[0][0]
+        stored = [p.removesuffix(first) for p in [*scope.owned, *scope.variables]]
+        writable = scope.owned | scope.variables
+        stored = [p for p in stored if all(p + path in writable for path, _ in self.fields)]
+        if stored and self.chance(0.7):
+            return self.emit(f"{self.pick(stored)} = {self.record(scope)}")
+        name = self.name("x")
+        self.emit(f"{name} = {self.record(scope)}")
+        scope.records.append(name)
+        for known in (scope.values, scope.variables):
+            known |= {name + path: type for path, type in self.fields}
+
+    def assertion(self, scope):
+        """Most hold, for a reason that the compiler cannot see."""
+        if self.chance(self.risk * 3):
+            return self.emit(f'assert {self.condition(scope)}, "it may fail"')
+        value = self.expression(scope, "i32", 1)
+        self.emit(f"assert {value} * {value} & 2 == 0")
+
+    def store(self, scope):
+        tests = []
+        if scope.owned and not (scope.free and self.chance(0.5)):
+            place, type = self.pick(list(scope.owned.items()))
+        elif scope.free:
+            array = self.recent(scope.free)
+            place, type = self.element(scope, array, tests), array.type
+        else:
+            return
+        self.guarded(tests, f"{place} {self.operator(type)} {self.expression(scope, type)}")
+
+    def update(self, scope):
+        if scope.updates:
+            self.pick(scope.updates)(scope)
+
+    def body(self, scope, inner, more):
+        """A block that ends by leaving a mark outside itself, or it would be dead code."""
+        self.statements(inner, more)
+        if self.chance(0.7):
+            inner.variables = {k: v for k, v in inner.variables.items() if k in scope.variables}
+            self.pick([self.assign, self.store, self.update])(inner)
+
+    def branch(self, scope):
+        with self.block(f"if {self.condition(scope)}"):
+            self.body(scope, scope.inner(), 0.2)
+        if self.chance(0.1):
+            with self.block(f"elif {self.condition(scope)}"):
+                self.body(scope, scope.inner(), 0)
+        if self.chance(0.3):
+            with self.block("else"):
+                self.body(scope, scope.inner(), 0)
+
+    def jump(self, scope):
+        if scope.jumps:
+            self.guarded([self.condition(scope)], self.pick(scope.jumps))
+
+    def loop(self, scope):
+        name = self.name("p")
+        inner = scope.inner(jumps=(*scope.jumps, "break", "continue"))
+        few = f"{self.expression(scope, 'i64', 1)} % 4"
+        if self.chance(0.25):
+            self.emit(f"{name} = 0")
+            inner.values[name] = "i64"
+            with self.block(f"while {name} < {few}"):
+                self.emit(f"{name} += 1")
+                self.body(scope, inner, 0.3)
+            scope.values[name] = "i64"
+            return
+        at = self.term(scope)
+        ranges = ["3", few, f"{few}, -1, -1", f"{at}, {at} + 5, 2", f"4, {few}, -1 - {few}"]
+        ranges += [f"1, {few}, 1 if {self.condition(scope, 0)} else -1"]
+        if scope.level == "iteration" and scope.depth < 3:
+            ranges += ["k", "k", "min(m, 9)"]
+        bounds = self.pick(ranges)
+        inner.values[name], inner.indices[name] = "i64", bounds
+        with self.block(f"for {name} in range({bounds})"):
+            self.body(scope, inner, 0.4)
+
+    def helper(self):
+        name, params, result = self.name("g"), {"d": self.type(), "e": self.type()}, self.type()
+        scope = Scope(dict(params), variables=dict(params), level="helper", depth=2)
+        scope.jumps = (f"return {self.literal(result)}",)
+        listed = ", ".join(f"{param}: {type}" for param, type in params.items())
+        with self.declaring(name, f"def {name}({listed}) -> {result}"):
+            self.statements(scope, 0.4)
+            self.emit(f"return {self.expression(scope, result)}")
+        self.helpers.append((name, list(params.values()), result))
