@@ -13,7 +13,7 @@ T = TypeVar("T")
 class Node:
     """Anything that `walk` descends into. Nodes never change, and are equal if their fields are."""
 
-    __slots__ = ()
+    __slots__ = ("_under",)  # what `walk` has found in a statement
     _compared: ClassVar[Callable[[Any], object]]
 
     def __eq__(self, other: object) -> bool:
