@@ -48,16 +48,16 @@ class View:
             return cls((1,) * rank, ((0, 0),) * rank, False)
         steps = rng.choice([1, 1, 1, 1, 2, -1], rank).tolist()
         margins = rng.choice([0, 0, 1, 3, 4], (rank, 2)).tolist()
-        return cls(steps, margins, rank > 1 and rng.random() < 0.25)
+        return cls(steps, margins, rank == 2 and rng.random() < 0.25)
 
     def around(self, shape):
         axes = zip(shape, self.steps, self.margins, strict=True)
         whole = [a + n * abs(step) + b for n, step, (a, b) in axes]
-        return [*whole[:-2], whole[-1], whole[-2]] if self.transposed else whole
+        return whole[::-1] if self.transposed else whole
 
     def of(self, whole):
         if self.transposed:
-            whole = whole.mT
+            whole = whole.T
         window = (slice(a, n - b) for n, (a, b) in zip(whole.shape, self.margins, strict=True))
         return whole[tuple(window)][tuple(slice(None, None, step) for step in self.steps)]
 

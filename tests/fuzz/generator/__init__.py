@@ -18,7 +18,7 @@ MATH = ["ieee"]
 
 @dataclass(frozen=True)
 class Program:
-    """Its kernel `run` takes `arrays` and then `scalars`. Its uniform, if it has one, is `level`."""
+    """Its kernel `run` takes `arrays` and then `scalars`. It may have a uniform, `level`."""
 
     source: str
     options: dict  # of `gk.compile`

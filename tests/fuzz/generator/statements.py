@@ -8,7 +8,7 @@ _AUGMENTED = {"int": "+= -= *= ^= //=", "float": "+= -= *=", "complex": "+= *=",
 
 class Statements(Expressions):
     def statements(self, scope, more, least=1):
-        """Writes `least` statements, and then goes on with the chance `more`, a few times at most."""
+        """Writes `least` statements, and then up to four others, each with the chance `more`."""
 
         def another():
             return self.chance(more) and self.statement(scope)
