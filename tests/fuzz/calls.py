@@ -136,6 +136,6 @@ def calls(program, module, seed, count):
                 for (_, t, shape), view in zip(program.arrays, views, strict=True)
             ]
             uniforms = {}
-            if hasattr(module, "level") and number % 2:
+            if hasattr(module, "level"):
                 uniforms["level"] = _values(rng, np.asarray(module.level).dtype, ())[()]
         yield Call(sizes, wholes, views, values, uniforms, region(), resident)
