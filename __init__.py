@@ -51,6 +51,11 @@ else:
         return __all__
 
 
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext gk`."""
+    _import_module(".cli.magic", __name__).install(shell)
+
+
 __all__ = [
     "Array",
     "BoundsError",

@@ -8,12 +8,18 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 
 from ..dsl.errors import Error
-from . import cache, check, devices, dump, run
 from .report import report, show_warning
 
-_COMMANDS = {"run": run, "check": check, "dump": dump, "devices": devices, "cache": cache}
+_COMMANDS = ("run", "check", "dump", "devices", "cache", "lsp")
+
+
+def _command(name: str) -> ModuleType:
+    """Imported late, since Pygments imports this package just to ask about the lexer."""
+    return import_module(f".{name}", __name__)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "commands:\n" + "".join(f"  {n:9}{c.__doc__}\n" for n, c in _COMMANDS.items())
+    parser.epilog = "commands:\n" + "".join(f"  {n:9}{_command(n).__doc__}\n" for n in _COMMANDS)
     return parser
 
 
@@ -29,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 for an error in the program or its data. Wrong usage exits with 2."""
     # argparse's subparsers cannot take options between NAME=VALUE words, so there are two steps.
     chosen = _parser().parse_args(argv)
-    command = _COMMANDS[chosen.command]
+    command = _command(chosen.command)
     parser = argparse.ArgumentParser(prog=f"gk {chosen.command}", description=command.__doc__)
     command.configure(parser)
     args = parser.parse_intermixed_args(chosen.arguments)

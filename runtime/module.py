@@ -6,8 +6,8 @@ import copy
 import difflib
 import os
 import pickle
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -175,18 +175,22 @@ def _override(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _options(
-    device: object,
-    precision: Precision,
-    math: Math,
-    checks: bool,
-    constants: Mapping[str, Any] | None,
-) -> Options:
+def build(
+    check: Callable[[Options], Program],
+    device: Device | str | None = None,
+    precision: Precision = "single",
+    math: Math = "ieee",
+    checks: bool = True,
+    sanitize: bool = False,
+    constants: Mapping[str, Any] | None = None,
+) -> Module:
+    """The module of the program that `check` gives for these options."""
     check_spec(device)
     if precision not in get_args(Precision):
         raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}
-    return Options(precision, math, bool(checks), overrides)
+    program = check(Options(precision, math, bool(checks), overrides))
+    return Module(Compiled(program), device, _sanitizing(sanitize))
 
 
 def load(
@@ -200,9 +204,8 @@ def load(
     constants: Mapping[str, Any] | None = None,
 ) -> Module:
     """Checks a `.gk` file and gives it as a module. No device is opened."""
-    options = _options(device, precision, math, checks, constants)
-    program = Program.load(Path(path), options, LIBRARY, cache.folder())
-    return Module(Compiled(program), device, _sanitizing(sanitize))
+    check = partial(Program.load, Path(path), library=LIBRARY, cache_dir=cache.folder())
+    return build(check, device, precision, math, checks, sanitize, constants)
 
 
 def compile(
@@ -221,9 +224,8 @@ def compile(
         raise TypeError(
             f"source must be a string, not {type(source).__name__}; gk.load reads files"
         )
-    options = _options(device, precision, math, checks, constants)
-    program = Program.from_text(source, name, options, LIBRARY, cache.folder())
-    return Module(Compiled(program), device, _sanitizing(sanitize))
+    check = partial(Program.from_text, source, name, library=LIBRARY, cache_dir=cache.folder())
+    return build(check, device, precision, math, checks, sanitize, constants)
 
 
 def load_builtin(path: Path) -> Module:

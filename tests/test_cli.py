@@ -122,7 +122,7 @@ def test_wrong_usage(command, line):
 def test_help_lists_the_commands(command):
     status, out, _ = command("--help")
     assert status == 0
-    for name in ("run", "check", "dump", "devices", "cache"):
+    for name in ("run", "check", "dump", "devices", "cache", "lsp"):
         assert f"\n  {name} " in out and f"usage: gk {name}" in command(f"{name} --help").out
 
 
@@ -346,6 +346,7 @@ def test_dump_after_each_pass(command):
         "    twice = 2 * x\n"
         "    for i, j in parallel(n, m):\n"
         "        y[i, j] += twice[i, j] + x[0, at[i, j]]\n"
+        "        assert y[i, j] != 0\n"
     )
     ir = {name: command(f"dump passes.gk --target cuda --after {name}").out for name in passes}
     assert all(re.search(r"^kernel \w*f\(", text, re.MULTILINE) for text in ir.values())
@@ -354,8 +355,8 @@ def test_dump_after_each_pass(command):
     assert ir["fuse"] == command("dump passes.gk --target ir").out
     assert "# On the host" in ir["plan"]
     assert ir["plan"].count("in_bounds") > ir["prove"].count("in_bounds") == 1
-    assert ir["failures"] != ir["prove"] and "y: f32[:, :]" in ir["failures"]
-    assert "y: f32[:]" in ir["storage"]
+    assert "check_assert" in ir["prove"] and "check_assert" not in ir["failures"]
+    assert "y: f32[:, :]" in ir["failures"] and "y: f32[:]" in ir["storage"]
     assert "parallel(" in ir["axes"] and "parallel(" not in ir["schedule"]
 
 

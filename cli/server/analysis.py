@@ -1,0 +1,190 @@
+"""One file as the checker sees it: its errors, and the value of each expression."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ...dsl import source, syntax
+from ...dsl.checker import calls, declarations, kernels, parameters, variables
+from ...dsl.checker.context import Context, Frame, Refusal
+from ...dsl.checker.modules import Entry, Module, World
+from ...dsl.checker.values import POISON, Def, Place, Value, computed, stored
+from ...dsl.errors import CompileError, Diagnostic
+from ...dsl.program import Program
+from ...dsl.program import _elaborating as elaborating
+from ...dsl.signature import Argument, ArrayArg, ConstArg, Options, ValueArg
+from ...dsl.span import Source, Span
+from ...dsl.types import F32, I32, SCALARS, Type
+from ...runtime import cache
+from ...runtime.module import LIBRARY
+from . import scopes
+from .repair import repaired
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a node came to in one instance of its definition."""
+
+    value: Value
+    cx: Context
+    direct: bool  # the definition was checked on its own, not for a call
+
+
+def _held(local: variables.Local) -> Value:
+    """What a local holds now. Unlike reading it, this emits nothing."""
+    if isinstance(local.value, tuple):
+        return tuple(map(_held, local.value))
+    if local.memory:
+        return local.memory
+    return local.value if local.type is None else Place(local, local.type, local.name)
+
+
+class Analysis:
+    """`unsaved` has the text of the files that are open, which imports read instead of the disk's.
+
+    Text that does not parse gives its errors, and is then mended so that the rest still has types.
+    """
+
+    def __init__(
+        self, text: str, path: Path | None, unsaved: Mapping[Path, str], options: Options
+    ) -> None:
+        self.path, self._unsaved, self._options = path, unsaved, options
+        self.errors: tuple[Diagnostic, ...] = ()
+        self.assumed: dict[str, Type] = {}  # for each generic definition that nothing calls
+        self._seen: dict[Span, dict[object, Seen]] = {}
+        self._tried: set[str] = set()
+        name, where = (path.name, path.as_posix()) if path else ("<source>", "")
+        try:
+            self.written = source.from_text(text, name, where)
+        except CompileError as error:
+            self.written, self.errors = Source(name, "\n", where), error.diagnostics
+        self.source, self.file = repaired(self.written, cache.folder())
+        self.errors += self._check(self.written)
+        if self.source is not self.written:
+            self._check(self.source)
+        self.module: Module = self.world.modules[False, ""]
+
+    def _check(self, text: Source) -> tuple[Diagnostic, ...]:
+        folder = self.path and self.path.parent
+        self.world = World(self._options, LIBRARY, cache.folder(), folder, None)
+        self.world.observer = self._observe
+        self.world.files |= {
+            path.relative_to(folder).as_posix(): unsaved
+            for path, unsaved in self._unsaved.items()
+            if folder and path.is_relative_to(folder)
+        }
+        try:
+            Program(text, self.world)
+        except CompileError as error:
+            return error.diagnostics
+        return ()
+
+    def _observe(self, cx: Context, node: syntax.Node, value: Value) -> None:
+        if node.span.source is not self.source:
+            return
+        found = [(node, value)] if isinstance(node, syntax.Expr) else []
+        for name in scopes.assigned(node):
+            held = cx.frame.lookup(name.id)
+            held = held.stand_in if isinstance(held, variables.Merged) else held
+            if held is not None:
+                found.append((name, _held(held) if isinstance(held, variables.Local) else held))
+        for part, known in found:
+            if known is not POISON:
+                # A body is run until its types are stable, so the last pass replaces the others.
+                seen = Seen(known, cx, cx.world.depth <= 1)
+                self._seen.setdefault(part.span, {})[cx.frame.hints] = seen
+
+    def seen(self, node: syntax.Node) -> list[Seen]:
+        """The node's value in each instance of its definition. Unchecked code has none."""
+        owner = scopes.owner_at(self.file, node.span.line)
+        if node.span not in self._seen and isinstance(owner, syntax.Definition):
+            self._instantiate(owner)
+        found = list(self._seen.get(node.span, {}).values())
+        return [each for each in found if each.direct] or found
+
+    def _instantiate(self, node: syntax.Definition) -> None:
+        """Checks a generic definition that nothing calls, for `f32` or else for `i32`."""
+        callee = self.value_of(node.name)
+        if not isinstance(callee, Def) or node.name in self._tried or not calls.is_generic(callee):
+            return
+        self._tried.add(node.name)
+        if any(part.span in self._seen for part in syntax.walk(node.body)):
+            return
+        before = dict(self._seen)
+        for type in (F32, I32, F32):  # if neither fits, the first is the better guess
+            self._seen = {span: dict(seen) for span, seen in before.items()}
+            self.assumed[node.name] = type
+            with contextlib.suppress(Refusal, CompileError), elaborating(self.world, node.span):
+                kernels.elaborate(callee, _arguments(callee, type), None, self.module)
+                return
+
+    def entry(self, name: str) -> Entry | None:
+        """The declaration of a name of the file, or of the library's that need no import."""
+        if name in self.module.names:
+            return self.module.names[name]
+        if name in self.world.prelude_names(private=False):
+            return self.world.library_def(name).module.names[name]
+        return None
+
+    def value_of(self, name: str) -> Value:
+        """What a top-level or built-in name means, or None if it is unknown or wrong."""
+        span = Span(self.source, 1, 1, 1, 1)
+        with contextlib.suppress(KeyError, Refusal, CompileError), elaborating(self.world, span):
+            return self.module.lookup(name)
+        return None
+
+    def bindings(self, line: int) -> dict[str, scopes.Binding]:
+        """The locals that are in scope on a line."""
+        owner = scopes.owner_at(self.file, line)
+        if owner is None:
+            return {}
+        types = {"real", "int", *SCALARS}
+        return scopes.visible(scopes.bindings(owner, {*self.module.names, *types}), line)
+
+    def read_module(self, title: str) -> Source | None:
+        """The file that `from title import ...` would read."""
+        standard = title.startswith("std.")
+        folder = LIBRARY if standard else self.path and self.path.parent
+        if folder is None or not re.fullmatch(r"\w+(\.\w+)*", title):
+            return None
+        path = folder / f"{title.removeprefix('std.').replace('.', '/')}.gk"
+        with contextlib.suppress(OSError, CompileError):
+            if path in self._unsaved:
+                return source.from_text(self._unsaved[path], path.name, path.as_posix())
+            return source.read(path, path.name)
+        return None
+
+    def import_of(self, other: Source) -> Span:
+        """The import in this file that leads to another, however indirectly."""
+        imports = [n.module for n in self.file.declarations if isinstance(n, syntax.Import)]
+        home = self.path.parent if self.path else Path()
+        wanted = Path(os.path.relpath(other.path or other.name, home)).as_posix()
+        for title in imports:
+            keys = [f"{title.id.replace('.', '/')}.gk"]
+            for key in keys:  # which grows
+                for inner in re.findall(r"(?m)^from +([\w.]+)", self.world.files.get(key, "")):
+                    beside = f"{PurePosixPath(key).parent / inner.replace('.', '/')}.gk"
+                    keys += [beside] * (beside not in keys)
+            if wanted in keys:
+                return title.span
+        return imports[0].span if imports else Span(self.source, 1, 1, 1, 1)
+
+
+def _arguments(callee: Def, type: Type) -> list[Argument]:
+    """A call in which every type parameter is `type`, and `T[...]` has one axis."""
+    cx = callee.module.context(callee.node)
+    frame = Frame(callee.module, dict.fromkeys(callee.node.type_params, type))
+    arguments: list[Argument] = []
+    for param, info in zip(callee.node.params, declarations.describe(callee).params, strict=True):
+        if param.const:
+            arguments.append(ConstArg(info.default if info.has_default else 1))
+            continue
+        dtype, dims = parameters.resolve(cx, frame, param.annotation)
+        rank = max(1, sum(not parameters.is_dots(dim) for dim in dims))
+        arguments.append(ArrayArg(stored(dtype), rank) if dims else ValueArg(computed(dtype)))
+    return arguments
