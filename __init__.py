@@ -18,6 +18,7 @@ if _TYPE_CHECKING:
     from .runtime.device import Device, device, devices
     from .runtime.graph import Graph, record
     from .runtime.kernel import Kernel
+    from .runtime.lazy.graph import eval
     from .runtime.module import Module, compile, load
     from .runtime.profiling import profile
     from .runtime.regions import Domain
@@ -32,6 +33,7 @@ else:
         "runtime.device": "Device device devices",
         "runtime.graph": "Graph record",
         "runtime.kernel": "Kernel",
+        "runtime.lazy.graph": "eval",
         "runtime.module": "Module compile load",
         "runtime.profiling": "profile",
         "runtime.regions": "Domain",
@@ -39,7 +41,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name == "stdlib":
+        if name in ("array_api", "stdlib"):
             return _import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
             if name in names.split():
@@ -78,6 +80,7 @@ __all__ = [
     "device",
     "devices",
     "empty",
+    "eval",
     "from_dlpack",
     "full",
     "load",

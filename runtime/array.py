@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Iterator
@@ -12,20 +13,31 @@ import numpy as np
 from . import views
 from .dtypes import DType
 from .layout import Layout, Shape, at_address, intern, row_major
+from .operators import Operators, namespace
 from .values import as_shape
 
 if TYPE_CHECKING:
     from .device import Device
+    from .lazy.nodes import Node
     from .memory import Block
     from .queue import Mark
 
 _new = object.__new__
+_PICKERS = (Operators, np.ndarray, list, bool, np.bool_)
 
 
-class Array:
+def _picks(key: Any) -> bool:
+    """Whether an index holds a mask or an array of integers."""
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is not int and type(item) is not slice and isinstance(item, _PICKERS):
+            return True
+    return False
+
+
+class Array(Operators):
     """An array on a device. Make one with `gk.asarray`, `empty`, `zeros`, `full` or `from_dlpack`.
 
-    Slices are views, and `np.asarray` downloads.
+    Slices are views, `np.asarray` downloads, and operators are those of `gk.array_api`.
     """
 
     __slots__ = (
@@ -36,10 +48,12 @@ class Array:
         "_layout",
         "_lease",
         "_low",
+        "_node",
         "_read",
         "_written",
     )
     _layout: Layout
+    _node: Node | None  # while its value is pending; it then has none of what follows
     _block: Block
     _lease: object  # keeps the block out of the pool
     _address: int  # of the first element
@@ -60,13 +74,25 @@ class Array:
             self._low, self._high = address + layout.low, address + layout.high
         else:
             self._low = self._high = 0
-        self._read = self._written = None
+        self._read = self._written = self._node = None
+        return self
+
+    def _stored(self) -> Array:
+        """The array, with memory behind it."""
+        if self._node is not None:
+            from .lazy.graph import graph
+
+            graph.stored(self)
         return self
 
     def _view(
         self, shape: Shape, strides: Shape, offset: int = 0, dtype: DType | None = None
     ) -> Array:
         old = self._layout
+        if self._node is not None:
+            if shape == old.shape and strides == old.strides and not offset and dtype is None:
+                return self  # it stays pending, so its users can still fuse with it
+            old = self._stored()._layout
         address = self._address + offset
         dtype = old.dtype if dtype is None else dtype
         layout = intern(old.backend, dtype, shape, strides, address % 16, old.writable)
@@ -113,6 +139,24 @@ class Array:
         """A view with the axes reversed."""
         return self._view(self.shape[::-1], self.strides[::-1])
 
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs at least two axes, but the array has shape {self.shape}")
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return self._view(shape, strides)
+
+    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
+        """The array on `device`: itself if it is there, else a copy, made on `stream` if given."""
+        from .creation import asarray
+        from .streams import Stream
+
+        if stream is not None and not isinstance(stream, Stream):
+            raise TypeError(f"stream must be a gk.Stream, not {type(stream).__name__}")
+        with stream or contextlib.nullcontext():
+            return asarray(self, device=device)
+
     def reshape(self, *shape: Any) -> Array:
         """A view in another shape. It is a ValueError if that would take a copy."""
         to = views.resolve(self.shape, as_shape(shape[0] if len(shape) == 1 else shape))
@@ -123,9 +167,12 @@ class Array:
             )
         return self._view(to, strides)
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: Any, /) -> Array:
         layout = self._layout
         if not isinstance(key, str):
+            if _picks(key):
+                picked: Array = namespace()._select(self, key)
+                return picked
             return self._view(*views.index(layout.shape, layout.strides, key))
         fields = layout.dtype.fields
         if not fields or key not in fields:
@@ -134,10 +181,13 @@ class Array:
         strides = layout.strides + row_major(field.shape, field.base.itemsize)
         return self._view(layout.shape + field.shape, strides, offset, field.base)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Any, /) -> None:
         from .creation import assign
 
-        assign(self[key], value)
+        if _picks(key):
+            namespace()._place(self, key, value)
+        else:
+            assign(self[key], value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -203,6 +253,7 @@ class Array:
 
     def __dlpack__(
         self,
+        /,
         *,
         stream: Any = None,
         max_version: tuple[int, int] | None = None,
@@ -211,12 +262,12 @@ class Array:
     ) -> object:
         from .exchange import export_dlpack
 
-        return export_dlpack(self, stream, max_version, dl_device, copy)
+        return export_dlpack(self._stored(), stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         from .exchange import dlpack_device
 
-        return dlpack_device(self)
+        return dlpack_device(self._stored())
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

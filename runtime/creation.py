@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl.types import BOOL, Struct, is_integer
-from . import dtypes, exchange, scope, transfer, values
+from ..dsl.types import BOOL, Struct, Type, is_integer
+from . import dtypes, exchange, scope, transfer, values, views
 from .array import Array
 from .backend import Backend
 from .device import Device, backend_for
+from .lazy.graph import graph
 from .queue import Host
 from .streams import Event
 from .structs import StructValue
@@ -23,7 +24,7 @@ _MOST_AXES = 64  # NumPy's limit
 DeviceLike = Device | str | None
 
 
-def _shape_and_dtype(shape: Any, dtype: Any) -> tuple[tuple[int, ...], dtypes.DType]:
+def shape_and_dtype(shape: Any, dtype: Any) -> tuple[tuple[int, ...], dtypes.DType]:
     natural = dtypes.natural(dtype)
     lengths = values.as_shape(shape) + natural.shape
     if min(lengths, default=0) < 0 or len(lengths) > _MOST_AXES:
@@ -33,7 +34,7 @@ def _shape_and_dtype(shape: Any, dtype: Any) -> tuple[tuple[int, ...], dtypes.DT
 
 def empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
     """An array whose elements are whatever its memory held."""
-    lengths, element = _shape_and_dtype(shape, dtype)
+    lengths, element = shape_and_dtype(shape, dtype)
     return transfer.allocate(backend_for(device), element, lengths)
 
 
@@ -57,7 +58,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike =
 def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = None) -> Host:
     """A page-locked NumPy array, which a GPU transfers faster, and while it computes."""
     element, lengths = np.dtype(dtype), values.as_shape(shape)
-    _shape_and_dtype(lengths, element)
+    shape_and_dtype(lengths, element)
     size = math.prod(lengths) * element.itemsize
     return np.ndarray(lengths, element, backend_for(device).pinned(max(size, 1)))
 
@@ -65,7 +66,7 @@ def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = No
 def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> Array:
     wanted = dtypes.natural(host.dtype if dtype is None else dtype)
     if wanted.names or host.dtype.names:
-        _require_convertible(host.dtype, wanted)
+        require_convertible(host.dtype, wanted)
     if copy is not False or not host.size:
         return transfer.from_numpy(backend, host, wanted)
     if wanted != host.dtype or not transfer.shareable(backend, host):
@@ -83,7 +84,7 @@ def asarray(
     Host data is copied unless `copy=False`, which a CPU device can honour. A device array, gk's or
     another library's, is used in place unless `copy=True` or another dtype or device is asked for.
     """
-    source = exchange.adopt(obj)
+    source = obj if isinstance(obj, Array) else exchange.adopt(obj)
     if source is None:
         source = np.asarray(obj, copy=False) if copy is False else np.asarray(obj, dtype)
     if not isinstance(source, Array):
@@ -95,14 +96,14 @@ def asarray(
     if copy is False:
         raise ValueError("copy=False was given, but another dtype or device takes a copy")
     if wanted.names or source.dtype.names or source.dtype.kind == "c":
-        _require_convertible(source.dtype, wanted)
+        require_convertible(source.dtype, wanted)
     if backend is not source._layout.backend:
         source = transfer.from_numpy(
             backend, transfer.to_numpy(source), dtypes.natural(source.dtype)
         )
         if wanted == source.dtype:
             return source
-    return transfer.compact(source, dtypes.natural(wanted))
+    return transfer.compact(source._stored(), dtypes.natural(wanted))
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
@@ -118,14 +119,14 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     return asarray(source, device=device, copy=copy)
 
 
-def _require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
+def require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
     have, want = dtypes.type_of(source), dtypes.type_of(to)
     if not dtypes.converts(have, want):
         raise TypeError(f"{dtypes.describe(have)} cannot be stored as {dtypes.describe(want)}")
 
 
-def _fill(to: Array, value: Any) -> None:
-    type = dtypes.type_of(to.dtype)
+def element(type: Type, value: Any) -> Host:
+    """One value as an assignment stores it."""
     if isinstance(type, Struct) and isinstance(value, tuple):
         value = dict(zip(dict(type.fields), value, strict=True))
     # As in NumPy, 1 fills an array of bools and 2.0 one of integers.
@@ -133,17 +134,41 @@ def _fill(to: Array, value: Any) -> None:
         value = bool(value)
     elif is_integer(type) and isinstance(value, float) and value.is_integer():
         value = int(value)
-    element = values.to_numpy(type, values.convert(type, value, "the value"))
-    if to._layout.contiguous and not any(element.tobytes()):
+    return values.to_numpy(type, values.convert(type, value, "the value"))
+
+
+def _fill(to: Array, value: Any) -> None:
+    item = element(dtypes.type_of(to.dtype), value)
+    if to._layout.contiguous and not any(item.tobytes()):
         transfer.clear(to)
     elif to.size:
-        cell = scope.runner(to._layout.backend).constant(element)
+        cell = scope.runner(to._layout.backend).constant(item)
         transfer.move(to, transfer.stretched(cell, to.shape))
+
+
+def _require_same_device(to: Array, source: Array) -> None:
+    if source.device is not to.device:
+        raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
+
+
+def _is_same_view(a: Array, b: Array) -> bool:
+    return a._node is None is b._node and a._layout is b._layout and a._address == b._address
 
 
 def assign(to: Array, value: Any) -> None:
     """`to[...] = value`, with broadcasting and the language's conversions."""
     transfer.require_writable(to, "the array")
+    if isinstance(value, Array):
+        if value is to or _is_same_view(to, value):  # as at the end of `x[1:] += y`
+            return
+        if value._node is not None and value.ndim <= to.ndim and to._layout.aligned:
+            require_convertible(value.dtype, to.dtype)
+            _require_same_device(to, value)
+            views.broadcast(value.shape, value.strides, to.shape)
+            if to.size:
+                graph.assign(to, value)
+            return
+    to._stored()
     single = (int, float, complex, np.generic, StructValue, dict)
     if isinstance(value, single) or (to.dtype.names and isinstance(value, tuple)):
         _fill(to, value)
@@ -151,14 +176,13 @@ def assign(to: Array, value: Any) -> None:
     source = exchange.adopt(value)
     if source is None:
         source = np.asarray(value, to.dtype)
-    _require_convertible(source.dtype, to.dtype)
+    require_convertible(source.dtype, to.dtype)
     if not isinstance(source, Array):
         if source.shape == to.shape:
             transfer.upload(to, source)
             return
         source = transfer.from_numpy(to._layout.backend, source, to.dtype)
-    if source.device is not to.device:
-        raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
+    _require_same_device(to, source)
     transfer.move(to, transfer.stretched(source, to.shape))
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from ..dsl.errors import DeviceError
 from . import scope
 from .backend import Backend, Candidate, starting_driver
+from .lazy.graph import graph
 
 _KINDS = ("cuda", "opencl", "reference")
 _SPEC = re.compile(r"cuda(:\d+)?|opencl(:(\d+|gpu|cpu))?|reference")
@@ -66,6 +67,7 @@ class Device:
     def synchronize(self) -> None:
         """Waits for all of the device's streams, and raises the first failure among them."""
         scope.queue(self._backend, "waiting for a device")
+        graph.start()
         with self._backend.lock:
             queues = list(self._backend.queues)
         for queue in queues:

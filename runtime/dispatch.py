@@ -1,8 +1,9 @@
 """The generated front of a kernel, which takes a repeated kind of call straight to its program.
 
 `call` looks its arguments' layouts and classes up in a table. What it finds there converts the
-scalars and checks only what layouts cannot tell: that arrays do not overlap, and that the stream is
-already listed as their user. Every other call goes to `slow`, which checks everything.
+scalars and checks only what layouts cannot tell: that arrays do not overlap, that the stream is
+already listed as their user, and that no lazy work must come first. Every other call goes to
+`slow`, which checks everything.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from . import binding, regions, scope, values
 from .array import Array
 from .backend import Backend
 from .host import HostProgram
+from .memory import WRITTEN
 from .pysource import Source, indent, tuple_of
 
 Table = dict[tuple[Any, ...], Callable[..., Any]]
@@ -138,6 +140,8 @@ def entrance(
     overlap = " or ".join(f"{a}._low < {b}._high and {b}._low < {a}._high" for a, b in pairs)
     unlisted = [f"{a}._read is not mark" for a in reads]
     unlisted += [f"{a}._written is not mark" for a in writes]
+    unlisted += [f"{a}._block.lazy == {WRITTEN}" for a in reads]
+    unlisted += [f"{a}._block.lazy" for a in writes]
     run, arguments = bind(program), ", ".join(["q", *inputs])
     lists = f"{tuple_of(reads)}, {tuple_of(writes)}"
     body = [

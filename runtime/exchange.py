@@ -101,7 +101,7 @@ def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
 def adopt(obj: Any) -> Array | Host | None:
     """A view of any library's array: a `gk.Array` on a device, a NumPy array on the host."""
     if isinstance(obj, Array):
-        return obj
+        return obj._stored()
     if isinstance(obj, np.ndarray | np.generic):
         if type(obj).__name__ == "MaskedArray":
             raise TypeError("gk would ignore this array's mask; pass a.filled(...) or a.data")
@@ -173,7 +173,7 @@ def export_cuda_interface(array: Array) -> dict[str, Any]:
     if layout.backend.kind != "cuda":
         raise AttributeError(f"an array on {array.device} has no __cuda_array_interface__")
     peer = cast("Cuda", layout.backend).peers["any"]
-    queue = _lend(array, peer)
+    queue = _lend(array._stored(), peer)
     peer.after(queue)  # PyTorch ignores the stream named below
     # The default stream, because it lives as long as the array does.
     lasting: Any = layout.backend.queue

@@ -19,6 +19,7 @@ from .device import Device, backend_for
 from .dtypes import DType
 from .faults import FailureTable, FaultRecord
 from .layout import Shape, dense
+from .lazy.graph import graph as lazy
 from .memory import size_class
 from .queue import Host, Queue, Runner, Step
 
@@ -90,6 +91,7 @@ class Recorder(Runner):
 
     def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         self.backend.check()
+        lazy.before(reads, writes)
         start = len(self.steps)
         for arrays, held in ((reads, self.reads), (writes, self.writes)):
             for array in arrays:
@@ -113,13 +115,17 @@ class Graph:
         scope.not_recording("starting another recording")
         if self._recorder is not None:
             raise Error("this graph has been recorded; call gk.record again for another")
+        lazy.start(everything=True)
         self._recorder = Recorder(self._backend)
         scope.enter(backend=self._backend, recorder=self._recorder)
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
-        scope.leave()
         recorder = self._recorder
+        try:
+            lazy.start(everything=True, lane=recorder)
+        finally:
+            scope.leave()
         if kind is None and recorder is not None:
             self._reads, self._writes = (
                 list(recorder.reads.values()),
@@ -143,6 +149,7 @@ class Graph:
             )
         if count < 0:
             raise ValueError(f"times is {count}, but it cannot be negative")
+        lazy.start(everything=True)
         runner = scope.runner(self._backend)
         batch = max(_UNROLLED // max(len(recorder.steps), 1), 1)
         batches, rest = divmod(count, batch)

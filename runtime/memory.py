@@ -17,6 +17,9 @@ ALIGNMENT = 256
 _COARSEST = 32 << 20
 _CROWD = 8  # with this many idle blocks of a size, waiting for one beats making another
 
+# A block's `lazy`, unless it is 0: pending operations may read it, or a deferred one writes it.
+READ, WRITTEN = 1, 2
+
 _serials = itertools.count()
 
 
@@ -28,7 +31,18 @@ class Block:
     work reads or writes. `peer` is whoever else may use the memory.
     """
 
-    __slots__ = ("address", "handle", "home", "on_host", "owner", "peer", "serial", "size", "uses")
+    __slots__ = (
+        "address",
+        "handle",
+        "home",
+        "lazy",
+        "on_host",
+        "owner",
+        "peer",
+        "serial",
+        "size",
+        "uses",
+    )
 
     def __init__(
         self, handle: Any, address: int, size: int, *, on_host: bool = False, owner: object = None
@@ -38,6 +52,7 @@ class Block:
         self.serial = next(_serials)
         self.uses: dict[tuple[Mark, bool], tuple[int, int]] = {}
         self.peer: Peer | None = None
+        self.lazy = 0
         self.home: Queue | None = None  # the queue that took it from the pool
 
 
@@ -93,7 +108,7 @@ class Pool:
                 if mark.queue is not queue:
                     queue.follow(mark)
             block.uses = {(queue.mark, True): (block.address, block.address + size)}
-            block.home = queue
+            block.home, block.lazy = queue, 0
             return Lease(block, idle, queue)
 
     @staticmethod

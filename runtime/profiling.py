@@ -13,6 +13,7 @@ from .backend import Backend
 from .dtypes import DType
 from .faults import FailureTable, FaultRecord
 from .layout import Shape
+from .lazy.graph import graph
 from .queue import Host, Queue, Runner, Step
 
 T = TypeVar("T")
@@ -32,12 +33,16 @@ class Profile:
         self._totals: dict[str, Timing] = {}
 
     def __enter__(self) -> Self:
+        graph.start()
         active = scope.current.get()
         scope.enter(profiles=(*(active.profiles if active else ()), self))
         return self
 
     def __exit__(self, *error: object) -> None:
-        scope.leave()
+        try:
+            graph.start()
+        finally:
+            scope.leave()
 
     def _gather(self, wait: bool) -> None:
         while self._pending:

@@ -24,6 +24,7 @@ from .array import Array
 from .dtypes import DType
 from .faults import FailureTable, FaultRecord
 from .layout import Shape, dense
+from .lazy.graph import graph
 from .memory import Block
 
 if TYPE_CHECKING:
@@ -200,6 +201,7 @@ class Queue(Runner):
 
     def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         self.backend.check()
+        graph.before(reads, writes)
         peers = {a._block.peer: None for a in (*reads, *writes) if a._block.peer is not None}
         for peer in peers:
             peer.before(self)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,21 @@ def enter(**changes: Any) -> None:
 def leave() -> None:
     active = current.get()
     current.set(active.outer if active else None)
+
+
+@contextmanager
+def diverted(lane: Any) -> Iterator[None]:
+    """Sends work to a queue or a recorder, whatever streams and recording enclose this."""
+    from .queue import Queue
+
+    if isinstance(lane, Queue):
+        enter(queues={lane.backend: lane}, recorder=None)
+    else:
+        enter(recorder=lane)
+    try:
+        yield
+    finally:
+        leave()
 
 
 def recording() -> bool:

@@ -6,6 +6,7 @@ from typing import Self
 
 from . import scope
 from .device import Device, backend_for
+from .lazy.graph import graph
 from .queue import Queue
 
 
@@ -65,6 +66,7 @@ class Stream:
     def record(self) -> Event:
         """An event after the work so far."""
         scope.not_recording("recording an event")
+        graph.start(lane=self._queue)
         return Event(self._queue)
 
     def wait(self, event: Event) -> None:
@@ -82,6 +84,7 @@ class Stream:
     def synchronize(self) -> None:
         """Waits for the work so far, and raises its first failure."""
         scope.not_recording("waiting for a stream")
+        graph.start(lane=self._queue)
         self._queue.synchronize()
 
     def __repr__(self) -> str:

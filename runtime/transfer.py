@@ -35,7 +35,7 @@ def window(array: Array | Host) -> Window:
 
 
 def address(array: Array | Host) -> int:
-    return array._address if isinstance(array, Array) else address_of(array)
+    return array._stored()._address if isinstance(array, Array) else address_of(array)
 
 
 def overlap(a: Array | Host, b: Array | Host) -> bool:
@@ -209,6 +209,6 @@ def download(host: Host, source: Array, *, wait: bool = True) -> None:
 def to_numpy(array: Array) -> Host:
     dtype = dtypes.natural(array.dtype)
     host: Any = (np.zeros if dtype.names else np.empty)(array.shape, dtype)
-    download(host, array)
+    download(host, array._stored())
     result: Host = host
     return result

@@ -1,0 +1,119 @@
+"""What the namespace's functions share: checking arguments, and recording operations."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..runtime import creation, module
+from ..runtime.array import Array
+from ..runtime.backend import Backend
+from ..runtime.dtypes import DType
+from ..runtime.layout import Shape
+from ..runtime.lazy.graph import graph, pending_layout
+from ..runtime.lazy.nodes import conversion
+from . import _dtypes
+from ._dtypes import Number
+
+Axes = int | tuple[int, ...] | None
+
+
+@cache
+def kernels(name: str) -> Any:
+    """The module of the file `NAME.gk` in this folder."""
+    return module.load_builtin(Path(__file__).with_name(f"{name}.gk"))
+
+
+def array(x: Any, what: str, kinds: str | None = None) -> Array:
+    """`x`, if it is an array, and of one of NumPy's `kinds`."""
+    if not isinstance(x, Array):
+        raise TypeError(f"{what} takes a gk.Array, not {type(x).__name__}; make one with asarray")
+    if kinds is not None:
+        _dtypes.require(x.dtype, kinds, what)
+    return x
+
+
+def backend_of(operands: Sequence[Any], what: str) -> Backend:
+    """The one device that the arrays among these are on."""
+    backends = list({x._layout.backend: None for x in operands if isinstance(x, Array)})
+    if not backends:
+        given = " and ".join(type(x).__name__ for x in operands) or "nothing"
+        raise TypeError(f"{what} needs a gk.Array, but was given {given}; make one with asarray")
+    if len(backends) > 1:
+        raise ValueError(
+            f"{what} was given arrays on {backends[0].spec} and on {backends[1].spec}; "
+            "move one with to_device"
+        )
+    return backends[0]
+
+
+def operands(given: Sequence[Any], what: str) -> tuple[Backend, list[Any]]:
+    """Arrays on one device, and Python numbers. A NumPy array is copied to that device."""
+    backend = backend_of(given, what)
+    return backend, [
+        x
+        if isinstance(x, Array)
+        else creation.asarray(x, device=backend.device)
+        if isinstance(x, np.ndarray)
+        else _dtypes.number(x, what)
+        for x in given
+    ]
+
+
+def broadcast(shapes: Sequence[Shape], what: str) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result = []
+    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        lengths = set(column) - {1}
+        if len(lengths) > 1:
+            raise ValueError(
+                f"{what}: the shapes {' and '.join(map(str, shapes))} do not broadcast"
+            )
+        result.append(lengths.pop() if lengths else 1)
+    return tuple(result)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """It raises NumPy's AxisError, which is a ValueError and an IndexError."""
+    return normalize_axis_index(operator.index(axis), rank)
+
+
+def axes_of(axis: Axes, rank: int) -> Shape:
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The key that applies `index` to one axis."""
+    return (*[slice(None)] * axis, index)
+
+
+def fresh(backend: Backend, dtype: DType, shape: Shape) -> Array:
+    return creation.empty(shape, dtype, device=backend.device)
+
+
+def constant(backend: Backend, dtype: DType, shape: Shape, value: Number) -> Array:
+    """An array of one value, which takes no memory as long as only operations read it."""
+    element = _dtypes.converter(_dtypes.supported(backend, dtype))(value)
+    if 0 in shape:
+        return fresh(backend, dtype, shape)
+    layout = pending_layout(backend, dtype, shape)
+    return graph.record(conversion(dtype, dtype), (element,), layout)
+
+
+def copied(x: Array, dtype: DType | None = None) -> Array:
+    """A new row-major array with the same elements."""
+    backend, dtype = x._layout.backend, x.dtype if dtype is None else dtype
+    if x.dtype.names or not x.size or (x._node is None and dtype == x.dtype):
+        return creation.asarray(x, dtype, copy=True)
+    layout = pending_layout(backend, _dtypes.supported(backend, dtype), x.shape)
+    return graph.record(conversion(x.dtype, dtype), (x,), layout)
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    return x if x.dtype == dtype else copied(x, dtype)

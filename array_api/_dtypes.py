@@ -1,0 +1,212 @@
+"""The dtypes, which are NumPy's, and how they combine."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ..dsl.errors import DeviceError
+from ..runtime.array import Array
+from ..runtime.backend import Backend
+from ..runtime.dtypes import DType, natural
+
+Number = builtins.bool | int | float | complex
+
+bool_ = np.dtype("bool")
+int8, int16, int32, int64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
+uint8, uint16, uint32, uint64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
+float16, float32, float64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+complex64, complex128 = np.dtype("c8"), np.dtype("c16")
+
+# Sets of NumPy's kinds.
+ANY, NUMERIC, ORDERED, REAL, BITS = "biufc", "iufc", "biuf", "iuf", "biu"
+INTEGER, FLOATING, REAL_FLOATING = "iu", "fc", "f"
+KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": INTEGER,
+    "real floating": REAL_FLOATING,
+    "complex floating": "c",
+    "numeric": NUMERIC,
+}
+_WORDS = {"b": "bool", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
+_LEVELS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_NUMBERS = {builtins.bool: "b", int: "i", float: "f", complex: "c"}
+
+
+def require(dtype: DType, kinds: str, what: str) -> DType:
+    """The dtype, if it is of one of the `kinds`."""
+    if dtype.kind not in kinds:
+        *others, last = dict.fromkeys(_WORDS[kind] for kind in kinds)
+        wanted = f"{', '.join(others)} or {last}" if others else last
+        raise TypeError(f"{what} takes {wanted} dtypes, not {dtype}")
+    return dtype
+
+
+def as_dtype(dtype: Any, what: str) -> DType:
+    if dtype is None or isinstance(dtype, Array):
+        raise TypeError(f"{what} takes a dtype, not {type(dtype).__name__}")
+    return require(natural(dtype), ANY, what)
+
+
+def supports(backend: Backend, dtype: DType) -> builtins.bool:
+    return backend.target.f64 or dtype not in (float64, complex128)
+
+
+def supported(backend: Backend, dtype: DType) -> DType:
+    if not supports(backend, dtype):
+        raise DeviceError(f"{backend.spec} has no double precision, so it cannot compute {dtype}")
+    return dtype
+
+
+def default(kind: str, backend: Backend | None = None) -> DType:
+    """The dtype for Python numbers of a kind."""
+    double = backend is None or backend.target.f64
+    real, pair = (float64, complex128) if double else (float32, complex64)
+    return {"b": bool_, "i": int64, "u": uint64, "f": real, "c": pair}[kind]
+
+
+def floating(dtype: DType, backend: Backend | None = None) -> DType:
+    """The dtype, or for integers and bools the default float."""
+    return default("f", backend) if dtype.kind in BITS else dtype
+
+
+def part(dtype: DType) -> DType:
+    """The dtype, or for a complex one that of its real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def number(value: Any, what: str) -> Number:
+    """A Python number. NumPy's scalars count as those."""
+    if type(value) in _NUMBERS:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    for kind in _NUMBERS:
+        if isinstance(value, kind):
+            return kind(value)  # type: ignore[no-any-return]
+    raise TypeError(f"{what} takes a gk.Array or a number, not {type(value).__name__}")
+
+
+def kind_of(value: Number) -> str:
+    return _NUMBERS[type(value)]
+
+
+@lru_cache(maxsize=256)
+def promote(a: DType, b: DType) -> DType:
+    """The standard's rules, and between kinds the language's: int64 with float32 is float32."""
+    low, high = sorted((a, b), key=lambda dtype: _LEVELS[require(dtype, ANY, "promotion").kind])
+    if low.kind in BITS and high.kind in FLOATING:
+        return high
+    result: DType = np.promote_types(a, b)
+    if high.kind in BITS and result.kind == "f":
+        raise TypeError(f"no dtype holds both {a} and {b}; convert one with astype")
+    return result
+
+
+def with_number(dtype: DType, kind: str, backend: Backend | None = None) -> DType:
+    """The dtype of an operation between an array and a Python number of a kind."""
+    if _LEVELS[kind] <= _LEVELS[require(dtype, ANY, "promotion").kind]:
+        return dtype
+    return promote(dtype, complex64) if dtype.kind == "f" else default(kind, backend)
+
+
+def common(*operands: Array | DType | Number, backend: Backend | None = None) -> DType:
+    """The dtype that arrays, dtypes and Python numbers promote to."""
+    typed = [x.dtype if isinstance(x, Array) else x for x in operands if type(x) not in _NUMBERS]
+    dtype: Any = reduce(promote, typed)
+    for x in operands:
+        if type(x) in _NUMBERS:
+            dtype = with_number(dtype, _NUMBERS[type(x)], backend)
+    return require(dtype, ANY, "promotion")
+
+
+def _fitted(low: int, high: int, dtype: DType, value: Any) -> int:
+    whole = int(value)
+    if not low <= whole <= high:
+        shown = whole if whole.bit_length() < 256 else "a huge integer"
+        raise OverflowError(f"{shown} does not fit {dtype} ({low} to {high})")
+    return whole
+
+
+@lru_cache(maxsize=32)
+def converter(dtype: DType) -> Callable[[Any], Number]:
+    """Makes a Python number into the one that kernels take for a dtype."""
+    if dtype.kind in INTEGER:
+        return partial(_fitted, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), dtype)
+    return next(python for python, kind in _NUMBERS.items() if kind == dtype.kind)
+
+
+def _dtype_of(x: Any, what: str) -> DType:
+    return require(x.dtype, ANY, what) if isinstance(x, Array) else as_dtype(x, what)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that these arrays, dtypes and numbers promote to."""
+    numbers = (*_NUMBERS, np.number, np.bool_)
+    operands = [
+        number(x, "result_type") if isinstance(x, numbers) else _dtype_of(x, "result_type")
+        for x in arrays_and_dtypes
+    ]
+    if all(type(x) in _NUMBERS for x in operands):
+        raise ValueError("result_type needs at least one array or dtype")
+    backends = (x._layout.backend for x in arrays_and_dtypes if isinstance(x, Array))
+    return common(*operands, backend=next(backends, None))
+
+
+def can_cast(from_: Any, to: Any, /) -> builtins.bool:
+    """Whether the standard's promotion rules lead from one dtype to the other."""
+    source, target = _dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")
+    families = ("b", INTEGER, FLOATING)
+    related = any(source.kind in family and target.kind in family for family in families)
+    return related and builtins.bool(np.can_cast(source, target))
+
+
+def isdtype(dtype: Any, kind: Any) -> builtins.bool:
+    """Whether a dtype is of a kind: a dtype, a name such as "real floating", or a tuple of them."""
+    found = np.dtype(dtype)
+    if isinstance(kind, tuple):
+        return any([isdtype(found, item) for item in kind])  # noqa: C419, so that all are checked
+    if not isinstance(kind, str):
+        return builtins.bool(found == as_dtype(kind, "isdtype"))
+    if kind not in KINDS:
+        raise ValueError(f"{kind!r} is no kind of dtype; the kinds are {', '.join(KINDS)}")
+    return found.kind in KINDS[kind]
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a floating dtype, or of a complex one's parts."""
+    info = np.finfo(require(_dtype_of(type, "finfo"), FLOATING, "finfo"))
+    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    eps, high, low, tiny = limits
+    return FloatInfo(info.bits, eps, high, low, tiny, info.dtype)
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    info = np.iinfo(require(_dtype_of(type, "iinfo"), INTEGER, "iinfo"))
+    return IntegerInfo(info.bits, info.max, info.min, info.dtype)

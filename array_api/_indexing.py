@@ -1,0 +1,247 @@
+"""Indexing with masks and arrays of integers, and assignment through them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..runtime import creation, dtypes, transfer, views
+from ..runtime.array import Array
+from ..runtime.layout import Shape
+from ..stdlib.compact import compact, flatnonzero
+from . import _common, _dtypes, _statistics
+from ._common import array, axis_of
+from ._creation import asarray
+from ._elementwise import where
+from ._manipulation import broadcast_to, moveaxis, reshape
+
+
+def _kernels() -> Any:
+    return _common.kernels("_indexing")
+
+
+def _positions(indices: Array) -> Array:
+    """In one of a few dtypes, so that there are few kernels."""
+    return indices if indices.dtype.itemsize >= 4 else _common.cast(indices, _dtypes.int32)
+
+
+def _gather(x: Array, axes: slice, indices: Array, shape: Shape) -> Array:
+    """Reads along some neighbouring axes, taken as one, into an array of `shape`.
+
+    `indices` has three axes, and broadcasts against those before, these, and those after.
+    """
+    out = _common.fresh(_common.backend_of((x, indices), "indexing"), x.dtype, shape)
+    outer, n, inner = map(math.prod, (x.shape[: axes.start], x.shape[axes], x.shape[axes.stop :]))
+    if out.size and not n:
+        raise IndexError(f"an axis of length 0 has no elements to take; the shape is {x.shape}")
+    if out.size and outer == inner == 1:
+        _kernels().gather_line(reshape(x, (n,)), reshape(indices, (-1,)), out.reshape(-1))
+    elif out.size:
+        lengths = (outer, indices.shape[1], inner)
+        positions = broadcast_to(indices, lengths)
+        _kernels().gather(reshape(x, (outer, n, inner)), positions, out.reshape(lengths))
+    return out
+
+
+def _take(x: Array, axes: slice, indices: Array) -> Array:
+    shape = x.shape[: axes.start] + indices.shape + x.shape[axes.stop :]
+    return _gather(x, axes, reshape(_positions(indices), (1, indices.size, 1)), shape)
+
+
+def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
+    """The slices at these positions of an axis. A bad position is an error at the next wait."""
+    if array(x, "take").ndim != 1 and axis is None:
+        raise ValueError(f"take needs an axis, since the array has shape {x.shape}")
+    k = axis_of(0 if axis is None else axis, x.ndim)
+    return _take(x, slice(k, k + 1), array(indices, "take", _dtypes.INTEGER))
+
+
+def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+    """From each line along an axis, the elements at that line's own positions."""
+    what = "take_along_axis"
+    k = axis_of(axis, array(x, what).ndim)
+    if array(indices, what, _dtypes.INTEGER).ndim != x.ndim:
+        raise ValueError(f"{what} needs arrays of one rank, not {x.shape} and {indices.shape}")
+    others = _common.broadcast([a.shape[:k] + a.shape[k + 1 :] for a in (x, indices)], what)
+    x, indices = (
+        broadcast_to(a, (*others[:k], a.shape[k], *others[k:])) for a in (x, _positions(indices))
+    )
+    lines = (math.prod(others[:k]), indices.shape[k], math.prod(others[k:]))
+    return _gather(x, slice(k, k + 1), reshape(indices, lines), indices.shape)
+
+
+def repeated_positions(counts: Array) -> Array:
+    """Each position of a vector, as many times as its count says."""
+    if counts.size and int(_statistics.min(counts)) < 0:
+        raise ValueError("repeat cannot take a negative count")
+    ends = _statistics.cumulative_sum(counts, dtype=_dtypes.int64)
+    out = _common.fresh(ends._layout.backend, ends.dtype, (int(ends[-1]) if ends.size else 0,))
+    if out.size:
+        _kernels().owners(ends, out)
+    return out
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """An array in an index, and the first of the axes that it stands for."""
+
+    by: Array
+    axis: int
+
+    @property
+    def is_mask(self) -> bool:
+        return self.by.dtype.kind == "b"
+
+    @property
+    def axes(self) -> range:
+        return range(self.axis, self.axis + (self.by.ndim if self.is_mask else 1))
+
+
+def _index_array(item: Any, x: Array) -> Array:
+    if not isinstance(item, Array):
+        host = np.asarray(item, np.int64 if isinstance(item, list) and not item else None)
+        item = asarray(host, device=x.device) if host.dtype.kind in _dtypes.BITS else host
+    if item.dtype.kind not in _dtypes.BITS:
+        raise IndexError(f"an array in an index must hold integers or bools, not {item.dtype}")
+    _common.backend_of((x, item), "indexing")
+    found: Array = item
+    return found
+
+
+def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
+    """The view that the rest of the index selects, the arrays in it, and where their axes go."""
+    arrays = (Array, np.ndarray, list, bool, np.bool_)
+    items = [
+        _index_array(item, x) if isinstance(item, arrays) else item
+        for item in (key if isinstance(key, tuple) else (key,))
+    ]
+    masks = {
+        k for k, item in enumerate(items) if isinstance(item, Array) and item.dtype.kind == "b"
+    }
+    widths = [
+        item.ndim if k in masks else int(item is not None and item is not ...)
+        for k, item in enumerate(items)
+    ]
+    basic: list[Any] = []
+    picks: list[_Pick] = []
+    places: list[int] = []  # of the integers and arrays
+    axis = lead = 0
+    for k, item in enumerate(items):
+        if item is not None and item is not ... and not isinstance(item, slice):
+            lead = lead if places else axis
+            places.append(k)
+        if isinstance(item, Array):
+            # A 0-d mask stands for a new axis, which it keeps or empties.
+            basic += [slice(None)] * widths[k] or [None]
+            picks.append(_Pick(item if widths[k] else item[None], axis))
+            axis += widths[k] or 1
+        else:
+            basic.append(item)
+            axis += x.ndim - sum(widths) if item is ... else item is None or isinstance(item, slice)
+    view = x._view(*views.index(x.shape, x.strides, tuple(basic)))
+    for pick in picks:
+        covered = view.shape[pick.axes.start : pick.axes.stop]
+        if pick.is_mask and any(
+            m not in (n, 0) for m, n in zip(pick.by.shape, covered, strict=True)
+        ):
+            raise IndexError(f"a mask of shape {pick.by.shape} does not match the axes {covered}")
+    # As in NumPy, the picked axes stay in place if their subscripts are neighbours, else go first.
+    return view, picks, lead if places[-1] - places[0] < len(places) else 0
+
+
+def _flat(view: Array, picks: list[_Pick]) -> Array:
+    """Row-major positions among the picked axes."""
+    backend = view._layout.backend
+    parts = [
+        _positions(pick.by)
+        if not pick.is_mask
+        else flatnonzero(reshape(pick.by, (-1,)))
+        if pick.by.size
+        else _common.fresh(backend, _dtypes.int64, (0,))
+        for pick in picks
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        shape = _common.broadcast([part.shape for part in parts], "the arrays in an index")
+    except ValueError as error:
+        raise IndexError(str(error)) from None
+    flat = creation.zeros(shape, _dtypes.int64, device=backend.device)
+    for pick, part in zip(picks, parts, strict=True) if flat.size else ():
+        length = math.prod(view.shape[k] for k in pick.axes)
+        _kernels().combine(flat.reshape(-1), reshape(broadcast_to(part, shape), (-1,)), length)
+    return flat
+
+
+def _gathered(view: Array, picks: list[_Pick], lead: int) -> tuple[Array, slice]:
+    """The view with its picked axes side by side from `lead`, and those axes."""
+    axes = tuple(k for pick in picks for k in pick.axes)
+    stop = lead + len(axes)
+    return moveaxis(view, axes, tuple(range(lead, stop))), slice(lead, stop)
+
+
+def select(x: Array, key: Any) -> Array:
+    """`x[key]`, which is a copy. With a mask, it waits to learn the length."""
+    view, picks, lead = _parse(x, key)
+    first = picks[0].by
+    if len(picks) == 1 and picks[0].is_mask and first.shape == view.shape:
+        if view.size >= view._layout.backend.target.tuned_from:
+            kept: Array = compact(reshape(view, (-1,)), reshape(first, (-1,)))
+            return kept
+    return _take(*_gathered(view, picks, lead), _flat(view, picks))
+
+
+def _value(x: Array, value: Any) -> Array:
+    """What is assigned, as an array of the dtype of `x`."""
+    if isinstance(value, Array):
+        _common.backend_of((x, value), "an assignment")
+        creation.require_convertible(value.dtype, x.dtype)
+        return _common.cast(value, x.dtype)
+    if x.dtype.names:
+        return creation.asarray(np.asarray(value, x.dtype), device=x.device)
+    if isinstance(value, np.ndarray | list | tuple):
+        return _value(x, asarray(value, dtype=getattr(value, "dtype", x.dtype), device=x.device))
+    element = creation.element(dtypes.type_of(x.dtype), value)
+    return _common.constant(x._layout.backend, x.dtype, (), element.item())
+
+
+def place(x: Array, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    transfer.require_writable(x, "the array")
+    view, picks, lead = _parse(x, key)
+    source, first = _value(x, value), picks[0]
+    if len(picks) == 1 and first.is_mask and source.size == 1 and not x.dtype.names:
+        # The same value everywhere needs no count of the places, and so no wait.
+        if first.by.size:
+            mask = first.by[(..., *[None] * (view.ndim - first.axes.stop))]
+            view[...] = where(mask, reshape(source, ()), view)
+        return
+    flat = _flat(view, picks)
+    target, axes = _gathered(view, picks, 0)
+    rest = target.shape[axes.stop :]
+    spread = transfer.stretched(source, rest[:lead] + flat.shape + rest[lead:])
+    if not spread.size:
+        return
+    if not target.size:
+        raise IndexError(f"an axis of length 0 has no elements to set; the shape is {x.shape}")
+    spread = moveaxis(spread, tuple(range(lead, lead + flat.ndim)), tuple(range(flat.ndim)))
+    inputs = reshape(flat, (-1,)), reshape(spread, (flat.size, -1))
+    rows = reshape(target, (-1, math.prod(rest)))
+    _kernels().scatter(
+        rows, *(_common.copied(a) if transfer.overlap(a, rows) else a for a in inputs)
+    )
+    if rows._block is not target._block:
+        target[...] = rows.reshape(target.shape)
+
+
+def update(x: Array, result: Array) -> Array:
+    """The second half of `x += y`."""
+    if result.shape != x.shape:
+        raise ValueError(
+            f"an array of shape {x.shape} cannot take a result of shape {result.shape}"
+        )
+    x[...] = result
+    return x

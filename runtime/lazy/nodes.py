@@ -1,0 +1,136 @@
+"""Recorded operations, and the straight-line program that some of them make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ..array import Array
+from ..dtypes import DType, type_of
+from ..layout import Layout, Shape
+
+if TYPE_CHECKING:
+    from ..module import State
+    from ..queue import Runner
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An operation on given types, as a gk expression with `{0}`, `{1}`, ... for its operands.
+
+    A reduction's has `{axis}` too. One that calls the `def` called `name` of a user's `module` has
+    `{call}`. Forms are interned, so programs compare them by identity.
+    """
+
+    text: str
+    operands: tuple[DType, ...]
+    dtype: DType
+    module: State | None = None
+    name: str = ""
+
+
+form = lru_cache(maxsize=8192)(Form)
+
+
+def converted(text: str, source: DType, to: DType) -> str:
+    return text if source == to else f"{type_of(to)}({text})"
+
+
+@lru_cache(maxsize=256)
+def conversion(source: DType, to: DType) -> Form:
+    return form(converted("{0}", source, to), (source,), to)
+
+
+class Node:
+    """One operation over `shape`. An input is a node of that shape, a stored array or a number."""
+
+    __slots__ = (
+        "axes",
+        "form",
+        "inputs",
+        "lane",
+        "layout",
+        "module",
+        "owner",
+        "shape",
+        "spent",
+        "used",
+        "value",
+        "weight",
+    )
+
+    def __init__(
+        self, form: Form, inputs: list[Any], shape: Shape, layout: Layout, lane: Runner
+    ) -> None:
+        self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
+        self.lane = lane  # the queue or the recording of its call
+        self.axes: Shape | None = None  # those that it reduces
+        self.module = form.module  # whose defs it or its inputs call
+        self.weight = 1  # at least the number of nodes that computing it takes
+        self.used = False  # it is another node's input
+        self.spent = False  # a launch has computed it, but not stored it
+        self.owner: Callable[[], Array | None] = nobody  # the array that stands for it
+        self.value: Array | None = None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.form.text == "{0}" and not isinstance(self.inputs[0], Node | Array)
+
+
+def nobody() -> None:
+    return None
+
+
+# A form, and for each operand: a step's number, `~k` for leaf k, or None for the next number.
+Step = tuple[Any, ...]
+
+
+class Trace:
+    """The nodes under some roots, each after its inputs.
+
+    `again` has those that repeat some of an earlier launch's work.
+    """
+
+    __slots__ = ("_places", "again", "leaves", "nodes", "numbers", "steps")
+
+    def __init__(self, root: Node) -> None:
+        self.nodes: dict[Node, int] = {}
+        self.steps: list[Step] = []
+        self.leaves: list[Array] = []
+        self.numbers: list[Any] = []
+        self.again: set[Node] = set()
+        self._places: dict[tuple[int, Layout], int] = {}
+        self.add(root)
+
+    def leaf(self, array: Array) -> int:
+        place = self._places.setdefault((array._address, array._layout), len(self.leaves))
+        if place == len(self.leaves):
+            self.leaves.append(array)
+        return place
+
+    def add(self, node: Node) -> int:
+        known = self.nodes.get(node)
+        if known is not None:
+            return known
+        step: list[Any] = [node.form]
+        again = node.spent
+        for item in node.inputs:
+            if type(item) is Node:
+                if item.value is None:
+                    step.append(self.add(item))
+                    again = again or item in self.again
+                else:
+                    step.append(~self.leaf(item.value))
+            elif type(item) is Array:
+                step.append(~self.leaf(item))
+            else:
+                step.append(None)
+        if None in step:
+            self.numbers += [x for x, ref in zip(node.inputs, step[1:], strict=True) if ref is None]
+        if again:
+            self.again.add(node)
+        number = self.nodes[node] = len(self.steps)
+        self.steps.append(tuple(step))
+        return number

@@ -1,0 +1,136 @@
+"""Running a trace. Its layouts select a plan, and a new plan's source selects a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from ...dsl.program import Program
+from ...dsl.signature import DefRef, Options
+from .. import cache, scope, transfer
+from ..array import Array
+from ..compiled import Compiled
+from ..layout import dense
+from ..module import LIBRARY, Module, State
+from . import source, windows
+from .nodes import Node, Trace
+
+_MOST_PLANS = 4096
+_HIDDEN = "_gk_fused"
+
+_plans: dict[tuple[Any, ...], tuple[Callable[..., Any], list[windows.Window]]] = {}
+
+
+@lru_cache(maxsize=1024)
+def _module(text: source.Text, user: State | None) -> Module:
+    if user is None:
+        program = Program.from_text(text.source, "<array_api>", Options(), LIBRARY, cache.folder())
+        return Module(Compiled(program), None, False)
+    # The user's file imports the kernel, so that neither sees the other's names.
+    theirs = user.compiled.program
+    program = Program.from_text(
+        f"{theirs.text}\nfrom {_HIDDEN} import {source.NAME} as {_HIDDEN}\n",
+        theirs.name,
+        theirs.options,
+        LIBRARY,
+        cache.folder(),
+        files={**theirs.files, f"{_HIDDEN}.gk": text.source},
+    )
+    module = Module(Compiled(program), None, user.sanitize)
+    module._Module__state.uniforms = user.uniforms
+    return module
+
+
+def _kernel(text: source.Text, user: State | None) -> Any:
+    if user is None:
+        return getattr(_module(text, None), source.NAME)
+    return partial(getattr(_module(text, user), _HIDDEN), *map(DefRef, text.defs))
+
+
+def _constant(node: Node) -> Array | None:
+    """An array of one value, if making it takes no kernel."""
+    layout = node.layout
+    with np.errstate(all="ignore"):
+        element = np.array(node.inputs[0], layout.dtype)
+    if not any(element.tobytes()):
+        array = transfer.allocate(layout.backend, layout.dtype, layout.shape)
+        transfer.clear(array)
+        return array
+    if layout.nbytes == element.nbytes and not scope.recording():
+        return scope.runner(layout.backend).constant(element.reshape(layout.shape))
+    return None
+
+
+def _in_the_way(trace: Trace, to: Array) -> bool:
+    """Whether some element of `to` is read by an iteration other than the one that writes it."""
+    return any(
+        leaf._block is to._block
+        and (leaf._address != to._address or leaf._layout is not to._layout)
+        and transfer.overlap(leaf, to)
+        for leaf in trace.leaves
+    )
+
+
+def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
+    """Gives an array for each root. The first root's is `to`, if there is one."""
+    first = roots[0]
+    backend = first.layout.backend
+    if to is None:
+        if not trace.leaves and len(roots) == 1 and first.is_constant:
+            if (constant := _constant(first)) is not None:
+                return [constant]
+    elif _in_the_way(trace, to):
+        value, *others = run(trace, roots, None)
+        transfer.move(to, value)
+        return [to, *others]
+    runner, inputs = scope.runner(backend), len(trace.leaves)
+    written = None if to is None else trace.leaf(to)
+    arrays = trace.leaves
+    stores, totals, results = [], [], []
+    for node in roots:
+        if node.axes is not None:
+            totals.append(trace.nodes[node])
+        elif node is first and written is not None:
+            stores.append((trace.nodes[node], written))
+        else:
+            stores.append((trace.nodes[node], len(arrays)))
+            arrays.append(runner.temporary(node.layout.dtype, node.shape))
+    key = (*trace.steps, first.shape, first.axes, *stores, *totals, *[a._layout for a in arrays])
+    blocks = [array._block for array in arrays]
+    if len(set(blocks)) < len(blocks) and windows.is_large(first.layout, first.shape):
+        key += tuple(
+            (blocks.index(block), array._address - block.address, block.size)
+            for array, block in zip(arrays, blocks, strict=True)
+        )
+    plan = _plans.get(key)
+    if plan is None:
+        reduced = first.axes if first.axes and len(first.axes) < len(first.shape) else ()
+        loop = windows.arrange(first.shape, reduced, arrays, inputs, written)
+        text = source.write(trace.steps, loop, stores, totals)
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        plan = _plans[key] = _kernel(text, first.module), loop.windows
+    kernel, taken = plan
+    arguments = []
+    for window in taken:
+        array = arrays[window.array]
+        if array._layout is not window.layout or window.offset:
+            array = Array._over(
+                window.layout, array._block, array._address + window.offset, array._lease
+            )
+        arguments.append(array)
+    returned = kernel(*arguments, *trace.numbers)
+    reductions = iter(returned if len(totals) > 1 else (returned,))
+    stored = iter(stores)
+    for node in roots:
+        if node.axes is None:
+            results.append(arrays[next(stored)[1]])
+        else:
+            total, layout = next(reductions), dense(backend, node.layout.dtype, node.layout.shape)
+            results.append(Array._over(layout, total._block, total._address, total._lease))
+    if to is not None:
+        results[0] = to
+    return results

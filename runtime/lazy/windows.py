@@ -1,0 +1,160 @@
+"""Chooses a fused loop's axes, and the views of its arrays that the kernel takes.
+
+Small loops take every array with all the axes, so that they share kernels. Large ones show the
+compiler what it can use: which axes an array lacks, and which arrays are shifts of one another.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .. import views
+from ..array import Array
+from ..layout import Layout, Shape, extent, intern, repeats_elements
+
+_FARTHEST = 8  # elements between neighbours in a stencil
+
+
+@dataclass(frozen=True)
+class Window:
+    """An argument, `offset` bytes from array number `array`.
+
+    It has the loop's `axes`, each longer by its `halo`.
+    """
+
+    array: int
+    layout: Layout
+    offset: int
+    axes: Shape
+    halo: Shape
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The last `reduced` of its axes are. `places` has each array's window, and its start there."""
+
+    rank: int
+    reduced: int
+    windows: list[Window]
+    places: list[tuple[int, Shape]]
+
+
+def is_large(layout: Layout, shape: Shape) -> bool:
+    return math.prod(shape) >= layout.backend.target.tuned_from
+
+
+def _merged(shape: Shape, strides: list[Shape], axes: Sequence[int]) -> tuple[Shape, ...]:
+    """Those axes as few, but at least one."""
+    lengths, *steps = views.merged(*(tuple(row[k] for k in axes) for row in (shape, *strides)))
+    return (lengths, *steps) if lengths else ((1,), *[(0,)] * len(strides))
+
+
+def _shift(distance: int, strides: Shape) -> Shape | None:
+    """The few steps along each axis that cover `distance` bytes."""
+    steps = [0] * len(strides)
+    for axis in sorted(range(len(strides)), key=lambda k: -strides[k]):
+        steps[axis] = round(distance / strides[axis])
+        distance -= steps[axis] * strides[axis]
+    return None if distance or max(map(abs, steps)) > _FARTHEST else tuple(steps)
+
+
+def _hull(
+    number: int, array: Array, shape: Shape, steps: Shape, start: Shape, halo: Shape
+) -> Window | None:
+    """A window with the array at `start`, if its block has room and no element comes twice."""
+    old, block = array._layout, array._block
+    lengths = tuple(n + more for n, more in zip(shape, halo, strict=True))
+    offset = -sum(k * step for k, step in zip(start, steps, strict=True))
+    low, high = (
+        array._address + offset + end for end in extent(lengths, steps, old.dtype.itemsize)
+    )
+    if low < block.address or high > block.address + block.size:
+        return None
+    if repeats_elements((old.dtype.itemsize, lengths, steps)):
+        return None
+    misalignment = (old.misalignment + offset) % 16
+    layout = intern(old.backend, old.dtype, lengths, steps, misalignment, old.writable)
+    return Window(number, layout, offset, tuple(range(len(shape))), halo)
+
+
+def _stencils(
+    shape: Shape, arrays: Sequence[Array], strides: list[Shape], written: int | None
+) -> dict[int, tuple[Window, Shape]]:
+    """One window for each set of neighbouring views, so that the compiler can reuse their loads."""
+    families: dict[object, list[int]] = {}
+    blocks = [array._block for array in arrays]
+    target = None if written is None else blocks[written]
+    for k, array in enumerate(arrays):
+        if min(strides[k]) > 0 and (blocks[k] is not target or blocks.count(target) == 1):
+            families.setdefault((blocks[k], array.dtype, strides[k]), []).append(k)
+    found: dict[int, tuple[Window, Shape]] = {}
+    for first, *others in families.values():
+        shifts = {first: (0,) * len(shape)}
+        for k in others:
+            if shift := _shift(arrays[k]._address - arrays[first]._address, strides[k]):
+                shifts[k] = shift
+        lows = [min(column) for column in zip(*shifts.values(), strict=True)]
+        starts = {k: tuple(a - b for a, b in zip(s, lows, strict=True)) for k, s in shifts.items()}
+        halo = tuple(map(max, zip(*starts.values(), strict=True)))
+        if any(halo):
+            if window := _hull(first, arrays[first], shape, strides[first], starts[first], halo):
+                found.update({k: (window, start) for k, start in starts.items()})
+    if found:
+        # Packs are laid on an array's alignment, which the interior of a grid has lost.
+        halo = next(iter(found.values()))[0].halo
+        for k, *others in families.values():
+            layout = arrays[k]._layout
+            if not others and layout.misalignment and strides[k][-1] == layout.dtype.itemsize:
+                lead = layout.misalignment // layout.dtype.itemsize
+                start = (0,) * (len(shape) - 1) + (lead,)
+                for wide in ((*start[:-1], max(lead, halo[-1])), start):
+                    if window := _hull(k, arrays[k], shape, strides[k], start, wide):
+                        found[k] = window, start
+                        break
+    return found
+
+
+def arrange(
+    shape: Shape, reduced: Shape, arrays: Sequence[Array], inputs: int, written: int | None
+) -> Loop:
+    """`reduced` is empty unless some axes are kept. The first `inputs` arrays are read.
+
+    Reduced axes stay in row-major order, so no choice made here changes a bit of any result.
+    """
+    strides = [views.broadcast(array.shape, array.strides, shape) for array in arrays]
+    large = is_large(arrays[0]._layout, shape)
+    kept = [k for k in range(len(shape)) if k not in reduced]
+    stencils = {}
+    if large and not reduced and len({array._block for array in arrays}) < len(arrays):
+        long = [k for k in kept if shape[k] > 1]
+        lengths, *steps = (tuple(row[k] for k in long) for row in (shape, *strides))
+        stencils = _stencils(lengths, arrays, steps, written) if long else {}
+    if not stencils:
+        lengths, *steps = _merged(shape, strides, kept)
+    count = len(lengths)
+    if reduced:
+        inner = _merged(shape, strides, reduced)
+        lengths, *steps = (a + b for a, b in zip((lengths, *steps), inner, strict=True))
+    rank = len(lengths)
+    # A reduction finds its lengths in what it reads, so some input must have each axis.
+    covered = {axis for row in steps[:inputs] for axis in range(rank) if row[axis]}
+    windows: list[Window] = []
+    places = []
+    for k, array in enumerate(arrays):
+        if k in stencils:
+            window, start = stencils[k]
+        else:
+            old = array._layout
+            axes = tuple(a for a in range(rank) if steps[k][a] or not large or a not in covered)
+            start = (0,) * len(axes)
+            # Any stride will do for an axis of one element, and this one is the most common.
+            own = tuple(steps[k][a] if lengths[a] > 1 else old.dtype.itemsize for a in axes)
+            sizes = tuple(lengths[a] for a in axes)
+            layout = intern(old.backend, old.dtype, sizes, own, old.misalignment, old.writable)
+            window = Window(k, layout, 0, axes, start)
+        if window not in windows:
+            windows.append(window)
+        places.append((windows.index(window), start))
+    return Loop(rank, rank - count, windows, places)

@@ -1,0 +1,97 @@
+"""An array's operators, each of which is a function of `gk.array_api`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .array import Array
+
+Binary = Callable[[Any, Any], "Array"]
+
+_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+@cache
+def namespace() -> Any:
+    from .. import array_api
+
+    return array_api
+
+
+def _unary(name: str) -> Callable[[Any], Array]:
+    def method(self: Any, /) -> Any:
+        return getattr(namespace(), name)(self)
+
+    return method
+
+
+def _forward(name: str) -> Binary:
+    def method(self: Any, other: Any, /) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return getattr(namespace(), name)(self, other)
+
+    return method
+
+
+def _binary(name: str) -> tuple[Binary, Binary, Binary]:
+    """The operator, its reflection, and its form in place."""
+
+    def reflected(self: Any, other: Any, /) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return getattr(namespace(), name)(other, self)
+
+    def in_place(self: Any, other: Any, /) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return namespace()._update(self, getattr(namespace(), name)(self, other))
+
+    return _forward(name), reflected, in_place
+
+
+class Operators:
+    __slots__ = ()
+    __array_priority__ = 100  # so that NumPy's operators leave the work to these
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`gk.array_api`."""
+        if api_version not in _VERSIONS:
+            known = ", ".join(filter(None, _VERSIONS))
+            raise ValueError(f"api_version is {api_version!r}, but gk.array_api has only {known}")
+        return namespace()
+
+    __abs__ = _unary("abs")
+    __invert__ = _unary("bitwise_invert")
+    __neg__ = _unary("negative")
+    __pos__ = _unary("positive")
+
+    __eq__: Any = _forward("equal")
+    __ne__: Any = _forward("not_equal")
+    __lt__ = _forward("less")
+    __le__ = _forward("less_equal")
+    __gt__ = _forward("greater")
+    __ge__ = _forward("greater_equal")
+    __hash__ = object.__hash__
+
+    __add__, __radd__, __iadd__ = _binary("add")
+    __sub__, __rsub__, __isub__ = _binary("subtract")
+    __mul__, __rmul__, __imul__ = _binary("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _binary("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__, __imod__ = _binary("remainder")
+    __pow__, __rpow__, __ipow__ = _binary("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _binary("matmul")
+    __and__, __rand__, __iand__ = _binary("bitwise_and")
+    __or__, __ror__, __ior__ = _binary("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _binary("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _binary("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _binary("bitwise_right_shift")
+
+
+_OPERANDS = (Operators, float, int, complex, np.ndarray, np.number, np.bool_)
