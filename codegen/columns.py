@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..dsl import build, ir, order
+from ..dsl.effects import accesses
 from ..dsl.types import I32
 from . import folds, low
-from .axes import unit_steps
+from .axes import slope, unit_steps
 from .context import Context
 from .folds import Slot
 from .forms import Partials, Rows, cut
@@ -27,9 +28,11 @@ def suits(context: Context, rows: Rows) -> bool:
         return False
     if sum(reducer.type.dtype.itemsize for reducer in reducers) > 32:
         return False
-    body = rows.nest.body
-    along = unit_steps(context, body, rows.nest.axes[-1].var) if rows.nest.axes else 0
-    return unit_steps(context, body, rows.axes[-1].var) > along
+    # What neighbouring outputs share, as the vector of `v @ m`, comes from the cache either way.
+    across = rows.axes[-1].var
+    own = [a for a in accesses(rows.nest.body) if slope(context, a.index[0], across) != 0]
+    along = unit_steps(context, own, rows.nest.axes[-1].var) if rows.nest.axes else 0
+    return unit_steps(context, own, across) > along
 
 
 class Columns:

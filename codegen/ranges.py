@@ -99,9 +99,11 @@ class Ranges:
         """Learns that `poly` is not negative."""
         atoms = poly.atoms
         newest = self._newest(poly)
-        for atom in atoms if len(atoms) <= 4 else ():
+        for atom in atoms if len(atoms) <= 4 else [newest] if newest else []:
             slope, rest = poly.split(atom) or (Poly.number(0), poly)
             factor, info = slope.constant, self._atoms[atom]
+            if factor is None and atom is newest:
+                self._set(atom, replace(info, scaled=(poly, *info.scaled)))
             if not factor:
                 continue
             (low, high), most = info.interval, self.interval(rest)[1]
@@ -164,8 +166,10 @@ class Ranges:
         slope, rest = parts
         info = self._atoms[atom]
         for fact in info.scaled:
-            factor = (fact.split(atom) or (fact, fact))[0].constant
-            if factor and slope.constant and slope.constant % factor == 0:
+            own = (fact.split(atom) or (fact, fact))[0]
+            if (factor := own.constant) is None and own == slope:
+                yield [poly - fact]
+            elif factor and slope.constant and slope.constant % factor == 0:
                 if (times := slope.constant // factor) > 0:
                     yield [poly - fact * times]
         if self._proves(slope, ask=ask):

@@ -14,12 +14,13 @@ from ..dsl.poly import Poly
 from ..dsl.types import I32, I64
 from . import low
 from .context import Context, Slotted
-from .effects import Effects, families, inner_nests
+from .effects import Effects, families, has_long_loop, inner_nests
 from .layout import Layout, flatten, host_layout
 from .low import Builtin, Memory, Space
 
 _PRIVATE_BYTES = {"gpu": 2048, "cpu": 65536}
 _REGISTER_BYTES = 512  # of one array, in one thread
+_MOST_UNROLLED = {"gpu": 2**18, "cpu": 2**11}  # nodes in a loop, once it is unrolled
 _SHARED_SPARE = 8  # one part in this many is left for the group's reductions
 
 
@@ -61,6 +62,8 @@ def place(
     in_threads = set(walk.bound(inner_nests(group.body))) if group else set()
     allocs = {alloc.buffer: alloc for alloc in walk.find(body, ir.Alloc)}
     declarations: dict[ir.Buffer, ir.Block] = {}
+    tiles: set[ir.Buffer] = set()
+    on_cpu = context.target.schedule == "cpu"
 
     def of_group(buffer: ir.Buffer) -> bool:
         return group is not None and buffer not in in_threads
@@ -72,11 +75,14 @@ def place(
             if tile := _register_tile(context, placed, alloc, threads):
                 layouts[buffer], declarations[buffer] = tile
                 context.notes.append(f"`{buffer.name}` lives in registers")
+                tiles.add(buffer)
                 continue
         # A view may point at any array of its family, so they all share one kind of memory.
         relatives = [b for b in allocs if b is buffer or b in kin.get(buffer, ())]
         alone = not any(b in kin.get(buffer, ()) for b in site.buffers)
         space = _space(context, [allocs[b] for b in relatives], {*map(of_group, relatives)})
+        if on_cpu and buffer not in kin and _bytes(alloc) <= _REGISTER_BYTES:
+            tiles.add(buffer)
         for relative in relatives:
             layouts[relative], declarations[relative] = _allocate(
                 context,
@@ -94,6 +100,9 @@ def place(
         strides = tuple(ir.Var(I64, f"{name.name}_stride{k}") for k in range(name.rank))
         layouts[name] = Layout(memory, strides, I64)
 
+    # A CPU driver that runs the GPU's schedule would only take longer to compile.
+    if tiles and context.tuned and (on_cpu or context.target.ptx):
+        placed.body = _unrolled(placed.body, tiles, _MOST_UNROLLED[context.target.schedule])
     body = walk.rewrite(
         placed.body, lambda n: declarations[n.buffer] if isinstance(n, ir.Alloc) else n
     )
@@ -204,6 +213,33 @@ def _register_tile(
     memory, declare = low.array(buffer.name, buffer.type, turns * each)
     inner = (math.prod(shape[k + 1 :]) for k in range(depth, buffer.rank))
     return Layout(memory, (*[each] * depth, *inner), I32), (declare,)
+
+
+def _unrolled(body: ir.Block, tiles: set[ir.Buffer], most: int) -> ir.Block:
+    """Unrolls the short constant loops around accesses to arrays that fit in registers.
+
+    Registers have no addresses, so the subscripts must become constants. Unrolling the loops
+    further out lets the next turn's loads start under this turn's arithmetic.
+    """
+
+    def turns(loop: ir.For) -> int | None:
+        bounds = [build.value_of(bound) for bound in (loop.start, loop.stop, loop.step)]
+        return None if None in bounds or not bounds[2] else len(range(*bounds))
+
+    def size(node: ir.Node) -> int:
+        if isinstance(node, ir.Expr):
+            return walk.size(node)
+        times = (turns(node) or 1) if isinstance(node, ir.For) else 1
+        return 1 + times * sum(map(size, walk.children(node)))
+
+    def change(node: Any) -> Any:
+        if not isinstance(node, ir.For) or turns(node) is None or has_long_loop(node):
+            return node
+        outer = tiles.difference(walk.bound(node))
+        pays = any(access.buffer in outer for access in accesses(node))
+        return replace(node, unroll=True) if pays and size(node) <= most else node
+
+    return walk.rewrite(body, change)
 
 
 def _touches(tree: object, buffer: ir.Buffer) -> Iterator[Access]:

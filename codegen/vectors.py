@@ -21,6 +21,7 @@ _ON_FLOATS = {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "fma", "floor", 
 _ON_INTEGERS = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "min", "max"}
 _FUNCTIONS = {"log", "tanh", "sin", "cos"}  # five to ten times as fast on vectors
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge"}
+_MOST_CALLS = 32  # written out in one loop
 _MASK = vector_of(I32)  # -1 for true, 0 for false
 
 
@@ -102,6 +103,7 @@ class _Loop:
         self.wide: dict[ir.Var, ir.Var] = {}
         self.totals: dict[ir.Var, str] = {}
         self.out: list[ir.Stmt] = []
+        self.calls = 0
 
     def result(self) -> ir.Block:
         if any(isinstance(expr.type, Vector) for expr in walk.find(self.loop, ir.Expr)):
@@ -209,7 +211,23 @@ class _Loop:
                 return _choose(*map(self._expr, (expr.condition, expr.then, expr.otherwise)))
             case ir.Op():
                 return self._operation(expr, [self._expr(arg) for arg in expr.args])
+            case ir.Call():
+                return self._call(expr)
         raise _Unsuited
+
+    def _call(self, call: ir.Call) -> ir.Expr:
+        """Writes out a helper that has no branches or loops."""
+        self.calls += 1
+        params = {param: replace(param) for param in call.function.params}
+        *steps, last = walk.fresh(call.function.body, params)
+        if self.calls > _MOST_CALLS or not isinstance(last, ir.Return):
+            raise _Unsuited
+        for stmt in (*map(ir.Let, params.values(), call.args), *steps):
+            if not isinstance(stmt, ir.Let):
+                raise _Unsuited
+            new = self._statement(stmt)
+            self.out.append(new)
+        return self._expr(last.value)
 
     def _load(self, load: ir.Load) -> ir.Expr:
         stride, type = self._stride(load), _vector(load.type)
