@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..runtime import creation, exchange, transfer
+from ..runtime import creation, exchange, transfer, views
 from ..runtime.array import Array
 from ._load import load
 
@@ -82,6 +82,18 @@ def reduced(shape: Shape, axis: Axes, keepdims: bool) -> tuple[Shape | None, Sha
     axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(shape))))
     result = tuple(1 if k in axes else shape[k] for k in every if keepdims or k not in axes)
     return None if axis is None else axes, result
+
+
+def regrouped(x: Array, shape: Shape) -> Array:
+    """The elements in another shape: a view, or if there is none, a copy.
+
+    Axes of length one get the same strides each time, so that they do not select more variants.
+    """
+    size = x.dtype.itemsize
+    strides = views.reshaped(x.shape, x.strides, shape, size)
+    if strides is None:
+        return regrouped(transfer.compact(x), shape)
+    return x._view(shape, tuple(s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)))
 
 
 def destination(out: Any, shape: Shape, dtype: DType) -> AnyArray:
