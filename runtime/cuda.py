@@ -236,6 +236,33 @@ class Cuda(CompilingBackend):
             if pushed:
                 self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
 
+    def factorise(self, name: str, arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
+        """The CuPy arrays that `cupy.linalg.NAME` gives, once its work has ended.
+
+        It runs on CuPy's own stream. Exporting the arrays orders it after their writers.
+        """
+        cupy, cupyx = map(importlib.import_module, ("cupy", "cupyx"))
+
+        def run() -> Any:
+            # By default CuPy gives garbage for a singular matrix.
+            with self._cupy.Device(self.ordinal), cupyx.errstate(linalg="raise"):
+                try:
+                    return getattr(cupy.linalg, name)(*map(cupy.asarray, arrays), **options)
+                finally:
+                    self._cupy.get_current_stream().synchronize()
+
+        try:
+            found = self.call(run)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{self.spec}: linalg.{name}: {error}") from None
+        except (ImportError, OSError, RuntimeError) as error:
+            wheel = f"cupy-cuda{self.runtime.runtimeGetVersion() // 1000}x[ctk]"
+            raise DeviceError(
+                f"{self.spec}: CuPy could not run linalg.{name} ({error}). It needs cuSOLVER and "
+                f"cuBLAS, which come with the CUDA toolkit or with `pip install '{wheel}'`"
+            ) from error
+        return list(found) if isinstance(found, tuple) else [found]
+
     def new_queue(self) -> Queue:
         return _Queue(self)
 

@@ -1,0 +1,87 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+from ..runtime.array import Array
+from ..stdlib import _matmul
+from . import _common, _dtypes, _elementwise, _statistics
+from ._common import array, axes_of, axis_of
+from ._manipulation import moveaxis, permute_dims, reshape
+
+
+def factors(x1: Array, x2: Array, what: str) -> tuple[Array, Array]:
+    """Two arrays of numbers on one device, in the dtype that they promote to."""
+    backend, (a, b) = _common.operands((x1, x2), what)
+    dtype = _dtypes.common(array(a, what), array(b, what))
+    _dtypes.supported(backend, _dtypes.require(dtype, _dtypes.NUMERIC, what))
+    return _common.cast(a, dtype), _common.cast(b, dtype)
+
+
+def matrices(x: Array, what: str, kinds: str | None = None) -> Array:
+    if array(x, what, kinds).ndim < 2:
+        raise ValueError(f"{what} needs at least two axes, but the array has shape {x.shape}")
+    return x
+
+
+def matrix_transpose(x: Array, /) -> Array:
+    """A view with the last two axes swapped."""
+    return matrices(x, "matrix_transpose").mT
+
+
+def matmul(x1: Array, x2: Array, /) -> Array:
+    """The matrix product. Leading axes broadcast, and a vector is a row or a column as needed."""
+    a, b = factors(x1, x2, "matmul")
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"matmul cannot multiply arrays of shapes {a.shape} and {b.shape}")
+    batch = _common.broadcast([a.shape[:-2], b.shape[:-2]], "the stacks in matmul")
+    shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
+    product = _matmul.matmul(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
+    return reshape(product, shape)
+
+
+def tensordot(
+    x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Array:
+    """Products summed over pairs of axes; or over the last `axes` of `x1` and the first of `x2`."""
+    a, b = factors(x1, x2, "tensordot")
+    if isinstance(axes, Sequence):
+        if len(axes) != 2:
+            raise ValueError(f"tensordot needs the axes of each of two arrays, not {axes}")
+        left, right = axes_of(axes[0], a.ndim), axes_of(axes[1], b.ndim)  # type: ignore[arg-type]
+    elif 0 <= operator.index(axes) <= min(a.ndim, b.ndim):
+        left, right = tuple(range(a.ndim - axes, a.ndim)), tuple(range(axes))
+    else:
+        raise ValueError(f"tensordot cannot sum over {axes} axes of {a.shape} and {b.shape}")
+    summed = [a.shape[k] for k in left]
+    if summed != [b.shape[k] for k in right]:
+        raise ValueError(
+            f"tensordot cannot pair the axes {left} of {a.shape} with {right} of {b.shape}"
+        )
+    a = permute_dims(a, (*(k for k in range(a.ndim) if k not in left), *left))
+    b = permute_dims(b, (*right, *(k for k in range(b.ndim) if k not in right)))
+    rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+    n, k, m = map(math.prod, (rows, summed, columns))
+    return reshape(_matmul.matmul(reshape(a, (n, k)), reshape(b, (k, m))), rows + columns)
+
+
+def vectors(x1: Array, x2: Array, axis: int, what: str) -> tuple[Array, Array]:
+    """`factors` with `axis` last, where they have one length. The other axes broadcast."""
+    a, b = factors(x1, x2, what)
+    u, v = (moveaxis(x, axis_of(axis, x.ndim), -1) for x in (a, b))
+    if u.shape[-1] != v.shape[-1]:
+        raise ValueError(
+            f"{what} needs one length along axis {axis}, but the shapes are {a.shape} and {b.shape}"
+        )
+    _common.broadcast([u.shape, v.shape], what)
+    return u, v
+
+
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    """The sum of `conj(x1) * x2` along an axis, which does not broadcast."""
+    u, v = vectors(x1, x2, axis, "vecdot")
+    u = _elementwise.conj(u) if u.dtype.kind == "c" else u
+    return _statistics.sum(u * v, axis=-1, dtype=u.dtype)

@@ -1,0 +1,65 @@
+"""Finding positions. `argmax`, `argmin` and `count_nonzero` are reductions."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from ..runtime.array import Array
+from ..stdlib.compact import flatnonzero
+from . import _common, _dtypes
+from ._common import array
+from ._indexing import take
+from ._manipulation import reshape
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    """For each axis, the indices of the elements that are not zero. It waits to learn how many."""
+    if not array(x, "nonzero", _dtypes.ANY).ndim:
+        raise ValueError("nonzero needs an array with at least one axis")
+    if not x.size:
+        return tuple(_common.fresh(x._layout.backend, _dtypes.int64, (0,)) for _ in x.shape)
+    flat = flatnonzero(reshape(_common.cast(x, _dtypes.bool_), (-1,)))
+    indices = []
+    for length in x.shape[:0:-1]:
+        indices.append(flat % length)
+        flat = flat // length
+    return (flat, *reversed(indices))
+
+
+def comparable(x1: Any, x2: Any, what: str, kinds: str) -> tuple[Array, Array]:
+    """Arrays or numbers, as arrays of the dtype in which they compare."""
+    backend, given = _common.operands((x1, x2), what)
+    dtype = _dtypes.require(_dtypes.common(*given, backend=backend), kinds, what)
+    a, b = (
+        _common.cast(x, dtype) if isinstance(x, Array) else _common.constant(backend, dtype, (), x)
+        for x in given
+    )
+    return a, b
+
+
+def searchsorted(
+    x1: Array,
+    x2: Array | int | float,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Array | None = None,
+) -> Array:
+    """Where each element of `x2` would go in the sorted vector `x1`, or in `x1[sorter]`."""
+    what = "searchsorted"
+    if side not in ("left", "right"):
+        raise ValueError(f"side is {side!r}, but it must be 'left' or 'right'")
+    if array(x1, what).ndim != 1:
+        raise ValueError(f"{what} searches a vector, not an array of shape {x1.shape}")
+    line, values = comparable(x1, x2, what, _dtypes.ORDERED)
+    if sorter is not None:
+        if array(sorter, f"the sorter of {what}", _dtypes.INTEGER).shape != line.shape:
+            raise ValueError(f"the sorter has shape {sorter.shape}, but the array has {line.shape}")
+        line = take(line, sorter)
+    backend = line._layout.backend
+    if not line.size or not values.size:
+        return _common.constant(backend, _dtypes.int64, values.shape, 0)
+    out = _common.fresh(backend, _dtypes.int64, values.shape)
+    search = _common.kernels("_searching").search
+    search(line, reshape(values, (-1,)), side == "right", out.reshape(-1))
+    return out
