@@ -26,16 +26,18 @@ GRAPH = 16  # steps in the scan's graph, and in its history of spikes
 
 SCAN = """
 extern "C" __global__ void scan(
-    int n, int now, const int* fields, const int* starts, const int* pre, const int* weight,
-    const int* delay, unsigned char* history, int* potential, long long* activity, int* counts)
+    int n, int now, const int* fields, const int* starts, const int4* synapses,
+    unsigned char* history, int* potential, long long* activity, int* counts)
 {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n) return;
     int threshold = fields[i], bottom = -fields[n + i], leak = fields[2 * n + i];
     int reset = fields[3 * n + i], flags = fields[4 * n + i];
     long long v = flags & 16 ? reset : potential[i];
-    for (int k = starts[i]; k < starts[i + 1]; k++)
-        v += weight[k] * history[((now - delay[k]) & 15) * n + pre[k]];
+    for (int k = starts[i]; k < starts[i + 1]; k++) {
+        const int4 s = synapses[k];  // source, weight, delay
+        v += s.y * history[((now - s.z) & 15) * n + s.x];
+    }
     v += (flags & 4) && v < 0 ? -leak : leak;
     long long a = activity[i];
     a -= (a > 0) - (a < 0);
@@ -69,7 +71,7 @@ def scan_arrays(w: Arrays, xp: Any) -> list[Any]:
     return [
         xp.asarray(np.stack([w[name].astype(np.int32) for name in FIELDS])),
         starts,
-        *(xp.asarray(w[name])[order] for name in ("pre", "weight", "delay")),
+        xp.stack([xp.asarray(w[name])[order] for name in ("pre", "weight", "delay", "post")], 1),
         xp.zeros((GRAPH, n), np.uint8),
         xp.array(w["potential"]),
         xp.zeros(n, np.int64),
@@ -84,7 +86,7 @@ def scan(w: Arrays) -> tuple[tuple[Any, Any], float]:
     n, kernel, arrays = len(w["potential"]), cupy.RawKernel(SCAN, "scan"), scan_arrays(w, cupy)
 
     def step(t: int) -> None:
-        kernel((-(-n // 128),), (128,), (np.int32(n), np.int32(t % GRAPH), *arrays))
+        kernel((-(-n // 256),), (256,), (np.int32(n), np.int32(t % GRAPH), *arrays))
 
     for t in range(CHECKED):
         step(t)

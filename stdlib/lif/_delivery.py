@@ -22,12 +22,22 @@ _BUSY = 0.3  # the share of synapses in use above which reading them all beats a
 _WORTH_SORTING = 4096  # steps of one trial that repay sorting the synapses by target
 _WIDE_TARGET = 32  # synapses
 _WIDE_SOURCE = 256
+# Deliveries that take one group about as long as a replayed launch takes.
+_ONE_GROUP = {"cuda": 2500, "opencl": 20_000}
+_MOST_HELD = 2**20  # synapses; with more, one group would crawl through a burst of activity
 _ONE_CORE = 2**16  # updates and deliveries in a step that take about as long as waking more cores
 
 
 def _is_serial(device: Device) -> bool:
     """Whether a group is one thread."""
     return device._backend.target.schedule == "cpu"
+
+
+def _is_held(wiring: Wiring) -> bool:
+    """Whether a group can keep all the neurons in its registers."""
+    threads = wiring.device._backend.target.group_limit
+    fits = wiring.sources <= 4 * min(threads, 1024) and wiring.synapses <= _MOST_HELD
+    return fits and not _is_serial(wiring.device)
 
 
 def lanes(wiring: Wiring) -> int:
@@ -47,7 +57,8 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
         return "gather_wide" if wiring.synapses >= _WIDE_TARGET * rows else "gather"
     if serial:
         return "send"
-    if trials >= 4 * units or (wiring.sources <= 256 and traffic < 1024):
+    quiet = traffic < _ONE_GROUP.get(wiring.device.backend, 0)
+    if trials >= 4 * units or (quiet and _is_held(wiring)):
         return "trial"
     return "send_wide" if wiring.mean_fan_out > _WIDE_SOURCE else "send"
 
@@ -57,8 +68,11 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
     device, inputs = wiring.device, arrays[0]
     trials, units = len(inputs), device._backend.target.units
     if method == "trial":
-        rest = (*wiring.by_source, *arrays)
-        return lambda steps, slot: kernels._run_trials(kernels._Clock(0, slot), steps, *rest)
+        run, rest = kernels._run_trials, (*wiring.by_source, *arrays)
+        if _is_held(wiring):
+            room = max(1 << (wiring.sources - 1).bit_length(), kernels._TILE)
+            run, rest = kernels._run_held, (room, *rest)
+        return lambda steps, slot: run(kernels._Clock(0, slot), steps, *rest)
 
     extra: tuple[Any, ...]
     lengths = zeros(2, np.int32, device=device)

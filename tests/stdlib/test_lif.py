@@ -276,7 +276,7 @@ def test_auto_follows_the_activity(one_device, monkeypatch):
         synapses[2] = np.ones_like(synapses[2])
         for name, value in {"flags": 2, "reset": 0, "refractory": 0, "decay": 0}.items():
             fields[name][2:] = value
-        for leak, method in ((0, "send"), (999, busy)):
+        for leak, method in ((0, "trial"), (999, busy)):
             fields |= {"threshold": 999, "leak": leak}
             net, counts = build(n, fields, synapses, 1, one_device), np.zeros((24, 1), int)
             result = net.run(24, record=EVERYTHING)
@@ -285,8 +285,20 @@ def test_auto_follows_the_activity(one_device, monkeypatch):
             assert_array_equal(result.potential[net["cells"]], want)
 
 
-@every_method
-def test_the_kernels_have_no_races_and_compile_for_cuda(method, monkeypatch):
+@on_one
+@pytest.mark.parametrize("n", [700, 4500], ids=["in registers", "in memory"])
+def test_a_group_runs_trials_larger_than_itself(one_device, n):
+    rng = np.random.default_rng(8)
+    network, counts = random_network(rng, n, 300, 9000), rng.poisson(0.4, (2, 9, 300))
+    net = build(*network, 300, one_device, batch=2, delivery="trial")
+    got = run(net, counts)
+    for trial in range(2):
+        assert_agree(got, simulate(*network, counts[trial]), trial=trial)
+
+
+@pytest.mark.parametrize(("method", "held"), [*((m, False) for m in METHODS), ("trial", True)])
+def test_the_kernels_have_no_races_and_compile_for_cuda(method, held, monkeypatch):
+    monkeypatch.setattr(_delivery, "_is_held", lambda wiring: held)
     sources, load = [], _engine.load
 
     class Dumping:
