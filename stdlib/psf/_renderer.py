@@ -25,7 +25,7 @@ from ._tables import Table, whole
 
 _DTYPES = {"double": np.float64, "single": np.float32}
 _METHODS = ("auto", "tiled", "atomic")
-_BATCH = 1 << 20
+_BATCH = 1 << 21
 _LONGEST_SIDE = 1 << 24  # single precision tells no more pixels apart
 _MOST_REFERENCES = 1 << 30
 # `auto` adds smaller batches atomically. benchmarks/psf.py measures where the methods cross.
