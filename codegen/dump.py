@@ -43,7 +43,6 @@ PASSES = {
     "storage": "arrays have their places, and one subscript",
     "axes": "axes are ordered and merged",
     "schedule": "iterations are dealt out to threads",
-    "vectors": "loops for a CPU use vector types",
     "arguments": "arguments are laid out",
 }
 

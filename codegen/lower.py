@@ -74,10 +74,8 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = clean(stage.body)
+        code = _for_the_driver(clean(stage.body), target, printer.math)
         after("schedule", name, code)
-        code = _for_the_driver(code, target, printer.math)
-        after("vectors", name, code)
         point, arguments = lay_out(context, name, stage.threads, code)
         after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
