@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..runtime import creation, module
+from ..runtime import creation, module, views
 from ..runtime.array import Array
 from ..runtime.backend import Backend
 from ..runtime.dtypes import DType
@@ -22,6 +22,8 @@ from . import _dtypes
 from ._dtypes import Number
 
 Axes = int | tuple[int, ...] | None
+
+broadcast = views.common_shape
 
 
 @cache
@@ -64,19 +66,6 @@ def operands(given: Sequence[Any], what: str) -> tuple[Backend, list[Any]]:
         else _dtypes.number(x, what)
         for x in given
     ]
-
-
-def broadcast(shapes: Sequence[Shape], what: str) -> Shape:
-    rank = max(map(len, shapes), default=0)
-    result = []
-    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        lengths = set(column) - {1}
-        if len(lengths) > 1:
-            raise ValueError(
-                f"{what}: the shapes {' and '.join(map(str, shapes))} do not broadcast"
-            )
-        result.append(lengths.pop() if lengths else 1)
-    return tuple(result)
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -24,6 +24,12 @@ _PLAIN = (*_NUMBERS, np.generic, StructValue, Mapping, list, tuple)
 TYPED = (*_NUMBERS, np.number, np.bool_, StructValue, Array)
 
 
+class Definition:
+    """One of a module's defs."""
+
+    __name__: str
+
+
 def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """One argument for each parameter, by Python's rules."""
     params = info.params
@@ -49,6 +55,8 @@ def constant(value: Any, what: str) -> Any:
     """A `const` argument as the compiler takes it."""
     if isinstance(value, np.generic) and not isinstance(value, np.void):
         value = value.item()
+    if isinstance(value, Definition):
+        return DefRef(value.__name__)
     if value is None or isinstance(value, (*_NUMBERS, DefRef, Scalar, Struct)):
         return value
     if isinstance(value, tuple | list):
@@ -71,11 +79,13 @@ def describe(info: KernelInfo, param: Parameter) -> str:
     return f"{info.name}(): {param.name!r}"
 
 
-def adopt(info: KernelInfo, args: Sequence[Any]) -> list[Any]:
-    """The arguments, with each array as a `gk.Array` or a NumPy array."""
+def adopt(info: KernelInfo, args: Sequence[Any], *, pending: bool = False) -> list[Any]:
+    """The arguments, with each array as a NumPy array or a `gk.Array`, stored unless `pending`."""
     items = list(args)
     for k, (param, arg) in enumerate(zip(info.params, args, strict=True)):
         if param.kind == "const" or (param.kind == "value" and isinstance(arg, _PLAIN)):
+            continue
+        if pending and isinstance(arg, Array):
             continue
         try:
             if (item := exchange.adopt(arg)) is not None:
@@ -122,7 +132,7 @@ class _Binder:
             transfer.require_writable(item, describe(self._info, param))
         return ArrayArg(type, item.ndim)
 
-    def _value(self, param: Parameter, item: Any) -> ValueArg:
+    def value(self, param: Parameter, item: Any) -> ValueArg:
         what = describe(self._info, param)
         if isinstance(item, Array):
             type = dtypes.type_of(item.dtype)
@@ -165,29 +175,16 @@ class _Binder:
 
         return self._compiled.struct_for(type_of(item), param.annotation)
 
-    def _backend(self, items: list[Any]) -> Backend | None:
-        first: tuple[Parameter, Array] | None = None
-        for param, item in zip(self._info.params, items, strict=True):
-            if isinstance(item, Array):
-                first = first or (param, item)
-                if item._layout.backend is not first[1]._layout.backend:
-                    raise ValueError(
-                        f"{describe(self._info, first[0])} is on {first[1].device}, but "
-                        f"{param.name!r} is on another device, {item.device}; "
-                        "move one with gk.asarray(a, device=...)"
-                    )
-        return first and first[1]._layout.backend
-
     def bind(self, items: list[Any]) -> Bound:
         params = self._info.params
-        backend = self._backend(items)
+        backend = backend_of(self._info, items)
         arrays = {k: self._array(p, items[k]) for k, p in enumerate(params) if p.kind == "array"}
         arguments: list[Argument] = [
             arrays[k]
             if k in arrays
             else ConstArg(constant(items[k], describe(self._info, p)))
             if p.kind == "const"
-            else self._value(p, items[k])
+            else self.value(p, items[k])
             for k, p in enumerate(params)
         ]
         stored = [k for k, item in enumerate(items) if k in arrays or isinstance(item, Array)]
@@ -210,6 +207,24 @@ class _Binder:
         runtime = [k for k, param in enumerate(params) if param.kind != "const"]
         on_device = frozenset(n for n, k in enumerate(runtime) if k in stored and k not in arrays)
         return Bound(items, tuple(arguments), on_device, backend)
+
+
+def backend_of(info: KernelInfo, items: list[Any]) -> Backend | None:
+    first: tuple[Parameter, Array] | None = None
+    for param, item in zip(info.params, items, strict=True):
+        if isinstance(item, Array):
+            first = first or (param, item)
+            if item._layout.backend is not first[1]._layout.backend:
+                raise ValueError(
+                    f"{describe(info, first[0])} is on {first[1].device}, but "
+                    f"{param.name!r} is on another device, {item.device}; "
+                    "move one with gk.asarray(a, device=...)"
+                )
+    return first and first[1]._layout.backend
+
+
+def value_argument(compiled: Compiled, info: KernelInfo, param: Parameter, item: Any) -> ValueArg:
+    return _Binder(compiled, info).value(param, item)
 
 
 def _passes(type: Type, to: Type) -> bool:

@@ -151,6 +151,10 @@ def _require_same_device(to: Array, source: Array) -> None:
         raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
 
 
+def _is_plain(array: Array) -> bool:
+    return array._layout.aligned and not array.dtype.names
+
+
 def _is_same_view(a: Array, b: Array) -> bool:
     return a._node is None is b._node and a._layout is b._layout and a._address == b._address
 
@@ -161,7 +165,7 @@ def assign(to: Array, value: Any) -> None:
     if isinstance(value, Array):
         if value is to or _is_same_view(to, value):  # as at the end of `x[1:] += y`
             return
-        if value._node is not None and value.ndim <= to.ndim and to._layout.aligned:
+        if value._node is not None and value.ndim <= to.ndim and _is_plain(to):
             require_convertible(value.dtype, to.dtype)
             _require_same_device(to, value)
             views.broadcast(value.shape, value.strides, to.shape)

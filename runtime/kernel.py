@@ -64,7 +64,7 @@ class Kernel:
         compiled = self._state.compiled
         bound = binding.bind(compiled, self._info, items)
         rank = len(bounds) // 3 or None
-        return bound, compiled.specialise(self._info.name, bound.arguments, rank, bound.on_device)
+        return bound, compiled.specialise(self.__name__, bound.arguments, rank, bound.on_device)
 
     def _inputs(
         self, kernel: ir.Kernel, bound: binding.Bound, staging: call.Staging, bounds: Sequence[int]

@@ -15,11 +15,12 @@ import numpy as np
 
 from ..dsl import ir
 from ..dsl.program import Program
-from ..dsl.signature import DefRef, Math, Options, Precision
+from ..dsl.signature import Math, Options, Precision
 from ..dsl.types import Fixed, Scalar, Struct
 from . import binding, cache, structs, values
 from .compiled import Compiled
 from .device import Device, check_spec
+from .function import Function
 from .kernel import Kernel
 
 LIBRARY = Path(__file__).resolve().parent.parent / "stdlib"
@@ -73,7 +74,7 @@ def _present(value: Any, defaults: structs.Declared) -> Any:
 
 
 class Module:
-    """A checked file. Its kernels, structs, constants and uniforms are its attributes."""
+    """A checked file. Its kernels, defs, structs, constants and uniforms are its attributes."""
 
     # The state is in a slot with a mangled name, so that the file may use any name.
     __slots__ = ("__dict__", "__state", "__weakref__")
@@ -84,7 +85,7 @@ class Module:
         object.__setattr__(self, "_Module__state", state)
         names, defaults = vars(self), compiled.program.struct_defaults
         names["__doc__"] = program.doc
-        names.update({name: DefRef(name) for name in program.defs})
+        names.update({name: Function(state, name) for name in program.defs})
         names.update({name: _present(value, defaults) for name, value in program.constants.items()})
         for name, info in program.structs.items():
             if info.type is None:

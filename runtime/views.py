@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,20 @@ def broadcast(shape: Shape, strides: Shape, to: Shape) -> Shape:
     if len(pairs) > len(to) or any(n not in (1, m) for (n, _), m in zip(pairs, to, strict=True)):
         raise ValueError(f"an array of shape {shape} cannot be broadcast to {to}")
     return tuple(s if n == m else 0 for (n, s), m in zip(pairs, to, strict=True))
+
+
+def common_shape(shapes: Sequence[Shape], what: str) -> Shape:
+    """The shape that these broadcast to. Errors name `what`."""
+    rank = max(map(len, shapes), default=0)
+    result = []
+    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        lengths = set(column) - {1}
+        if len(lengths) > 1:
+            raise ValueError(
+                f"{what}: the shapes {' and '.join(map(str, shapes))} do not broadcast"
+            )
+        result.append(lengths.pop() if lengths else 1)
+    return tuple(result)
 
 
 def merged(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:

@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 class Form:
     """An operation on given types, as a gk expression with `{0}`, `{1}`, ... for its operands.
 
-    A reduction's has `{axis}` too. One that calls the `def` called `name` of a user's `module` has
-    `{call}`. Forms are interned, so programs compare them by identity.
+    A reduction's has `{axis}` too. One that uses `defs` of a user's `module` has `{f[0]}`,
+    `{f[1]}`, ... for them. Forms are interned, so programs compare them by identity.
     """
 
     text: str
     operands: tuple[DType, ...]
     dtype: DType
     module: State | None = None
-    name: str = ""
+    defs: tuple[str, ...] = ()
 
 
 form = lru_cache(maxsize=8192)(Form)

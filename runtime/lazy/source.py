@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..dtypes import type_of
+from ..dtypes import DType, type_of
 from .nodes import Step
 from .windows import Loop, Window
 
@@ -27,15 +27,13 @@ def _plus(name: str, number: int) -> str:
     return f"{name} + {number}" if number else name
 
 
+def _listed(items: Iterable[str]) -> str:
+    text = ", ".join(items)
+    return text and f"[{text}]"
+
+
 def _depth(text: str) -> int:
     return max(itertools.accumulate((c == "(") - (c == ")") for c in text))
-
-
-def _annotation(window: Window, written: bool) -> str:
-    sizes = ", ".join(
-        _plus(f"n{a}", more) for a, more in zip(window.axes, window.halo, strict=True)
-    )
-    return f"{'mut ' * written}{type_of(window.layout.dtype)}{f'[{sizes}]' * bool(sizes)}"
 
 
 def _view(loop: Loop, array: int) -> str:
@@ -47,64 +45,80 @@ def _view(loop: Loop, array: int) -> str:
     return f"a{number}[{', '.join(parts)}]" if window.axes and set(parts) != {":"} else f"a{number}"
 
 
+class _Definition:
+    """A kernel or a def being written. Structs are type parameters, since they are the user's."""
+
+    def __init__(self, defs: Sequence[str]) -> None:
+        self.params = {f"f{k}": "const" for k in range(len(defs))}
+        self.body: list[str] = []
+        self._structs: dict[DType, str] = {}
+
+    def type(self, dtype: DType) -> str:
+        if dtype.names:
+            return self._structs.setdefault(dtype, f"S{len(self._structs)}")
+        return str(type_of(dtype))
+
+    def array(self, name: str, window: Window, written: bool) -> None:
+        sizes = [_plus(f"n{a}", more) for a, more in zip(window.axes, window.halo, strict=True)]
+        self.params[name] = "mut " * written + self.type(window.layout.dtype) + _listed(sizes)
+
+    def text(self, head: str, results: Sequence[str] = ()) -> str:
+        params = ", ".join(f"{name}: {type}" for name, type in self.params.items())
+        returns = f"({', '.join(results)})" if len(results) > 1 else "".join(results)
+        line = f"{head}{_listed(self._structs.values())}({params}){returns and ' -> '}{returns}:"
+        return "\n    ".join([line, *self.body]) + "\n"
+
+
 def write(
     steps: Sequence[Step], loop: Loop, stores: Sequence[tuple[int, int]], totals: Sequence[int]
 ) -> Text:
     """`stores` pairs steps with the arrays that they go to. The steps in `totals` are returned."""
     uses = Counter(ref for step in steps for ref in step[1:] if ref is not None and ref >= 0)
     uses.update(step for step, _ in stores)
-    defs = tuple(dict.fromkeys(step[0].name for step in steps if step[0].name))
+    defs = tuple(dict.fromkeys(name for step in steps for name in step[0].defs))
+    kernel = _Definition(defs)
     written = {loop.places[array][0] for _, array in stores}
-    params = [f"f{k}: const" for k in range(len(defs))]
-    params += [f"a{k}: {_annotation(w, k in written)}" for k, w in enumerate(loop.windows)]
+    for k, window in enumerate(loop.windows):
+        kernel.array(f"a{k}", window, k in written)
     kept = loop.rank - loop.reduced
-    axis = str(kept if loop.reduced == 1 else tuple(range(kept, loop.rank)) or None)
+    axis = kept if loop.reduced == 1 else tuple(range(kept, loop.rank)) or None
 
     # The fuser stores a named array that a reduction along an axis reads twice, so there the
     # elements come from a scalar function.
-    apart = loop.reduced and max(uses.values(), default=0) > 1
-    passed = {f"f{k}": f"f{k}" for k in range(len(defs))}
-    declared = params[: len(defs)]
-
-    def operand(name: str, text: str, dtype: object) -> str:
-        if apart and name not in passed:
-            passed[name] = text
-            declared.append(f"{name}: {dtype}")
-        return name if apart else text
-
+    inner = _Definition(defs) if loop.reduced and max(uses.values(), default=0) > 1 else kernel
+    passed = {name: name for name in inner.params}
     numbers = itertools.count()
     texts: list[str] = []
-    body: list[str] = []
-    helper: list[str] = []
+
+    def operand(ref: int | None, dtype: DType) -> str:
+        if ref is None:
+            name = text = f"s{next(numbers)}"
+            kernel.params[name] = kernel.type(dtype)
+        elif ref < 0:
+            name, text = f"x{~ref}", _view(loop, ~ref)
+        else:
+            return texts[ref]
+        if inner is kernel:
+            return text
+        passed[name], inner.params[name] = text, inner.type(dtype)
+        return name
+
     for k, (form, *refs) in enumerate(steps):
-        operands = []
-        for ref, dtype in zip(refs, form.operands, strict=True):
-            if ref is None:
-                name = f"s{next(numbers)}"
-                params.append(f"{name}: {type_of(dtype)}")
-                operands.append(operand(name, name, type_of(dtype)))
-            elif ref < 0:
-                operands.append(operand(f"x{~ref}", _view(loop, ~ref), type_of(dtype)))
-            else:
-                operands.append(texts[ref])
-        if apart and k in totals:
-            lines = [f"def element({', '.join(declared)}):", *body, f"return {operands[0]}"]
-            helper, body = ["\n    ".join(lines)], []
+        operands = list(map(operand, refs, form.operands))
+        if k in totals and inner is not kernel:
+            inner.body.append(f"return {operands[0]}")
             operands = [f"element({', '.join(passed.values())})"]
-        call = f"f{defs.index(form.name)}" if form.name else ""
-        texts.append(form.text.format(*operands, axis=axis, call=call))
-        deep = k not in totals and _depth(texts[k]) > _DEEPEST
-        if deep or (uses[k] > 1 and not texts[k].isidentifier()):
-            body.append(f"t{k} = {texts[k]}")
-            texts[k] = f"t{k}"
+        called = [f"f{defs.index(name)}" for name in form.defs]
+        text = form.text.format(*operands, axis=axis, f=called)
+        if k not in totals and not text.isidentifier() and (uses[k] > 1 or _depth(text) > _DEEPEST):
+            inner.body.append(f"t{k} = {text}")
+            text = f"t{k}"
+        texts.append(text)
     for step, array in stores:
         target = _view(loop, array)
-        body.append(f"{target}{'[...]' * target.isidentifier()} = {texts[step]}")
-    sizes = f"[{', '.join(f'n{a}' for a in range(kept))}]" if loop.reduced else ""
-    results = [f"{type_of(steps[k][0].dtype)}{sizes}" for k in totals]
-    returns = ""
+        kernel.body.append(f"{target}{'[...]' * target.isidentifier()} = {texts[step]}")
     if totals:
-        returns = f" -> ({', '.join(results)})" if len(totals) > 1 else f" -> {results[0]}"
-        body.append(f"return {', '.join(texts[k] for k in totals)}")
-    kernel = "\n    ".join([f"kernel {NAME}({', '.join(params)}){returns}:", *body])
-    return Text("\n\n".join([*helper, kernel]) + "\n", defs)
+        kernel.body.append(f"return {', '.join(texts[k] for k in totals)}")
+    sizes = _listed(f"n{a}" for a in range(kept if loop.reduced else 0))
+    text = kernel.text(f"kernel {NAME}", [kernel.type(steps[k][0].dtype) + sizes for k in totals])
+    return Text(text if inner is kernel else f"{inner.text('def element')}\n{text}", defs)

@@ -290,3 +290,9 @@ def test_sanitizing_device_arrays(device):
     assert_same(x, [0, 0, 1])
     with pytest.raises(gk.SanitizerError):
         m.put(x, racy)
+
+
+def test_a_kernel_imported_under_another_name(tmp_path):
+    (tmp_path / "lib.gk").write_text("kernel one() -> int:\n    return 1\n")
+    (tmp_path / "main.gk").write_text("from lib import one as uno\n")
+    assert gk.load(tmp_path / "main.gk", device="reference").uno() == 1
