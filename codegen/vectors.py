@@ -255,6 +255,8 @@ class _Loop:
             return _test("ne", a := self._named(a), a)
         elif name in ("min", "max") and floats:
             return _extreme(name, self._named(a), self._named(args[1]))
+        elif name == "abs" and source.kind == "int":
+            return _op(a.type, "max", a := self._named(a), _op(a.type, "neg", a))
         elif name == "cast" and floats and is_integer(op.type):
             return self._saturate(self._named(a), source, _vector(op.type))
         elif name in ("cast", "bitcast") or name in (self.on_floats if floats else _ON_INTEGERS):

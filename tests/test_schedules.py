@@ -116,6 +116,13 @@ def test_new_lengths_and_regions_select_among_few_variants(real_device, monkeypa
     assert 0 < len(made) <= 12
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_the_magnitude_of_the_least_integer_wraps_in_a_vector(real_device, dtype):
+    source = "kernel f[T](x: T[n]) -> T[n]:\n    return abs(x)\n"
+    x = np.resize(np.array([np.iinfo(dtype).min, -3, 0, 5, np.iinfo(dtype).max], dtype), 20007)
+    assert_same(gk.compile(source, device=real_device).f(x), np.abs(x))
+
+
 def test_a_function_has_one_result_in_a_vector_in_its_tail_and_in_a_branch(real_device):
     # Not of one argument: Intel's compiler would call its `sincos`, which rounds differently.
     calls = ["exp(x[i])", "log(x[i])", "tanh(x[i])", "sin(x[i])", "cos(x[i] + 1)"]

@@ -68,7 +68,8 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
     device, inputs = wiring.device, arrays[0]
     trials, units = len(inputs), device._backend.target.units
     if method == "trial":
-        run, rest = kernels._run_trials, (*wiring.by_source, *arrays)
+        run = kernels._run_trials
+        rest: tuple[Any, ...] = (*wiring.by_source, *arrays)
         if _is_held(wiring):
             room = max(1 << (wiring.sources - 1).bit_length(), kernels._TILE)
             run, rest = kernels._run_held, (room, *rest)
