@@ -18,10 +18,10 @@ from dataclasses import replace
 from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
 from ..dsl.span import Span
+from ..dsl.subscripts import Numbering
 from .effects import Effects, Pairs, escapes, inner_nests, is_relied_on
 from .inline import Producer
 from .simplify import map_blocks, simplify
-from .subscripts import Numbering
 
 Notes = list[tuple[Span | None, str]]
 

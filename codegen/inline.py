@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ..dsl import build, ir, ops, walk
 from ..dsl.poly import Poly
 from ..dsl.span import Span
+from ..dsl.subscripts import Numbering
 from .effects import has_long_loop
 from .simplify import map_blocks, map_own
-from .subscripts import Numbering
 
 _CHEAP_LOADS = 2
 _CHEAP_SIZE = 64  # nodes

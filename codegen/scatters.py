@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ..dsl import build, ir, walk
-from ..dsl.effects import accesses
+from ..dsl.effects import Access, accesses
 from ..dsl.poly import Poly
+from ..dsl.subscripts import Numbering
 from ..dsl.types import I32, I64, Scalar, scalar
 from . import low
 from .context import Context
@@ -15,7 +17,6 @@ from .effects import Pairs, inner_nests
 from .layout import span
 from .low import Memory
 from .simplify import map_blocks
-from .subscripts import Numbering
 
 _COPY_LENGTHS = (1024, 8192)
 
@@ -29,40 +30,34 @@ def make_plain(
     numbering = Numbering(body)
     shared = frozenset().union(*overlapping)
 
-    def collides(buffer: ir.Buffer, nests: tuple[ir.Nest, ...]) -> bool:
-        for nest in nests:
-            inside = set(walk.bound(nest))
-            if buffer in shared:
-                return True
-            if buffer in inside:
-                continue
-            updates = [
-                access
-                for access in accesses(nest)
-                if access.buffer is buffer and isinstance(access, ir.Scatter | ir.Atomic)
-            ]
-            if not numbering.owned(nest.axes, updates, inside, nonzero):
-                return True
-        return False
+    def colliding(nest: ir.Nest, known: frozenset[ir.Buffer]) -> frozenset[ir.Buffer]:
+        """Adds the buffers in which this nest's iterations may meet."""
+        inside = set(walk.bound(nest))
+        updates: dict[ir.Buffer, list[Access]] = {}
+        for access in accesses(nest):
+            if isinstance(access, ir.Scatter | ir.Atomic) and access.buffer not in known:
+                updates.setdefault(access.buffer, []).append(access)
+        return known.union(
+            buffer
+            for buffer, touches in updates.items()
+            if buffer in shared
+            or not any(isinstance(touch, ir.Scatter) for touch in touches)
+            or not (buffer in inside or numbering.owned(nest.axes, touches, inside, nonzero))
+        )
 
-    def visit(block: ir.Block, nests: tuple[ir.Nest, ...]) -> ir.Block:
+    def visit(block: ir.Block, collide: frozenset[ir.Buffer]) -> ir.Block:
         out: list[ir.Stmt] = []
         for stmt in block:
-            if isinstance(stmt, ir.Scatter) and not collides(stmt.buffer, nests):
-                out += _plain(stmt)
+            if isinstance(stmt, ir.Scatter) and stmt.buffer not in collide:
+                out.append(build.plain_update(stmt))
                 continue
-            inner = (*nests, stmt) if isinstance(stmt, ir.Nest) and not stmt.serial else nests
-            out.append(map_blocks(stmt, lambda b, inner=inner: visit(b, inner)))
+            inner = collide
+            if isinstance(stmt, ir.Nest) and not stmt.serial:
+                inner = colliding(stmt, collide)
+            out.append(map_blocks(stmt, partial(visit, collide=inner)))
         return tuple(out)
 
-    return visit(body, ())
-
-
-def _plain(scatter: ir.Scatter) -> ir.Block:
-    buffer, index, path, span = scatter.buffer, scatter.index, scatter.path, scatter.span
-    old = ir.Load(scatter.value.type, buffer, index, path, scatter.guard, span)
-    new = build.op(scatter.op, old, scatter.value)
-    return (ir.Store(buffer, index, new, path, scatter.guard, span=span),)
+    return visit(body, frozenset())
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def identity(name: str, type: Type) -> ir.Const:
     floats = element.kind == "float"
     low, high = (-np.inf, np.inf) if floats else element.limits
     table = {"add": -0.0, "mul": 1, "min": high, "max": low, "and": -1, "or": 0, "xor": 0}
-    return filled(type, table[name])
+    return filled(type, 0 if name == "add_binned" else table[name])
 
 
 def value_of(expr: ir.Expr) -> Any:
@@ -213,6 +213,14 @@ def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
         return make(a.type, (combine(reducer, member(a, k), member(b, k)) for k in items))
     neutral = identity(reducer.op, a.type)
     return b if a == neutral else a if b == neutral else op(reducer.op, a, b)
+
+
+def plain_update(scatter: ir.Scatter) -> ir.Store:
+    """A scatter that no other iteration meets, as a load and a store."""
+    buffer, index, path, span = scatter.buffer, scatter.index, scatter.path, scatter.span
+    old = ir.Load(scatter.value.type, buffer, index, path, scatter.guard, span)
+    new = op(scatter.op, old, scatter.value)
+    return ir.Store(buffer, index, new, path, scatter.guard, span=span)
 
 
 def refold(node: Any) -> Any:

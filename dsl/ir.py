@@ -446,7 +446,8 @@ class Kernel:
     same `Buffer` twice. `uniforms` pairs the key of each uniform read with the variable that holds
     it. `region` has, for each axis, the i64 start, stop and step (0 <= start, 0 <= stop, 0 < step)
     of the selected index values. `results` are read after `body`; an array result is a whole buffer
-    that no parameter shares.
+    that no parameter shares. If float scatters have been made into integer sums, `as_written` is
+    the kernel before that.
     """
 
     name: str
@@ -457,6 +458,7 @@ class Kernel:
     uniforms: tuple[tuple[str, Var], ...] = ()
     region: tuple[tuple[Var, Var, Var], ...] = ()
     span: Span | None = None
+    as_written: Kernel | None = field(default=None, compare=False, repr=False)
 
 
 def element_of(type: Type) -> Type:

@@ -25,6 +25,8 @@ _NUMBER = _INTEGER + _FLOAT
 _BITS = ("bool", *_INTEGER)
 _ANY = ("bool", *_NUMBER)
 
+BIN_MASK = 31  # the low bits of an operand of `add_binned`
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -53,30 +55,58 @@ def _skipping_nan(extreme: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: np.where(np.isnan(a), b, np.where(np.isnan(b), a, extreme(a, b)))
 
 
-def _fma_once(a: float, b: float, c: float) -> float:
-    from fractions import Fraction
-
+def fma_once(a: float, b: float, c: float) -> float:
+    """`a * b + c`, rounded once."""
     if not (math.isfinite(a) and math.isfinite(b)) or a == 0 or b == 0:
         return a * b + c
     if not math.isfinite(c):
         return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    (p, q), (r, s), (t, u) = a.as_integer_ratio(), b.as_integer_ratio(), c.as_integer_ratio()
+    exact = p * r * u + t * q * s
     try:
-        return float(exact)
+        return exact / (q * s * u)
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
 
 
-def _fma(a: Values, b: Values, c: Values) -> Any:
-    if a.dtype == np.float64:
-        return np.vectorize(_fma_once, otypes=[np.float64])(a, b, c)
-    # The product is exact in f64. Rounding the sum to odd makes the second rounding harmless.
-    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
-    total = np.asarray(product + addend)
-    share = total - product
-    error = (product - (total - share)) + (addend - share)
+def _exact_sum(a: Values, b: Values) -> tuple[Values, Values]:
+    total = np.asarray(a + b)
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+def _odd_sum(a: Values, b: Values) -> Values:
+    """An f64 sum rounded to odd, which makes a second, coarser rounding harmless."""
+    total, error = _exact_sum(a, b)
     nudge = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
     return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _halves(a: Values) -> tuple[Values, Values]:
+    """Two parts of 26 bits, whose products are exact."""
+    scaled = a * (2.0**27 + 1)
+    high = scaled - (scaled - a)
+    return high, a - high
+
+
+def _fma(a: Values, b: Values, c: Values) -> Any:
+    if a.dtype != np.float64:
+        return _odd_sum(a.astype(np.float64) * b, c.astype(np.float64))
+    # Boldo and Melquiond's emulation, which holds unless something overflows or underflows.
+    a, b, c = np.broadcast_arrays(a, b, c)
+    product, (a1, a0), (b1, b0) = a * b, _halves(a), _halves(b)
+    high, low = _exact_sum(c, product)
+    result = high + _odd_sum(low, a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0)
+    plain = (a == 0) | (b == 0) | ~(np.isfinite(a) & np.isfinite(b))
+    result = np.where(plain, high, result)
+    hard = ~plain & ~(np.isfinite(result) & (abs(product) > 2.0**-900))
+    result[hard] = list(map(fma_once, a[hard].tolist(), b[hard].tolist(), c[hard].tolist()))
+    return result
+
+
+def _add_binned(a: Values, b: Values) -> Any:
+    first, second = a & BIN_MASK, b & BIN_MASK
+    return np.where(first == second, a + b - second, np.where(first > second, a, b))
 
 
 def _popcount(a: Values) -> Any:
@@ -153,6 +183,8 @@ OPERATIONS: dict[str, Operation] = {
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan")},
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sinh", "cosh", "tanh")},
     **{n: _vendor(np.vectorize(getattr(math, n), otypes=[np.float64])) for n in ("erf", "erfc")},
+    # Adds two sums whose low bits name the same bin, and else keeps that of the higher bin.
+    "add_binned": Operation(2, ("uint",), _add_binned),
     # spread(i, n): the subscript of an axis of extent n that may be broadcast.
     "spread": Operation(2, ("int",), lambda i, n: np.where(n == 1, 0, i)),
     # unravel(flat, inner, n): one subscript of a reshaped array. No operand is negative.

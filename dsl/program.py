@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import ir, source, syntax
-from .checker import calls, constants, declarations, kernels, promotion, structs
+from .checker import calls, constants, declarations, kernels, promotion, reproducible, structs
 from .checker.context import Refusal, TooBig, suggestion
 from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
@@ -60,8 +60,6 @@ def _check_options(options: Options) -> None:
     for name, allowed in choices.items():
         if getattr(options, name) not in allowed:
             raise ValueError(f"{name} must be one of {allowed}, not {getattr(options, name)!r}")
-    if options.math == "reproducible":
-        raise ValueError('math="reproducible" is not available yet; use "ieee" or "fast"')
 
 
 def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
@@ -241,7 +239,12 @@ class Program:
                     f"`{first}` and `{second}` of `{kernel.name}` are the same array, but an "
                     "iteration touches elements other than its own; pass a copy as one of them"
                 )
+        strict = self.options.math == "reproducible"
+        if strict:
+            result = reproducible.without_atomics(result)
         if races := check_races(result):
             raise Refusal(*races)
+        if strict:
+            result = reproducible.with_binned_scatters(kernel, result)
         self._specialised[key] = hoist_checks(result)
         return self._specialised[key]

@@ -270,7 +270,7 @@ class _Checker:
                 self.typed([stmt.value], [self.place(stmt)])
             case ir.Scatter():
                 self.typed([stmt.value], [self.place(stmt)])
-                self.need(stmt.op in _SCATTERS, f"there is no scatter {stmt.op}")
+                self.need(stmt.op in (*_SCATTERS, "add_binned"), f"there is no scatter {stmt.op}")
                 self.operator(stmt.op, stmt.value.type)
             case ir.Atomic():
                 self.atomic(stmt)

@@ -46,6 +46,15 @@ def _divide(a: float, b: float) -> float:
     return math.copysign(math.inf, a) * math.copysign(1, b) if a == a and a else math.nan
 
 
+def _fma_f32(a: float, b: float, c: float) -> float:
+    """The product is exact. Rounding the sum twice does harm only on a tie between two f32."""
+    total = a * b + c
+    if values.round_f32(total * (1 - 2**-52)) == values.round_f32(total * (1 + 2**-52)):
+        return values.round_f32(total)
+    with np.errstate(all="ignore"):
+        return float(ops.apply("fma", F32, [np.asarray(x, np.float32) for x in (a, b, c)]))
+
+
 def _in_bounds(index: tuple[int, ...], shape: tuple[int, ...], failure: ir.Failure) -> bool:
     if not all(0 <= k < n for k, n in zip(index, shape, strict=True)):
         raise failure.error([*index, *shape])
@@ -78,6 +87,9 @@ _HELPERS = {
     "pack_f32": values.pack_f32,
     "unpack_f32": values.unpack_f32,
     "divide": _divide,
+    "fma_f32": _fma_f32,
+    "fma_f64": ops.fma_once,
+    "copysign": math.copysign,
     "floordiv": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else 0,
     "spread": lambda i, n: 0 if n == 1 else i,
@@ -201,6 +213,9 @@ class Source:
             return f"({args[0]} != 0)"
         if name == "not" and result is BOOL:
             return f"(not {args[0]})"
+        if name == "bitcast" and result.bits >= 32:
+            read = self.bind(struct.Struct("=" + values.code(result)).unpack)
+            return f"{read}({self.packed(operand, args[0])})[0]"
         text = None
         if operand.kind != "float" and result.kind != "float":
             divisor = op.args[-1].value if isinstance(op.args[-1], ir.Const) else 0
@@ -229,6 +244,8 @@ class Source:
             if text is not None:
                 return f"({text})" if op.exact else self._wrapped(result, text)
         elif result in (F32, F64):
+            if name in ("fma", "copysign"):
+                return f"{f'fma_{result}' if name == 'fma' else name}{tuple_of(args)}"
             # f64 has over twice the digits of f32, so rounding twice gives the right f32.
             if form := {**_RING, "div": "divide({0}, {1})"}.get(name):
                 text = form.format(*args)

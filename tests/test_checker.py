@@ -649,8 +649,3 @@ def test_import_cycles_are_refused(tmp_path):
     (tmp_path / "b.gk").write_text("from a import A\nconst B = 2\n")
     with pytest.raises(gk.CompileError, match="cycle"):
         gk.load(tmp_path / "a.gk")
-
-
-def test_reproducible_math_is_refused():
-    with pytest.raises(ValueError, match="not available yet"):
-        load("const A = 1", math="reproducible")

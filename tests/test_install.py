@@ -10,7 +10,17 @@ import zipfile
 import pytest
 from harness import ROOT
 
-NOT_SHIPPED = {"benchmarks", "build", "dist", "docs", "editors", "examples", "out", "tests"}
+NOT_SHIPPED = {
+    "benchmarks",
+    "docs",
+    "editors",
+    "examples",
+    "tests",
+    "tools",
+    "build",
+    "dist",
+    "out",
+}
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 

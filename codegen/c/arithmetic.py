@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dsl.ops import OPERATIONS
+from ...dsl.ops import BIN_MASK, OPERATIONS
 from ...dsl.signature import Math
 from ...dsl.types import BOOL, F16, F32, F64, U32, Scalar, scalar
 from ..low import WIDTH
@@ -164,6 +164,10 @@ class Arithmetic:
             "shr": f"return (U)b < {bits} ? a >> b : {'a < 0 ? -1 : 0' if signed else '0'};",
             "popcount": f"return (T){popcount}({mask});",
             "clz": f"return (T)({clz}({mask}) - {max(0, 32 - bits)});",
+            "add_binned": (
+                f"const int first = a & {BIN_MASK}, second = b & {BIN_MASK};\n"
+                "return first == second ? a + b - second : first > second ? a : b;"
+            ),
         }
         if signed:
             bodies["floordiv"] = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...dsl.ops import BIN_MASK
 from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
 from ..plan import FAULT_WORDS
 from .arithmetic import Arithmetic, Code
@@ -94,6 +95,8 @@ class MemoryHelpers:
 
     def _native(self, op: str, type: Scalar, space: str) -> str | None:
         arithmetic, floats = self.arithmetic, type.kind == "float"
+        if op == "add_binned":
+            return self._add_binned(type, space)
         if type.bits < 32 or (floats and op in ("min", "max")):
             return None
         if floats and op == "add":
@@ -113,6 +116,27 @@ class MemoryHelpers:
         values = [arithmetic.bitcast(Code(name), type, word).text for name in names]
         old = Code(self._builtin(op, word, space, "p", *values))
         return f"return {arithmetic.bitcast(old, word, type).text};"
+
+    def _add_binned(self, type: Scalar, space: str) -> str:
+        """Only raising a word's bin needs a swap, so a crowded word is as quick as any sum.
+
+        An addition that lands just after another thread has raised the bin is taken back. If the
+        bin rose again in between, which wiped it out, then so is the taking back.
+        """
+        word, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
+        swap = self._builtin("cas", type, space, "p", "seen", "value")
+        add = self._builtin("add", type, space, "p", "amount")
+        return (
+            f"{word} seen = *(volatile {where}{word}*)p, bin = value & {BIN_MASK};\n"
+            f"while ((seen & {BIN_MASK}) < bin) {{\n"
+            f"    const {word} found = {swap};\n"
+            "    if (found == seen) return seen;\n    seen = found;\n}\n"
+            f"if ((seen & {BIN_MASK}) > bin) return seen;\n"
+            f"for ({word} amount = value - bin;; amount = 0 - amount) {{\n"
+            f"    seen = {add};\n"
+            f"    if ((seen & {BIN_MASK}) == bin) return seen;\n"
+            f"    bin = seen & {BIN_MASK};\n}}"
+        )
 
     def _next(self, op: str, type: Scalar) -> str:
         if op == "exchange":

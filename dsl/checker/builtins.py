@@ -227,7 +227,7 @@ def _atomic(
 
 def _functions() -> dict[str, Callable[..., Value]]:
     m = manipulation
-    hidden = {*scalars.SYMBOLS, "min", "max", "spread", "unravel"} - {"pow"}
+    hidden = {*scalars.SYMBOLS, "min", "max", "spread", "unravel", "add_binned"} - {"pow"}
     rows = {name: name for name in ops.OPERATIONS if name not in hidden} | _RENAMED
     same_name: list[Callable[..., Value]] = [m.empty, m.full, m.copy, m.arange, m.size, m.take]
     same_name += [m.permute_dims, m.moveaxis, m.flip, m.reshape, m.roll]

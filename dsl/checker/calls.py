@@ -330,6 +330,7 @@ def compile_function(
         return None
     key = _instance_key(callee, signature, inlined=False)
     if key not in world.functions:
+        inlined = world.inlined
         try:
             world.functions[key] = _function(
                 Context(world, Frame(callee.module), node.span), callee, signature
@@ -338,6 +339,8 @@ def compile_function(
             world.functions[key] = None
         except Refusal as refusal:
             world.functions[key] = refusal
+        if callee.module.in_library:  # what it inlines is no fault of the user's
+            world.inlined = inlined
     outcome = world.functions[key]
     if isinstance(outcome, Refusal):
         raise Refusal(*outcome.diagnostics, python=outcome.python)

@@ -21,7 +21,7 @@ _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
 def evaluate(cx: Context, node: syntax.Expr, type: Type | None) -> Value:
     cx.frame.base = cx.block
     value = cx.until_stable(cx.frame.hints, lambda: _held(cx, expressions.evaluate(cx, node), type))
-    return _folded(cx, value)
+    return folded(cx, value)
 
 
 def _held(cx: Context, value: Value, type: Type | None) -> Value:
@@ -33,10 +33,10 @@ def _held(cx: Context, value: Value, type: Type | None) -> Value:
     return variables.freeze(cx, promotion.convert(cx, value, type) if type else value)
 
 
-def _folded(cx: Context, value: Value) -> Value:
+def folded(cx: Context, value: Value) -> Value:
     """What does not fold by itself, such as a helper with a loop, is run by the interpreter."""
     if isinstance(value, tuple):
-        return tuple(_folded(cx, item) for item in value)
+        return tuple(folded(cx, item) for item in value)
     if is_constant(value):
         return value
     if cx.uniforms or not isinstance(value, ir.Expr):
@@ -96,7 +96,7 @@ def override(cx: Context, node: syntax.Constant, value: object, type: Type | Non
     declared = cx.frame.module.constant(node.value, type)
     type = declared.type if isinstance(declared, ir.Const) else None
     try:
-        return _folded(cx, _held(cx, _shaped(cx, value, type), type))
+        return folded(cx, _held(cx, _shaped(cx, value, type), type))
     except Refusal as refusal:
         raise TypeError(f"the constant `{node.name}`: {refusal.diagnostics[0].message}") from None
     except TypeError as error:

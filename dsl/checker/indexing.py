@@ -82,12 +82,17 @@ def _slice(cx: Context, item: slice, extent: ir.Expr, name: str) -> _Stride:
     )
 
 
+def _is_inside(cx: Context, index: ir.Expr, extent: ir.Expr) -> bool:
+    """Whether a constant, or a value under a constant mask, is surely inside its axis."""
+    index = cx.definitions.get(index, index) if isinstance(index, ir.Var) else index
+    most = index.args[1] if isinstance(index, ir.Op) and index.name == "and" else index
+    known = isinstance(most, ir.Const) and isinstance(extent, ir.Const)
+    return known and 0 <= build.value_of(most) < build.value_of(extent)
+
+
 def _guard(cx: Context, array: Array, checked: dict[int, ir.Expr], site: Span) -> ir.Expr | None:
     """That the subscripts which the user computed are inside their axes."""
-    inside = (
-        isinstance(k, ir.Const) and isinstance(n, ir.Const) and 0 <= k.value < n.value
-        for k, n in ((k, array.shape[axis]) for axis, k in checked.items())
-    )
+    inside = (_is_inside(cx, k, array.shape[axis]) for axis, k in checked.items())
     if not cx.options.checks or all(inside):
         return None
     name = f"`{array.name}`" if array.name else "the array"

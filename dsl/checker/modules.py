@@ -271,8 +271,8 @@ class World:
         public = (n for n, key in self._prelude.items() if n[0] != "_" and key != _PRELUDE[-1])
         return list(self._prelude if private else public)
 
-    def library_def(self, name: str) -> Def:
-        """One of those helpers. It raises KeyError if there is none."""
+    def library_def(self, name: str, file: str | None = None) -> Def:
+        """One of those helpers, or one of a library file. It raises KeyError if there is none."""
         self.prelude_names(private=True)
-        helper: Def = self._library_module(self._prelude[name]).names[name].value
+        helper: Def = self._library_module(file or self._prelude[name]).names[name].value
         return helper

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import build, ir, ops
 from ..types import BOOL, F16, F64, I64, Scalar
-from . import calls, promotion
+from . import calls, promotion, reproducible
 from .context import Block, Context
 from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
 
@@ -120,7 +120,8 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
         if not (is_loose(arg) or (isinstance(arg, ir.Expr) and isinstance(arg.type, Scalar))):
             raise _refuse(cx, name, describe(arg))
     if all(map(is_literal, args)) and (result := _of_literals(cx, name, args)) is not None:
-        return result
+        usual = cx.options.math != "reproducible"
+        return result if usual else reproducible.literal(cx, name, args, result)
     if all(map(is_loose, args)) and any(isinstance(a, Weak) and a.pending for a in args):
         return _of_pending(name, args)
     if name in ("shl", "shr"):
@@ -146,6 +147,8 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
 
     operands = [promotion.convert(cx, arg, type) for arg in args]
     if type.kind in kinds and not (type is F16 and name == "nextafter"):
+        if cx.options.math == "reproducible" and ops.OPERATIONS[name].vendor:
+            return reproducible.function(cx, name, operands)
         return build.op(name, *operands)
     family = "integer" if type.is_integer else type.kind
     try:

@@ -39,6 +39,21 @@ def interpret(
 
     A scalar or struct, among `args`, `uniforms` or the results, is a 0-d array.
     """
+    if sanitize and kernel.as_written:
+        # The sanitizer speaks of the user's arrays, so it watches their kernel run on copies.
+        copies = [arg.copy() for arg in args]
+        _run(kernel.as_written, copies, uniforms, region, _Machine(Sanitizer(), quiet=True))
+        sanitize = False
+    return _run(kernel, args, uniforms, region, _Machine(Sanitizer() if sanitize else None))
+
+
+def _run(
+    kernel: ir.Kernel,
+    args: Sequence[Values],
+    uniforms: Mapping[str, Values],
+    region: Sequence[tuple[int, int, int]],
+    machine: _Machine,
+) -> list[Values]:
     lanes = Lanes(Frame(), 1)
     given = [
         *zip(kernel.params, args, strict=True),
@@ -54,7 +69,6 @@ def interpret(
             value = np.empty(1, name.type.dtype)
             value[...] = arg
             lanes.bind(name, value)
-    machine = _Machine(Sanitizer() if sanitize else None)
     with np.errstate(all="ignore"):
         machine.block(kernel.body, lanes)
         return [
@@ -104,7 +118,7 @@ class _Pace:
 class _Machine(Evaluator):
     """A statement that steers gives the lanes that go on to the next, or None if there are none."""
 
-    def __init__(self, sanitizer: Sanitizer | None) -> None:
+    def __init__(self, sanitizer: Sanitizer | None, quiet: bool = False) -> None:
         super().__init__(sanitizer)
         self.waiting: dict[ir.Stmt, list[Lanes]] = {}  # the lanes that took each open jump
         self.results: list[Cell] = []  # of the running functions
@@ -118,7 +132,7 @@ class _Machine(Evaluator):
             ir.Scatter: self.scatter,
             ir.Atomic: self.atomic,
             ir.Check: self.check,
-            ir.Print: self.print,
+            ir.Print: (lambda stmt, lanes: None) if quiet else self.print,
             ir.Fold: self.fold,
             ir.Nest: self.nest,
         }
@@ -153,9 +167,15 @@ class _Machine(Evaluator):
             lanes.bind(param, arg)
         self.results.append(Cell(lanes))
         self.callers.append(self.span)
+        # These work out cases that they do not choose, so only a result counts as a new NaN.
+        whole = function.span is not None and function.span.source.name == "std/math.gk"
+        sanitizer, self.sanitizer = self.sanitizer, None if whole else self.sanitizer
         self.block(function.body, lanes)
-        self.span = self.callers.pop()
-        return self.results.pop().read(lanes)
+        self.span, self.sanitizer = self.callers.pop(), sanitizer
+        result = self.results.pop().read(lanes)
+        if whole:
+            self.computed(function.name, args, result)
+        return result
 
     # Variables and arrays
 

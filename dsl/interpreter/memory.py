@@ -24,6 +24,16 @@ _SCATTERS: dict[str, np.ufunc] = {
 }
 
 
+def _add_binned(array: Values, index: tuple[Values, ...], value: Values) -> None:
+    """Finds each word's highest bin, and then adds what belongs to that."""
+    old, bins = array[index], value & ops.BIN_MASK
+    array[index] = old & ops.BIN_MASK
+    np.maximum.at(array, index, bins)
+    highest = array[index]
+    array[index] = np.where(old & ops.BIN_MASK == highest, old, highest)
+    np.add.at(array, index, np.where(bins == highest, value - bins, 0))
+
+
 class Storage:
     """An argument or an allocation. Addresses number its elements in row-major order."""
 
@@ -134,6 +144,8 @@ class Place:
         array, index = self.storage.locate(self.address, self.steps)
         index = tuple(np.broadcast_arrays(*index))
         value = values.widen(value, len(self.address))
+        if op == "add_binned":
+            return _add_binned(array, index, value)
         signed_zeros = op in ("min", "max") and value.dtype.kind == "f"
         rivals = (array[index], value) if signed_zeros else ()
         _SCATTERS[op].at(array, index, value)

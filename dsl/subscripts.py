@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ..dsl import build, ir, walk
-from ..dsl.effects import Access
-from ..dsl.poly import Poly
-from ..dsl.types import I64, is_integer
+from . import build, ir, walk
+from .effects import Access
+from .poly import Poly
+from .types import I64, is_integer
 
 
 class Numbering:
