@@ -4,7 +4,7 @@ import gk
 import harness
 import numpy as np
 import pytest
-from algorithms import SWEPT, up
+from algorithms import SWEPT, is_slow, up
 from gk.stdlib import _fft
 from gk.stdlib._load import load
 from harness import assert_same
@@ -28,7 +28,7 @@ def forward(x, axis, device):
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_every_kind_of_length(real_device, dtype):
-    if real_device.name.startswith(("pthread-", "cpu-")) and dtype is np.complex128:
+    if is_slow(real_device) and dtype is np.complex128:
         pytest.skip("PoCL takes long to compile")
     direct, passes = [343, 1001, 61 * 59 * 2], [2048, 4096, 8192, 3**9, 5**6, 100_000]
     for n in [*range(2, 70), *direct, *passes, 4099, 2 * 65537]:
@@ -38,7 +38,7 @@ def test_every_kind_of_length(real_device, dtype):
 
 @pytest.mark.parametrize("shape", [(3, 120, 1), (2, 1200, 3), (2, 67, 3)], ids=str)
 def test_every_device_gives_the_same_bits(device, shape):
-    if device.name.startswith(("pthread-", "cpu-")) and shape[1] != 120:
+    if is_slow(device) and shape[1] != 120:
         pytest.skip("PoCL takes long to compile")
     x = random(shape, np.complex64)
     got = forward(x, 1, device)

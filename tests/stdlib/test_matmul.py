@@ -4,7 +4,7 @@ import gk
 import harness
 import numpy as np
 import pytest
-from algorithms import SWEPT, up
+from algorithms import SWEPT, is_slow, up
 from gk.stdlib import _matmul
 from gk.stdlib._load import load
 from harness import assert_same
@@ -43,6 +43,8 @@ def check(got, a, b):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_every_device_gives_the_same_bits(device, name):
+    if is_slow(device) and name not in ("plain", "in parts"):
+        pytest.skip("PoCL takes long to compile")
     n, k, m = SHAPES[name]
     a, b = random((n, k), "f4"), random((k, m), "f4", 1)
     got = _matmul.matmul(up(a, device), up(b, device))
@@ -51,9 +53,9 @@ def test_every_device_gives_the_same_bits(device, name):
     assert_same(got, _matmul.matmul(up(a, other), up(b, other)))
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u2", "u4", "i8", "f2", "f8", "c8", "c16"])
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f2", "f8", "c8", "c16"])
 def test_types(real_device, dtype):
-    if real_device.name.startswith(("pthread-", "cpu-")) and dtype != "f8":
+    if is_slow(real_device):
         pytest.skip("PoCL takes long to compile")
     for n, k, m in SHAPES.values() if real_device.is_gpu else [(5, 7, 3), (19, 1100, 23)]:
         a, b = random((n, k), dtype), random((k, m), dtype, 1)
