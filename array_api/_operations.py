@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..runtime.array import Array
 from ..runtime.dtypes import DType
 from ..runtime.layout import Layout
@@ -72,7 +74,7 @@ class Operation:
             form(text.format(*parts), types, dtype),
             pending_layout(backend, dtype, lengths),
         )
-        if all(a is b for a, b in zip(given, operands, strict=True)):
+        if not any(isinstance(x, np.ndarray) for x in given):
             if all(type(x) is Array or to == working for x, to in pairs):
                 if len(self.calls) >= _MOST_CALLS:
                     self.calls.clear()

@@ -185,9 +185,10 @@ class Kernel:
         arranged = binding.arrange(self._info, args, named)
         if target is None:
             from ..codegen.c.lines import without_directives
+            from ..codegen.c.wrap import wrapped
 
             launches = self._dry(arranged, region)[1].launches
-            return "\n".join(without_directives(v.variant.source) for v in launches)
+            return wrapped(without_directives("\n".join(v.variant.source for v in launches)))
         if target not in _TARGETS:
             raise ValueError(f"target is {target!r}, but it must be one of {', '.join(_TARGETS)}")
         from ..codegen.dump import dump

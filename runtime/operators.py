@@ -32,7 +32,8 @@ def _unary(name: str) -> Callable[[Any], Array]:
 
 def _forward(name: str) -> Binary:
     def method(self: Any, other: Any, /) -> Any:
-        if not isinstance(other, _OPERANDS):
+        # A sequence is refused by the function, or `x == [1, 2]` would quietly be False.
+        if not isinstance(other, _OPERANDS) and not isinstance(other, list | tuple):
             return NotImplemented
         return getattr(namespace(), name)(self, other)
 

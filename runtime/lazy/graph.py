@@ -13,8 +13,8 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .. import scope
@@ -178,7 +178,8 @@ class _Graph:
                 sizes = [block.size for block in blocks]
                 if sum(sizes) <= max(FREELY_HELD, MOST_HELD * max(sizes, default=0)):
                     break
-                self._start_each([node])
+                if node.value is None and not node.is_constant:
+                    self._start(node)
 
     # Starting
 
@@ -305,14 +306,20 @@ class _Graph:
             node.value = array
 
 
-def _run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
-    from . import plans
+@cache
+def _planner() -> Callable[[Trace, list[Node], Array | None], list[Array]]:
+    """Imported late, because it compiles modules, whose launches look at this graph."""
+    from .plans import run
 
-    lane, active = roots[0].lane, scope.current.get()
-    if active is None and lane is lane.backend.queue:
-        return plans.run(trace, roots, to)
+    return run
+
+
+def _run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
+    lane = roots[0].lane
+    if scope.current.get() is None and lane is lane.backend.queue:
+        return _planner()(trace, roots, to)
     with scope.diverted(lane):
-        return plans.run(trace, roots, to)
+        return _planner()(trace, roots, to)
 
 
 def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:

@@ -115,6 +115,7 @@ class Trace:
         if known is not None:
             return known
         step: list[Any] = [node.form]
+        numbers: tuple[Any, ...] = ()
         again = node.spent
         for item in node.inputs:
             if type(item) is Node:
@@ -127,8 +128,8 @@ class Trace:
                 step.append(~self.leaf(item))
             else:
                 step.append(None)
-        if None in step:
-            self.numbers += [x for x, ref in zip(node.inputs, step[1:], strict=True) if ref is None]
+                numbers += (item,)
+        self.numbers += numbers
         if again:
             self.again.add(node)
         number = self.nodes[node] = len(self.steps)

@@ -45,7 +45,7 @@ def _module(text: source.Text, user: State | None) -> Module:
 
 
 def _kernel(text: source.Text, user: State | None) -> Any:
-    if user is None:
+    if not text.defs:
         return getattr(_module(text, None), source.NAME)
     return partial(getattr(_module(text, user), _HIDDEN), *map(DefRef, text.defs))
 
