@@ -54,7 +54,7 @@ def transform(
         transfer.clear(result)
     elif result.size:
         outer, inner = math.prod(before), math.prod(after)
-        x = x._view((*before, given, *after), x.strides)
+        x = x[(slice(None),) * axis + (slice(given),)]
         lines = regrouped(x, (outer, given, inner)), regrouped(result, (outer, kept, inner))
         _run(*lines, _Form(n, half_in, inverse, scale), whole)
     return result
@@ -112,11 +112,12 @@ def _convolve(x: Array, y: Array, form: _Form, whole: DType) -> None:
         raise ValueError(f"a length with a large prime factor must be below 2**31, not {form.n}")
     kernels, (outer, kept, inner) = _kernels(whole), y.shape
     m = min(odd << (-(-(2 * form.n - 1) // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
+    chirp = transfer.allocate(x._layout.backend, whole, (form.n,))
     work = transfer.allocate(x._layout.backend, whole, (outer * inner + 1, m))
-    kernels.modulate(x, work, form._asdict())
+    kernels.sweep(chirp)
+    kernels.modulate(x, chirp, work, form._asdict())
     work = transform(work, 1, m, inverse=False, scale=1)
-    lines = work._view((outer * inner, m), work.strides)
-    kernels.weigh(lines, work._view((m,), work.strides[1:], lines.nbytes))
-    work = transform(lines, 1, m, inverse=True, scale=1)
-    lines = regrouped(work._view((outer * inner, kept), work.strides), (outer, inner, kept))
-    kernels.demodulate(lines, y, form._replace(scale=form.scale / m)._asdict())
+    kernels.weigh(work[:-1], work[-1])
+    work = transform(work[:-1], 1, m, inverse=True, scale=1)
+    lines = regrouped(work[:, :kept], (outer, inner, kept))
+    kernels.demodulate(lines, chirp[:kept], y, form._replace(scale=form.scale / m)._asdict())
