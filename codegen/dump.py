@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..dsl import build, ir, walk
 from ..dsl.show import show
 from ..dsl.signature import Math
-from ..dsl.types import Struct, is_integer
+from ..dsl.types import I64, Struct, Type, is_integer
+from . import assumptions
 from .c.printer import Printer
+from .c.wrap import wrapped
 from .header import header
 from .lower import lower_into
 from .plan import Launch, Misalignment, Plan, Stride, Variant
@@ -107,67 +109,67 @@ def dump(
     chosen = _TARGETS[target] if isinstance(target, str) else target
     printer = Printer(chosen, math, directives=directives)
     plans = [plan(kernel) for kernel in kernels]
-    meanings = _meanings(plans)
-
-    def describe(expr: ir.Expr) -> str:
-        return _describe(walk.substitute(expr, meanings))
-
-    def remarks(variant: Variant) -> list[str]:
-        tests = dict.fromkeys(describe(test) for test in _assumptions(variant))
-        return [f"Assumes {'; '.join(tests)}."] if tests else []
-
+    reader = _Reader(plans)
     launches = (launch for each in plans for launch in Typical(each).launches)
-    variants = [lower_into(printer, site, sample, remarks) for site, sample in launches]
+    variants = [lower_into(printer, site, sample, reader) for site, sample in launches]
     if target == "header":
-        return header(structs, variants, _ASSUMPTIONS, describe)
-    return printer.source([*_ASSUMPTIONS, _OPTIONS[printer.target.dialect, math == "fast"]])
+        return header(structs, variants, _ASSUMPTIONS, reader.describe)
+    source = printer.source([*_ASSUMPTIONS, _OPTIONS[printer.target.dialect, math == "fast"]])
+    return source if directives else wrapped(source)
 
 
-def _meanings(plans: Sequence[Plan]) -> dict[ir.Var, ir.Expr]:
-    """The host's own variables in terms of parameters and of the sizes that they bind."""
-    found: dict[ir.Var, ir.Expr] = {}
-    for let in walk.find([each.body for each in plans], ir.Let):
-        value = walk.substitute(let.value, found)
-        if not isinstance(value, ir.Dim) and walk.size(value) <= 40:
-            found[let.var] = value
-    return found
+class _Reader:
+    """Puts the host's expressions in terms of the parameters and of the sizes that they bind."""
 
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self._meanings: dict[ir.Var, ir.Expr] = {}
+        self._sizes: set[ir.Var] = set()
+        self._by_name: dict[tuple[str, Type], ir.Var] = {}
+        for let in walk.find([each.body for each in plans], ir.Let):
+            value = walk.substitute(let.value, self._meanings)
+            if isinstance(value, ir.Dim):
+                self._sizes.add(let.var)
+            elif walk.size(value) <= 40:
+                self._meanings[let.var] = value
 
-def _assumptions(variant: Variant) -> Iterator[ir.Expr]:
-    """What an entry assumes of sizes and scalars. The file's head speaks of layouts and limits."""
-    for test in (part for whole in variant.guard for part in _parts(whole)):
-        limit = any(abs(const.value) >= 2**14 for const in walk.find(test, ir.Const))
-        if not limit and not walk.holds(test, Stride, Misalignment):
-            yield test
+    def _named(self, name: str, type: Type) -> ir.Var:
+        """One variable for each name, which is what a reader sees."""
+        type = I64 if is_integer(type) else type
+        return self._by_name.setdefault((name, type), ir.Var(type, name))
 
+    def _plain(self, expr: ir.Expr, sizes: set[ir.Expr]) -> ir.Expr:
+        """The expression as Python would have it, with one integer type. It adds to `sizes`."""
 
-def _parts(test: ir.Expr) -> Iterator[ir.Expr]:
-    if isinstance(test, ir.Op) and test.name == "and":
-        for part in test.args:
-            yield from _parts(part)
-    else:
-        yield test
+        def plain(node: Any) -> Any:
+            match node:
+                case ir.Var():
+                    var = self._named(node.name, node.type)
+                    sizes.update([var] if node in self._sizes else [])
+                    return var
+                case ir.Dim():
+                    sizes.add(var := self._named(f"{node.buffer.name}.shape[{node.axis}]", I64))
+                    return var
+                case Stride():
+                    return self._named(f"{node.buffer.name}.strides[{node.axis}]", I64)
+                case Misalignment():
+                    return build.op("mod", self._named(f"address({node.buffer.name})", I64), 16)
+                case ir.Const() if is_integer(node.type):
+                    return ir.Const(I64, node.value)
+                case ir.Op(name="cast") if is_integer(node.type) == is_integer(node.args[0].type):
+                    return node.args[0]
+                case ir.Op():
+                    return replace(
+                        node, exact=False, type=I64 if is_integer(node.type) else node.type
+                    )
+            return node
 
+        return walk.rewrite(walk.substitute(expr, self._meanings), plain)
 
-def _describe(expr: ir.Expr) -> str:
-    """A host expression in Python's terms."""
+    def describe(self, expr: ir.Expr) -> str:
+        return show(self._plain(expr, set()))
 
-    def plain(node: Any) -> Any:
-        match node:
-            case ir.Dim():
-                return ir.Var(node.type, f"{node.buffer.name}.shape[{node.axis}]")
-            case Stride():
-                return ir.Var(node.type, f"{node.buffer.name}.strides[{node.axis}]")
-            case Misalignment():
-                return build.op("mod", ir.Var(node.type, f"address({node.buffer.name})"), 16)
-            case ir.Const() if is_integer(node.type):
-                return build.index(node.value)
-            case ir.Op(name="cast"):
-                return node.args[0]
-            case ir.Op():
-                return replace(node, exact=False)
-        return node
-
-    expr = walk.rewrite(expr, plain)
-    by_name = {var.name: var for var in walk.find(expr, ir.Var)}
-    return show(walk.rewrite(expr, lambda n: by_name[n.name] if isinstance(n, ir.Var) else n))
+    def remarks(self, variant: Variant) -> list[str]:
+        sizes: set[ir.Expr] = set()
+        tests = [self._plain(test, sizes) for test in assumptions.stated(variant.guard)]
+        texts = [show(test) for test in assumptions.simplified(tests, sizes)]
+        return [f"Assumes {'; '.join(texts)}."] if texts else []

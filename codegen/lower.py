@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from ..dsl import build, ir, walk
 from ..dsl.poly import Poly
@@ -32,13 +32,21 @@ from .effects import has_long_loop, inner_nests
 from .facts import Facts
 from .gpu import groups
 from .gpu import schedule as gpu
-from .plan import Entry, Sample, Site, Variant
+from .plan import Entry, Sample, Site, Value, Variant
 from .prove import prove
 from .simplify import clean, simplify
 from .target import Target
 
 # Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
 After = Callable[[str, str, ir.Block], None]
+
+
+class Reader(Protocol):
+    """Words the comments of source that is for people."""
+
+    def describe(self, expr: ir.Expr) -> str: ...
+
+    def remarks(self, variant: Variant) -> list[str]: ...
 
 
 def lower(site: Site, target: Target, math: Math, sample: Sample) -> Variant:
@@ -51,7 +59,7 @@ def lower_into(
     printer: Printer,
     site: Site,
     sample: Sample,
-    remarks: Callable[[Variant], list[str]] = lambda variant: [],
+    reader: Reader | None = None,
     after: After = lambda step, name, body: None,
 ) -> Variant:
     """Adds a site's entry points to a file. The variant has no source of its own."""
@@ -94,7 +102,12 @@ def lower_into(
     span = next((stmt.span for stmt in loop_first if stmt.span), None)
     named = []
     for k, (point, entry) in enumerate(entries):
-        names = printer.entry(point, span, remarks(variant) if k == 0 else ())
+        remarks = reader.remarks(variant) if reader and k == 0 else []
+        values = [argument.expr for argument in entry.arguments if isinstance(argument, Value)]
+        meanings = (
+            dict(zip(point.values, map(reader.describe, values), strict=True)) if reader else {}
+        )
+        names = printer.entry(point, span, remarks, meanings)
         named.append(replace(entry, argument_names=tuple(names)))
     return replace(variant, entries=tuple(named), failures=tuple(printer.failures))
 

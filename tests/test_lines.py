@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from gk.cli import main
 from gk.codegen.c.lines import without_directives
+from gk.codegen.c.wrap import wrapped
 
 UTIL = """\
 def wave(x: f32) -> f32:
@@ -117,7 +118,7 @@ def test_fused_lines_keep_their_own_work(folder, capsys):
 def test_directives_change_no_machine_code(folder, capsys):
     path = harness.ROOT / "examples" / "heat.gk"
     plain, marked = (dumped(capsys, path, "--kernel=step", *more) for more in ([], ["--lines"]))
-    assert "#line" not in plain and without_directives(marked) == plain != marked
+    assert "#line" not in plain and wrapped(without_directives(marked)) == plain != marked
     first, second = ([text for text, _ in disassembled(s, folder)] for s in (plain, marked))
     assert len(first) > 100 and first == second
 

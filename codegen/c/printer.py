@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...dsl import ir, walk
@@ -17,9 +17,11 @@ from .arithmetic import Arithmetic, Code, call
 from .dialects import DIALECTS
 from .expressions import FAULTS
 from .memory import MemoryHelpers
-from .names import ascii_name, paragraph
+from .names import ascii_name, comment, paragraph
 from .statements import Statements
 from .unit import Unit
+
+_NAME = "\0"  # stands for a function's name until it has one
 
 
 @dataclass(frozen=True)
@@ -56,24 +58,29 @@ class Printer:
         self.arithmetic = Arithmetic(self.unit, target, math)
         self.helpers = MemoryHelpers(self.arithmetic)
         self.failures: dict[ir.Failure, int] = {}
+        self._functions: dict[ir.Function, str] = {}
         self._takes_faults: dict[ir.Function, bool] = {}
 
     def failure_number(self, failure: ir.Failure) -> int:
         return self.failures.setdefault(failure, len(self.failures))
 
     def call(self, function: ir.Function, args: list[Code]) -> Code:
-        name = f"def_{ascii_name(function.name)}"
-        name = self.unit.define(function, name, lambda unique: self._function(function, unique))
-        return call(name, *args, *[FAULTS] * self._takes_faults[function])
+        if function not in self._functions:
+            # Passes copy a function for each site, and most copies print alike.
+            text = self._function(function)
+            self._functions[function] = self.unit.define(
+                text, f"def_{ascii_name(function.name)}", lambda name: text.replace(_NAME, name)
+            )
+        return call(self._functions[function], *args, *[FAULTS] * self._takes_faults[function])
 
-    def _function(self, function: ir.Function, name: str) -> str:
+    def _function(self, function: ir.Function) -> str:
         unit, out = self.unit, Statements(self, function.span)
         self._takes_faults[function] = uses_faults(function.body)
         params = [f"{unit.type(param.type)} {out.bind(param)}" for param in function.params]
         if self._takes_faults[function]:
             params.append(f"{self.helpers.faults_type()}* {FAULTS}")
         out.body(function.body)
-        head = f"{unit.dialect.function} {unit.type(function.type)} {name}"
+        head = f"{unit.dialect.function} {unit.type(function.type)} {_NAME}"
         return self._definition(f"{head}({', '.join(params) or 'void'})", out, function.span)
 
     def _definition(self, head: str, body: Statements, span: Span | None) -> str:
@@ -82,7 +89,13 @@ class Printer:
             lines.with_directives(whole) if self._directives else (text for text, _ in whole)
         )
 
-    def entry(self, entry: EntryPoint, span: Span | None, remarks: Sequence[str]) -> list[str]:
+    def entry(
+        self,
+        entry: EntryPoint,
+        span: Span | None,
+        remarks: Sequence[str],
+        meanings: Mapping[ir.Var, str],
+    ) -> list[str]:
         """Adds an entry point to the file, and gives the names of its arguments."""
         unit, dialect, out = self.unit, self.unit.dialect, Statements(self, span)
         # Callees first, so that a long chain of calls is not a deep recursion here.
@@ -100,8 +113,11 @@ class Printer:
                 params[offset := out.new_name(f"{name}_offset")] = long
                 as_bytes = f"({space}{'' if array.written else 'const '}char*){name}"
                 out.line(f"{name} = ({pointer})({as_bytes} + {offset});")
+        notes: dict[str, str] = {}
         for var in entry.values:
-            params[out.bind(var)] = f"const {unit.type(var.type)}"
+            params[name := out.bind(var)] = f"const {unit.type(var.type)}"
+            if meanings.get(var, name) != name:
+                notes[name] = f"  {comment(meanings[var])}"
         if entry.spilled:
             params["gk_values"] = f"{space}const char* {dialect.restrict}"
         for var, at in entry.spilled:
@@ -112,6 +128,10 @@ class Printer:
             params |= {"gk_record": f"{space}{long}*", "gk_first_failure": "const int"}
             state = self.helpers.faults_type()
             out.line(f"{state} {FAULTS}[1] = {{{{gk_record, gk_first_failure, 0}}}};")
+        for array in entry.arrays:
+            unit.check_layout(array.memory.type)
+        for var in (*entry.values, *dict(entry.spilled)):
+            unit.check_layout(var.type)
         out.body(entry.body)
         head = (dialect.entry if entry.threads else dialect.free_entry).format(
             threads=entry.threads
@@ -119,7 +139,11 @@ class Printer:
         if entry.threads and self.target.vectorises_items:
             # This stops it vectorising across work-items, which is slow and at times crashes.
             head = head.replace("void", "__attribute__((vec_type_hint(float4))) void")
-        listed = ",".join(f"\n    {type} {name}" for name, type in params.items())
+        listed = "".join(
+            f"\n    {type} {name}{',' * (k < len(params))}{notes.get(name, '')}"
+            for k, (name, type) in enumerate(params.items(), 1)
+        )
+        listed += "\n" * bool(params)
         definition = self._definition(f"{head} {entry.name}({listed})", out, span)
         unit.sections.append("\n".join([*map(paragraph, remarks), definition]))
         return list(params)

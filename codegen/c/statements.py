@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from ...dsl import build, ir, walk
 from ...dsl.span import Span
-from ...dsl.types import BOOL, F16, F32, FLOAT_FORMATS, I64, U64, Scalar
+from ...dsl.types import BOOL, F16, F32, F64, FLOAT_FORMATS, I32, I64, U64, Scalar
 from .. import low
 from ..low import Memory
 from .arithmetic import AND, COMPARE
@@ -18,6 +18,9 @@ from .lines import Line
 from .names import Names, comment, format_text
 
 _TILE_BYTES = 1024
+
+_UPDATES = {"add": "+", "sub": "-", "mul": "*"}
+_SHORT = 100  # characters of a branch that is printed on one line
 
 
 @dataclass
@@ -39,6 +42,43 @@ def _initialises(first: ir.Stmt | None, second: ir.Stmt | None) -> bool:
         and second.guard is None
         and second.var not in walk.names(second.value)
     )
+
+
+def _place(span: Span) -> tuple[str, int]:
+    return span.source.name, span.line
+
+
+def _only_line(stmt: ir.Stmt) -> Span | None:
+    """The one line that a short loop or branch of the compiler's own is there for."""
+    if isinstance(stmt, ir.For) or (isinstance(stmt, ir.If) and not stmt.otherwise):
+        inner = stmt.body if isinstance(stmt, ir.For) else stmt.then
+        spans = [each.span for each in inner if each.span]
+        if 0 < len(spans) == len(inner) <= 4 and len(set(map(_place, spans))) == 1:
+            return spans[0]
+    return None
+
+
+def _is_silent(stmt: ir.Stmt, span: Span) -> bool:
+    """Whether it prints nothing here, or just binds an inlined helper's parameter."""
+    if isinstance(stmt, ir.Alloc):
+        return getattr(stmt.buffer, "space", "") == "shared"
+    heading = span.text.startswith(("def ", "kernel ")) and span.column <= len("kernel  ")
+    return heading or isinstance(stmt, ir.Declare)
+
+
+def _updates(stmt: ir.Assign | ir.Store) -> str | None:
+    """The operator, if the statement is like `x = x + e` on a type that C does not promote."""
+    value = stmt.value
+    if not isinstance(value, ir.Op) or value.name not in _UPDATES or stmt.path:
+        return None
+    if value.type not in (F32, F64) and not (value.exact and value.type in (I32, I64)):
+        return None
+    if isinstance(stmt, ir.Assign):
+        return _UPDATES[value.name] if value.args[0] is stmt.var else None
+    # On other memory `+=` loads after the right side, and so would change the machine code.
+    private = getattr(stmt.buffer, "space", "") == "private"
+    same = private and value.args[0] == ir.Load(value.type, stmt.buffer, stmt.index)
+    return _UPDATES[value.name] if same else None
 
 
 class Statements:
@@ -86,25 +126,23 @@ class Statements:
         self._span = outer
 
     def _quote(self, stmt: ir.Stmt) -> None:
-        span = stmt.span
-        if (
-            span
-            and not isinstance(stmt, ir.Declare)
-            and (span.source.name, span.line) != self._source_line
-        ):
-            self._source_line = span.source.name, span.line
-            self.line(
-                comment(f"{PurePath(span.source.name).name}:{span.line}: {span.text.strip()}")
-            )
+        """Shows the user's line, if it is not the one last shown."""
+        span = stmt.span or _only_line(stmt)
+        if span and not _is_silent(stmt, span) and _place(span) != self._source_line:
+            self._source_line = _place(span)
+            file = PurePath(span.source.name).name
+            self.line(comment(f"{file}:{span.line}: {span.text.strip()}"))
 
     @contextmanager
     def _braces(self, head: str = "") -> Iterator[None]:
         self.line(f"{head} {{".lstrip())
         self._depth += 1
         with self._names.scope():
-            outer = dict(self.expressions.names)
+            outer, quoted = dict(self.expressions.names), self._source_line
             yield
             self.expressions.names = outer
+            # A comment speaks only for the rest of its own block.
+            self._source_line = quoted if self._source_line == quoted else None
         self._depth -= 1
         self.line("}")
 
@@ -142,13 +180,13 @@ class Statements:
                 self.line(self._array(stmt))
             case ir.Assign():
                 place = expressions.names[stmt.var] + expressions.path(stmt.var.type, stmt.path)
-                self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
+                self._assign(stmt, place)
             case ir.Store(value=ir.Expr(type=low.Vector() as vector)):
                 place = expressions.vector_at(vector, stmt.buffer, stmt.index[0])
                 self.line(f"{place} = {text(stmt.value)};")
             case ir.Store():
                 place = expressions.element(stmt.buffer, stmt.index[0], stmt.path)
-                self._guarded(stmt.guard, f"{place} = {text(stmt.value)};")
+                self._assign(stmt, place)
             case ir.Scatter():
                 self._guarded(stmt.guard, f"{self._atomic(stmt)};")
             case ir.Atomic():
@@ -190,6 +228,13 @@ class Statements:
             case _:
                 raise AssertionError(f"cannot print {stmt}")
 
+    def _assign(self, stmt: ir.Assign | ir.Store, place: str) -> None:
+        value, sign = self._text(stmt.value), _updates(stmt)
+        if sign and value.startswith(start := f"{place} {sign} "):
+            self._guarded(stmt.guard, f"{place} {sign}= {value.removeprefix(start)};")
+        else:
+            self._guarded(stmt.guard, f"{place} = {value};")
+
     def _guarded(self, guard: ir.Expr | None, text: str) -> None:
         self.line(text if guard is None else f"if ({self._text(guard)}) {text}")
 
@@ -209,9 +254,16 @@ class Statements:
             if isinstance(only := stmt.then[0], ir.Break | ir.Continue):
                 self.line(f"{test} {self._jump(only)}")
                 return
+        start = len(self.lines)
         with self._braces(test):
             self._block(stmt.then)
-        if stmt.otherwise:
+        plain = all(isinstance(s, ir.Assign | ir.Store | low.Move) for s in stmt.then)
+        if head == "if" and plain and not stmt.otherwise and len(self.lines) == start + 3:
+            (opening, _), (inner, span), _ = self.lines[start:]
+            joined = opening.removesuffix("{") + inner.lstrip()
+            if len(joined) <= _SHORT and not inner.lstrip().startswith("if "):
+                self.lines[start:] = [(joined, span)]
+        elif stmt.otherwise:
             self.lines.pop()
             if len(stmt.otherwise) == 1 and isinstance(stmt.otherwise[0], ir.If):
                 self._span = stmt.otherwise[0].span or self._span

@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from ...dsl import ir
-from ...dsl.types import BOOL, F16, F32, F64, Fixed, Scalar, Struct, Type, members, scalar
+from ...dsl.types import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    Fixed,
+    Scalar,
+    Struct,
+    Type,
+    contained,
+    members,
+    scalar,
+)
 from ..low import Vector
 from .dialects import Dialect
 from .names import Names, ascii_name
@@ -22,6 +34,7 @@ class Unit:
         self.extensions: dict[str, None] = {}
         self._defined: dict[object, str] = {}
         self._tags = Names()
+        self._checked: set[Type] = set()
         self._globals: set[str] = set()
         self._fields: dict[Type, dict[str, str]] = {}
 
@@ -77,13 +90,23 @@ class Unit:
         tag = self._tags.new(type.name)
         name = f"struct {tag}"
         lines = [f"    {self.type(part)} {self.field(type, field)};" for field, part in type.fields]
-        checks = {f"{tag}_size": f"sizeof({name}) == {type.dtype.itemsize}"}
-        for k, (field, _) in enumerate(type.fields[1:], 1):
-            offset = self.dialect.offset_of.format(type=name, field=self.field(type, field))
-            checks[f"{tag}_offset{k}"] = f"{offset} == {type.offset(field)}"
-        asserts = [self.dialect.static_assert.format(test=t, name=n) for n, t in checks.items()]
-        self.sections.append("\n".join([f"{name} {{", *lines, "};", *asserts]))
+        self.sections.append("\n".join([f"{name} {{", *lines, "};"]))
         return name
+
+    def check_layout(self, type: Type) -> None:
+        """Asserts that the structs in a type that the host also sees are laid out as NumPy's."""
+        for struct in contained(type):
+            if not isinstance(struct, Struct) or struct in self._checked:
+                continue
+            self._checked.add(struct)
+            name = self.type(struct)
+            tag = name.split()[1]
+            checks = {f"{tag}_size": f"sizeof({name}) == {struct.dtype.itemsize}"}
+            for k, (field, _) in enumerate(struct.fields[1:], 1):
+                offset = self.dialect.offset_of.format(type=name, field=self.field(struct, field))
+                checks[f"{tag}_offset{k}"] = f"{offset} == {struct.offset(field)}"
+            asserts = (self.dialect.static_assert.format(test=t, name=n) for n, t in checks.items())
+            self.sections.append("\n".join(asserts))
 
     def field(self, type: Type, name: str) -> str:
         if not isinstance(type, Struct):

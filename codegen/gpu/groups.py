@@ -237,13 +237,11 @@ class _Grouper:
         if turn is None:
             units = maps.deal(context, nest, body, threads=threads)
         else:
-            units = maps.Units(
-                (), context.total(nest.axes), lambda k: (*low.enter(nest.axes, k), *body)
-            )
+            units = maps.one_by_one((), context.total(nest.axes), nest.axes, body)
         count = build.value_of(units.count)
         light = packs.is_light(body)
         if turn is None and (count is None or count > _MOST_UNROLLED_TURNS * threads):
-            unit = ir.Var(units.count.type, "unit")
+            unit = ir.Var(units.count.type, units.name)
             each = low.loop(
                 unit, low.THREAD, units.count, units.run(unit), step=threads, unroll=light
             )
@@ -251,7 +249,7 @@ class _Grouper:
         unroll = light or turn is not None
         turn = turn or ir.Var(I32, "turn")
         out: list[ir.Stmt] = []
-        number = context.let("unit", low.add(low.mul(turn, threads), low.THREAD), out)
+        number = context.let(units.name, low.add(low.mul(turn, threads), low.THREAD), out)
         exists = low.compare("lt", number, count) if count % threads else build.TRUE
         out += low.when(exists, units.run(number))
         return (*units.setup, *low.loop(turn, 0, -(-count // threads), out, unroll=unroll))

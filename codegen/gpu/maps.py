@@ -35,6 +35,13 @@ class Units:
     setup: ir.Block
     count: ir.Expr
     run: Callable[[ir.Expr], ir.Block]
+    name: str = "unit"  # for `k`
+
+
+def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body: ir.Block) -> Units:
+    """Each iteration is a unit. With one axis, the unit's number is the loop's own index."""
+    name = axes[0].var.name if len(axes) == 1 else "unit"
+    return Units(setup, count, lambda unit: (*low.enter(axes, unit), *body), name)
 
 
 def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
@@ -71,7 +78,7 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
     rows = _rows(context, nest, body, width) if not threads else [1] * len(axes[:-1])
     if width == 1 and max(rows, default=1) == 1:
         count = context.let("count", total, setup)
-        return Units(tuple(setup), count, lambda unit: (*low.enter(axes, unit), *body))
+        return one_by_one(tuple(setup), count, axes, body)
 
     sizes = [*rows, width]
     ends = [low.to(axis.count, type) for axis in axes]

@@ -33,7 +33,7 @@ def _over_threads(
 
     def work(group: ir.Expr) -> ir.Block:
         out: list[ir.Stmt] = []
-        unit = context.let("unit", low.add(low.mul(group, threads), low.THREAD), out)
+        unit = context.let(units.name, low.add(low.mul(group, threads), low.THREAD), out)
         return (*out, *low.when(low.compare("lt", unit, units.count), units.run(unit)))
 
     body, groups = context.each_group(low.ceil_div(units.count, threads), threads, work, most=most)
@@ -49,7 +49,7 @@ def _with_copies(
     if context.facts.is_host(units.count):
         groups = low.compare("min", low.ceil_div(units.count, 8 * threads), most)
     type = units.count.type
-    unit = ir.Var(type, "unit")
+    unit = ir.Var(type, units.name)
     first = low.add(low.mul(low.to(low.Builtin(I32, "group"), type), threads), low.THREAD)
     step = low.mul(low.to(low.Builtin(I32, "groups"), type), threads)
     each = low.loop(unit, first, units.count, units.run(unit), step=step, unroll=True)
