@@ -37,6 +37,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     a, b = factors(x1, x2, "matmul")
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul cannot multiply arrays of shapes {a.shape} and {b.shape}")
+    if a.ndim == b.ndim == 2:
+        return _matmul.matmul(a, b)
     batch = _common.broadcast([a.shape[:-2], b.shape[:-2]], "the stacks in matmul")
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
     product = _matmul.matmul(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])

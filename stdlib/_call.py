@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -89,11 +90,14 @@ def regrouped(x: Array, shape: Shape) -> Array:
 
     Axes of length one get the same strides each time, so that they do not select more variants.
     """
-    size = x.dtype.itemsize
-    strides = views.reshaped(x.shape, x.strides, shape, size)
-    if strides is None:
-        return regrouped(transfer.compact(x), shape)
-    return x._view(shape, tuple(s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)))
+    strides = _regrouped(x.shape, x.strides, shape, x.dtype.itemsize)
+    return regrouped(transfer.compact(x), shape) if strides is None else x._view(shape, strides)
+
+
+@lru_cache(maxsize=1024)
+def _regrouped(shape: Shape, strides: Shape, to: Shape, itemsize: int) -> Shape | None:
+    steps = views.reshaped(shape, strides, to, itemsize)
+    return steps and tuple(step if n > 1 else 0 for n, step in zip(to, steps, strict=True))
 
 
 def destination(out: Any, shape: Shape, dtype: DType) -> AnyArray:

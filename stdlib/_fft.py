@@ -54,14 +54,20 @@ def transform(
         transfer.clear(result)
     elif result.size:
         outer, inner = math.prod(before), math.prod(after)
-        x = x[(slice(None),) * axis + (slice(given),)]
+        x = x if given == x.shape[axis] else x[(slice(None),) * axis + (slice(given),)]
         lines = regrouped(x, (outer, given, inner)), regrouped(result, (outer, kept, inner))
         _run(*lines, _Form(n, half_in, inverse, scale), whole)
     return result
 
 
+@lru_cache(maxsize=2)
 def _kernels(whole: DType) -> Any:
     return load("fft", precision="single" if whole == np.complex64 else "double")
+
+
+@lru_cache(maxsize=256)
+def _packed(form: _Form, whole: DType) -> Any:
+    return _kernels(whole).Form(*form)
 
 
 def _run(x: Array, y: Array, form: _Form, whole: DType) -> None:
@@ -80,7 +86,7 @@ def _run(x: Array, y: Array, form: _Form, whole: DType) -> None:
         lines = math.prod(shape) // radix
         spare = max(lines // (2 * units), min(lines, _LEAST_LANES))
         lanes = 1 << min(kernels.TILE // radix, _MOST_LANES[schedule], spare).bit_length() - 1
-        kernels.step(x, to, own._asdict(), radix, done, lanes, _THREADS[schedule])
+        kernels.step(x, to, _packed(own, whole), radix, done, lanes, _THREADS[schedule])
         x, done = to, done * radix
 
 
@@ -115,9 +121,9 @@ def _convolve(x: Array, y: Array, form: _Form, whole: DType) -> None:
     chirp = transfer.allocate(x._layout.backend, whole, (form.n,))
     work = transfer.allocate(x._layout.backend, whole, (outer * inner + 1, m))
     kernels.sweep(chirp)
-    kernels.modulate(x, chirp, work, form._asdict())
+    kernels.modulate(x, chirp, work, _packed(form, whole))
     work = transform(work, 1, m, inverse=False, scale=1)
     kernels.weigh(work[:-1], work[-1])
     work = transform(work[:-1], 1, m, inverse=True, scale=1)
     lines = regrouped(work[:, :kept], (outer, inner, kept))
-    kernels.demodulate(lines, chirp[:kept], y, form._replace(scale=form.scale / m)._asdict())
+    kernels.demodulate(lines, chirp[:kept], y, _packed(form._replace(scale=form.scale / m), whole))

@@ -44,7 +44,7 @@ _LEAST_STRETCH = 256
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices of one dtype, on one device, whose shapes fit."""
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (n, k), m = a.shape[-2:], b.shape[-1]
     result = transfer.allocate(a._layout.backend, a.dtype, (*batch, n, m))
     if not k:
