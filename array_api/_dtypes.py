@@ -161,11 +161,12 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether the standard's promotion rules lead from one dtype to the other."""
+    """Whether promotion leads from one dtype to the other."""
     source, target = _dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")
-    families = ("b", INTEGER, FLOATING)
-    related = any(source.kind in family and target.kind in family for family in families)
-    return related and builtins.bool(np.can_cast(source, target))
+    try:
+        return builtins.bool(promote(source, target) == target)
+    except TypeError:
+        return False
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:

@@ -179,7 +179,7 @@ class _Graph:
                 if sum(sizes) <= max(FREELY_HELD, MOST_HELD * max(sizes, default=0)):
                     break
                 if node.value is None and not node.is_constant:
-                    self._start(node)
+                    self._start_each([node])
 
     # Starting
 
@@ -225,8 +225,10 @@ class _Graph:
                 block.lazy = 0
 
     def _start_each(self, nodes: Iterable[Node]) -> None:
+        """For work that need not start yet, so a failure is raised here only once."""
         for node in nodes:
-            if node.value is None:
+            if node.value is None and not node.tried and not node.layout.backend.closed:
+                node.tried = True
                 self._start(node)
 
     def _start_readers(self, block: Block) -> None:
@@ -277,7 +279,8 @@ class _Graph:
                 roots += [node for node in named if node not in roots]
             elif named and named[0] is not root:
                 self._start(named[0])
-                self._start_each([root])
+                if root.value is None:
+                    self._start(root)
                 return
         launching, self._launching = self._launching, True
         try:

@@ -56,6 +56,7 @@ class Node:
         "owner",
         "shape",
         "spent",
+        "tried",
         "used",
         "value",
         "weight",
@@ -70,6 +71,7 @@ class Node:
         self.module = form.module  # whose defs it or its inputs call
         self.weight = 1  # at least the number of nodes that computing it takes
         self.used = False  # it is another node's input
+        self.tried = False  # to start it when nothing needed its value
         self.spent = False  # a launch has computed it, but not stored it
         self.owner: Callable[[], Array | None] = nobody  # the array that stands for it
         self.value: Array | None = None

@@ -108,6 +108,10 @@ def write(
         if k in totals and inner is not kernel:
             inner.body.append(f"return {operands[0]}")
             operands = [f"element({', '.join(passed.values())})"]
+        if k in totals and any(len(window.axes) < loop.rank for window in loop.windows):
+            # What it reads may lack an axis that only another result's operands have.
+            lengths = "".join(f"n{a}, " for a in range(loop.rank))
+            operands = [f"broadcast_to({operands[0]}, ({lengths.strip()}))"]
         called = [f"f{defs.index(name)}" for name in form.defs]
         text = form.text.format(*operands, axis=axis, f=called)
         if k not in totals and not text.isidentifier() and (uses[k] > 1 or _depth(text) > _DEEPEST):

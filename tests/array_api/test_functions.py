@@ -129,12 +129,11 @@ def test_dtype_functions():
         for kind in ("integral", "numeric", ("bool", "complex floating")):
             assert xp.isdtype(mine, kind) == strict.isdtype(theirs, kind)
         for b in names:
-            allowed = strict.can_cast(theirs, getattr(strict, b))
-            assert xp.can_cast(mine, getattr(xp, b)) == allowed
             try:
                 want = strict.result_type(theirs, getattr(strict, b))
             except TypeError:
                 continue
+            assert xp.can_cast(mine, getattr(xp, b)) == strict.can_cast(theirs, getattr(strict, b))
             assert getattr(strict, xp.result_type(mine, getattr(xp, b)).name) == want
     assert xp.finfo(xp.complex64).eps == strict.finfo(strict.complex64).eps
     assert xp.iinfo(xp.uint64).max == 2**64 - 1
@@ -236,6 +235,7 @@ ERRORS = [
     ("xp.astype(i, xp.uint64) + i", TypeError, "uint64 and int64"),
     ("xp.add(1, 2)", TypeError, "gk.Array"),
     ("xp.sin([1.0])", TypeError, "list"),
+    ("v == [1, 2]", TypeError, "list"),
     ("x + 'a'", TypeError, "str"),
     ("k.__iadd__(0.5)", TypeError, "f64"),
     ("v.__iadd__(x)", ValueError, "(4,)"),

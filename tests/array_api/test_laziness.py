@@ -305,6 +305,14 @@ def test_fusion_and_strides_do_not_change_a_sum(device):
         assert_same((xp.sum(x * x, axis=axis), xp.sum(apart * x, axis=axis)), (want, want))
 
 
+def test_a_total_covers_the_axes_that_its_operands_lack():
+    device = gk.device("reference")._with_target(tuned_from=0)
+    row, matrix = xp.arange(3, device=device), xp.asarray(np.ones((4, 3), int), device=device)
+    doubled = xp.broadcast_to(row, (4, 3)) * 2
+    total, both = xp.sum(doubled), doubled + matrix
+    assert_same((both, total), ([[1, 3, 5]] * 4, 24))
+
+
 def test_reading_an_element_runs_no_kernel(real_device):
     x = xp.asarray(floats(3, 4), device=real_device)
     with gk.profile() as profile:
@@ -317,7 +325,9 @@ def test_running_out_of_memory_leaves_the_rest_usable():
     huge = xp.broadcast_to(x, (1 << 56, 3)) + 1
     with pytest.raises(gk.OutOfMemoryError):
         gk.eval(huge)
-    del huge
+    with pytest.raises(gk.OutOfMemoryError):
+        x.device.synchronize()
+    x.device.synchronize()
     assert_same(x + 1, [1, 2, 3])
     with raises(TypeError, "gk.eval", "list"):
         gk.eval([x])

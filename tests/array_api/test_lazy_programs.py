@@ -84,6 +84,14 @@ class Program:
         (a, c), (b, d) = self.expression(self.pick, 1), self.pick()
         self.keep((b - xp.max(a, axis=axis, keepdims=True), d - c.max(axis, keepdims=True)))
 
+    def spread(self):
+        key = self.random.choice([np.s_[1], np.s_[:, 2:3], np.s_[3, 3]])
+        (a, c), (b, d) = self.pick(), self.pick()
+        a, c = xp.broadcast_to(a[key], b.shape) * 3, np.broadcast_to(c[key], d.shape) * 3
+        assert_same(*self.total)
+        self.total = xp.sum(a), c.sum()
+        self.keep((a + b, c + d))
+
     def update(self):
         (a, c), (b, d) = self.pick(), self.expression(self.pick, 1)
         a += b
@@ -140,7 +148,7 @@ class Program:
         steps = [self.compute] * 6 + [self.update, self.assign, self.stencil] * 2
         steps += [self.fill, self.view, self.copy, self.reduce, self.mask, self.set_row]
         steps += [self.kernel_writes, self.kernel_reads, self.upload, self.export]
-        steps += [self.evaluate, self.read]
+        steps += [self.evaluate, self.read, self.spread]
         self.total = 0, 0
         for _ in range(length):
             with self.random.choice(self.streams):
