@@ -72,6 +72,9 @@ class Struct:
     name: str
     fields: tuple[tuple[str, Type], ...]
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # with the fields, every lookup would walk every inner struct
+
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype([(name, field.dtype) for name, field in self.fields], align=True)

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # One step of elaboration adds fewer levels than this leaves of `ir.DEEPEST`.
 _SHALLOW = ir.DEEPEST // 2
+MOST_ERRORS = 100
 
 
 class Refusal(Exception):
@@ -150,6 +151,8 @@ class Context:
         self.uniforms: dict[Uniform, ir.Var] = {}
         self.storage: dict[ir.Buffer, Storage] = {}
         self.precise: dict[int, tuple[ir.Stmt, ir.Block]] = {}  # see `updates.keep_precision`
+        # Generic structs as built, each with a way to build it as another of their instances.
+        self.inferred: dict[int, tuple[ir.Expr, Callable[[Type], ir.Expr | None]]] = {}
 
         # Of variables that never change: where they are bound, and what is known of their values.
         self.homes: dict[ir.Var, Block] = {}

@@ -140,6 +140,8 @@ def convert(cx: Context, value: Value, to: Type) -> ir.Expr:
         return arrays.to_fixed(cx, value, to)
     if isinstance(value, Array) and value.rank == 0:
         return convert(cx, arrays.element(cx, value, ()), to)
+    if id(value) in cx.inferred and (rebuilt := cx.inferred[id(value)][1](to)):
+        return rebuilt
     sort = value.type if isinstance(value, ir.Expr) else is_loose(value) and kind_of(value)
     if not (isinstance(to, Scalar) and isinstance(sort, Scalar | type)):
         raise cx.error(f"expected {to}, but this is {describe(value)}")

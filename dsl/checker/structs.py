@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .. import build, ir, syntax
-from ..types import Fixed, Scalar, Struct, member_type
+from ..types import Fixed, Scalar, Struct, Type, member_type
 from . import arrays, calls, parameters, promotion
 from .context import Context, Frame, Refusal
 from .values import (
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .modules import Module
 
 _MOST_BYTES = 1 << 30
+_MOST_FIELDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Declared:
 
     node: syntax.Struct
     defaults: dict[str, ir.Const]
+
+
+def _count_fields(types: Iterable[Type]) -> int:
+    inner = [ir.element_of(type) for type in types]
+    structs = (type for type in inner if isinstance(type, Struct))
+    return len(inner) + sum(_count_fields(type for _, type in s.fields) for s in structs)
 
 
 def define(
@@ -57,6 +64,9 @@ def define(
         raise Refusal(*(diagnostic for error in errors for diagnostic in error.diagnostics))
     if sum(stored(dtype).dtype.itemsize for dtype in fields.values()) > _MOST_BYTES:
         raise cx.error("this is past the limit of 1 GB for a struct", span=node.span)
+    if _count_fields(map(stored, fields.values())) > _MOST_FIELDS:
+        message = f"this is past the limit of {_MOST_FIELDS:,} fields, with those of inner structs"
+        raise cx.error(message, span=node.span)
     name = f"{node.name}[{', '.join(map(str, args))}]" if args else node.name
     struct = Struct(name, tuple((field, stored(dtype)) for field, dtype in fields.items()))
     cx.world.structs[struct] = Declared(node, defaults)
@@ -104,10 +114,24 @@ def construct(
         raise cx.error(f"`{callee}` is not declared in a gk file, so it has no constructor")
     node = callee.node if isinstance(callee, Generic) else cx.world.structs[callee].node
     given = calls.by_name(cx, node.name, node.fields, args, named)
-    struct = callee
-    if isinstance(struct, Generic):
-        types = parameters.infer(cx, Frame(struct.module), node, node.fields, given)
-        struct = instance(cx, struct, list(types.values()))
+    if isinstance(callee, Struct):
+        return _build(cx, callee, given)
+    types = parameters.infer(cx, Frame(callee.module), node, node.fields, given)
+    value = _build(cx, instance(cx, callee, list(types.values())), given)
+
+    def rebuild(wanted: Type) -> Value:
+        if isinstance(wanted, Struct) and wanted in callee.instances.values():
+            return _build(cx, wanted, given)
+        return None
+
+    # `Span(inf, -inf)` is a `Span[f64]` where one is wanted, as its literals would be f64.
+    if isinstance(value, ir.Const | ir.Make):
+        cx.inferred[id(value)] = value, rebuild
+    return value
+
+
+def _build(cx: Context, struct: Struct, given: Mapping[str, Value]) -> Value:
+    node = cx.world.structs[struct].node
     values = {**cx.world.structs[struct].defaults, **given}
     single: dict[str, ir.Expr] = {}
     spread: dict[str, Value] = {}
