@@ -12,8 +12,10 @@ so fusing never changes a bit.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
@@ -26,6 +28,8 @@ from .simplify import map_blocks, simplify
 Notes = list[tuple[Span | None, str]]
 
 _LOOK_BACK = 6  # nests; it keeps the time linear in the length of a kernel
+# Each step goes over all that a nest has taken in, so a long chain joins in rounds, as a tree.
+_MOST_IN_A_ROUND = 16
 _MOST_BUFFERS = 48  # in a merged nest, so that their addresses fit any device's arguments
 
 
@@ -45,6 +49,38 @@ def _line(stmt: ir.Stmt) -> str:
     return f"line {stmt.span.line}" if stmt.span else "an earlier line"
 
 
+class _Slots:
+    """A block whose statements keep their positions as they change, so that it can be indexed."""
+
+    def __init__(self, stmts: Sequence[ir.Stmt], effects: Callable[[ir.Block], Effects]) -> None:
+        self.parts: list[ir.Block] = [()] * len(stmts)
+        self.absorbed = [0] * len(stmts)  # producers
+        self._effects = effects
+        self._mentions: defaultdict[object, set[int]] = defaultdict(set)
+        for k, stmt in enumerate(stmts):
+            self.put(k, (stmt,))
+
+    def put(self, k: int, part: ir.Block) -> None:
+        for name in self._effects(self.parts[k]).uses:
+            self._mentions[name].discard(k)
+        self.parts[k] = part
+        for name in self._effects(part).uses:
+            self._mentions[name].add(k)
+
+    def each_temporary(self, remove: Callable[[ir.Alloc, list[int], _Slots], bool]) -> ir.Block:
+        """Offers each buffer that only loads and stores use to `remove`, with their positions."""
+        for k, part in enumerate(self.parts):
+            if part and isinstance(alloc := part[-1], ir.Alloc):
+                users = sorted(self._mentions[alloc.buffer] - {k})
+                parts = [self.parts[user] for user in users]
+                touches = [access for access in accesses(parts) if access.buffer is alloc.buffer]
+                plain = sum(isinstance(touch, ir.Load | ir.Store) for touch in touches)
+                mentions = sum(name is alloc.buffer for name in walk.find(parts, ir.Buffer))
+                if plain == mentions and remove(alloc, users, self):
+                    self.put(k, part[:-1])
+        return tuple(stmt for part in self.parts for stmt in part)
+
+
 class _Fuser:
     def __init__(self, body: ir.Block, overlapping: Pairs, notes: Notes) -> None:
         self.numbering = Numbering(body)
@@ -52,74 +88,61 @@ class _Fuser:
         self.notes = notes
         self.boundaries: Notes = []
         self.changed = False
-        self._effects: dict[int, tuple[ir.Stmt, Effects]] = {}
+        self._effects: dict[int, tuple[object, Effects]] = {}
+        self._merges: Counter[int] = Counter()
 
-    def effects(self, stmt: ir.Stmt) -> Effects:
-        if id(stmt) not in self._effects:
-            self._effects[id(stmt)] = stmt, Effects.of(stmt)
-        return self._effects[id(stmt)][1]
+    def effects(self, part: ir.Stmt | ir.Block) -> Effects:
+        key = part[0] if isinstance(part, tuple) and len(part) == 1 else part
+        if id(key) not in self._effects:
+            self._effects[id(key)] = key, Effects.of(key)
+        return self._effects[id(key)][1]
 
     def block(self, block: ir.Block) -> ir.Block:
-        stmts = [map_blocks(stmt, self.block) for stmt in block]
+        stmts = tuple(map_blocks(stmt, self.block) for stmt in block)
         if not any(isinstance(stmt, ir.Nest) for stmt in stmts):
-            return tuple(stmts)
-        for alloc in [stmt for stmt in stmts if isinstance(stmt, ir.Alloc)]:
-            self._inline(alloc, stmts)
+            return stmts
         merged: list[ir.Stmt] = []
-        for stmt in stmts:
+        for stmt in _Slots(stmts, self.effects).each_temporary(self._inline):
             if not (isinstance(stmt, ir.Nest) and self._merge(merged, stmt)):
                 merged.append(stmt)
-        for alloc in [stmt for stmt in merged if isinstance(stmt, ir.Alloc)]:
-            self._contract(alloc, merged)
-        return tuple(merged)
+        return _Slots(merged, self.effects).each_temporary(self._contract)
 
-    def _users(self, alloc: ir.Alloc, stmts: list[ir.Stmt]) -> list[int]:
-        """Where the buffer is used, if only ever by loads and stores."""
-        users = [
-            k
-            for k, stmt in enumerate(stmts)
-            if stmt is not alloc and alloc.buffer in self.effects(stmt).uses
-        ]
-        count = Counter(
-            isinstance(node, ir.Buffer)
-            for node in walk.walk([stmts[k] for k in users])
-            if node is alloc.buffer
-            or (isinstance(node, ir.Load | ir.Store) and node.buffer is alloc.buffer)
-        )
-        return users if count[True] == count[False] else []
-
-    def _inline(self, alloc: ir.Alloc, stmts: list[ir.Stmt]) -> None:
-        users = self._users(alloc, stmts)
-        if len(users) < 2:
-            return
+    def _inline(self, alloc: ir.Alloc, users: list[int], slots: _Slots) -> bool:
+        if len(users) < 2 or slots.absorbed[users[0]] >= _MOST_IN_A_ROUND:
+            return False
         first, *readers = users
-        producer = Producer.match(stmts[first], alloc, self.numbering)
-        if producer is None or not producer.worth_inlining([stmts[k] for k in readers]):
-            return
-        inputs = self.effects(stmts[first])
+        stmt, *others = slots.parts[first]
+        producer = None if others else Producer.match(stmt, alloc, self.numbering)
+        if not producer or not producer.worth_inlining(
+            [s for k in readers for s in slots.parts[k]]
+        ):
+            return False
+        inputs = self.effects(stmt)
         inputs = Effects(uses=inputs.uses - inputs.sets, reads=inputs.reads)
-        for stmt in stmts[first + 1 : readers[-1] + 1]:
-            later = self.effects(stmt)
+        for part in filter(None, slots.parts[first + 1 : readers[-1] + 1]):
+            later = self.effects(part)
             if alloc.buffer in later.writes or later.tied(inputs):
-                return
+                return False
             if later.clashes(inputs, self.overlapping):
-                return
+                return False
         for k in reversed(readers):
-            stmts[k : k + 1] = inlined = producer.inline((stmts[k],))
-            self.numbering.learn(inlined)
-        self.notes.append(
-            (stmts[first].span, f"`{alloc.buffer.name}` is computed where it is read")
-        )
-        stmts[:] = [stmt for k, stmt in enumerate(stmts) if k != first and stmt is not alloc]
+            slots.put(k, producer.inline(slots.parts[k]))
+            slots.absorbed[k] += slots.absorbed[first] + 1
+            self.numbering.learn(slots.parts[k])
+        slots.put(first, ())
+        self.notes.append((stmt.span, f"`{alloc.buffer.name}` is computed where it is read"))
         self.changed = True
+        return True
 
     def _merge(self, earlier: list[ir.Stmt], nest: ir.Nest) -> bool:
         """Merges `nest` into one of the last nests before it, if it can."""
-        nests = [k for k, stmt in enumerate(earlier) if isinstance(stmt, ir.Nest)][-_LOOK_BACK:]
+        nests = (k for k in reversed(range(len(earlier))) if isinstance(earlier[k], ir.Nest))
         nearest = None
-        for k in reversed(nests):
+        for k in islice(nests, _LOOK_BACK):
             first = earlier[k]
             assert isinstance(first, ir.Nest)
+            if self._merges[id(first)] >= _MOST_IN_A_ROUND:
+                break
             outcome = self._join(first, earlier[k + 1 :], nest)
             if not isinstance(outcome, str):
                 earlier[k:] = outcome
@@ -176,6 +199,8 @@ class _Fuser:
             touches = [access for access in accesses(joined) if access.buffer is a]
             if not self.numbering.owned(joined.axes, touches, inside):
                 return f"an iteration needs elements of `{a.name}` that others use"
+        self.effects(joined)  # which keeps it alive, and so its `id` its own
+        self._merges[id(joined)] = self._merges[id(first)] + 1
         return [*before, joined, *after]
 
     def _commute(self, stmt: ir.Stmt, other: ir.Stmt) -> bool:
@@ -183,22 +208,21 @@ class _Fuser:
         mine, theirs = self.effects(stmt), self.effects(other)
         return not mine.tied(theirs) and not mine.clashes(theirs, self.overlapping)
 
-    def _contract(self, alloc: ir.Alloc, stmts: list[ir.Stmt]) -> None:
-        users = self._users(alloc, stmts)
-        nest = stmts[users[0]] if len(users) == 1 else None
+    def _contract(self, alloc: ir.Alloc, users: list[int], slots: _Slots) -> bool:
+        nest = slots.parts[users[0]][0] if len(users) == 1 else None
         if not isinstance(nest, ir.Nest) or inner_nests(nest.body):
-            return
+            return False
         touches = [access for access in accesses(nest) if access.buffer is alloc.buffer]
         subscripts = {tuple(map(self.numbering.poly, touch.index)) for touch in touches}
         in_body = set(walk.bound(nest.body))
         if len(subscripts) != 1 or any(
             self.numbering.varies(p, in_body) for p in next(iter(subscripts))
         ):
-            return
+            return False
         if not self.numbering.owned(nest.axes, touches, set(walk.bound(nest))):
-            return
+            return False
         if any(alloc.buffer in Effects.of(inner).writes for inner in walk.find(nest.body, ir.Nest)):
-            return
+            return False
         var = ir.Var(alloc.buffer.type, alloc.buffer.name)
 
         def change(node: ir.Node) -> ir.Node | ir.Block:
@@ -211,8 +235,8 @@ class _Fuser:
             return node
 
         start: ir.Block = (ir.Declare(var), ir.Assign(var, build.filled(var.type, 0)))
-        stmts[users[0]] = replace(nest, body=start + walk.rewrite(nest.body, change))
-        self.numbering.learn(stmts[users[0]])
-        stmts[:] = [stmt for stmt in stmts if stmt is not alloc]
+        slots.put(users[0], (replace(nest, body=start + walk.rewrite(nest.body, change)),))
+        self.numbering.learn(slots.parts[users[0]])
         self.notes.append((nest.span, f"`{alloc.buffer.name}` is never stored"))
         self.changed = True
+        return True

@@ -6,7 +6,9 @@ reorder. A check that stays becomes a test and a `Report`.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from ..dsl import build, ir, walk
@@ -22,6 +24,8 @@ from .simplify import map_blocks, map_own
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _NARROWS = {"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod", "and", "or", "xor"}
 _LARGE = 2**44
+_MOST_ASSUMED = 32  # comparisons, which is both ends of 16 axes
+_MOST_CHOICES = 3  # in a comparison that is assumed
 
 # An expression as rewritten, and its true value if it is an integer.
 Value = tuple[ir.Expr, Poly]
@@ -204,7 +208,7 @@ class _Prover:
 
     # Conditions
 
-    def _is_steady(self, expr: ir.Expr) -> bool:
+    def _is_steady(self, expr: object) -> bool:
         """Whether `expr` has the same value wherever it is in scope."""
         for node in walk.walk(expr):
             if isinstance(node, ir.Var) and node in self.mutable:
@@ -216,29 +220,42 @@ class _Prover:
         return True
 
     def _assume(self, condition: ir.Expr, holds: bool) -> None:
-        match condition:
-            case ir.Var() if condition in self.conditions:
-                self._assume(self.conditions[condition], holds)
-            case ir.Op(name="not", args=(inner,)):
-                self._assume(inner, not holds)
-            case ir.Op(name="and" | "or") if holds == (condition.name == "and"):
-                for part in condition.args:
-                    self._assume(part, holds)
-            case ir.Select(otherwise=build.FALSE) if holds:
-                self._assume(condition.condition, True)
-                self._assume(condition.then, True)
-            case ir.Select(then=build.TRUE) if not holds:
-                self._assume(condition.condition, False)
-                self._assume(condition.otherwise, False)
-            case ir.InBounds() if holds:
-                for at, extent in zip(condition.index, condition.shape, strict=True):
-                    self._assume(build.op("ge", at, 0), True)
-                    self._assume(build.op("lt", at, extent), True)
-            case ir.Op(args=(a, b)) if condition.name in _NEGATED and is_integer(a.type):
-                name = condition.name if holds else _NEGATED[condition.name]
-                if self._is_steady(condition) and not walk.holds(condition, ir.InBounds):
-                    gap = self.expr(b)[1] - self.expr(a)[1]
-                    self._assume_gap(name, gap)
+        # Each link of a chain of `and`s assumes all before it, so a long one keeps only its last.
+        tests = list(islice(self._comparisons(condition, holds), _MOST_ASSUMED))
+        for name, a, b in reversed(tests):
+            # Its operands are proved again here, which would multiply with each choice in them.
+            if len(list(walk.find((a, b), ir.Select))) > _MOST_CHOICES:
+                continue
+            if self._is_steady((a, b)) and not walk.holds((a, b), ir.InBounds):
+                self._assume_gap(name, self.expr(b)[1] - self.expr(a)[1])
+
+    def _comparisons(
+        self, condition: ir.Expr, holds: bool
+    ) -> Iterator[tuple[str, ir.Expr, ir.Expr]]:
+        """The comparisons of integers that follow from a condition, last first."""
+        waiting, seen = [(condition, holds)], set()
+        while waiting:
+            condition, holds = waiting.pop()
+            match condition:
+                case ir.Var() if condition in self.conditions and (condition, holds) not in seen:
+                    seen.add((condition, holds))
+                    waiting.append((self.conditions[condition], holds))
+                case ir.Op(name="not", args=(inner,)):
+                    waiting.append((inner, not holds))
+                case ir.Op(name="and" | "or") if holds == (condition.name == "and"):
+                    waiting += ((part, holds) for part in condition.args)
+                case ir.Select(otherwise=build.FALSE) if holds:
+                    waiting += ((condition.condition, True), (condition.then, True))
+                case ir.Select(then=build.TRUE) if not holds:
+                    waiting += ((condition.condition, False), (condition.otherwise, False))
+                case ir.InBounds() if holds:
+                    for at, extent in zip(condition.index, condition.shape, strict=True):
+                        waiting += (
+                            (build.op("ge", at, 0), True),
+                            (build.op("lt", at, extent), True),
+                        )
+                case ir.Op(args=(a, b)) if condition.name in _NEGATED and is_integer(a.type):
+                    yield condition.name if holds else _NEGATED[condition.name], a, b
 
     def _assume_gap(self, name: str, gap: Poly) -> None:
         if name == "ne":

@@ -11,7 +11,7 @@ WRITES = (ir.Store, ir.Scatter, ir.Atomic)
 
 
 def accesses(tree: object) -> Iterator[Access]:
-    return (node for node in walk.walk(tree) if isinstance(node, Access))
+    return walk.find(tree, (ir.Load, *WRITES))
 
 
 def written(tree: object) -> set[ir.Buffer]:
