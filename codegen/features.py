@@ -11,8 +11,6 @@ from ..dsl.types import F64, Scalar, contained
 from .placement import own_parts
 from .target import Target
 
-_LARGEST_EXPANSION = 2_000_000  # nodes; device compilers expand every call in place
-
 
 def require(kernel: ir.Kernel, target: Target) -> None:
     require_of(kernel.body, target, kernel.span)
@@ -26,21 +24,9 @@ def require_of(body: ir.Block, target: Target, fallback: Span | None = None) -> 
 
 
 def _problems(body: ir.Block, target: Target) -> Iterator[tuple[Span | None, str]]:
-    functions = walk.functions(body)
-    sizes: dict[ir.Function, int] = {}
-    for function in functions:
-        calls = walk.find(function.body, ir.Call)
-        sizes[function] = walk.size(function.body) + sum(sizes[call.function] for call in calls)
-        if sizes[function] > _LARGEST_EXPANSION:
-            yield (
-                function.span,
-                (
-                    f"`{function.name}` is too large: with its calls expanded, it has over "
-                    f"{_LARGEST_EXPANSION:,} operations"
-                ),
-            )
     if target.f64 and target.atomics64:
         return
+    functions = walk.functions(body)
     for stmt in walk.find([body, *(function.body for function in functions)], ir.Stmt):
         types = {expr.type for expr in walk.find(own_parts(stmt), ir.Expr)}
         if not target.f64 and any(F64 in contained(type) for type in types):

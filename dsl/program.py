@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import ir, source, syntax
 from .checker import calls, constants, declarations, kernels, promotion, reproducible, structs
-from .checker.context import Refusal, TooBig, suggestion
+from .checker.context import MOST_ERRORS, Refusal, TooBig, suggestion
 from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
 from .errors import CompileError, Diagnostic
@@ -21,7 +21,6 @@ from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, Unif
 from .span import Source, Span
 from .types import Scalar, Struct, Type
 
-_MOST_ERRORS = 100
 _FRAMES = 20_000
 
 _lock = threading.RLock()
@@ -34,7 +33,7 @@ def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
         unique.setdefault((diagnostic.span, diagnostic.message), diagnostic)
     files = list({span.source.name: None for span, _ in unique})
     ordered = sorted(unique.values(), key=lambda d: (files.index(d.span.source.name), d.span.line))
-    return CompileError(ordered[:_MOST_ERRORS])
+    return CompileError(ordered[:MOST_ERRORS])
 
 
 @contextmanager
@@ -154,7 +153,7 @@ class Program:
             for entry in module.names.values():
                 # The library has its own tests, and is checked here only as far as it is used.
                 wanted = not module.in_library or isinstance(entry.written, syntax.Uniform)
-                if wanted and entry.module is module and len(world.errors) < _MOST_ERRORS:
+                if wanted and entry.module is module and len(world.errors) < MOST_ERRORS:
                     with reporting(entry.node.span):
                         self._check_entry(entry)
         for name, entry in names.items() if not world.errors else ():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 import warnings
 from itertools import pairwise
 from typing import Any
@@ -237,7 +238,11 @@ class TreeBuilder:
             if set(part.text[: part.text.index(part.text[-1])].lower()) & {"f", "b"}:
                 help = 'pass values as arguments, as in `print("x =", x)`'
                 raise _error(part.span, "f-strings and byte strings are not part of gk", help)
-        return s.Literal(span, "".join(_literal(part, "string") for part in parts))
+        text = "".join(_literal(part, "string") for part in parts)
+        # C's strings end at the one, and no encoding has the others.
+        if found := re.search("[\0\ud800-\udfff]", text):
+            raise _error(span, f"a string cannot hold the character U+{ord(found[0]):04X}")
+        return s.Literal(span, text)
 
     def singleton(self, span: Span, parts: list[Any]) -> s.Expr:
         return s.Literal(span, ast.literal_eval(parts[0].text))

@@ -531,21 +531,23 @@ def test_the_deepest_nesting_compiles():
     assert (m.f(100), m.f(50)) == (9901, 0)
 
 
-def chain_of_helpers(parameter):
+def chain_of_helpers(parameter, length):
     text = f"def h0(x: {parameter}):\n    return x + 1\n"
     text += "".join(
-        f"def h{k}(x: {parameter}):\n    return h{k - 1}(x) * h{k - 1}(x)\n" for k in range(1, 31)
+        f"def h{k}(x: {parameter}):\n    return h{k - 1}(x) * h{k - 1}(x)\n"
+        for k in range(1, length + 1)
     )
-    return f"{text}kernel f(x: {parameter}) -> f32:\n    return sum(h30(x))\n"
+    return f"{text}kernel f(x: {parameter}) -> f32:\n    return sum(h{length}(x))\n"
 
 
 def test_helpers_on_values_are_shared():
-    assert len(walk.functions(body_of(chain_of_helpers("f32"), ValueArg(F32)))) == 32  # with `sum`
+    body = body_of(chain_of_helpers("f32", 15), ValueArg(F32))
+    assert len(walk.functions(body)) == 17  # with `sum`
 
 
 def test_inlining_has_a_limit():
     with pytest.raises(gk.CompileError, match="inlined calls"):
-        load(chain_of_helpers("f32[n]"))
+        load(chain_of_helpers("f32[n]", 30))
 
 
 # Refusals

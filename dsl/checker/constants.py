@@ -16,6 +16,7 @@ from .context import Context, Refusal
 from .values import NUMBERS, TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
 
 _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
+_MOST_STEPS = 100_000  # a few seconds' worth
 
 
 def evaluate(cx: Context, node: syntax.Expr, type: Type | None) -> Value:
@@ -45,8 +46,11 @@ def folded(cx: Context, value: Value) -> Value:
 
     kernel = ir.Kernel("constant", (), scoping.tidy(tuple(cx.block.stmts), (value,)), (value,))
     try:
-        (result,) = interpret(kernel, [], {}, ())
-    except (IndexError, AssertionError, ValueError) as error:
+        (result,) = interpret(kernel, [], {}, (), most_steps=_MOST_STEPS)
+    except TimeoutError:
+        message = f"computing this constant is past the limit of {_MOST_STEPS:,} steps"
+        raise cx.error(message, "compute it in Python, and pass it in `constants=`") from None
+    except (IndexError, AssertionError, ValueError, MemoryError) as error:
         raise cx.error(f"computing this constant failed: {str(error).splitlines()[0]}") from None
     return ir.Const(value.type, _members(value.type, result))
 

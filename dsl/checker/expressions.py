@@ -39,6 +39,8 @@ from .values import (
     stored,
 )
 
+_MOST_ITEMS = 10_000
+
 _MOST_FIXED_BYTES = 1 << 24
 
 
@@ -89,7 +91,7 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
             sides = [partial(evaluate, cx, side) for side in (node.then, node.otherwise)]
             return _choose(cx, node, condition(cx, node.condition), *sides)
         case syntax.Tuple():
-            return tuple(operands(cx, node.items))
+            return _bounded(cx, tuple(operands(cx, node.items)))
         case syntax.List():
             return arrays.from_items(cx, operands(cx, node.items))
     assert isinstance(node, syntax.Slice)
@@ -174,18 +176,29 @@ def hold(cx: Context, value: Value) -> Value:
 # Operators
 
 
+def _bounded(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """A tuple may hold another twice, so a few lines can make one of any length."""
+    waiting, count = [items], 0
+    while waiting:
+        count += len(inner := waiting.pop())
+        if count > _MOST_ITEMS:
+            raise cx.error(f"this is past the limit of {_MOST_ITEMS:,} items for a tuple")
+        waiting += (item for item in inner if isinstance(item, tuple))
+    return items
+
+
 def operate(cx: Context, name: str, *args: Value) -> Value:
     """An operation of `scalars`, or matmul, on values of any sort."""
     if name == "matmul":
         return calls.call(cx, cx.world.library_def("matmul"), args)
     if any(isinstance(arg, tuple) for arg in args):
         if name == "add" and all(isinstance(arg, tuple) for arg in args):
-            return args[0] + args[1]
+            return _bounded(cx, args[0] + args[1])
         if name == "mul" and not any(map(arrays.is_array, args)):
             items, times = args if isinstance(args[0], tuple) else reversed(args)
             count = promotion.constant_integer(cx, times, "the count of a repeated tuple")
             extents.check_rank(cx, count)
-            return items * max(count, 0)
+            return _bounded(cx, items * max(count, 0))
         if not any(map(arrays.is_array, args)):
             return scalars.apply(cx, name, *args)
         args = tuple(arrays.from_items(cx, a) if isinstance(a, tuple) else a for a in args)

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from .. import ir, scoping, walk
 from ..signature import Argument, ArrayArg, ConstArg
+from ..span import Span
 from ..types import I64, Scalar
 from . import arrays, calls, constants, parameters, promotion
 from .context import Context, Storage
 from .modules import Module
 from .values import MOST_AXES, Array, Def, DType, Value, Weak
+
+_MOST_REPEATED = 2_000_000  # nodes
 
 
 def parameter_array(cx: Context, buffer: ir.Buffer, dtype: DType) -> Array:
@@ -53,6 +56,28 @@ def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
             f"the region has rank {rank}, but the parallel loop of `{name}` "
             f"has rank {len(loops[0].axes)}"
         )
+
+
+def _check_expansion(cx: Context, kernel: str, body: ir.Block) -> None:
+    """Device compilers write every call out in place, and the interpreter runs every one."""
+    sizes: dict[ir.Function, int] = {}
+    written = 0
+
+    def measure(name: str, span: Span | None, block: ir.Block) -> int:
+        nonlocal written
+        written += (own := walk.size(block))
+        size = own + sum(sizes[call.function] for call in walk.find(block, ir.Call))
+        if size - written > _MOST_REPEATED:
+            message = (
+                f"`{name}` is past the limit of {_MOST_REPEATED:,} operations "
+                "once the helpers that it calls are written out"
+            )
+            raise cx.error(message, "a loop is written out only once", span)
+        return size
+
+    for function in walk.functions(body):
+        sizes[function] = measure(function.name, function.span, function.body)
+    measure(kernel, None, body)
 
 
 def elaborate(
@@ -102,6 +127,7 @@ def elaborate(
     value = calls.inline(cx, kernel, signature)
     results = tuple(_results(cx, value))
     body = scoping.tidy(tuple(cx.block.stmts), results)
+    _check_expansion(cx, node.name, body)
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)
     mentioned = walk.names((body, results)) if cx.uniforms else {}

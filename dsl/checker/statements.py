@@ -21,7 +21,7 @@ from . import (
     updates,
     variables,
 )
-from .context import Block, Context, Refusal
+from .context import MOST_ERRORS, Block, Context, Refusal
 from .values import POISON, Array, Builtin, Def, Place, Value, describe
 
 _LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
@@ -31,6 +31,8 @@ def run(cx: Context, block: syntax.Block) -> None:
     """An error spoils only its own statement and the names that it would have bound."""
     for node in block:
         if not cx.frame.live:
+            return
+        if cx.errors and sum(bool(e.diagnostics) for e in cx.errors[-MOST_ERRORS:]) == MOST_ERRORS:
             return
         try:
             with cx.at(node.span):

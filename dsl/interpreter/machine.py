@@ -34,17 +34,21 @@ def interpret(
     region: Sequence[tuple[int, int, int]],
     *,
     sanitize: bool = False,
+    most_steps: float = math.inf,
 ) -> list[Values]:
     """Runs a kernel, changing its array arguments in place, and gives its results.
 
-    A scalar or struct, among `args`, `uniforms` or the results, is a 0-d array.
+    A scalar or struct, among `args`, `uniforms` or the results, is a 0-d array. After
+    `most_steps`, each a statement in up to a block of iterations, it raises a TimeoutError.
     """
     if sanitize and kernel.as_written:
         # The sanitizer speaks of the user's arrays, so it watches their kernel run on copies.
         copies = [arg.copy() for arg in args]
         _run(kernel.as_written, copies, uniforms, region, _Machine(Sanitizer(), quiet=True))
         sanitize = False
-    return _run(kernel, args, uniforms, region, _Machine(Sanitizer() if sanitize else None))
+    machine = _Machine(Sanitizer() if sanitize else None)
+    machine.steps_left = most_steps
+    return _run(kernel, args, uniforms, region, machine)
 
 
 def _run(
@@ -120,6 +124,7 @@ class _Machine(Evaluator):
 
     def __init__(self, sanitizer: Sanitizer | None, quiet: bool = False) -> None:
         super().__init__(sanitizer)
+        self.steps_left = math.inf
         self.waiting: dict[ir.Stmt, list[Lanes]] = {}  # the lanes that took each open jump
         self.results: list[Cell] = []  # of the running functions
         self.paces: dict[int, _Pace] = {}
@@ -147,6 +152,9 @@ class _Machine(Evaluator):
         }
 
     def block(self, block: ir.Block, lanes: Lanes) -> Lanes | None:
+        self.steps_left -= (len(block) or 1) * (1 + lanes.count // order.BLOCK)
+        if self.steps_left < 0:
+            raise TimeoutError
         for k, stmt in enumerate(block):
             self.span = stmt.span or self.span
             if action := self.actions.get(type(stmt)):
