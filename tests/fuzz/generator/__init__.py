@@ -13,7 +13,7 @@ from .scope import COMPLEX, FLOATS, INTEGERS, Array, Scope, Seeded
 __all__ = ["Program", "Seeded", "generate"]
 
 SCALARS = {"s": "i64", "t": "i32", "r": "f32"}
-MATH = ["ieee"]
+MATH = ["ieee"] * 7 + ["reproducible"]
 
 
 @dataclass(frozen=True)

@@ -208,7 +208,7 @@ class Arrays(Statements):
             for b in named
             if a != b and (a.type, a.shape) == (b.type, b.shape)
             # In a parallel loop, a name cannot outlive the array behind it.
-            if a.depth == b.depth or scope.level == "kernel"
+            if scope.level == "kernel" or a.depth == b.depth in (scope.top, scope.depth)
         ]
         if pairs:
             self.emit("{0}, {1} = {1}, {0}".format(*self.pick(pairs)))

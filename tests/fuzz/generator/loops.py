@@ -130,7 +130,7 @@ class Loops(Arrays):
         """Opens a loop over `shape`, with its reductions, scatters and own elements."""
         inner = scope.inner(level=level, variables={}, free=[], owned={}, updates=[])
         inner.values |= scope.owned
-        inner.jumps, after = ("continue",), {}
+        inner.jumps, inner.top, after = ("continue",), inner.depth, {}
         names = [self.name("j") for _ in shape]
         rows = self.share_out(scope, inner, shape, names, after)
         if scope.updates and self.chance(0.2):

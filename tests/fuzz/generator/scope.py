@@ -60,6 +60,7 @@ class Scope:
     jumps: tuple = ()
     level: str = "kernel"  # or group, iteration, helper
     depth: int = 0
+    top: int = 0  # the depth of the innermost parallel loop's body
 
     def inner(self, **changes):
         copies = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)}
