@@ -61,6 +61,8 @@ def asarray(
         if host.ndim == 0 and host.dtype.kind in _dtypes.ANY:
             return full((), host.item(), dtype=host.dtype, device=device)
         obj = host
+    elif isinstance(obj, bytes):
+        obj = memoryview(obj)  # or NumPy would take it for text
     return creation.asarray(obj, dtype, device=device, copy=copy)
 
 
@@ -206,6 +208,8 @@ def linspace(
     _dtypes.require(chosen, "c" if kind == "c" else _dtypes.NUMERIC, "linspace")
     gaps = max(count - bool(endpoint), 1)
     step = (last - first) / gaps
+    if not np.isfinite(step):  # the distance may have overflowed
+        step = last / gaps - first / gaps
     working = _dtypes.default(kind, backend)
     out = _ramp(backend, chosen, count, first, step, working)
     if count and not np.isfinite(step):

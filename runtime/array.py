@@ -23,13 +23,16 @@ if TYPE_CHECKING:
     from .queue import Mark
 
 _new = object.__new__
-_PICKERS = (Operators, np.ndarray, list, bool, np.bool_)
 
 
 def _picks(key: Any) -> bool:
-    """Whether an index holds a mask or an array of integers."""
+    """Whether an index holds a mask or an array of integers. A 0-d one counts as an integer."""
     for item in key if isinstance(key, tuple) else (key,):
-        if type(item) is not int and type(item) is not slice and isinstance(item, _PICKERS):
+        if type(item) is int or type(item) is slice:
+            continue
+        if isinstance(item, list | bool | np.bool_):
+            return True
+        if isinstance(item, Array | np.ndarray) and (item.ndim or item.dtype.kind not in "iu"):
             return True
     return False
 

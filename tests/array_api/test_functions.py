@@ -212,6 +212,17 @@ def test_assignment_through_positions(real_device):
     assert_same(x, [0, 1, 2, 2, 7, 8])
 
 
+def test_a_0d_array_is_an_integer_index():
+    x = xp.zeros((2, 2), device="reference")
+    x[xp.argmax(x) + 1][0] = 3
+    assert_same(x, [[0, 0], [3, 0]])
+
+
+def test_buffers_and_wide_ranges():
+    assert_same(xp.asarray(b"ab", device="reference"), np.array([97, 98], np.uint8))
+    assert_same(xp.linspace(-1e308, 1e308, 3, device="reference"), [-1e308, 0, 1e308])
+
+
 def test_records_can_be_picked():
     host = np.array([(1, 2.0), (3, 4.0)], np.dtype([("a", "i4"), ("b", "f8")], align=True))
     x = xp.asarray(host, device="reference")
