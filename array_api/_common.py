@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..runtime import creation, module, views
+from ..runtime import creation, module, transfer, views
 from ..runtime.array import Array
 from ..runtime.backend import Backend
 from ..runtime.dtypes import DType
@@ -83,7 +83,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def fresh(backend: Backend, dtype: DType, shape: Shape) -> Array:
-    return creation.empty(shape, dtype, device=backend.device)
+    return transfer.allocate(backend, dtype, shape)
 
 
 def constant(backend: Backend, dtype: DType, shape: Shape, value: Number) -> Array:

@@ -161,10 +161,10 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether promotion leads from one dtype to the other."""
+    """Whether promotion leads from one dtype to the other, and NumPy calls the cast safe."""
     source, target = _dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")
     try:
-        return builtins.bool(promote(source, target) == target)
+        return builtins.bool(promote(source, target) == target and np.can_cast(source, target))
     except TypeError:
         return False
 

@@ -243,5 +243,5 @@ def update(x: Array, result: Array) -> Array:
         raise ValueError(
             f"an array of shape {x.shape} cannot take a result of shape {result.shape}"
         )
-    x[...] = result
+    creation.assign(x, result)
     return x

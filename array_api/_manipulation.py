@@ -70,6 +70,8 @@ def moveaxis(
     sources, targets = axes_of(source, rank), axes_of(destination, rank)
     if len(sources) != len(targets):
         raise ValueError("moveaxis needs as many destinations as sources")
+    if sources == targets:
+        return x
     moved, others = (
         dict(zip(targets, sources, strict=True)),
         iter(sorted({*range(rank)} - {*sources})),

@@ -137,15 +137,6 @@ def element(type: Type, value: Any) -> Host:
     return values.to_numpy(type, values.convert(type, value, "the value"))
 
 
-def _fill(to: Array, value: Any) -> None:
-    item = element(dtypes.type_of(to.dtype), value)
-    if to._layout.contiguous and not any(item.tobytes()):
-        transfer.clear(to)
-    elif to.size:
-        cell = scope.runner(to._layout.backend).constant(item)
-        transfer.move(to, transfer.stretched(cell, to.shape))
-
-
 def _require_same_device(to: Array, source: Array) -> None:
     if source.device is not to.device:
         raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
@@ -175,7 +166,7 @@ def assign(to: Array, value: Any) -> None:
     to._stored()
     single = (int, float, complex, np.generic, StructValue, dict)
     if isinstance(value, single) or (to.dtype.names and isinstance(value, tuple)):
-        _fill(to, value)
+        transfer.fill(to, element(dtypes.type_of(to.dtype), value))
         return
     source = exchange.adopt(value)
     if source is None:

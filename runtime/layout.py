@@ -72,6 +72,7 @@ def row_major(shape: Shape, itemsize: int) -> Shape:
     return tuple(reversed(strides))
 
 
+@lru_cache(maxsize=1024)
 def extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from functools import cache as once
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ import numpy as np
 from . import dtypes, scope, views
 from .array import Array
 from .backend import Backend, CompilingBackend
-from .layout import Window, address_of, extent, intern, repeats_elements, windows_overlap
+from .layout import Layout, Window, address_of, extent, intern, repeats_elements, windows_overlap
 from .memory import ALIGNMENT
 from .queue import HOST, Host, Queue
 
@@ -95,16 +97,42 @@ def clear(array: Array) -> None:
         )
 
 
-def _as_words(to: Array, source: Array) -> tuple[Array, Array]:
-    """Both as unsigned integers in few axes, so that a few kernels move every type's bits."""
-    size = to.dtype.itemsize
-    order = sorted(range(to.ndim), key=lambda axis: -abs(to.strides[axis]))
-    shape, *strides = (tuple(x[k] for k in order) for x in (to.shape, to.strides, source.strides))
-    shape, *strides = views.merged(shape, *strides)
-    width = math.gcd(8, size, to._address, source._address, *strides[0], *strides[1])
+@lru_cache(maxsize=1024)
+def _in_words(*layouts: Layout) -> list[Layout]:
+    """The same bytes as unsigned integers in few axes, so that a few kernels move every type."""
+    first = layouts[0]
+    size = first.dtype.itemsize
+    order = sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis]))
+    rows = (first.shape, *(layout.strides for layout in layouts))
+    shape, *strides = views.merged(*(tuple(row[k] for k in order) for row in rows))
+    width = math.gcd(8, size, *(layout.misalignment for layout in layouts), *sum(strides, ()))
     shape, *strides = views.merged((*shape, size // width), *((*s, width) for s in strides))
     word = np.dtype(f"u{width}")
-    return to._view(shape, strides[0], 0, word), source._view(shape, strides[1], 0, word)
+    return [
+        intern(old.backend, word, shape, steps, old.misalignment, old.writable)
+        for old, steps in zip(layouts, strides, strict=True)
+    ]
+
+
+def _as_words(*arrays: Array) -> list[Array]:
+    pairs = zip(arrays, _in_words(*[array._layout for array in arrays]), strict=True)
+    return [Array._over(layout, a._block, a._address, a._lease) for a, layout in pairs]
+
+
+def fill(to: Array, element: Host) -> None:
+    """Sets every element to a 0-d array's value."""
+    data, backend = element.tobytes(), to._layout.backend
+    if not to.size:
+        return
+    if to._layout.contiguous and not any(data):
+        clear(to)
+        return
+    (words,) = _as_words(to)
+    if isinstance(backend, CompilingBackend) and words.dtype.itemsize == len(data):
+        if element.dtype == to.dtype:  # one word, which can be the launch's argument
+            _builtin().fill(words, int.from_bytes(data, sys.byteorder))
+            return
+    move(to, stretched(scope.runner(backend).constant(element), to.shape))
 
 
 def move(to: Array, source: Array) -> None:
@@ -173,6 +201,8 @@ def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: boo
 
 
 def stretched(array: Array, shape: tuple[int, ...]) -> Array:
+    if shape == array.shape:
+        return array
     return array._view(shape, views.broadcast(array.shape, array.strides, shape))
 
 

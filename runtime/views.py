@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     return tuple(lengths), tuple(steps), 0 if 0 in lengths else offset
 
 
+@lru_cache(maxsize=1024)
 def broadcast(shape: Shape, strides: Shape, to: Shape) -> Shape:
     """The strides that stretch an array to the shape `to`."""
     pairs = list(zip(shape, strides, strict=True))
@@ -84,6 +86,7 @@ def common_shape(shapes: Sequence[Shape], what: str) -> Shape:
     return tuple(result)
 
 
+@lru_cache(maxsize=1024)
 def merged(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:
     """The shape and each array's strides, in as few axes as keep the order of elements."""
     axes: list[tuple[int, ...]] = []
@@ -95,6 +98,7 @@ def merged(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:
     return tuple(tuple(axis[k] for axis in axes) for k in range(len(strides) + 1))
 
 
+@lru_cache(maxsize=1024)
 def resolve(shape: Shape, to: Shape) -> Shape:
     """`to`, with any -1 worked out so that it holds as many elements as `shape`."""
     size, known = math.prod(shape), math.prod(n for n in to if n != -1)
@@ -104,6 +108,7 @@ def resolve(shape: Shape, to: Shape) -> Shape:
     return result
 
 
+@lru_cache(maxsize=1024)
 def reshaped(shape: Shape, strides: Shape, to: Shape, itemsize: int) -> Shape | None:
     """The strides of the same elements in another shape, or None if no strides will do."""
     if 0 in shape:

@@ -1,6 +1,7 @@
 """Operations fuse and wait, and apart from speed no program can tell."""
 
 import functools
+import gc
 import pickle
 import threading
 import tracemalloc
@@ -66,6 +67,13 @@ def launches(profile):
     return sum(timing.launches for timing in profile.kernels.values())
 
 
+def settled(device):
+    """The bytes in use, once earlier tests' work and garbage are gone."""
+    gc.collect()
+    device.synchronize()
+    return device.memory_info().used
+
+
 @pytest.fixture
 def sources(monkeypatch):
     """The kernels that are written during the test."""
@@ -83,7 +91,7 @@ def heat(xp, u, v):
 def test_an_expression_is_one_launch_and_allocates_only_its_result(real_device):
     host = floats(2, 1 << 16)
     a, b = xp.asarray(host, device=real_device)
-    before = real_device.memory_info().used
+    before = settled(real_device)
     with gk.profile() as profile:
         result = xp.sqrt(a * a + b * b) * 0.5 + xp.tanh(a)
         assert real_device.memory_info().used == before
@@ -95,8 +103,7 @@ def test_an_expression_is_one_launch_and_allocates_only_its_result(real_device):
 def test_the_heat_step_is_one_pass_over_one_argument(real_device, sources):
     hosts = [floats(140, 144), floats(140, 144)]
     u, v = (xp.asarray(x, device=real_device) for x in hosts)
-    real_device.synchronize()
-    before = real_device.memory_info().used
+    before = settled(real_device)
     for _ in range(4):
         (change, d), (want, want_d) = heat(xp, u, v), heat(np, *hosts)
         u, v, hosts = v, u, hosts[::-1]
@@ -143,7 +150,7 @@ def test_counting_keeps_memory_flat(real_device):
 def test_pending_work_holds_bounded_memory(real_device, monkeypatch):
     monkeypatch.setattr(graph, "FREELY_HELD", 0)
     device = real_device
-    before, total, sums = device.memory_info().used, xp.zeros(4096, device=device), []
+    before, total, sums = settled(device), xp.zeros(4096, device=device), []
     for k in range(40):
         part = xp.asarray(np.full(4096, k, float), device=device)
         total = total + part
