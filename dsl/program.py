@@ -37,7 +37,7 @@ def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
 
 
 @contextmanager
-def _elaborating(world: World, span: Span) -> Iterator[None]:
+def elaborating(world: World, span: Span) -> Iterator[None]:
     """One thread at a time, with room for the Python frames that 100 levels of nesting take."""
     with _lock:
         limit = sys.getrecursionlimit()
@@ -139,7 +139,7 @@ class Program:
         @contextmanager
         def reporting(span: Span) -> Iterator[None]:
             try:
-                with _elaborating(world, span):
+                with elaborating(world, span):
                     yield
             except Refusal as refusal:
                 world.errors += refusal.diagnostics
@@ -193,7 +193,7 @@ class Program:
         if not isinstance(entry.value, Generic):
             raise TypeError(f"`{name}` is not a generic struct")
         try:
-            with _elaborating(self._world, entry.node.span):
+            with elaborating(self._world, entry.node.span):
                 return structs.instance(entry.module.context(entry.node), entry.value, type_args)
         except Refusal as refusal:
             raise TypeError(refusal.diagnostics[0].message) from None
@@ -208,7 +208,7 @@ class Program:
     ) -> ir.Kernel:
         kernel = self._main.names[name].value
         try:
-            with _elaborating(self._world, kernel.node.span):
+            with elaborating(self._world, kernel.node.span):
                 return self._kernel(kernel, _normalised(kernel, args), region_rank)
         except Refusal as refusal:
             raise refusal.python or _compile_error(refusal.diagnostics) from None

@@ -91,3 +91,10 @@ def test_shortened_assumptions_say_the_same():
         assert all(holds(chosen, point) == holds(short, point) for point in points)
     short = [show(test) for test in assumptions.simplified(tests, {n})]
     assert short == ["k >= 3", "n * k >= 0", "n >= 5", "k <= 5", "(n - 2) % 2 != 0"]
+
+
+def test_arrays_of_a_tuple_assignment_keep_their_names(dump):
+    source = dump("cavity.gk", "--kernel=velocities")
+    assert "__restrict__ u," in source and "__restrict__ v," in source and "temporary" not in source
+    text = "kernel f(n: int):\n    a, b = empty(n, u8), empty(n, u8)\n    print(a[0], b[0])\n"
+    assert re.findall(r"(\w+): u8\[:\]", gk.compile(text).f.dump(1, target="ir")) == ["a", "b"]

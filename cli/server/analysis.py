@@ -15,8 +15,7 @@ from ...dsl.checker.context import Context, Frame, Refusal
 from ...dsl.checker.modules import Entry, Module, World
 from ...dsl.checker.values import POISON, Def, Place, Value, computed, stored
 from ...dsl.errors import CompileError, Diagnostic
-from ...dsl.program import Program
-from ...dsl.program import _elaborating as elaborating
+from ...dsl.program import Program, elaborating
 from ...dsl.signature import Argument, ArrayArg, ConstArg, Options, ValueArg
 from ...dsl.span import Source, Span
 from ...dsl.types import F32, I32, SCALARS, Type

@@ -46,6 +46,10 @@ class MemoryHelpers:
     def shuffle(self, type: Type) -> str:
         unit, item = self.unit, self.unit.type(type)
         word = unit.type(U32)
+        if self.cuda and type in (F32, I32, U32):
+            direct = "return __shfl_down_sync(0xffffffffU, value, distance);"
+            params = f"{item} value, int distance"
+            return unit.helper(f"shuffle_{self._name(type)}", item, params, lambda: direct)
         if self.cuda:
             down = "return __shfl_down_sync(0xffffffffU, word, distance);"
         else:

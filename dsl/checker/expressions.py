@@ -148,9 +148,12 @@ def has_effects(cx: Context, node: syntax.Expr) -> bool:
 
 
 def operands(
-    cx: Context, nodes: Sequence[syntax.Expr], written: Sequence[syntax.Expr] = ()
+    cx: Context,
+    nodes: Sequence[syntax.Expr],
+    written: Sequence[syntax.Expr] = (),
+    names: Sequence[str] = (),
 ) -> list[Value]:
-    """Evaluates left to right. The nodes among `written` stay places."""
+    """Evaluates left to right. The nodes among `written` stay places; new arrays get `names`."""
     values: list[Value] = []
     kept = 0
     for node in nodes:
@@ -158,6 +161,8 @@ def operands(
             pairs = zip(nodes[kept:], values[kept:], strict=False)
             values[kept:] = [v if any(n is w for w in written) else hold(cx, v) for n, v in pairs]
             kept = len(values)
+        if len(values) < len(names):
+            cx.frame.naming = names[len(values)]
         if any(node is other for other in written):
             place = locate(cx, node, store=True)
             values.append(places.pinned(cx, place) if isinstance(place, Place) else place)

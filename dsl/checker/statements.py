@@ -102,7 +102,10 @@ def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
         items = _unpack(cx, value, len(target.items))
         bound = [isinstance(n, syntax.Name) and cx.frame.lookup(n.id) for n in target.items]
         owned = [isinstance(local, variables.Local) and local.handle for local in bound]
-        frozen = variables.freeze(cx, items)
+        frozen = [
+            variables.freeze(cx, item, _name_of(node) if isinstance(item, Array) else "")
+            for node, item in zip(target.items, items, strict=True)
+        ]
         cx.frame.swapping = handles.is_swap(owned, items)
         try:
             for node, item in zip(target.items, frozen, strict=True):
@@ -129,13 +132,21 @@ def _unpack(cx: Context, value: Value, count: int) -> tuple[Value, ...]:
     return value
 
 
+def _name_of(target: syntax.Expr) -> str:
+    return target.id if isinstance(target, syntax.Name) else ""
+
+
 def _assign(cx: Context, node: syntax.Assign) -> None:
     first = node.targets[0]
     if cx.nest and len(node.targets) == 1 and _try_update(cx, first, node.value):
         return
-    cx.frame.naming = first.id if isinstance(first, syntax.Name) else ""
+    cx.frame.naming = _name_of(first)
     try:
-        value = expressions.evaluate(cx, node.value)
+        if isinstance(first, syntax.Tuple) and isinstance(node.value, syntax.Tuple):
+            names = [_name_of(item) for item in first.items]
+            value = tuple(expressions.operands(cx, node.value.items, names=names))
+        else:
+            value = expressions.evaluate(cx, node.value)
     finally:
         cx.frame.naming = ""
     if len(node.targets) > 1 or expressions.has_effects(cx, first):
