@@ -90,7 +90,7 @@ def samples(device):
 
 
 def products(device):
-    for n, k, m in [(5, 7, 9), (3, 70, 1), (67, 33, 66), (18, 530, 17)]:
+    for n, k, m in [(5, 7, 9), (3, 70, 1), (63, 35, 61), (18, 530, 17)]:
         (a, left), (b, right) = numbers(device, n, k), numbers(device, k, m)
         close(left @ right, a @ b)
 
@@ -151,8 +151,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in PARTS])
     parser.add_argument("--plain", action="store_true", help="not the variants for large inputs")
+    parser.add_argument("--schedule", choices=["gpu", "cpu"], default="gpu")
     options = parser.parse_args()
-    device = gk.device()._with_target(schedule="gpu", tuned_from=2**40 * options.plain)
+    device = gk.device()._with_target(schedule=options.schedule, tuned_from=2**40 * options.plain)
     for name in options.parts:
         globals()[name](device)
         print(f"{name} ran on {device.name}", flush=True)
