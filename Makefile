@@ -16,10 +16,15 @@ demo: .venv/has-examples
 test: .venv/has-dev
 	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
-# Random programs against the interpreter. A thousand seeds take about an hour of one core.
-SEEDS ?= 100:1100
+# Damaged programs and hostile text on new seeds, and then a campaign of generated programs, which
+# goes on from where its log ends.
+TIMES ?= 50
+SEEDS ?= 0:20000
+MINUTES ?= 60
 fuzz: .venv/has-dev
-	GK_FUZZ_SEEDS=$(SEEDS) $(BIN)/pytest -n auto --dist worksteal tests/fuzz $(PYTEST_ARGS)
+	GK_FUZZ_TIMES=$(TIMES) $(BIN)/pytest -n auto tests/fuzz/test_damaged.py tests/fuzz/test_text.py $(PYTEST_ARGS)
+	$(BIN)/python tests/fuzz/campaign.py run out/fuzz-$$(git describe --always --dirty 2>/dev/null).log \
+		--seeds $(SEEDS) --seconds $$((60 * $(MINUTES))) --jobs $$(getconf _NPROCESSORS_ONLN)
 
 # mypy names a package after its folder, so it is given a link called gk.
 lint: .venv/has-dev

@@ -114,8 +114,11 @@ class Arrays(Statements):
         shape, type = target.shape, target.type
         axis = self.choices.below(len(shape))
 
+        # Reading what is about to be written is what makes fusing hard.
+        reading = scope.inner(arrays=[*scope.arrays, *[target] * 2 * self.chance(0.6)])
+
         def value(slices=WHOLE, depth=2):
-            return self.whole(scope, shape, type, slices, depth)
+            return self.whole(reading, shape, type, slices, depth)
 
         def store():
             slices = self.pick(SLICES)
@@ -173,7 +176,26 @@ class Arrays(Statements):
         def temporary():
             self.new_array(scope, type, shape, value(SLICES[1]))
 
-        kinds = [store, store, store, temporary, temporary, total, total, along, along]
+        def stale():
+            """A temporary that is read only after its operand has changed."""
+            name = self.name("w")
+            self.emit(f"{name} = {self.operation(type, lambda: target.name, value)}")
+            self.pick([store, lambda: self.store(scope)])()
+            self.emit(f"{target.name}[...] = {self.operation(type, lambda: name, value)}")
+
+        kinds = [
+            store,
+            store,
+            store,
+            stale,
+            stale,
+            temporary,
+            temporary,
+            total,
+            total,
+            along,
+            along,
+        ]
         self.pick([*kinds, centre, product, scan, rebind, view, window])()
 
     def new_array(self, scope, type, shape, value):
