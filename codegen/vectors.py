@@ -18,6 +18,7 @@ from .low import WIDTH, Memory, Vector, vector_of
 from .target import Target
 
 _ON_FLOATS = {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "fma", "floor", "ceil", "trunc"}
+_ON_FLOATS |= {"copysign"}
 _ON_INTEGERS = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "min", "max"}
 _FUNCTIONS = {"log", "tanh", "sin", "cos"}  # five to ten times as fast on vectors
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -104,11 +105,18 @@ class _Loop:
         self.totals: dict[ir.Var, str] = {}
         self.out: list[ir.Stmt] = []
         self.calls = 0
+        self.retreat: ir.Label | None = None
+        self.may_retreat = True  # nothing has been written yet
 
     def result(self) -> ir.Block:
         if any(isinstance(expr.type, Vector) for expr in walk.find(self.loop, ir.Expr)):
             raise _Unsuited
         loop, body = self.loop, self._block(self.loop.body)
+        if self.retreat:
+            done, one = ir.Label(), replace(loop.var)
+            each = walk.fresh(loop.body, {loop.var: one})
+            singly = low.loop(one, loop.var, low.add(loop.var, WIDTH), each)
+            body = (ir.Scope(done, (ir.Scope(self.retreat, (*body, ir.Break(done))), *singly)),)
         first, last = self._named(loop.start, "first"), self._named(loop.stop, "last")
         whole = low.mul(low.div(build.op("max", low.sub(last, first), 0), WIDTH), WIDTH)
         edge = self._named(low.add(first, whole), "edge")
@@ -149,10 +157,17 @@ class _Loop:
             case ir.Assign(path=(), guard=None):
                 if stmt.var not in self.inside:
                     self._accumulate(stmt)
-                return replace(stmt, var=self.wide[stmt.var], value=self._expr(stmt.value))
+                stmt = replace(stmt, var=self.wide[stmt.var], value=self._expr(stmt.value))
+                self.may_retreat &= not self.totals
+                return stmt
             case ir.Store(path=(), guard=None) if self._stride(stmt) == 1:
-                return replace(stmt, value=self._expr(stmt.value))
+                stmt = replace(stmt, value=self._expr(stmt.value))
+                self.may_retreat = False
+                return stmt
             case ir.For() if not self._varies((stmt.start, stmt.stop, stmt.step)):
+                self.may_retreat &= not walk.holds(stmt, ir.Store) and self.inside.issuperset(
+                    assign.var for assign in walk.find(stmt, ir.Assign)
+                )
                 return replace(stmt, body=self._block(stmt.body))
         raise _Unsuited
 
@@ -216,16 +231,27 @@ class _Loop:
         raise _Unsuited
 
     def _call(self, call: ir.Call) -> ir.Expr:
-        """Writes out a helper that has no branches or loops."""
+        """Writes out a helper that has no loops, and no branch but to call for a hard case.
+
+        If any lane takes such a branch, as for the sine of a huge angle, all start again singly.
+        """
         self.calls += 1
         params = {param: replace(param) for param in call.function.params}
         *steps, last = walk.fresh(call.function.body, params)
         if self.calls > _MOST_CALLS or not isinstance(last, ir.Return):
             raise _Unsuited
+        self.inside.update(walk.bound(steps))
         for stmt in (*map(ir.Let, params.values(), call.args), *steps):
-            if not isinstance(stmt, ir.Let):
+            if isinstance(stmt, ir.Let | ir.Declare | ir.Assign):
+                new = self._statement(stmt)
+            elif isinstance(stmt, ir.If) and not stmt.otherwise and walk.holds(stmt.then, ir.Call):
+                if not self.may_retreat:
+                    raise _Unsuited
+                self.retreat = self.retreat or ir.Label("singly")
+                taken = _op(BOOL, "any", self._expr(stmt.condition))
+                new = ir.If(taken, (ir.Break(self.retreat),))
+            else:
                 raise _Unsuited
-            new = self._statement(stmt)
             self.out.append(new)
         return self._expr(last.value)
 
