@@ -186,6 +186,12 @@ class Program:
         elif isinstance(value, Uniform):
             self.uniforms[name] = self.all_uniforms[value.key]
 
+    def describe(self, name: str) -> KernelInfo:
+        """The parameters of one of `defs`, which `specialise` takes as it does a kernel."""
+        entry = self._main.names[name]
+        with _elaborating(self._world, entry.node.span):
+            return declarations.describe(entry.value)
+
     def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
         entry = self._main.names[name]
         if isinstance(entry.value, Struct) and not type_args:

@@ -30,9 +30,7 @@ class Function(binding.Definition):
 
     @cached_property
     def _info(self) -> KernelInfo:
-        from ..dsl.checker.declarations import describe
-
-        return describe(self._state.compiled.program._main.names[self.__name__].value)
+        return self._state.compiled.program.describe(self.__name__)
 
     def _argument(self, param: Parameter, item: Any) -> Argument:
         what = binding.describe(self._info, param)
