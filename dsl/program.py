@@ -189,7 +189,7 @@ class Program:
     def describe(self, name: str) -> KernelInfo:
         """The parameters of one of `defs`, which `specialise` takes as it does a kernel."""
         entry = self._main.names[name]
-        with _elaborating(self._world, entry.node.span):
+        with elaborating(self._world, entry.node.span):
             return declarations.describe(entry.value)
 
     def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
