@@ -160,7 +160,9 @@ class Unit:
             return f"{type.dtype.type(value)!s}{suffix}"
         sign = "-" * (math.copysign(1, value) < 0)
         if not self.dialect.float_suffix:
-            return sign + "(double)" * (type is F64) + ("NAN" if math.isnan(value) else "INFINITY")
+            # OpenCL's NAN need not be a constant expression, and so cannot stand in a table.
+            name = "(0.0f / 0.0f)" if math.isnan(value) else "INFINITY"
+            return sign + "(double)" * (type is F64) + name
         # NVRTC has no header that names these.
         word = scalar("uint", type.bits)
         bits = hex(type.dtype.type(abs(value)).view(word.dtype))
