@@ -95,11 +95,12 @@ class Facts:
     @contextmanager
     def attempt(self) -> Iterator[list[bool]]:
         """If the caller appends True, it succeeded, and the noes on the way do not matter."""
-        before = set(self._answers)
+        mark = len(self._answers)
         outcome: list[bool] = []
         yield outcome
         if outcome == [True]:
-            self._answers = {q: yes for q, yes in self._answers.items() if yes or q in before}
+            new = [self._answers.popitem() for _ in range(len(self._answers) - mark)]
+            self._answers.update((q, yes) for q, yes in reversed(new) if yes)
 
     def param(self, name: str, expr: ir.Expr) -> ir.Expr:
         """A variable that the host fills in with `expr`."""
