@@ -29,7 +29,7 @@ class Tile(NamedTuple):
 
 
 # By the bytes of the type that products are added in. `benchmarks/matmul.py --sweep` times others.
-LARGE = {4: Tile(128, 128, 16, 8, 8), 8: Tile(128, 128, 8, 8, 8), 16: Tile(64, 64, 8, 4, 4)}
+LARGE = {4: Tile(128, 128, 8, 8, 8), 8: Tile(128, 128, 8, 8, 8), 16: Tile(64, 64, 8, 4, 4)}
 MEDIUM = {4: Tile(64, 64, 16, 4, 4), 8: Tile(64, 64, 8, 4, 4), 16: Tile(32, 32, 8, 4, 4)}
 NARROW = {4: Tile(128, 16, 16, 4, 4), 8: Tile(64, 16, 8, 4, 4), 16: Tile(64, 16, 8, 4, 4)}
 ON_CPU = {4: Tile(96, 128, 128, 6, 16), 8: Tile(60, 64, 128, 6, 8)}
@@ -111,7 +111,7 @@ def _tile(target: Target, shape: Shape, size: int) -> Tile:
         return narrow._replace(rows=narrow.columns, columns=narrow.rows)
     shared = 2 * large.depth * (large.rows + large.columns + 8) * size
     if shared > target.shared_limit * 7 // 8:
-        large = large._replace(depth=8) if large.depth > 8 else MEDIUM[size]
+        return MEDIUM[size]
     count = _tiles(shape, large.rows, large.columns)
     filled = math.prod(shape) / (count * large.rows * large.columns)
     return large if count >= 1.5 * target.units and filled > 0.7 else MEDIUM[size]
