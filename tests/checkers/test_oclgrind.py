@@ -47,3 +47,7 @@ def test_a_planted_race_is_found(tmp_path):
     for memory, line in (("local", 6), ("global", 8)):
         races = [text for text in found if f"data race at {memory} memory" in text]
         assert any(re.search(rf"At line {line} .* of planted\.gk", text) for text in races)
+
+
+def test_a_planted_stray_read_is_found(tmp_path):
+    assert "Invalid read of size 4" in reports("stray", tmp_path)[0]

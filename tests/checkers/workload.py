@@ -3,8 +3,8 @@
     oclgrind --data-races python tests/checkers/workload.py
     compute-sanitizer --tool racecheck python tests/checkers/workload.py
 
-Arguments name the parts to run; `planted` is a racy kernel, to show that a tool is watching. Sizes
-are not multiples of a tile, so that edges are reached.
+Arguments name the parts to run; `planted` and `stray` are faulty, to show that a tool is watching.
+Sizes are not multiples of a tile, so that edges are reached.
 """
 
 import argparse
@@ -133,15 +133,22 @@ def images(device):
 def planted(device):
     """Iterations race in a group's shared memory, and then in an argument."""
     source = """
-kernel racy(x: mut f32[n, 64], shift: int):
-    for r in parallel(n):
-        tile = zeros(64, f32)
-        for j in parallel(64):
-            tile[(j + shift) % 64] = x[r, j] + tile[j]
-        for j in parallel(64):
-            x[(r * shift) % 2, j] = tile[63 - j] + r
+kernel racy(x: mut f32[n, 256], shift: int):
+    for r in parallel(n, threads=256):
+        tile = zeros(256, f32)
+        for j in parallel(256):
+            tile[(j + shift) % 256] = x[r, j] + tile[j]
+        for j in parallel(256):
+            x[(r * shift) % 2, j] = tile[255 - j] + r
 """
-    gk.compile(source, name="planted.gk").racy(numbers(device, 4, 64)[1], 33)
+    gk.compile(source, name="planted.gk").racy(numbers(device, 4, 256)[1], 101)
+    device.synchronize()
+
+
+def stray(device):
+    """Reads far past the end of an array."""
+    source = "kernel stray(x: f32[n], k: int) -> f32:\n    return x[k]"
+    gk.compile(source, name="stray.gk", checks=False).stray(numbers(device, 4)[1], 1 << 20)
     device.synchronize()
 
 

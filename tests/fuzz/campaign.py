@@ -60,6 +60,7 @@ def _serve(pipe, folder, cpu_seconds):
             compared, reported = case.check(devices[name])
             outcome = "agreed" if compared or reported else "not run"
             record = {"outcome": outcome, "compared": compared, "reported": reported}
+            record["variants"] = case.variants
         except gk.CompileError as error:
             record = {"outcome": "refused", "detail": str(error)}
         except Exception as error:
@@ -168,6 +169,7 @@ def counts(logs):
         compared = [record["compared"] for record in own if record.get("compared")]
         print(f"  {len(compared)} had values compared, in {sum(compared)} calls;", end=" ")
         print(f"{tally['agreed'] - len(compared)} only failed their checks, on both sides")
+        print(f"  {sum(record.get('variants') == 0 for record in own)} needed no device code")
         for outcome in OUTCOMES[1:-1]:
             if seeds := [str(record["seed"]) for record in own if record["outcome"] == outcome]:
                 print(f"  {outcome}: {' '.join(seeds[:40])}{' ...' * (len(seeds) > 40)}")

@@ -10,6 +10,7 @@ import harness
 from calls import calls
 from generator import generate
 from gk.codegen import lower, planner
+from gk.runtime import nvrtc
 from gk.runtime.opencl import OpenCL
 
 CALLS = 5
@@ -37,7 +38,7 @@ class Settings:
     limits: str
     tuned: bool
     fused: bool
-    driver_optimises: bool  # on a CPU, where it doubles the time of a build
+    driver_optimises: bool  # which makes a build several times as long
     builds: int  # how many of the calls may compile new variants
 
     @classmethod
@@ -105,18 +106,14 @@ class Case:
         """
         settings, twin, compared, reported = self.settings, self.twin(device), 0, 0
         plan = functools.partial(planner.plan, fuse=settings.fused)
-        options = OpenCL.options
-        if not (settings.driver_optimises or device.is_gpu):
-            options += " -cl-opt-disable"
-        with (
-            mock.patch.object(planner, "plan", plan),
-            mock.patch.object(OpenCL, "options", options),
-        ):
+        self.variants = 0
+        quick = not settings.driver_optimises
+        with mock.patch.object(planner, "plan", plan), _building(device, quick):
             for number, call in enumerate(self.calls):
                 if not self.program.options["checks"] and self._fails(number):
                     continue
                 try:
-                    with _no_new_variants() if compared >= settings.builds else _nothing():
+                    with self._lowering(allowed=compared < settings.builds):
                         got = _outcome(call, self.module, twin)
                     _compare(got, self.wanted(number))
                 except _NeedsVariant:
@@ -128,19 +125,28 @@ class Case:
                 reported += self._fails(number)
         return compared, reported
 
+    def _lowering(self, allowed):
+        usual = lower.lower
+
+        def counted(*args, **options):
+            if not allowed:
+                raise _NeedsVariant
+            self.variants += 1
+            return usual(*args, **options)
+
+        return mock.patch.object(lower, "lower", counted)
+
     def _fails(self, number):
         return isinstance(self.wanted(number), Exception)
 
 
-_nothing = contextlib.nullcontext
-
-
-def _no_new_variants():
-    return mock.patch.object(lower, "lower", _refuse)
-
-
-def _refuse(*args):
-    raise _NeedsVariant
+def _building(device, quick):
+    if quick and device.backend == "cuda":
+        usual = nvrtc.options
+        return mock.patch.object(nvrtc, "options", lambda *a: [*usual(*a), "--Ofast-compile=max"])
+    if quick and not device.is_gpu:
+        return mock.patch.object(OpenCL, "options", f"{OpenCL.options} -cl-opt-disable")
+    return contextlib.nullcontext()
 
 
 def _outcome(call, module, device):

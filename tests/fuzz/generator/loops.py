@@ -43,7 +43,7 @@ class Loops(Arrays):
 
         def write(scope):
             place = f"{name}[{self.term(scope)} % 3]" if binned else name
-            self.emit(form.format(place, self.expression(scope, type)))
+            self.emit(form.format(place, self.output(scope, type)))
 
         inner.updates.append(write)
 
@@ -150,7 +150,7 @@ class Loops(Arrays):
             if self.chance(0.05):
                 self.own_atomic(inner)
             for place, type in list(inner.owned.items())[:3]:
-                self.emit(f"{place} = {self.expression(inner, type)}")
+                self.emit(f"{place} = {self.output(inner, type)}")
             for update in inner.updates:
                 update(inner)
         scope.values |= after

@@ -75,6 +75,7 @@ class Writer:
     def __init__(self, choices):
         self.choices = choices
         self.lines, self.indent, self.count, self.declarations = [], 0, 0, {}
+        self.unread = []  # variables that may be dead code so far
 
     def pick(self, options):
         return options[self.choices.below(len(options))]

@@ -1,6 +1,6 @@
 """Statements on scalars, and control flow."""
 
-from .expressions import Expressions
+from .expressions import Expressions, convert
 from .scope import Scope, kind
 
 _AUGMENTED = {"int": "+= -= *= ^= //=", "float": "+= -= *=", "complex": "+= *=", "bool": "|= &="}
@@ -24,7 +24,7 @@ class Statements(Expressions):
         if scope.level == "iteration":
             kinds += [self.store, self.update, self.update]
         if scope.depth < 4 and not (self.simple and scope.level == "iteration"):
-            kinds += [self.branch, self.loop, self.jump, self.rarity]
+            kinds += [self.branch, self.loop, self.jump, self.rarity, self.snapshot]
             kinds += [self.local_array] * (scope.level != "helper")
         if scope.level == "kernel" and not self.single:
             kinds += [self.nest] * 4 + [self.group, self.stencil, self.stage, self.swap]
@@ -50,9 +50,30 @@ class Statements(Expressions):
         name = self.name("x")
         self.emit(f"{name}: {type} = {value}" if variable else f"{name} = {value}")
         scope.values[name] = type
+        self.unread.append(name)
         if variable:
             scope.variables[name] = type
         return name
+
+    def output(self, scope, type):
+        """An expression to store or fold, which keeps earlier statements from being dead code."""
+        text = self.expression(scope, type, 1 if self.unread else 2)
+        for name in [name for name in self.unread if name in scope.values][-2:]:
+            self.unread.remove(name)
+            value = convert(name, scope.values[name], type)
+            text = f"({value} {'^' if type == 'bool' else '+'} {text})"
+        return text
+
+    def snapshot(self, scope):
+        """A copy of a variable that changes before the copy is read."""
+        if not scope.variables:
+            self.define(scope, type := self.type(), self.expression(scope, type, 1))
+        name, type = self.recent(list(scope.variables.items()))
+        for last in (False, True):
+            change = f"{name} {self.operator(type)} {self.expression(scope, type, 1)}"
+            self.guarded([self.condition(scope, 0)] * self.chance(0.7), change)
+            if not last:
+                self.define(scope, type, name, variable=False)
 
     def let(self, scope):
         if self.chance(0.3):
@@ -67,7 +88,8 @@ class Statements(Expressions):
     def assign(self, scope):
         if scope.variables:
             name, type = self.recent(list(scope.variables.items()))
-            self.emit(f"{name} {self.operator(type)} {self.expression(scope, type)}")
+            self.emit(f"{name} {self.operator(type)} {self.output(scope, type)}")
+            self.unread += [name] * (name not in self.unread)
 
     def pair(self, scope):
         """A tuple assignment, whose right side is read before its left is written."""
@@ -132,7 +154,7 @@ class Statements(Expressions):
             place, type = self.element(scope, array, tests), array.type
         else:
             return
-        self.guarded(tests, f"{place} {self.operator(type)} {self.expression(scope, type)}")
+        self.guarded(tests, f"{place} {self.operator(type)} {self.output(scope, type)}")
 
     def update(self, scope):
         if scope.updates:
@@ -188,5 +210,5 @@ class Statements(Expressions):
         listed = ", ".join(f"{param}: {type}" for param, type in params.items())
         with self.declaring(name, f"def {name}({listed}) -> {result}"):
             self.statements(scope, 0.4)
-            self.emit(f"return {self.expression(scope, result)}")
+            self.emit(f"return {self.output(scope, result)}")
         self.helpers.append((name, list(params.values()), result))
