@@ -88,9 +88,10 @@ class _Generator(Loops):
         """Late values and temporaries, so that few are dead code."""
         results = [(n, type) for n, type in scope.values.items() if re.match(r"[xp]\d", n)][-4:]
         made = [a for a in scope.free if a.name.startswith("w") and not a.record]
-        for array in made[-2:]:
+        rebound = [a for a in scope.free if a.name in self.rebound]
+        for array in dict.fromkeys(made[-2:] + rebound):
             uses = len(re.findall(rf"\b{array.name}\b", "\n".join(self.lines)))
-            if self.single or (uses > 1 and not self.chance(0.3)):
+            if self.single or (uses > 1 and array not in rebound and not self.chance(0.3)):
                 continue
             if self.chance(0.3):
                 value = self.reduced(array.type, array.name)

@@ -162,6 +162,7 @@ class Arrays(Statements):
         def rebind():
             if target.depth is None or type == self.widened:
                 return store()
+            self.rebound.add(target.name)
             self.emit(f"{target.name} = copy({value(SLICES[1])})")
 
         def view():
@@ -233,4 +234,6 @@ class Arrays(Statements):
             if scope.level == "kernel" or a.depth == b.depth in (scope.top, scope.depth)
         ]
         if pairs:
-            self.emit("{0}, {1} = {1}, {0}".format(*self.pick(pairs)))
+            a, b = self.pick(pairs)
+            self.rebound |= {a, b} if "w" in a + b else set()
+            self.emit(f"{a}, {b} = {b}, {a}")

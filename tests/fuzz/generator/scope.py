@@ -76,6 +76,7 @@ class Writer:
         self.choices = choices
         self.lines, self.indent, self.count, self.declarations = [], 0, 0, {}
         self.unread = []  # variables that may be dead code so far
+        self.rebound = set()  # names of arrays, whose later writes the caller may not see
 
     def pick(self, options):
         return options[self.choices.below(len(options))]
