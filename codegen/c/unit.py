@@ -128,6 +128,8 @@ class Unit:
     def table(self, const: ir.Const) -> str:
         """A constant in the device's own memory, for subscripts that vary."""
         type, braces = self.type(const.type), self.braces(const.type, const.value)
+        # Drivers define these as calls, which cannot stand in a table.
+        braces = braces.replace("INFINITY", "(1.0f / 0.0f)").replace("NAN", "(0.0f / 0.0f)")
         name = f"table_{ascii_name(const.name)}".rstrip("_")
         return self.define(
             const, name, lambda new: f"{self.dialect.table} {type} {new} = {braces};"
@@ -160,9 +162,7 @@ class Unit:
             return f"{type.dtype.type(value)!s}{suffix}"
         sign = "-" * (math.copysign(1, value) < 0)
         if not self.dialect.float_suffix:
-            # OpenCL's NAN need not be a constant expression, and so cannot stand in a table.
-            name = "(0.0f / 0.0f)" if math.isnan(value) else "INFINITY"
-            return sign + "(double)" * (type is F64) + name
+            return sign + "(double)" * (type is F64) + ("NAN" if math.isnan(value) else "INFINITY")
         # NVRTC has no header that names these.
         word = scalar("uint", type.bits)
         bits = hex(type.dtype.type(abs(value)).view(word.dtype))

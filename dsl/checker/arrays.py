@@ -84,7 +84,8 @@ def table(cx: Context, values: Any, name: str = "") -> Array:
     """A fixed array of literals, from a NumPy array of objects."""
     kind = max(map(type, values.flat), key=promotion.level)
     if kind is not int:
-        values = np.frompyfunc(lambda v: v if abs(v) > 2**1023 else kind(v), 1, 1)(values)
+        with np.errstate(invalid="ignore"):  # comparing a NaN raises that flag
+            values = np.frompyfunc(lambda v: v if abs(v) > 2**1023 else kind(v), 1, 1)(values)
     constants: dict[Type, ir.Const] = {}
 
     def whole(type: Scalar) -> ir.Const:
