@@ -130,17 +130,24 @@ class MemoryHelpers:
         word, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
         swap = self._builtin("cas", type, space, "p", "seen", "value")
         add = self._builtin("add", type, space, "p", "amount")
-        return (
-            f"{word} seen = *(volatile {where}{word}*)p, bin = value & {BIN_MASK};\n"
-            f"while ((seen & {BIN_MASK}) < bin) {{\n"
-            f"    const {word} found = {swap};\n"
-            "    if (found == seen) return seen;\n    seen = found;\n}\n"
-            f"if ((seen & {BIN_MASK}) > bin) return seen;\n"
-            f"for ({word} amount = value - bin;; amount = 0 - amount) {{\n"
-            f"    seen = {add};\n"
-            f"    if ((seen & {BIN_MASK}) == bin) return seen;\n"
-            f"    bin = seen & {BIN_MASK};\n}}"
-        )
+        # The usual path enters no loop, because NVIDIA's threads part ways in a loop of atomics.
+        return f"""\
+{word} seen = *(volatile {where}{word}*)p;
+int bin = value & {BIN_MASK};
+if ((int)(seen & {BIN_MASK}) < bin) do {{
+    const {word} found = {swap};
+    if (found == seen) return seen;
+    seen = found;
+}} while ((int)(seen & {BIN_MASK}) < bin);
+if ((int)(seen & {BIN_MASK}) > bin) return seen;
+{word} amount = value - bin;
+seen = {add};
+if ((int)(seen & {BIN_MASK}) != bin) do {{
+    bin = seen & {BIN_MASK};
+    amount = 0 - amount;
+    seen = {add};
+}} while ((int)(seen & {BIN_MASK}) != bin);
+return seen;"""
 
     def _next(self, op: str, type: Scalar) -> str:
         if op == "exchange":

@@ -50,9 +50,18 @@ def _with_copies(
         groups = low.compare("min", low.ceil_div(units.count, 8 * threads), most)
     type = units.count.type
     unit = ir.Var(type, units.name)
-    first = low.add(low.mul(low.to(low.Builtin(I32, "group"), type), threads), low.THREAD)
+    first = low.mul(low.to(low.Builtin(I32, "group"), type), threads)
     step = low.mul(low.to(low.Builtin(I32, "groups"), type), threads)
-    each = low.loop(unit, first, units.count, units.run(unit), step=step, unroll=True)
+    if any(scatter.op == "add_binned" for scatter in walk.find(copies.nest, ir.Scatter)):
+        # Threads that have parted in a loop of atomics stay apart until they meet at a barrier.
+        start, out = ir.Var(type, "start"), list[ir.Stmt]()
+        own = context.let(units.name, low.add(start, low.THREAD), out)
+        out += (*low.when(low.compare("lt", own, units.count), units.run(own)), low.Barrier())
+        each = low.loop(start, first, units.count, out, step=step)
+    else:
+        each = low.loop(
+            unit, low.add(first, low.THREAD), units.count, units.run(unit), step=step, unroll=True
+        )
     return (*units.setup, *copies.start, *each, *copies.finish), groups
 
 
