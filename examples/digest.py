@@ -10,6 +10,7 @@ import numpy as np
 from gk.stdlib import psf
 
 COUNT = 10**6
+EDGES = np.float32([0, -0.0, 1, -1, 0.5, 2, -3, np.inf, -np.inf, np.nan])
 OF_ONE = "exp exp2 expm1 log log1p log2 log10 sin cos tan asin acos atan"
 OF_ONE += " sinh cosh tanh asinh acosh atanh erf erfc"
 FUNCTIONS = dict.fromkeys(OF_ONE.split(), "x") | dict.fromkeys(["pow", "atan2", "hypot"], "x, y")
@@ -76,7 +77,7 @@ def digests(device):
         [gk.empty(COUNT, dtype, device=device) for _ in "xy"] for dtype in (np.float32, np.float64)
     ]
     for pair in inputs:
-        kernels.numbers(*pair)
+        kernels.numbers(*pair, EDGES)
     found = {"inputs": digest(array for pair in inputs for array in pair)}
     for name in FUNCTIONS:
         found[name] = digest(getattr(elementwise, f"of_{name}")(*pair) for pair in inputs)
