@@ -48,6 +48,7 @@ class Context:
     scratch: list[tuple[Memory, ir.Expr]] = field(default_factory=list)
     slotted: list[Slotted] = field(default_factory=list)
     shared_bytes: int = 0
+    extra_bytes: int = 0  # of the target's `extra_shared`
     notes: list[str] = field(default_factory=list)
 
     @property

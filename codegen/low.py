@@ -22,12 +22,14 @@ class Memory(ir.Buffer):
     """An array with one subscript, which counts elements, or bytes if `bytewise`.
 
     `origin` is the host's buffer. Memories that may share storage have the same `family`.
+    `extra` is where it starts in the shared memory that the launch asks for, if it lies there.
     """
 
     space: Space = "private"
     origin: ir.Buffer | None = None
     family: object = None
     bytewise: bool = False
+    extra: int | None = None
 
 
 @ir.node

@@ -88,7 +88,8 @@ def lower_into(
         after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
-        entries.append((point, Entry(name, arguments, (), stage.threads, (x, y, z))))
+        entry = Entry(name, arguments, (), stage.threads, (x, y, z), storage.extra_bytes(code))
+        entries.append((point, entry))
     variant = Variant(
         "",
         context.facts.guard,

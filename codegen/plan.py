@@ -144,7 +144,8 @@ Argument = Pointer | Offset | Value | Spilled | Faults | FirstFailure
 class Entry:
     """One entry point. `grid` counts groups of `threads`; with a zero in it, nothing is launched.
 
-    If `threads` is 0, the grid counts work-items, and the driver groups them.
+    If `threads` is 0, the grid counts work-items, and the driver groups them. The launch asks
+    for `extra_shared` bytes of shared memory.
     """
 
     name: str
@@ -152,6 +153,7 @@ class Entry:
     argument_names: tuple[str, ...]
     threads: int
     grid: tuple[ir.Expr, ir.Expr, ir.Expr]
+    extra_shared: int = 0
 
 
 @dataclass(frozen=True, eq=False)

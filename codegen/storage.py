@@ -83,6 +83,7 @@ def place(
         space = _space(context, [allocs[b] for b in relatives], {*map(of_group, relatives)})
         if on_cpu and buffer not in kin and _bytes(alloc) <= _REGISTER_BYTES:
             tiles.add(buffer)
+        extra = len(relatives) == 1 and not _fits(context, _bytes(alloc))
         for relative in relatives:
             layouts[relative], declarations[relative] = _allocate(
                 context,
@@ -90,6 +91,7 @@ def place(
                 space if alone else "global",
                 family_of(relative),
                 per_thread=not of_group(relative),
+                extra=extra,
             )
 
     for name in (d.name for d in walk.find(body, ir.Declare) if isinstance(d.name, ir.Buffer)):
@@ -118,12 +120,34 @@ def _space(context: Context, allocs: list[ir.Alloc], of_group: set[bool]) -> Spa
     size = sum(map(_bytes, allocs))
     if of_group == {False} and size <= _PRIVATE_BYTES[context.target.schedule]:
         return "private"
-    spare = context.target.shared_limit // _SHARED_SPARE
-    return "shared" if of_group == {True} and size <= context.shared_left - spare else "global"
+    extra = len(allocs) == 1 and size <= context.target.extra_shared - context.extra_bytes
+    return "shared" if of_group == {True} and (extra or _fits(context, size)) else "global"
+
+
+def _fits(context: Context, size: float) -> bool:
+    """Whether the shared memory that every launch has is enough."""
+    return size <= context.shared_left - context.target.shared_limit // _SHARED_SPARE
+
+
+def extra_bytes(body: ir.Block) -> int:
+    """The shared memory that a launch of this code must ask for."""
+    allocs = walk.find(body, ir.Alloc)
+    starts = ((alloc, getattr(alloc.buffer, "extra", None)) for alloc in allocs)
+    return max((_end(alloc, start) for alloc, start in starts if start is not None), default=0)
+
+
+def _end(alloc: ir.Alloc, start: int) -> int:
+    return start + -(-int(_bytes(alloc)) // 16) * 16
 
 
 def _allocate(
-    context: Context, alloc: ir.Alloc, space: Space, family: object, *, per_thread: bool
+    context: Context,
+    alloc: ir.Alloc,
+    space: Space,
+    family: object,
+    *,
+    per_thread: bool,
+    extra: bool,
 ) -> tuple[Layout, ir.Block]:
     buffer, facts = alloc.buffer, context.facts
     if not all(map(facts.is_host, alloc.shape)):
@@ -146,7 +170,10 @@ def _allocate(
     if space != "global":
         length = max(1, build.value_of(sizes[0]))
         memory = Memory(buffer.name, buffer.type, 1, space, None, family)
-        if space == "shared":
+        if space == "shared" and extra:
+            memory = replace(memory, extra=context.extra_bytes)
+            context.extra_bytes = _end(alloc, context.extra_bytes)
+        elif space == "shared":
             context.shared_bytes += length * buffer.type.dtype.itemsize + 16
         declare = ir.Alloc(memory, (build.index(length),), span=alloc.span)
         return Layout(memory, tuple(sizes[1:]), type), (declare,)

@@ -19,6 +19,7 @@ class Target:
     group_limit: int = 256  # threads in a group
     grid_limit: tuple[int, int, int] = (2**31 - 1, 65535, 65535)  # groups in a launch
     shared_limit: int = 32768  # bytes in a group
+    extra_shared: int = 0  # further bytes that a launch may ask for, as CUDA allows
     argument_limit: int = 1024  # bytes
     index_limit: int = 2**30  # counts and spans below this use 32-bit indices
     # Fewer iterations than this are bound by latency, and share one plain variant.

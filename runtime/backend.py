@@ -142,7 +142,7 @@ class CompilingBackend(Backend):
 
     @abstractmethod
     def freeze(
-        self, program: Any, name: str, threads: int, grid: Grid, arguments: Sequence[Array | bytes]
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
     ) -> Step:
         """A launch with these arguments. An array stands for its pointer, and is not kept alive."""
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600
+_MOST_DYNAMIC_SHARED = 8  # a function's attribute
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
 _CONFIG = struct.Struct("=7I4xQ16x")
 
@@ -79,9 +80,14 @@ class _Owned:
 class _Call:
     """The arguments of cuLaunchKernelEx: a configuration and parameters in one buffer."""
 
-    def __init__(self, backend: Cuda, program: Any, name: str, sizes: Sequence[int]) -> None:
+    def __init__(self, backend: Cuda, program: Any, entry: Entry, sizes: Sequence[int]) -> None:
         self._backend, self._program = backend, program
-        self._function = backend.call(program.module.get_function, name)
+        self._function = backend.call(program.module.get_function, entry.name)
+        self.block = (entry.threads, 1, 1, entry.extra_shared)
+        if entry.extra_shared:
+            allow = backend.driver.cuFuncSetAttribute
+            function = ctypes.c_void_p(self._function.ptr)
+            _check(backend.call(allow, function, _MOST_DYNAMIC_SHARED, entry.extra_shared))
         self.offsets, end = [], _CONFIG.size
         for size in sizes:
             self.offsets.append(end)
@@ -177,6 +183,7 @@ class Cuda(CompilingBackend):
             group_limit=properties["maxThreadsPerBlock"],
             grid_limit=(across, down, deep),
             shared_limit=properties["sharedMemPerBlock"],
+            extra_shared=properties["sharedMemPerBlockOptin"] - properties["sharedMemPerBlock"],
             argument_limit=4096,
         )
         self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
@@ -326,15 +333,15 @@ class Cuda(CompilingBackend):
         return program
 
     def freeze(
-        self, program: Any, name: str, threads: int, grid: Grid, arguments: Sequence[Array | bytes]
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
     ) -> Step:
         data = [a if isinstance(a, bytes) else struct.pack("=Q", a._address) for a in arguments]
-        call = _Call(self, program, name, [len(item) for item in data])
+        call = _Call(self, program, entry, [len(item) for item in data])
         for offset, item in zip(call.offsets, data, strict=True):
             struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
 
         def step(queue: Any) -> None:
-            _CONFIG.pack_into(call.buffer, 0, *grid, threads, 1, 1, 0, queue.handle)
+            _CONFIG.pack_into(call.buffer, 0, *grid, *call.block, queue.handle)
             if self.driver.cuLaunchKernelEx(*call.arguments):
                 call.retry()
 
@@ -343,8 +350,8 @@ class Cuda(CompilingBackend):
     def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
         """One `pack_into` and one call. Each run of fixed arguments is packed beforehand."""
         codes = ["Q" if slot.type is None else values.code(slot.type) for slot in slots]
-        call = _Call(self, program, entry.name, [struct.calcsize("=" + code) for code in codes])
-        config = f"{out.bind(_CONFIG.pack)}(*{grid}, {entry.threads}, 1, 1, 0, q.handle)"
+        call = _Call(self, program, entry, [struct.calcsize("=" + code) for code in codes])
+        config = f"{out.bind(_CONFIG.pack)}(*{grid}, *{call.block}, q.handle)"
         # Each is a code, an offset and Python for the value.
         runs: list[tuple[bool, list[tuple[str, int, str]]]] = [
             (True, [(f"{_CONFIG.size}s", 0, config)])

@@ -277,17 +277,17 @@ class OpenCL(CompilingBackend):
         return program
 
     def freeze(
-        self, program: Any, name: str, threads: int, grid: Grid, arguments: Sequence[Array | bytes]
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
     ) -> Step:
         with _driver_errors():
-            kernel = self.cl.Kernel(program, name)
+            kernel = self.cl.Kernel(program, entry.name)
             for position, argument in enumerate(arguments):
                 if isinstance(argument, bytes):
                     kernel._set_arg_buf(position, argument)
                 else:
                     kernel.set_arg(position, argument._block.handle)
         enqueue, failed = self.cl.enqueue_nd_range_kernel, self.cl.Error
-        items, group = _sizes(threads, grid)
+        items, group = _sizes(entry.threads, grid)
 
         def step(queue: Any) -> object:
             try:

@@ -45,7 +45,7 @@ def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:
     result: Host = np.empty_like(data)
     pending = [
         queue.write(array._block, 0, data),
-        backend.freeze(program, entry.name, entry.threads, (x, y, z), arguments)(queue),
+        backend.freeze(program, entry, (x, y, z), arguments)(queue),
         queue.read(result, array._block, 0),
     ]
     queue.drain()

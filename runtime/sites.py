@@ -159,8 +159,6 @@ class SiteState:
         if lowered.variant.prints:
             sys.stdout.flush()
         for entry, grid, arguments in launches:
-            step = backend.freeze(
-                lowered.program(backend), entry.name, entry.threads, grid, arguments
-            )
+            step = backend.freeze(lowered.program(backend), entry, grid, arguments)
             runner.submit(step, self.kernel)
         runner.expect(lowered.table, lowered.variant.prints)

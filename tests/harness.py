@@ -42,6 +42,7 @@ SMALL_LIMITS = {
     "index_limit": 64,
     "argument_limit": 400,
     "shared_limit": 1024,
+    "extra_shared": 0,
     "tuned_from": 0,
 }
 

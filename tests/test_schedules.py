@@ -1,5 +1,6 @@
 """Every device gives the interpreter's bits, at the sizes and alignments where schedules change."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import gk
@@ -114,6 +115,49 @@ def test_new_lengths_and_regions_select_among_few_variants(real_device, monkeypa
         (a, b), (c, d) = np.sort(rng.integers(0, 300, (2, 2))).tolist()
         kernel(u, v, region=np.s_[a:b, c:d])
     assert 0 < len(made) <= 12
+
+
+LARGE_GROUP = """
+kernel f(x: f32[n, 9000]) -> f32[n, 9000]:
+    y = empty((n, 9000), f32)
+    for r in parallel(n):
+        odd = empty(50001, u8)
+        wide = empty(9000, f64)
+        beyond = empty(60000, f32)
+        for k in range(2):  # by halves, so that they are stored
+            for j in parallel(range(k, 50001, 2)):
+                odd[j] = u8(j + r)
+            for j in parallel(range(k, 9000, 2)):
+                wide[j] = x[r, j]
+        beyond[::6] = f32(arange(10000))
+        for j in parallel(9000):
+            y[r, j] = f32(wide[8999 - j]) + odd[50000 - j] + beyond[6 * (j + 1)]
+    return y
+"""
+
+
+def test_a_group_may_have_more_than_48_kib_of_arrays(real_device):
+    kernel, x, j = gk.compile(LARGE_GROUP).f, random(5, 9000), np.arange(9000)
+    odd = (50000 - j + np.arange(5)[:, None]).astype(np.uint8)
+    want, there = x[:, ::-1] + odd + np.float32(j + 1), gk.asarray(x, device=real_device)
+    assert_same(np.asarray(kernel(there)), want)
+    with gk.record(real_device) as graph:
+        recorded = kernel(there)
+    graph.replay()
+    assert_same(np.asarray(recorded), want)
+    if real_device._backend.target.extra_shared > 128 * 1024:
+        report = str(kernel.explain(there))
+        assert "`wide` lives in shared memory" in report and "`beyond` lives in global" in report
+
+
+def test_cuda_asks_for_extra_shared_memory(monkeypatch):
+    from gk.codegen import dump
+
+    roomy = replace(dump.GENERIC_CUDA, extra_shared=160 * 1024)
+    monkeypatch.setitem(dump._TARGETS, "cuda", roomy)
+    source = gk.compile(LARGE_GROUP).f.dump(random(5, 9000), target="cuda")
+    assert "(gk_shared + 0)" in source and "(gk_shared + 50016)" in source
+    compile_cuda(source)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])

@@ -108,8 +108,15 @@ class Statements:
     def body(self, block: ir.Block) -> None:
         self._mutable = {stmt.var for stmt in walk.find(block, ir.Assign)}
         # OpenCL allows shared arrays only in the outermost scope.
-        for memory, alloc in {a.buffer: a for a in walk.find(block, ir.Alloc)}.items():
-            if isinstance(memory, Memory) and memory.space == "shared":
+        allocs = {alloc.buffer: alloc for alloc in walk.find(block, ir.Alloc)}
+        if any(getattr(memory, "extra", None) is not None for memory in allocs):
+            self.line("extern __shared__ __align__(16) char gk_shared[];")
+        for memory, alloc in allocs.items():
+            if isinstance(memory, Memory) and memory.extra is not None:
+                pointer = self.pointer(memory)
+                start = f"({pointer})(gk_shared + {memory.extra})"
+                self.line(f"{pointer} const {self.bind(memory)} = {start};")
+            elif isinstance(memory, Memory) and memory.space == "shared":
                 self.line(f"{self.unit.dialect.shared} {self._array(alloc)}")
         self._block(block)
 
