@@ -25,6 +25,7 @@ _WIDE_SOURCE = 256
 # Deliveries that take one group about as long as a replayed launch takes.
 _ONE_GROUP = {"cuda": 2500, "opencl": 20_000}
 _MOST_HELD = 2**20  # synapses; with more, one group would crawl through a burst of activity
+_MOST_PLACES = 2**17  # in a ring that a group copies for each launch
 _ONE_CORE = 2**16  # updates and deliveries in a step that take about as long as waking more cores
 
 
@@ -33,10 +34,17 @@ def _is_serial(device: Device) -> bool:
     return device._backend.target.schedule == "cpu"
 
 
+def _room(wiring: Wiring) -> tuple[int, int]:
+    """For sources, and for the ring. Rounded up, so that networks of about one size share code."""
+    room = max(1 << (wiring.sources - 1).bit_length(), 256)
+    return room, room * (wiring.model.longest_delay + 1)
+
+
 def _is_held(wiring: Wiring) -> bool:
     """Whether a group can keep all the neurons in its registers."""
-    threads = wiring.device._backend.target.group_limit
-    fits = wiring.sources <= 4 * min(threads, 1024) and wiring.synapses <= _MOST_HELD
+    room, places = _room(wiring)
+    threads = min(wiring.device._backend.target.group_limit, 1024)
+    fits = room <= 4 * threads and places <= _MOST_PLACES and wiring.synapses <= _MOST_HELD
     return fits and not _is_serial(wiring.device)
 
 
@@ -71,8 +79,7 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
         run = kernels._run_trials
         rest: tuple[Any, ...] = (*wiring.by_source, *arrays)
         if _is_held(wiring):
-            room = max(1 << (wiring.sources - 1).bit_length(), kernels._TILE)
-            run, rest = kernels._run_held, (room, *rest)
+            run, rest = kernels._run_held, (*_room(wiring), *rest)
         return lambda steps, slot: run(kernels._Clock(0, slot), steps, *rest)
 
     extra: tuple[Any, ...]
