@@ -106,11 +106,12 @@ class MemoryHelpers:
         if floats and op == "add":
             if self.cuda:
                 return "return atomicAdd(p, value);"
-            if not self.target.ptx or space != "global":
+            if not self.target.ptx:
                 return None
             r = "f" if type is F32 else "d"
-            instruction = f"atom.global.add.{type.name} %0, [%1], %2;"
-            operands = f'"={r}"(old) : "l"(p), "{r}"(value) : "memory"'
+            instruction = f"atom.{space}.add.{type.name} %0, [%1], %2;"
+            address = '"l"(p)' if space == "global" else '"r"((uint)(size_t)p)'
+            operands = f'"={r}"(old) : {address}, "{r}"(value) : "memory"'
             add = f'asm volatile("{instruction}" : {operands});'
             return f"{self.unit.type(type)} old;\n{add}\nreturn old;"
         if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
