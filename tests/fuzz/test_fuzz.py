@@ -3,7 +3,12 @@
 `campaign.py` runs the same generator for as long as you like.
 """
 
-from compare import Case, driver
+import contextlib
+
+import gk
+import harness
+import pytest
+from compare import REPORTS, Case, driver
 from drawing import examples, made_by
 from hypothesis import given
 
@@ -20,3 +25,13 @@ def test_random_programs(real_device):
 
     agrees()
     assert sum(map(bool, compared)) > len(compared) / 2, "most programs only fail their checks"
+
+
+@pytest.mark.skipif(not harness.selected(["reference"]), reason="it is not selected")
+@pytest.mark.filterwarnings("ignore:.*the first NaN")
+@examples(50)
+@given(made_by(Case))
+def test_the_sanitizer_finds_no_race_where_there_is_none(case):
+    options = case.program.options | {"checks": True, "sanitize": True}
+    with contextlib.suppress(*REPORTS):
+        case.calls[0].run(gk.compile(case.program.source, **options), gk.device("reference"))
