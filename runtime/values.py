@@ -39,10 +39,11 @@ def code(type: Type) -> str:
 
 def layout_format(fields: list[tuple[str, int]], size: int = 0) -> str:
     """A format that puts each code at its offset, and pads to `size`."""
-    text = "="
+    parts, end = [], 0
     for field, offset in fields:
-        text += f"{offset - struct.calcsize(text)}x{field}"
-    return f"{text}{max(size - struct.calcsize(text), 0)}x"
+        parts.append(f"{offset - end}x{field}")
+        end = offset + struct.calcsize(f"={field}")
+    return f"={''.join(parts)}{max(size - end, 0)}x"
 
 
 def member_offsets(type: Type) -> list[int]:

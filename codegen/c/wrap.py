@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 _WIDTH = 100
@@ -29,10 +30,11 @@ def _pieces(line: str) -> Iterator[str]:
     breaks, start = list(_breaks(code)), 0
     while len(more) + len(code) - start > _WIDTH:
         room = max(_WIDTH - len(more), 2 * _SHORTEST)
-        fitting = [(cost, -at) for at, cost in breaks if _SHORTEST <= at - start <= room]
-        at = -min(fitting)[1] if fitting else next((k for k, _ in breaks if k > start + room), 0)
-        if not at:
+        first, end = (bisect_left(breaks, (start + k,)) for k in (_SHORTEST, room + 1))
+        if first == len(breaks):
             break
+        fitting = [(cost, -at) for at, cost in breaks[first:end]]
+        at = -min(fitting)[1] if fitting else breaks[first][0]
         yield more + code[start:at]
         start, more = at + 1, indent + "    "
     yield more + code[start:]

@@ -53,9 +53,10 @@ def test_time_grows_in_step_with_the_source():
     """Four times the source would take sixteen times as long if any pass were quadratic."""
     from extremes import LONG
 
-    results = measured("--no-launch", *(f"{name}={n}" for name in LONG for n in (100, 400)))
+    sizes = dict.fromkeys(LONG, (100, 400)) | {"table": (4000, 16000), "and": (50, 200)}
+    results = measured("--no-launch", *(f"{name}={n}" for name in LONG for n in sizes[name]))
     for name in LONG:
-        short, long = (results[f"{name}={n}"] for n in (100, 400))
+        short, long = (results[f"{name}={n}"] for n in sizes[name])
         assert long["outcome"] == ("the name `nmae0` is not defined" if name == "errors" else "ran")
         assert sum(long["seconds"].values()) < 8 * sum(short["seconds"].values()) + 0.3, name
 
