@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..dsl.errors import BoundsError
 from ..runtime import creation, dtypes, transfer, views
 from ..runtime.array import Array
 from ..runtime.layout import Shape
+from ..runtime.queue import Host
 from ..stdlib.compact import compact, flatnonzero
 from . import _common, _dtypes, _statistics
 from ._common import array, axis_of
@@ -90,6 +92,7 @@ class _Pick:
 
     by: Array
     axis: int
+    checked: bool  # on the host, where it came from
 
     @property
     def is_mask(self) -> bool:
@@ -100,48 +103,61 @@ class _Pick:
         return range(self.axis, self.axis + (self.by.ndim if self.is_mask else 1))
 
 
-def _index_array(item: Any, x: Array) -> Array:
-    if not isinstance(item, Array):
-        host = np.asarray(item, np.int64 if isinstance(item, list) and not item else None)
-        item = asarray(host, device=x.device) if host.dtype.kind in _dtypes.BITS else host
-    if item.dtype.kind not in _dtypes.BITS:
-        raise IndexError(f"an array in an index must hold integers or bools, not {item.dtype}")
-    _common.backend_of((x, item), "indexing")
-    found: Array = item
+def _index_array(item: Any, x: Array) -> Array | Host:
+    found = item if isinstance(item, Array | np.ndarray) else np.asarray(item)
+    if found is not item and not found.size:
+        found = np.empty(found.shape, np.int64)
+    if found.dtype.kind not in _dtypes.BITS:
+        raise IndexError(f"an array in an index must hold integers or bools, not {found.dtype}")
+    _common.backend_of((x, found), "indexing")
     return found
+
+
+def _pick(by: Array | Host, axis: int, view: Array) -> _Pick:
+    """Positions on the host are checked at once, so that a bad one stops the whole assignment."""
+    if isinstance(by, Array):
+        return _Pick(by, axis, False)
+    n = view.shape[axis]
+    for k in (int(by.min()), int(by.max())) if by.size and by.dtype.kind != "b" else ():
+        if not -n <= k < n:
+            raise BoundsError(f"index {k} is out of bounds for an axis of length {n}")
+    return _Pick(asarray(by, device=view.device), axis, True)
 
 
 def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
     """The view that the rest of the index selects, the arrays in it, and where their axes go."""
-    arrays = (Array, np.ndarray, list, bool, np.bool_)
+    arrays = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
     items = [
         _index_array(item, x) if isinstance(item, arrays) else item
         for item in (key if isinstance(key, tuple) else (key,))
     ]
     masks = {
-        k for k, item in enumerate(items) if isinstance(item, Array) and item.dtype.kind == "b"
+        k
+        for k, item in enumerate(items)
+        if isinstance(item, Array | np.ndarray) and item.dtype.kind == "b"
     }
     widths = [
         item.ndim if k in masks else int(item is not None and item is not ...)
         for k, item in enumerate(items)
     ]
     basic: list[Any] = []
-    picks: list[_Pick] = []
+    found: list[tuple[Array | Host, int]] = []
     places: list[int] = []  # of the integers and arrays
     axis = lead = 0
     for k, item in enumerate(items):
         if item is not None and item is not ... and not isinstance(item, slice):
             lead = lead if places else axis
             places.append(k)
-        if isinstance(item, Array):
+        if isinstance(item, Array | np.ndarray):
             # A 0-d mask stands for a new axis, which it keeps or empties.
             basic += [slice(None)] * widths[k] or [None]
-            picks.append(_Pick(item if widths[k] else item[None], axis))
+            found.append((item if widths[k] else item[None], axis))
             axis += widths[k] or 1
         else:
             basic.append(item)
             axis += x.ndim - sum(widths) if item is ... else item is None or isinstance(item, slice)
     view = x._view(*views.index(x.shape, x.strides, tuple(basic)))
+    picks = [_pick(by, axis, view) for by, axis in found]
     for pick in picks:
         covered = view.shape[pick.axes.start : pick.axes.stop]
         if pick.is_mask and any(
@@ -172,7 +188,10 @@ def _flat(view: Array, picks: list[_Pick]) -> Array:
     flat = creation.zeros(shape, _dtypes.int64, device=backend.device)
     for pick, part in zip(picks, parts, strict=True) if flat.size else ():
         length = math.prod(view.shape[k] for k in pick.axes)
-        _kernels().combine(flat.reshape(-1), reshape(broadcast_to(part, shape), (-1,)), length)
+        arguments = flat.reshape(-1), reshape(broadcast_to(part, shape), (-1,)), length
+        _kernels().combine(*arguments)
+        if not (pick.is_mask or pick.checked):
+            _kernels().report(*arguments)
     return flat
 
 

@@ -30,7 +30,7 @@ def _picks(key: Any) -> bool:
     for item in key if isinstance(key, tuple) else (key,):
         if type(item) is int or type(item) is slice:
             continue
-        if isinstance(item, list | bool | np.bool_):
+        if isinstance(item, list | tuple | range | bool | np.bool_):
             return True
         if isinstance(item, Array | np.ndarray) and (item.ndim or item.dtype.kind not in "iu"):
             return True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..dsl import ir
+from ..dsl import ir, walk
 from ..dsl.signature import Argument, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
 from ..dsl.types import Scalar, Struct, Type
 from . import binding, creation, dtypes, values, views
@@ -26,6 +26,7 @@ class Function(binding.Definition):
 
     def __init__(self, state: State, name: str) -> None:
         self._state = state
+        self._urgent: dict[tuple[Argument, ...], bool] = {}  # by arguments
         self.__name__ = self.__qualname__ = name
 
     @cached_property
@@ -90,7 +91,9 @@ class Function(binding.Definition):
         else:
             call = form(f"{{f[0]}}({', '.join(texts)})", tuple(kinds), dtype, state, tuple(names))
             result = graph.record(call, operands, pending_layout(backend, dtype, shape))
-        if apart or typed.uniforms:  # a uniform counts with the value that it has now
+        if arguments not in self._urgent:
+            self._urgent[arguments] = _cannot_wait(typed)
+        if apart or self._urgent[arguments]:
             result._stored()
         return result if on_device else np.asarray(result)[()]
 
@@ -99,6 +102,14 @@ class Function(binding.Definition):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)
+
+
+def _cannot_wait(typed: ir.Kernel) -> bool:
+    """Whether running it later, twice or never would show."""
+    trees: list[object] = [typed.body, typed.results]
+    trees += [function.body for function in walk.functions(tuple(trees))]
+    asserts = any(check.failure.kind == "assert" for check in walk.find(tuple(trees), ir.Check))
+    return asserts or bool(typed.uniforms) or walk.holds(tuple(trees), ir.Print)
 
 
 def _literal(value: Any, names: list[str]) -> str:

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 Binary = Callable[[Any, Any], "Array"]
 
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_COMPARISONS = {
+    getattr(np, name): name
+    for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+}
+# By NumPy's ufunc, the function behind each operator.
+_REFLECTED: dict[np.ufunc, str] = dict(_COMPARISONS)
 
 
 @cache
@@ -21,6 +27,10 @@ def namespace() -> Any:
     from .. import array_api
 
     return array_api
+
+
+def _downloaded(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Operators) else x
 
 
 def _unary(name: str) -> Callable[[Any], Array]:
@@ -42,6 +52,7 @@ def _forward(name: str) -> Binary:
 
 def _binary(name: str) -> tuple[Binary, Binary, Binary]:
     """The operator, its reflection, and its form in place."""
+    _REFLECTED[getattr(np, name)] = name
 
     def reflected(self: Any, other: Any, /) -> Any:
         if not isinstance(other, _OPERANDS):
@@ -58,7 +69,26 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
 
 class Operators:
     __slots__ = ()
-    __array_priority__ = 100  # so that NumPy's operators leave the work to these
+    __array_priority__ = 100  # so that the operators of NumPy's subclasses leave the work to these
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        """`host + x` is gk's work. The rest, such as `host += x`, is NumPy's, on a download."""
+        if method == "__call__" and not options and ufunc in _REFLECTED:
+            first, second = inputs
+            if isinstance(first, np.ndarray | np.generic):
+                # NumPy's scalars come to comparisons as 0-d arrays.
+                compared = ufunc in _COMPARISONS and not first.ndim
+                return getattr(namespace(), _REFLECTED[ufunc])(
+                    first.item() if compared else first, second
+                )
+        written = (*options.get("out", ()), *inputs[: method == "at"])
+        if any(isinstance(x, Operators) for x in written):
+            raise TypeError(f"NumPy's {ufunc.__name__} cannot write to a gk.Array")
+        named = {name: _downloaded(x) for name, x in options.items()}
+        return getattr(ufunc, method)(*map(_downloaded, inputs), **named)
+
+    def __contains__(self, value: Any, /) -> bool:
+        return bool(namespace().any(namespace().equal(self, value)))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """`gk.array_api`."""

@@ -295,7 +295,12 @@ class Queue(Runner):
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         layout = dense(self.backend, dtype, shape)
-        lease = self.backend.pool.take(layout.nbytes, self)
+        try:
+            lease = self.backend.pool.take(layout.nbytes, self)
+        except MemoryError:
+            if not graph.make_room():
+                raise
+            lease = self.backend.pool.take(layout.nbytes, self)
         array = Array._over(layout, lease.block, lease.block.address, lease)
         array._read = array._written = self.mark
         return array

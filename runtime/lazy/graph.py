@@ -10,6 +10,7 @@ that work is in a queue, so that other threads can test it without the lock.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
@@ -22,7 +23,9 @@ from ..array import Array
 from ..dtypes import DType
 from ..layout import Layout, Shape, dense, row_major
 from ..memory import READ, WRITTEN, Block
+from .interrupts import uninterrupted
 from .nodes import Form, Node, Trace, conversion, nobody
+from .windows import is_large
 
 if TYPE_CHECKING:
     from ..backend import Backend
@@ -74,33 +77,42 @@ class _Graph:
                 self._totals.append(_ref(array))
             if shared:
                 self._start(node)
-            elif len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
+            if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
         return array
 
     def assign(self, to: Array, value: Array) -> None:
-        """`to[...] = value`, for a writable array and a value that fits it."""
+        """`to[...] = value`, for a writable array and a pending value that fits it."""
         with self.lock:
             self._start_write()
+            if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
+                self._audit()
             layout = pending_layout(to._layout.backend, to.dtype, to.shape)
             node, shared = self._node(conversion(value.dtype, to.dtype), (value,), layout, to.shape)
             if to._node is not None:  # it has no views, so it can simply stand for the new value
-                to._node.owner = nobody
                 self._own(to, node)
                 if shared:
                     self._start(node)
-            else:
-                self._write = node, to
-                to._block.lazy = WRITTEN
-                if shared or to._block.peer is not None:
+                return
+            if to._block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
+                # It goes through a copy. With no room for that, it must fail here: once deferred
+                # it would keep its arrays, and fail for ever.
+                node.lane.temporary(to.dtype, to.shape)
+            self._write = node, to
+            to._block.lazy = WRITTEN
+            if shared or to._block.peer is not None:
+                try:
                     self._start_write()
-            if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
-                self._audit()
+                finally:
+                    self._write, to._block.lazy = None, READ  # it cannot be left for later
 
     def _own(self, array: Array, node: Node) -> None:
-        array._node = node
+        # Here and in `_finish`, calls come first, since Ctrl-C can strike at any of them.
         node.owner = owner = _ref(array)
         self._arrays.append(owner)
+        if array._node is not None:
+            array._node.owner = nobody
+        array._node = node
 
     def _node(
         self, form: Form, operands: Sequence[Any], layout: Layout, shape: Shape
@@ -208,6 +220,9 @@ class _Graph:
             if self._write and lane in (None, self._write[0].lane):
                 self._start_write()
             nodes = [node for node in self._pending() if lane in (None, node.lane)]
+            if everything and lane is not None:  # a recording ends, so there is no later chance
+                for node in nodes:
+                    node.tried = False
             self._start_each([node for node in nodes if everything or not node.used])
 
     def before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
@@ -223,6 +238,24 @@ class _Graph:
             for block in blocks:
                 self._start_readers(block)
                 block.lazy = 0
+
+    def make_room(self) -> bool:
+        """Starts work, which lets go of what it reads. It says whether there was any."""
+        # The caller may hold other locks, which a thread that has this one may want.
+        if not self.lock.acquire(timeout=1):
+            return False
+        try:
+            if self._launching or scope.recording() or not (self._write or self._pending()):
+                return False
+            with contextlib.suppress(MemoryError):
+                self._start_write()
+            for node in self._pending():
+                if node.value is None and not (node.used or node.is_constant):
+                    with contextlib.suppress(MemoryError):
+                        self._start(node)
+            return True
+        finally:
+            self.lock.release()
 
     def _start_each(self, nodes: Iterable[Node]) -> None:
         """For work that need not start yet, so a failure is raised here only once."""
@@ -249,16 +282,30 @@ class _Graph:
         if self._write is None:
             return
         node, to = write = self._write
+        owed = True
+
+        def launch() -> None:
+            nonlocal owed
+            try:
+                self._launch(node, trace, wanted, to)
+                owed = False
+            except Exception as error:
+                owed = isinstance(error, MemoryError)  # any other would only come again
+                raise
+
         launching, self._launching, self._write = self._launching, True, None
         try:
             self._start_readers(to._block)
-            self._launch(node, Trace(node), wanted, to)
-        except (MemoryError, KeyboardInterrupt):
-            self._write = write  # it may succeed later
-            raise
+            trace = Trace(node)
+            if any(leaf._block is to._block for leaf in trace.leaves):
+                uninterrupted(launch)  # or nobody could tell whether `x += 1` had been started
+            else:
+                launch()
         finally:
             self._launching = launching
-            if self._write is None:
+            if owed:
+                self._write = write
+            else:
                 to._block.lazy = 0
 
     def _launch(self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None) -> None:
@@ -294,17 +341,20 @@ class _Graph:
                 self._finish(node, result)
 
     def _finish(self, node: Node, result: Array) -> None:
+        array, layout = (
+            node.owner(),
+            dense(node.layout.backend, node.layout.dtype, node.layout.shape),
+        )
         node.value, node.inputs = result, []
         if node.used:
             result._block.lazy = READ
             self._unaudited += result._block.size
-        array = node.owner()
         if array is not None:
             array._block, array._lease = result._block, result._lease
             array._address, array._low, array._high = result._address, result._low, result._high
             array._read, array._written = result._read, result._written
             # Last, because other threads take these to mean that the rest is there.
-            array._layout = dense(node.layout.backend, node.layout.dtype, node.layout.shape)
+            array._layout = layout
             array._node = None
             node.value = array
 

@@ -81,6 +81,12 @@ class Node:
         return self.form.text == "{0}" and not isinstance(self.inputs[0], Node | Array)
 
 
+def _overlap(a: Array, b: Array) -> bool:
+    from ..transfer import overlap  # late, because it imports the graph
+
+    return overlap(a, b)
+
+
 def nobody() -> None:
     return None
 
@@ -111,6 +117,15 @@ class Trace:
         if place == len(self.leaves):
             self.leaves.append(array)
         return place
+
+    def in_the_way(self, to: Array) -> bool:
+        """Whether an element of `to` is read by an iteration other than the one that writes it."""
+        return any(
+            leaf._block is to._block
+            and (leaf._address != to._address or leaf._layout is not to._layout)
+            and _overlap(leaf, to)
+            for leaf in self.leaves
+        )
 
     def add(self, node: Node) -> int:
         known = self.nodes.get(node)

@@ -64,16 +64,6 @@ def _constant(node: Node) -> Array | None:
     return None
 
 
-def _in_the_way(trace: Trace, to: Array) -> bool:
-    """Whether some element of `to` is read by an iteration other than the one that writes it."""
-    return any(
-        leaf._block is to._block
-        and (leaf._address != to._address or leaf._layout is not to._layout)
-        and transfer.overlap(leaf, to)
-        for leaf in trace.leaves
-    )
-
-
 def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
     """Gives an array for each root. The first root's is `to`, if there is one."""
     first = roots[0]
@@ -82,7 +72,7 @@ def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
         if not trace.leaves and len(roots) == 1 and first.is_constant:
             if (constant := _constant(first)) is not None:
                 return [constant]
-    elif _in_the_way(trace, to):
+    elif trace.in_the_way(to):
         value, *others = run(trace, roots, None)
         transfer.move(to, value)
         return [to, *others]

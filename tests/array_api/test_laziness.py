@@ -388,3 +388,52 @@ def test_bad_calls_of_a_def():
         m.amplified(x * 1j)
     with raises(ValueError, "relu", "(2,)", "(3,)"):
         m.relu(x, xp.ones(3, dtype=x.dtype, device=x.device))
+
+
+def test_a_def_that_prints_or_asserts_runs_once_at_its_call(capfd):
+    m = gk.compile("""
+def loud(x: int):
+    print(x)
+    return x
+
+def positive(x: int):
+    assert x > 0
+    return x
+
+def indirect(x: int):
+    return positive(x) + 1
+""")
+    x = xp.arange(2, device="reference")
+    y = m.loud(x)
+    assert int(xp.sum(y)) == int(xp.max(y)) == 1
+    assert sorted(capfd.readouterr().out.split()) == ["0", "1"]
+    with pytest.raises(gk.KernelAssertionError):
+        m.indirect(x)
+        x.device.synchronize()
+
+
+def test_numpy_on_the_left():
+    x, host = xp.asarray([0.1, 2], dtype=xp.float32, device="reference"), np.ones(2)
+    for got, want in ((host + x, np.float64), (np.float64(2) * x, np.float32), (host < x, bool)):
+        assert isinstance(got, gk.Array) and got.dtype == want
+    assert_same(np.float64(0.1) == x, [True, False])
+    alias = host
+    host *= x
+    assert host is alias and host[1] == 2
+    assert isinstance(np.sin(x), np.ndarray) and np.max(x) == 2 and np.add(x, host)[1] == 4
+    for write in (lambda: np.sin(host, out=x), lambda: np.add.at(x, [0], 1)):
+        with raises(TypeError, "cannot write"):
+            write()
+
+
+def test_in_and_sequences_as_positions():
+    x = xp.reshape(xp.arange(6, device="reference"), (2, 3))
+    assert 4 in x and 6 not in x
+    assert_same((x[range(2), (2, 0)], xp.diff(x**2, 2)), ([2, 3], [[2], [2]]))
+
+
+def test_operations_on_shared_memory_leave_nothing_behind():
+    x = xp.asarray(np.ones(1), device="reference", copy=False)
+    for _ in range(3 * graph.MOST_PENDING):
+        x + 1
+    assert len(graph.graph._arrays) <= 2 * graph.MOST_PENDING
