@@ -36,6 +36,7 @@ _LOOKALIKES = {
     **dict.fromkeys("‘’", ("a curly quote", "replace it with a straight quote, '")),
     **dict.fromkeys("−–—", ("a typographic dash", "replace it with a minus sign, -")),
     **dict.fromkeys("{}", ("a brace", "blocks start with `:` and are indented")),
+    "?": ("a question mark", "write `a if condition else b`"),
     "!": ("the character `!`", "write `not`"),
 }
 

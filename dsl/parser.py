@@ -36,6 +36,14 @@ _WORDS = {
     "DEDENT": "the end of the block",
     "INDENT": "indentation",
 }
+# By the unexpected token, alone or after the one before it.
+_HABITS = {
+    "class": "write `struct`",
+    "lambda": "declare a `def`, and pass it to a `const` parameter",
+    "& &": "write `and`",
+    "| |": "write `or`",
+    "import *": "list the names to import",
+}
 
 _lock = threading.Lock()
 _parser: Lark | None = None
@@ -109,7 +117,23 @@ def _unexpected(tokens: list[Token], at: int, expected: set[str]) -> Diagnostic:
     else:
         message = f"invalid syntax: did not expect {found} here"
         help = "compare with `==`" if token.kind == "=" and ":" in expected else None
-    return Diagnostic(token.span, message, help)
+    return Diagnostic(token.span, message, _habit(tokens, at) or help)
+
+
+def _habit(tokens: list[Token], at: int) -> str | None:
+    """Help for what Python or C would have taken."""
+    before, this, after = (
+        tokens[k].text if 0 <= k < len(tokens) else "" for k in (at - 1, at, at + 1)
+    )
+    if at == 0 and after == "=":
+        return f"write `const {this} = ...`, or `uniform` for a value that Python sets"
+    if before == "mut" and after == ":":
+        return f"`mut` goes before the type, as in `{this}: mut f32[n]`"
+    if this == "for" and at and tokens[at - 1].kind not in ("NEWLINE", "INDENT", "DEDENT", ":"):
+        return "there are no comprehensions: write a loop, or an expression on whole arrays"
+    if before in ("+", "-") and at > 1 and tokens[at - 2].text == before:
+        return f"write `x {before}= 1`"
+    return _HABITS.get(this) or _HABITS.get(f"{before} {this}")
 
 
 def _tree(parser: Lark, tokens: list[Token], kinds: dict[str, str]) -> Any:

@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import os
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -186,9 +187,18 @@ def _choose(spec: str) -> Device:
     warnings.warn(
         f"gk found no fast device, and will use its slow reference interpreter:{problems}",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=_first_user_frame(),
     )
     return device("reference")
+
+
+def _first_user_frame() -> int:
+    """The `stacklevel` at which the caller's warning names the user's line."""
+    package, level = f"{__name__.partition('.')[0]}.", 1
+    frame = sys._getframe(level)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(package):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def device(spec: str | Device | None = None) -> Device:

@@ -45,8 +45,8 @@ class TooBig(Exception):
         self.diagnostic = diagnostic
 
 
-def suggestion(name: str, candidates: Iterable[str]) -> str | None:
-    close = difflib.get_close_matches(name, sorted(candidates), n=1)
+def suggestion(name: str, candidates: Iterable[str], closeness: float = 0.6) -> str | None:
+    close = difflib.get_close_matches(name, sorted(candidates), n=1, cutoff=closeness)
     return f"did you mean `{close[0]}`?" if close else None
 
 

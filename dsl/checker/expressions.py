@@ -8,6 +8,7 @@ from functools import partial
 from .. import build, ir, syntax
 from ..types import BOOL, Struct, members
 from . import (
+    advice,
     arrays,
     calls,
     extents,
@@ -124,8 +125,9 @@ def _name(cx: Context, name: str, store: bool) -> Value:
 
 
 def unknown_name(cx: Context, name: str, nearby: Sequence[str]) -> Refusal:
-    help = "gk's float types are `real`, `f32` and `f64`" if name in ("float", "double") else None
-    help = help or suggestion(name, [*nearby, *cx.frame.module.visible_names()])
+    module = cx.frame.module
+    help = suggestion(name, [*nearby, *module.names], closeness=0.85) or advice.for_name(name)
+    help = help or suggestion(name, [*nearby, *module.visible_names()])
     return cx.error(f"the name `{name}` is not defined", help)
 
 
@@ -429,5 +431,6 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         return places.field(cx, owner, name)
     array = arrays.as_array(cx, owner)
     if not isinstance(element, Struct) and name not in ("real", "imag"):
-        raise cx.error(f"an array has no attribute `{name}`", suggestion(name, _OF_ARRAYS))
+        help = advice.for_method(name, cx.frame.module.visible_names())
+        raise cx.error(f"an array has no attribute `{name}`", help or suggestion(name, _OF_ARRAYS))
     return places.fields(cx, array, name)

@@ -7,7 +7,7 @@ from ..poly import Poly
 from ..types import I64
 from . import calls, expressions, extents, promotion, statements, updates, variables
 from .context import Context, Loop, Nest, Refusal
-from .values import Parallel, Range, Value, describe
+from .values import Array, Parallel, Range, Value, describe
 
 
 def make_range(cx: Context, start: Value, stop: Value = None, step: Value = 1, /) -> Range:
@@ -85,11 +85,15 @@ def for_loop(cx: Context, node: syntax.For) -> None:
             message = (
                 f"a loop runs over `range(...)` or `parallel(...)`, but this is {describe(over)}"
             )
-            raise cx.error(message, span=node.over.span)
+            help = "loop over the indices, as in `for i in range(len(x))`"
+            many = isinstance(over, Array | tuple)
+            raise cx.error(message, help if many else None, span=node.over.span)
         rank = len(over.ranges) if isinstance(over, Parallel) else 1
         if len(names) != len(targets) or len(names) != rank:
             message = f"this loop has {rank} {'index' if rank == 1 else 'indices'}: name each one"
-            raise cx.error(message, span=node.target.span)
+            help = "one index from `a` to `b` is `parallel(range(a, b))`"
+            short = len(targets) == 1 and rank in (2, 3)
+            raise cx.error(message, help if short else None, span=node.target.span)
         if any(name != "_" and names.count(name) > 1 for name in names):
             raise cx.error("the indices of a loop need different names", span=node.target.span)
     except Refusal as refusal:

@@ -252,8 +252,10 @@ class World:
             message = f"there is no module `{title}`: {PurePosixPath(key).name} is not {where}"
             if not isinstance(error, FileNotFoundError):
                 message = f"cannot read the module `{title}`: {error.strerror}"
+            python = title in ("math", "cmath", "numpy")
+            help = "`sqrt`, `pi` and the like need no import" if python else None
             raise Refusal(
-                Diagnostic(node.module.span, message, suggestion(title, nearby))
+                Diagnostic(node.module.span, message, help or suggestion(title, nearby))
             ) from None
         if module in self._importing:
             raise Refusal(Diagnostic(node.module.span, f"importing `{title}` here makes a cycle"))

@@ -197,6 +197,8 @@ def size_names(frame: Frame, node: syntax.Expr) -> list[str]:
 
 def _size(cx: Context, frame: Frame, node: syntax.Expr) -> ir.Expr:
     with cx.inside(frame), cx.at(node.span):
+        if isinstance(node, syntax.Slice):
+            raise cx.error("each axis needs a size", "name it, as in `f32[n]` or `f32[n, m]`")
         size = promotion.integer(cx, expressions.evaluate(cx, node), "a size")
         if isinstance(size, ir.Const) and size.value < 0:
             raise cx.error(f"a size cannot be negative, but this is {size.value}")
