@@ -201,10 +201,11 @@ class _Prover:
         if self.facts.is_host(new):
             # The host sets the memory aside even if a test around the array rules this size out.
             return build.op("max", build.op("min", new, self.ranges.interval(poly)[1]), 0)
-        bounds = self.ranges.host_bounds(poly, upper=True)
-        if not bounds or self.ranges.interval(bounds[0])[1] > 4 * _LARGE:
-            return new
-        return build.op("max", bounds[0].expr(), 0)
+        for bound in self.ranges.host_bounds(poly, upper=True):
+            small = self.ranges.interval(bound)[1] <= 4 * _LARGE
+            if small or self.facts.ask(build.op("le", bound.expr(), 4 * _LARGE)):
+                return build.op("max", bound.expr(), 0)
+        return new
 
     # Conditions
 

@@ -13,18 +13,18 @@ _MOST_NESTED_EXITS = 8
 Name = ir.Var | ir.Buffer
 
 
-def _blocks(stmt: ir.Stmt) -> dict[str, ir.Block]:
+def blocks_of(stmt: ir.Stmt) -> dict[str, ir.Block]:
     if isinstance(stmt, ir.If):
         return {"then": stmt.then, "otherwise": stmt.otherwise}
     return {"body": stmt.body} if isinstance(stmt, ir.For | ir.Loop | ir.Scope | ir.Nest) else {}
 
 
-def _with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:
+def with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:
     return replace(stmt, **blocks) if blocks else stmt  # type: ignore[arg-type]
 
 
 def _header(stmt: ir.Stmt) -> ir.Stmt:
-    return _with_blocks(stmt, dict.fromkeys(_blocks(stmt), ()))
+    return with_blocks(stmt, dict.fromkeys(blocks_of(stmt), ()))
 
 
 def _leaves(block: ir.Block, label: ir.Label) -> bool:
@@ -60,7 +60,7 @@ def leave_early(label: ir.Label, body: ir.Block, span: Span) -> ir.Block:
     def exits(block: ir.Block) -> bool:
         return any(
             (isinstance(stmt, ir.Break) and stmt.label is label)
-            or any(map(exits, _blocks(stmt).values()))
+            or any(map(exits, blocks_of(stmt).values()))
             for stmt in block
         )
 
@@ -86,7 +86,7 @@ def _needed(body: ir.Block, results: tuple[ir.Node, ...]) -> set[Name]:
             sources.setdefault(name, []).append(stmt)
         elif not isinstance(stmt, ir.Declare):
             work += walk.names(_header(stmt))
-            stack += [inner for block in _blocks(stmt).values() for inner in block]
+            stack += [inner for block in blocks_of(stmt).values() for inner in block]
     needed: set[Name] = set()
 
     def spread() -> None:
@@ -112,8 +112,8 @@ def _pruned(block: ir.Block, needed: set[Name], writes: Counter[Name]) -> ir.Blo
             continue
         if name is not None and not isinstance(stmt, ir.Let):
             writes[name] += 1
-        blocks = {key: _pruned(inner, needed, writes) for key, inner in _blocks(stmt).items()}
-        kept.append(_with_blocks(stmt, blocks))
+        blocks = {key: _pruned(inner, needed, writes) for key, inner in blocks_of(stmt).items()}
+        kept.append(with_blocks(stmt, blocks))
     return tuple(kept)
 
 
@@ -137,7 +137,7 @@ def _declared(
 
     result: list[ir.Stmt] = []
     for k, stmt in enumerate(block):
-        blocks = _blocks(stmt) if k in starting else {}
+        blocks = blocks_of(stmt) if k in starting else {}
         mentions = {key: walk.names(inner) for key, inner in blocks.items()}
         header = walk.names(_header(stmt)) if blocks else {}
         moved: dict[str, list[Name]] = {key: [] for key in blocks}
@@ -150,7 +150,7 @@ def _declared(
             else:
                 result.append(ir.Declare(name, span=stmt.span))
         result.append(
-            _with_blocks(stmt, {key: _declared(blocks[key], moved[key], writes) for key in blocks})
+            with_blocks(stmt, {key: _declared(blocks[key], moved[key], writes) for key in blocks})
         )
     return tuple(result)
 

@@ -300,6 +300,16 @@ def in_order(cx: Context, sizes: tuple[int, ...], body: Callable[[Index], None])
     cx.emit(ir.For(var, extents.ZERO, build.index(sizes[0]), extents.ONE, tuple(block.stmts)))
 
 
+def one_by_one(cx: Context, shape: Index, body: Callable[[Index], None]) -> None:
+    """As `in_order`, for a shape that is known only at run time."""
+    if not shape:
+        return body(())
+    with cx.gather(control=True) as block:
+        var = cx.variable(I64, "k")
+        one_by_one(cx, shape[1:], lambda rest: body((var, *rest)))
+    cx.emit(ir.For(var, extents.ZERO, shape[0], extents.ONE, tuple(block.stmts)))
+
+
 def for_each(cx: Context, shape: Index, body: Callable[[Index], None]) -> None:
     if not shape:
         return body(())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from .. import build, ir, walk
 from ..poly import Poly
 from ..types import I64
-from . import arrays, extents, places
+from . import arrays, extents
 from .context import Block, Context, Frame, Storage
 from .hints import Hint
 from .values import Array, DType, Index, Place, Value, stored
@@ -69,13 +69,11 @@ def is_swap(targets: Sequence[object], values: Sequence[Value]) -> bool:
     return len(buffers) == len(targets) and buffers == roots
 
 
-def snapshot(cx: Context, array: Array, lends: bool = True) -> Array:
+def snapshot(cx: Context, array: Array) -> Array:
     """A view that stays on its storage even if the name that it came from is rebound."""
     root = array.root
     if not isinstance(root, ir.Buffer) or (hint := cx.storage[root].hint) is None:
         return array
-    if lends:
-        hint.mark("aliased")
     buffer = replace(root)
     cx.storage[buffer] = replace(cx.storage[root], hint=None, shared="shared" in hint)
     axes = range(root.rank)
@@ -131,29 +129,27 @@ def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
     return Handle(buffer, array.dtype, place.path, sizes, block, hint)
 
 
-def _outlive(cx: Context, handle: Handle, array: Array) -> Array:
-    """Inside a nest, storage ends with its block, so a new array is moved out to the name's."""
+def is_new(cx: Context, array: Array) -> bool:
+    """Whether no name holds the storage of this view, so that a copy can stand for it."""
+    return not array.name and isinstance(array.root, ir.Buffer) and cx.storage[array.root].allocated
+
+
+def _sized_early(cx: Context, handle: Handle, array: Array) -> Array:
+    """In a nest, `lifetimes` makes the storage beside the name, where its size must be known."""
     assert isinstance(array.root, ir.Buffer)
-    depth = handle.block.home.depth
-    if cx.nest is None or cx.storage[array.root].block.home.depth <= depth:
-        return array
-    looping = bool(cx.frame.loops) and not cx.frame.loops[-1].parallel
-    sized = all(cx.visible(extent, depth) for extent in array.shape)
-    if array.name or not sized or (looping and "aliased" in handle.hint):
-        name = handle.buffer.name
-        message = f"in a parallel loop, `{name}` cannot be rebound here to an array made further in"
-        raise cx.error(message, f"write into the array instead: `{name}[...] = ...`")
-    with cx.gather(handle.block.home):
-        kept = arrays.allocate(cx, array.shape, array.dtype, handle.buffer.name)
-    arrays.for_each(
-        cx, array.shape, lambda at: places.store(cx, kept.item(at), arrays.element(cx, array, at))
-    )
-    return kept
+
+    def known(shape: Index) -> bool:
+        return all(cx.visible(extent, handle.block.home.depth) for extent in shape)
+
+    late = known(array.shape) and not known(cx.storage[array.root].shape)
+    if cx.nest and late and is_new(cx, array):
+        return arrays.materialise(cx, array, handle.buffer.name)
+    return array
 
 
 def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
     """Points the handle at a view. `first` is for a name that is not bound at this point."""
-    array = _outlive(cx, handle, array)
+    array = _sized_early(cx, handle, array)
     place, origin, steps = _window(cx, array)
     assert isinstance(place.root, ir.Buffer)
     alike = place.root.type == handle.buffer.type and place.path == handle.path
@@ -166,8 +162,6 @@ def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
         handle.hint.mark("read_only")
     if is_shared(cx, place.root):
         handle.hint.mark("shared")
-    if (lender := cx.storage[place.root].hint) and lender is not handle.hint:
-        lender.mark("aliased")
     _claim(cx, handle, place.root)
     cx.emit(ir.View(handle.buffer, place.root, array.shape, origin, steps))
     if first:

@@ -14,7 +14,7 @@ Flag = Literal[
     "in_memory",  # a fixed array gets plain stores from an inner parallel loop
     "read_only",  # an array name is at times bound to an array that cannot be written
     "shared",  # ... or to one that other iterations can see
-    "aliased",  # ... or lends its array to another name
+    "narrow",  # in mixed precision, an array name trades with one that holds f32
     "tangled",  # two such names of a body may hold the same storage
     "group",  # a parallel loop holds parallel loops
     "early",  # a body returns from under control flow

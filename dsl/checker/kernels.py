@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import ir, scoping, walk
+from .. import ir, lifetimes, scoping, walk
 from ..signature import Argument, ArrayArg, ConstArg
 from ..span import Span
 from ..types import I64, Scalar
@@ -126,7 +126,7 @@ def elaborate(
     signature = parameters.match(cx, kernel, values, spans, from_python=True)
     value = calls.inline(cx, kernel, signature)
     results = tuple(_results(cx, value))
-    body = scoping.tidy(tuple(cx.block.stmts), results)
+    body = lifetimes.extend(scoping.tidy(tuple(cx.block.stmts), results), results)
     _check_expansion(cx, node.name, body)
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from .. import build, ir, syntax
@@ -151,6 +152,8 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
         cx.frame.naming = ""
     if len(node.targets) > 1 or expressions.has_effects(cx, first):
         value = variables.freeze(cx, value)
+    if len(node.targets) > 1 and isinstance(value, Array) and value.is_view and not value.name:
+        value = replace(value, name=_name_of(first))  # they share it, so none may take a copy
     for target in node.targets:
         bind(cx, target, value)
 

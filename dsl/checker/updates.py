@@ -123,7 +123,8 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
     if target.fixed or not isinstance(target.root, ir.Buffer):
         sizes = arrays.constant_shape(target.shape)
         if sizes is None:
-            raise cx.error("a part of a fixed array that is assigned must have a constant size")
+            source = arrays.materialise(cx, source) if source.rank else source
+            return arrays.one_by_one(cx, target.shape, body)
         if source.rank and not source.loose:
             source = arrays.stretched(cx, source, target.shape)
             source = (

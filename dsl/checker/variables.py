@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from .. import build, ir
-from ..types import BOOL, I64, U64, Scalar, Type
+from ..types import BOOL, F64, I64, U64, Scalar, Type
 from . import arrays, extents, handles, places, promotion
 from .context import Context, Nest, Refusal
 from .hints import Hint
@@ -20,6 +20,7 @@ from .values import (
     Parallel,
     Place,
     Range,
+    Soft,
     Value,
     Weak,
     describe,
@@ -410,6 +411,20 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
     )
 
 
+def _narrows(cx: Context, local: Local, array: Array) -> bool:
+    """Whether a new f64 array must be stored as f32, to trade places with a mixed `real` one."""
+    lent = array.is_view and not array.copies
+    if lent and local.handle and {local.handle.dtype, array.dtype} == {F64, Soft()}:
+        local.hint.mark("narrow")
+    if "narrow" not in local.hint or array.dtype is not F64:
+        return False
+    if lent and not handles.is_new(cx, array):
+        if isinstance(lender := cx.frame.lookup(array.name), Local):
+            lender.hint.mark("narrow")
+        return False
+    return True
+
+
 def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool) -> None:
     if not arrays.is_array(value) or not (old is POISON or isinstance(old, Array)):
         help = (
@@ -427,7 +442,9 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
         text = f"`{local.name}` has shape {{}}, so it cannot be rebound to shape {{}}"
         extents.require(cx, equal, text, old.shape, array.shape)
         array = replace(array, shape=old.shape)
-    if not array.is_view or array.copies:
+    narrows = _narrows(cx, local, array)
+    if narrows or not array.is_view or array.copies:
+        dtype = Soft() if narrows else dtype
         array = replace(arrays.materialise(cx, array, local.name, dtype), name="")
     if "mutable" not in local.hint:
         local.value = replace(handles.snapshot(cx, array), name=local.name)
