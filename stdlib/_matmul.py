@@ -29,8 +29,8 @@ class Tile(NamedTuple):
 
 
 # By the bytes of the type that products are added in. `benchmarks/matmul.py --sweep` times others.
-LARGE = {4: Tile(128, 128, 8, 8, 8), 8: Tile(128, 128, 8, 8, 8), 16: Tile(64, 64, 8, 4, 4)}
-MEDIUM = {4: Tile(64, 64, 16, 4, 4), 8: Tile(64, 64, 8, 4, 4), 16: Tile(32, 32, 8, 4, 4)}
+LARGE = {4: Tile(128, 128, 8, 8, 8), 8: Tile(128, 64, 8, 8, 8), 16: Tile(64, 64, 8, 4, 4)}
+MEDIUM = {4: Tile(64, 64, 16, 8, 4), 8: Tile(64, 64, 8, 4, 4), 16: Tile(32, 32, 8, 4, 4)}
 NARROW = {4: Tile(128, 16, 16, 4, 4), 8: Tile(64, 16, 8, 4, 4), 16: Tile(64, 16, 8, 4, 4)}
 ON_CPU = {4: Tile(96, 128, 128, 6, 16), 8: Tile(60, 64, 128, 6, 8)}
 COMPLEX_ON_CPU = {8: Tile(64, 64, 128, 4, 8), 16: Tile(64, 64, 64, 2, 8)}

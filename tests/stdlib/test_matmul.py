@@ -90,7 +90,7 @@ def test_any_strides(small_device):
 
 
 @pytest.mark.parametrize("along", [(True, False), (False, True)])
-@pytest.mark.parametrize("tile", [_matmul.LARGE[4], _matmul.MEDIUM[8], _matmul.NARROW[4]], ids=str)
+@pytest.mark.parametrize("tile", [_matmul.LARGE[8], _matmul.MEDIUM[4], _matmul.NARROW[4]], ids=str)
 def test_tiles_have_no_races_and_keep_special_values(tile, along):
     a, b = random((1, 1, 9, 21), "f4"), random((1, 1, 7, 21), "f4", 1)
     a[..., 0, :], b[..., 0, :] = -1e-30, 1e-30  # every product rounds to -0
