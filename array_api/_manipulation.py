@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from ..runtime import transfer, values, views
 from ..runtime.array import Array
 from ..runtime.layout import Shape
+from ..runtime.lazy.graph import graph
+from ..runtime.lazy.windows import is_large
 from . import _common, _dtypes
 from ._common import Axes, along, array, axes_of, axis_of
 
@@ -148,8 +151,13 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
         if x.shape != first:
             raise ValueError(f"stack needs arrays of one shape, not {first} and {x.shape}")
     out = _room(parts, (*first[:k], len(parts), *first[k:]), "stack")
-    for position, x in enumerate(parts):
-        out[along(k, position)] = x
+    places = unstack(out, axis=k)
+    if math.prod(first[k:]) == 1 and is_large(out._layout, out.shape) and not out.dtype.names:
+        if out.size and all(x._layout.aligned for x in parts):
+            graph.fill(places, parts)  # a pass for each would touch every cache line of the result
+            return out
+    for place, x in zip(places, parts, strict=True):
+        place[...] = x
     return out
 
 

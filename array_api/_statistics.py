@@ -196,9 +196,9 @@ def cumulative_prod(
 def diff(
     x: Array,
     /,
-    n: int = 1,  # scikit-learn passes it by position
     *,
     axis: int = -1,
+    n: int = 1,
     prepend: Array | None = None,
     append: Array | None = None,
 ) -> Array:

@@ -24,7 +24,7 @@ from ..dtypes import DType
 from ..layout import Layout, Shape, dense, row_major
 from ..memory import READ, WRITTEN, Block
 from .interrupts import uninterrupted
-from .nodes import Form, Node, Trace, conversion, nobody
+from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
 from .windows import is_large
 
 if TYPE_CHECKING:
@@ -105,6 +105,23 @@ class _Graph:
                     self._start_write()
                 finally:
                     self._write, to._block.lazy = None, READ  # it cannot be left for later
+
+    def fill(self, targets: Sequence[Array], values: Sequence[Array]) -> None:
+        """Assigns to disjoint views of a new array, all of the values' shape, in few loops."""
+        first = targets[0]
+        layout = pending_layout(first._layout.backend, first.dtype, first.shape)
+        with self.lock:
+            for start in range(0, len(targets), _MOST_ROOTS):
+                roots = []
+                for x in values[start : start + _MOST_ROOTS]:
+                    if x._node is not None and x._node.module is not None:
+                        self._start(x._node)  # two modules cannot share a loop
+                    step = conversion(x.dtype, first.dtype)
+                    roots.append(self._node(step, (x,), layout, first.shape)[0])
+                trace = Trace(roots[0])
+                for root in roots:
+                    trace.add(root)
+                self._run(trace, roots, targets[start : start + _MOST_ROOTS])
 
     def _own(self, array: Array, node: Node) -> None:
         # Here and in `_finish`, calls come first, since Ctrl-C can strike at any of them.
@@ -271,7 +288,7 @@ class _Graph:
 
     def _start(self, root: Node, wanted: Sequence[Node] = ()) -> None:
         trace = Trace(root)
-        if self._write and _is_flat(root) and _share_work(trace, self._write[0]):
+        if self._write and is_flat(root) and share_work(trace, self._write[0]):
             self._start_write([root, *wanted])
             if root.value is not None:
                 return
@@ -311,34 +328,43 @@ class _Graph:
     def _launch(self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None) -> None:
         """Runs `root`, with whatever else is best computed in the same loop."""
         roots = [root]
-        if _is_flat(root) and (wanted or self._totals):
+        if is_flat(root) and (wanted or self._totals):
             totals = _nodes(self._totals)
             self._totals = [node.owner for node in totals]  # type: ignore[misc]
             for other in (*wanted, *totals):
                 if len(roots) < _MOST_ROOTS and other.value is None and other not in roots:
-                    if _can_join(roots, other) and (other in wanted or _share_work(trace, other)):
+                    if can_join(roots, other) and (other in wanted or share_work(trace, other)):
                         roots.append(other)
                         trace.add(other)
         if trace.again:
             # A value that has a name is stored rather than computed for a third time.
             named = [n for n in trace.nodes if n in trace.again and n.owner() is not None]
-            if _is_flat(root):
+            if is_flat(root):
                 roots += [node for node in named if node not in roots]
             elif named and named[0] is not root:
                 self._start(named[0])
                 if root.value is None:
                     self._start(root)
                 return
+        results = self._run(trace, roots, () if to is None else (to,))
+        for node, result in zip(roots, results, strict=True):
+            if result is not to:
+                self._finish(node, result)
+
+    def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
+        lane = roots[0].lane
         launching, self._launching = self._launching, True
         try:
-            results = _run(trace, roots, to)
+            if scope.current.get() is None and lane is lane.backend.queue:
+                results = _planner()(trace, roots, targets)
+            else:
+                with scope.diverted(lane):
+                    results = _planner()(trace, roots, targets)
         finally:
             self._launching = launching
         for node in trace.nodes:
             node.spent = True
-        for node, result in zip(roots, results, strict=True):
-            if result is not to:
-                self._finish(node, result)
+        return results
 
     def _finish(self, node: Node, result: Array) -> None:
         array, layout = (
@@ -360,39 +386,16 @@ class _Graph:
 
 
 @cache
-def _planner() -> Callable[[Trace, list[Node], Array | None], list[Array]]:
+def _planner() -> Callable[[Trace, list[Node], Sequence[Array]], list[Array]]:
     """Imported late, because it compiles modules, whose launches look at this graph."""
     from .plans import run
 
     return run
 
 
-def _run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
-    lane = roots[0].lane
-    if scope.current.get() is None and lane is lane.backend.queue:
-        return _planner()(trace, roots, to)
-    with scope.diverted(lane):
-        return _planner()(trace, roots, to)
-
-
 def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:
     found = {array._node: None for ref in arrays if (array := ref()) is not None}
     return [node for node in found if node is not None]
-
-
-def _is_flat(node: Node) -> bool:
-    """Whether it is one level of loop, which others over its shape can share."""
-    return node.axes is None or len(node.axes) == len(node.shape)
-
-
-def _can_join(roots: list[Node], other: Node) -> bool:
-    if other.shape != roots[0].shape or other.lane is not roots[0].lane or not _is_flat(other):
-        return False
-    return all(node.module is other.module for node in roots)
-
-
-def _share_work(trace: Trace, other: Node) -> bool:
-    return not trace.nodes.keys().isdisjoint(Trace(other).nodes)
 
 
 graph = _Graph()

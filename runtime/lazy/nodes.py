@@ -152,3 +152,18 @@ class Trace:
         number = self.nodes[node] = len(self.steps)
         self.steps.append(tuple(step))
         return number
+
+
+def is_flat(node: Node) -> bool:
+    """Whether it is one level of loop, which others over its shape can share."""
+    return node.axes is None or len(node.axes) == len(node.shape)
+
+
+def can_join(roots: list[Node], other: Node) -> bool:
+    if other.shape != roots[0].shape or other.lane is not roots[0].lane or not is_flat(other):
+        return False
+    return all(node.module is other.module for node in roots)
+
+
+def share_work(trace: Trace, other: Node) -> bool:
+    return not trace.nodes.keys().isdisjoint(Trace(other).nodes)

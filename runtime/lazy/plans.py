@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -64,27 +64,27 @@ def _constant(node: Node) -> Array | None:
     return None
 
 
-def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
-    """Gives an array for each root. The first root's is `to`, if there is one."""
+def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
+    """Gives an array for each root, starting with the `targets`. Only a lone one may be read."""
     first = roots[0]
     backend = first.layout.backend
-    if to is None:
+    if not targets:
         if not trace.leaves and len(roots) == 1 and first.is_constant:
             if (constant := _constant(first)) is not None:
                 return [constant]
-    elif trace.in_the_way(to):
-        value, *others = run(trace, roots, None)
-        transfer.move(to, value)
-        return [to, *others]
+    elif trace.in_the_way(targets[0]):
+        value, *others = run(trace, roots, ())
+        transfer.move(targets[0], value)
+        return [*targets, *others]
     runner, inputs = scope.runner(backend), len(trace.leaves)
-    written = None if to is None else trace.leaf(to)
+    written = list(map(trace.leaf, targets))
     arrays = trace.leaves
     stores, totals, results = [], [], []
-    for node in roots:
+    for k, node in enumerate(roots):
         if node.axes is not None:
             totals.append(trace.nodes[node])
-        elif node is first and written is not None:
-            stores.append((trace.nodes[node], written))
+        elif k < len(written):
+            stores.append((trace.nodes[node], written[k]))
         else:
             stores.append((trace.nodes[node], len(arrays)))
             arrays.append(runner.temporary(node.layout.dtype, node.shape))
@@ -98,7 +98,9 @@ def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
     plan = _plans.get(key)
     if plan is None:
         reduced = first.axes if first.axes and len(first.axes) < len(first.shape) else ()
-        loop = windows.arrange(first.shape, reduced, arrays, inputs, written)
+        loop = windows.arrange(
+            first.shape, reduced, arrays, inputs, written[0] if written else None
+        )
         text = source.write(trace.steps, loop, stores, totals)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
@@ -121,6 +123,5 @@ def run(trace: Trace, roots: list[Node], to: Array | None) -> list[Array]:
         else:
             total, layout = next(reductions), dense(backend, node.layout.dtype, node.layout.shape)
             results.append(Array._over(layout, total._block, total._address, total._lease))
-    if to is not None:
-        results[0] = to
+    results[: len(targets)] = targets
     return results

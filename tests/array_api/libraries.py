@@ -10,6 +10,8 @@ import scipy.special
 import scipy.stats
 import sklearn
 from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import MinMaxScaler
 
 X = np.random.default_rng(0).standard_normal((60, 6)) * np.arange(1, 7)
 
@@ -31,6 +33,8 @@ CALLS = {
     "PCA": principal("auto"),
     "PCA by SVD": principal("full"),
     "randomised PCA": principal("randomized", power_iteration_normalizer="QR"),
+    "Ridge": lambda x: (Ridge(solver="svd").fit(x[:, 1:], x[:, 0]).predict(x[:, 1:]),),
+    "MinMaxScaler": lambda x: (MinMaxScaler(clip=True).fit(x[:30]).transform(x),),
 }
 
 for name, call in CALLS.items():

@@ -17,4 +17,4 @@ def test_scipy_and_scikit_learn_take_and_give_gk_arrays(real_device, tmp_path):
         [sys.executable, script], env=env, cwd=tmp_path, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
-    assert run.stdout.count("agrees") == 6
+    assert run.stdout.count("agrees") == 8
