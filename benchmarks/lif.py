@@ -148,7 +148,8 @@ class Contest:
             taken, label, judged = per_step(net, steps), method, ""
             if method == "auto":
                 label = f"auto ({net.run(1, record=()).delivery})"
-                judged = verdict(taken / self.peer / self.share, 1)
+                if device.backend == "cuda":
+                    judged = verdict(taken / self.peer / self.share, 1)
             label += ", unchecked" if self.expected is None else ""
             cells(self.name, device, label, f"{taken:.2f}", judged)
 

@@ -68,7 +68,9 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
     quiet = traffic < _ONE_GROUP.get(wiring.device.backend, 0)
     if trials >= 4 * units or (quiet and _is_held(wiring)):
         return "trial"
-    return "send_wide" if wiring.mean_fan_out > _WIDE_SOURCE else "send"
+    # A second launch is dear on OpenCL, so there it must bring idle multiprocessors to work.
+    spread = wiring.device.backend == "cuda" or trials * wiring.sources < 256 * units
+    return "send_wide" if spread and wiring.mean_fan_out > _WIDE_SOURCE else "send"
 
 
 def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) -> Stepper:
