@@ -184,17 +184,17 @@ def gpu(count: int, cuda: gk.Device, opencl: str, baseline: Atomics) -> None:
                 job, resident = f"{name}, {source}", source == "on the device"
                 theirs = {k: baseline.upload(v) if resident else v for k, v in events.items()}
                 peer = Timed(partial(baseline.add, theirs), baseline.wait)
-                on_cuda = None
-                for spec in (cuda, opencl):
-                    with attempt(f"{job}, {spec}"):
-                        device = gk.device(spec)
-                        ours = adding(device, on(device, events) if resident else events, expected)
-                        atomics, taken = medians(peer, ours, calls=1, rounds=5)
-                        gap = verdict(taken / on_cuda, 1.15) if on_cuda else ""
-                        on_cuda = taken if spec is cuda else None
+                with attempt(job):
+                    devices = cuda, gk.device(opencl)
+                    ours = [
+                        adding(d, on(d, events) if resident else events, expected) for d in devices
+                    ]
+                    atomics, *times = medians(peer, *ours, calls=1, rounds=9)
+                    gaps = "", verdict(times[1] / times[0], 1.15)
+                    for device, timed, taken, gap in zip(devices, ours, times, gaps, strict=True):
                         cells(job, device, atomics, taken, verdict(taken / atomics, target), gap)
                         if resident:
-                            profiles[f"{name} on {device}"] = ours
+                            profiles[f"{name} on {device}"] = timed
     for title, timed in profiles.items():
         with attempt(f"the profile of {title}"):
             profile(title, timed)

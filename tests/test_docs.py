@@ -20,6 +20,7 @@ import ast
 import doctest
 import importlib.util
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -185,3 +186,8 @@ def test_links(page):
 def test_the_readme_leads_to_every_page():
     linked = {(ROOT / link.partition("#")[0]).resolve() for link in links(ROOT / "README.md")}
     assert [page.name for page in PAGES[1:] if page not in linked] == []
+
+
+def test_the_chart_shows_the_table():
+    drawn = runpy.run_path(str(ROOT / "benchmarks" / "chart.py"))["chart"]()
+    assert (ROOT / "docs" / "speed.svg").read_text(encoding="utf-8") == drawn
