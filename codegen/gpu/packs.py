@@ -26,6 +26,9 @@ from ..plan import Misalignment
 
 WIDEST = 16  # bytes
 _LARGEST_BODY = 1200  # nodes; past this the arithmetic is the cost, and unrolling only adds to it
+# What a 64-bit division counts for. It is a routine on a GPU, and NVRTC can take a minute over
+# a few dozen of them.
+_LONG_DIVISION = 400
 _REACH = 8  # accesses further apart than this do not share a window
 
 NOTHING = Poly.number(0)
@@ -37,7 +40,14 @@ Place = tuple[int, ...]
 def is_light(body: ir.Block) -> bool:
     """Whether running several iterations in one thread is likely to pay."""
     bodies = [body, *(function.body for function in walk.functions(body))]
-    return not has_long_loop(body) and walk.size(bodies) <= _LARGEST_BODY
+    divisions = sum(
+        op.name in ("floordiv", "mod")
+        and op.type.dtype.itemsize == 8
+        and not isinstance(op.args[1], ir.Const)
+        for op in walk.find(bodies, ir.Op)
+    )
+    size = walk.size(bodies) + _LONG_DIVISION * divisions
+    return not has_long_loop(body) and size <= _LARGEST_BODY
 
 
 def can_pack(memory: ir.Buffer) -> bool:
