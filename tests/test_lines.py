@@ -14,8 +14,9 @@ import harness
 import numpy as np
 import pytest
 from gk.cli import main
-from gk.codegen.c.lines import without_directives
+from gk.codegen.c.lines import file_name, without_directives
 from gk.codegen.c.wrap import wrapped
+from gk.dsl.span import Source
 
 UTIL = """\
 def wave(x: f32) -> f32:
@@ -178,3 +179,9 @@ gk.load("main.gk", checks=False, device="opencl").run(x, at, x.copy(), np.zeros(
     )
     assert "Invalid read of size 4" in done.stderr, done.stderr
     assert re.search(r"At line 5 .*of .*main\.gk", done.stderr), done.stderr
+
+
+@pytest.mark.parametrize("name", ["./", "//", "a/../"])
+def test_a_name_like_a_folders_does_not_reach_nvrtc(name):
+    """Releases 12.9 and 13.0 crash on it."""
+    assert file_name(Source(name, "")) == name[:-1] + "%2F"

@@ -21,9 +21,11 @@ def file_name(source: Source) -> str:
 
     C's escapes will not do: NVRTC undoes them and writes the name into PTX as it is, where a quote
     is a syntax error and a byte past ASCII is garbled. So such characters are spelt as in a URL.
+    So is a last slash, since NVRTC crashes on a name such as `./`.
     """
     name = (source.path or source.name or "<source>")[-_LONGEST_NAME:]
-    return quote(name, safe="/ !#$&'()+,:;<=>@[]^{}", errors="backslashreplace")
+    spelt = quote(name, safe="/ !#$&'()+,:;<=>@[]^{}", errors="backslashreplace")
+    return re.sub("/$", "%2F", spelt)
 
 
 def with_directives(lines: Iterable[Line]) -> Iterator[str]:
