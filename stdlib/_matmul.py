@@ -105,6 +105,8 @@ def _stretch(shape: Shape, k: int) -> int:
 def _tile(target: Target, shape: Shape, size: int) -> Tile:
     n, m = shape[-2:]
     large, narrow = LARGE[size], NARROW[size]
+    if size == 4 and target.dialect == "opencl" and target.ptx:
+        large = large._replace(depth=16)  # NVIDIA's OpenCL takes half as long again over 8
     if m <= narrow.columns:
         return narrow
     if n <= narrow.columns:
