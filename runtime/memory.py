@@ -128,6 +128,8 @@ class Pool:
             self.empty()
         block = backend.allocate(size)
         if block is None:
+            for queue in list(backend.busy):
+                queue.drain()  # which lets go of what it kept alive
             gc.collect()
             self.empty()
             block = backend.allocate(size)

@@ -190,6 +190,7 @@ def test_the_pool_reuses_memory(device):
 
 def test_running_out_of_memory(device):
     gk.empty(1000, device=device)
+    gk.copy(gk.empty(5000, np.float64, device=device), np.ones(5000), wait=False)  # still held
     with raises(gk.OutOfMemoryError, f"{1 << 60:,} bytes") as caught:
         gk.empty(1 << 60, np.uint8, device=device)
     assert isinstance(caught.value, MemoryError)
