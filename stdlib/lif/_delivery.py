@@ -45,7 +45,7 @@ def _is_held(wiring: Wiring) -> bool:
     room, places = _room(wiring)
     threads = min(wiring.device._backend.target.group_limit, 1024)
     fits = room <= 4 * threads and places <= _MOST_PLACES and wiring.synapses <= _MOST_HELD
-    return fits and not _is_serial(wiring.device)
+    return fits and not _is_serial(wiring.device) and wiring.device.backend in _ONE_GROUP
 
 
 def lanes(wiring: Wiring) -> int:
@@ -65,8 +65,7 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
         return "gather_wide" if wiring.synapses >= _WIDE_TARGET * rows else "gather"
     if serial:
         return "send"
-    quiet = traffic < _ONE_GROUP.get(wiring.device.backend, 0)
-    if trials >= 4 * units or (quiet and _is_held(wiring)):
+    if trials >= 4 * units or (_is_held(wiring) and traffic < _ONE_GROUP[wiring.device.backend]):
         return "trial"
     # A second launch is dear on OpenCL, so there it must bring idle multiprocessors to work.
     spread = wiring.device.backend == "cuda" or trials * wiring.sources < 256 * units

@@ -113,7 +113,8 @@ def networks(device):
 
     first, *others = (spikes(method, 70) for method in _delivery.METHODS)
     assert first.any()
-    with mock.patch.object(_delivery, "_is_held", lambda wiring: False):
+    # "trial" has two kernels, and the interpreter and devices pick different ones.
+    with mock.patch.object(_delivery, "_is_held", lambda wiring: device.backend == "reference"):
         others.append(spikes("trial", 70))
     for counts in others:
         close(counts, first)
