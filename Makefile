@@ -8,13 +8,17 @@ comma := ,
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(comma)cuda$(if $(filter 12,$(CUDA_MAJOR)),12,13))
 
-.PHONY: demo test fuzz lint
+.PHONY: demo test test-all fuzz lint
 
 demo: .venv/has-examples
 	$(BIN)/python examples/heat.py
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_ARGS)
+
+# Also the tests that PoCL is spared where a quicker CPU driver runs them.
+test-all:
+	GK_TEST_DEVICES='*' $(MAKE) test
 
 # Damaged programs and hostile text on new seeds, and then a campaign of generated programs, which
 # goes on from where its log ends.

@@ -2,8 +2,12 @@
 
 `GK_TEST_DEVICES` narrows them to the ids that match any of its comma-separated substrings or globs,
 as in `GK_TEST_DEVICES=reference,cuda`. `pytest --collect-only` shows the ids.
+
+PoCL compiles slowly. Where another CPU driver runs the same tests, PoCL takes only those that are
+most about the driver, unless `GK_TEST_DEVICES` is set. `make test-all` sets it to `*`.
 """
 
+import gc
 import os
 import shutil
 import tempfile
@@ -20,6 +24,12 @@ settings.register_profile(
 )
 settings.load_profile("gk")
 
+ON_EVERY_DRIVER = (
+    *("test_programs.py", "test_cases.py", "test_schedules.py", "test_digest.py"),
+    *("tests/runtime/", "tests/fuzz/", "test_the_recorded"),
+)
+ON_EVERY_TWIN = ("regressions/groups",)
+
 
 def pytest_configure(config):
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
@@ -29,6 +39,25 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
         folder = os.environ["GK_CACHE_DIR"] = tempfile.mkdtemp(prefix="gk-test-cache-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    # Compiling makes many small objects, and few cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    if os.environ.get("GK_TEST_DEVICES"):
+        return
+    quickest = harness._quickest_cpu()
+    slow = [n for n, d in harness.real_devices().items() if not d.is_gpu and d is not quickest]
+
+    kept = dict.fromkeys(slow, ON_EVERY_DRIVER)
+    kept |= {name.replace("-cpu", "-twin"): ON_EVERY_TWIN for name in slow}
+
+    def is_spared(item):
+        return any(n in item.name and not any(p in item.nodeid for p in kept[n]) for n in kept)
+
+    config.hook.pytest_deselected(items=list(filter(is_spared, items)))
+    items[:] = [item for item in items if not is_spared(item)]
 
 
 def pytest_generate_tests(metafunc):

@@ -1,6 +1,7 @@
 """Ctrl-C, a lack of memory or a bad index loses nothing, and leaves later work right."""
 
 import contextlib
+import gc
 import itertools
 import signal
 import sys
@@ -74,6 +75,7 @@ def ctrl_c(point):
                 signal.raise_signal(signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # Python drops an interrupt that comes during a collection
     sys.setprofile(watch)
     try:
         yield happened
@@ -81,6 +83,7 @@ def ctrl_c(point):
         assert happened
     finally:
         sys.setprofile(None)
+        gc.enable()
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 

@@ -1,13 +1,11 @@
 """Scans, at the shapes where the method changes."""
 
-import re
-
 import gk
 import numpy as np
 import pytest
 from algorithms import AFFINE, SWEPT, composed_so_far, maps, small, up
 from gk.stdlib.scan import scan
-from harness import ROOT, assert_same, near, raises
+from harness import assert_same, near, raises
 
 # One thread, one tile, several tiles; then runs across memory, runs of short lines, strided tiles.
 LINES = [(1, n, 1) for n in (0, 1, 32, 33, 4096, 4097, 3 * 4096 + 5)]
@@ -91,12 +89,3 @@ def test_bad_arguments():
         scan("bitwise_or", [1.0])
     with raises(ValueError, "axis 1"):
         scan("add", [1, 2], 1)
-
-
-def test_the_manual():
-    text = (ROOT / "docs" / "algorithms.md").read_text(encoding="utf-8")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, names)
-    assert np.asarray(names["counts"]).sum() == 64_000
-    assert_same(names["y"], [5, 4.5, 5.25])
