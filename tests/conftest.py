@@ -25,8 +25,10 @@ settings.register_profile(
 settings.load_profile("gk")
 
 ON_EVERY_DRIVER = (
-    *("test_programs.py", "test_cases.py", "test_schedules.py", "test_digest.py"),
-    *("tests/runtime/", "tests/fuzz/", "test_the_recorded"),
+    *("-arithmetic/floats", "-arithmetic/integers", "-basics/", "-regressions/", "-scatters/"),
+    *("-reductions/builtin", "-safety/", "in_a_vector", "test_the_recorded"),
+    *("test_cases.py", "test_digest.py", "test_fuzz.py"),
+    *("test_arrays.py", "test_exchange.py", "test_processes.py", "test_streams.py"),
 )
 ON_EVERY_TWIN = ("regressions/groups",)
 
