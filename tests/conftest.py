@@ -49,9 +49,7 @@ def pytest_collection_modifyitems(config, items):
     gc.set_threshold(50_000)
     if os.environ.get("GK_TEST_DEVICES"):
         return
-    quickest = harness._quickest_cpu()
-    slow = [n for n, d in harness.real_devices().items() if not d.is_gpu and d is not quickest]
-
+    slow = [n for n, d in harness.real_devices().items() if harness.is_slow(d)]
     kept = dict.fromkeys(slow, ON_EVERY_DRIVER)
     kept |= {name.replace("-cpu", "-twin"): ON_EVERY_TWIN for name in slow}
 

@@ -75,10 +75,19 @@ def devices():
     return found
 
 
+def is_pocl(device):
+    """It takes five times as long over a new kernel as Intel's driver."""
+    return device.name.startswith(("pthread-", "cpu-"))
+
+
+def is_slow(device):
+    """Whether it is a CPU whose driver takes longer over a new kernel than another's here."""
+    return device.backend == "opencl" and not device.is_gpu and device.name != _quickest_cpu().name
+
+
 def _quickest_cpu():
-    # PoCL, whose devices are named like this, takes five times as long over a new kernel.
     cpus = [d for d in real_devices().values() if not d.is_gpu]
-    return min(cpus, key=lambda d: d.name.startswith(("pthread-", "cpu-")), default=None)
+    return min(cpus, key=is_pocl, default=None)
 
 
 @functools.cache

@@ -18,11 +18,7 @@ BINS = {2: 2, 4: 3, 8: 4}  # by the size of a float
 
 
 # The pass knows no device, so most of its cases leave out the driver that is slowest to compile.
-QUICK = {
-    name: device
-    for name, device in harness.devices().items()
-    if not device.name.startswith(("pthread-", "cpu-"))
-}
+QUICK = {name: device for name, device in harness.devices().items() if not harness.is_pocl(device)}
 
 
 @pytest.fixture(params=harness.selected(QUICK))

@@ -14,12 +14,6 @@ SWEPT = [
 ]
 
 
-def is_slow(device):
-    """Whether it is a CPU whose driver takes longer over a new kernel than another's here."""
-    quickest = harness._quickest_cpu()
-    return device.backend == "opencl" and not device.is_gpu and device.name != quickest.name
-
-
 def random(shape, dtype, seed=0):
     """Any bits of the type: for floats, also subnormals, infinities and NaNs of both signs."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)

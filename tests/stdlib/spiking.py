@@ -19,14 +19,10 @@ DEFAULTS = {
 }
 
 
-def is_pocl(device):
-    return device.name.startswith(("pthread-", "cpu-"))
-
-
 # Each mix of features is a kernel of its own, and PoCL is too slow over so many.
 _DEVICES = harness.devices()
 _NAMES = harness.selected(_DEVICES)
-_QUICK = [n for n in _NAMES if n != "reference" and not is_pocl(_DEVICES[n])]
+_QUICK = [n for n in _NAMES if n != "reference" and not harness.is_pocl(_DEVICES[n])]
 _QUICK = _QUICK or _NAMES[-1:]
 on_quick = pytest.mark.parametrize("quick_device", [_DEVICES[n] for n in _QUICK], ids=_QUICK)
 on_one = pytest.mark.parametrize("one_device", [_DEVICES[n] for n in _QUICK[-1:]], ids=_QUICK[-1:])

@@ -15,7 +15,7 @@ from harness import ROOT, raises
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from spiking import DEFAULTS, EVERYTHING, METHODS, is_pocl, on_one, on_quick, simulate
+from spiking import DEFAULTS, EVERYTHING, METHODS, on_one, on_quick, simulate
 
 DATA = ROOT / "tests" / "data"
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -116,7 +116,7 @@ KNP = {
 @every_method
 @pytest.mark.parametrize("split", [0, 7])
 def test_the_vectors_of_knp(device, method, split, tmp_path):
-    if is_pocl(device) and device not in harness.real_devices().values():
+    if harness.is_pocl(device) and device not in harness.real_devices().values():
         pytest.skip("PoCL is slow to compile the GPU schedule, which the test above covers")
     net = lif.Network(device, delivery=method)
     for name, (fields, _, _) in KNP.items():

@@ -4,10 +4,10 @@ import gk
 import harness
 import numpy as np
 import pytest
-from algorithms import SWEPT, is_slow, up
+from algorithms import SWEPT, up
 from gk.stdlib import _matmul
 from gk.stdlib._load import load
-from harness import assert_same
+from harness import assert_same, is_slow
 
 # n, k, m
 SHAPES = {
