@@ -2,9 +2,10 @@
 
 import ast
 import codecs
+import re
 
 import pytest
-from gk.dsl import parser, source, syntax
+from gk.dsl import lexer, parser, source, syntax
 from gk.dsl.errors import CompileError
 from hypothesis import given
 from hypothesis import strategies as st
@@ -105,6 +106,14 @@ def test_precedence_is_pythons(text):
 )
 def test_literals_are_pythons(text):
     assert repr(expression(text).value) == repr(ast.literal_eval(text))
+
+
+def test_the_lexer_suits_the_first_releases_of_python_3_11(capsys):
+    """They match these two constructs wrongly, and Debian 12 has one of them."""
+    re.compile(lexer._TOKEN.pattern, lexer._TOKEN.flags | re.DEBUG)
+    assert set(re.findall("MAX_REPEAT|POSSESSIVE|ATOMIC", capsys.readouterr().out)) == {
+        "MAX_REPEAT"
+    }
 
 
 def test_declaring_words_are_names_elsewhere():
