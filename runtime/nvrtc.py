@@ -43,7 +43,9 @@ def options(math: Math, arch: int) -> list[str]:
         raise DeviceError(f"this NVRTC is too new for sm_{arch}; `pip install 'gk[cuda12]'`")
     target = f"sm_{arch}" if arch in known else f"compute_{max(k for k in known if k < arch)}"
     modes = ("--use_fast_math",) if math == "fast" else _EXACT
-    return [f"--gpu-architecture={target}", "--std=c++17", "-lineinfo", *modes]
+    # gk uses none of the headers that this leaves out, and they take an eighth of a short build.
+    minimal = ("--minimal",) if _library().nvrtcVersion()[1:] >= (12, 4) else ()
+    return [f"--gpu-architecture={target}", "--std=c++17", "-lineinfo", *minimal, *modes]
 
 
 def compile_cuda(source: str, math: Math, arch: int) -> bytes:
