@@ -24,7 +24,7 @@ from .backend import Candidate, CompilingBackend, Grid, host_bytes, starting_dri
 from .device import Device
 from .layout import dense, intern
 from .memory import Block
-from .queue import Host, Queue, Step
+from .queue import Command, Host, Queue, Step
 
 if TYPE_CHECKING:
     from ..codegen.plan import Entry
@@ -82,18 +82,43 @@ def _sizes(threads: int, grid: Grid) -> tuple[Grid, Grid | None]:
 
 
 class _Queue(Queue):
-    def __init__(self, backend: OpenCL) -> None:
+    """A queue that keeps time doubles the cost of NVIDIA's launches, so a second one does that."""
+
+    backend: OpenCL
+
+    def __init__(self, backend: OpenCL, *, keeps_time: bool = False) -> None:
         self._cl = cl = backend.cl
-        timing = cl.command_queue_properties.PROFILING_ENABLE
+        properties = cl.command_queue_properties.PROFILING_ENABLE if keeps_time else 0
         with _driver_errors():
-            self.handle = cl.CommandQueue(backend.context, backend.handle, timing)
+            self.handle = cl.CommandQueue(backend.context, backend.handle, properties)
+        # Held to add work, so that no thread's work runs beside a command that is on the clock.
+        self.turn = threading.RLock()
+        self._clock: _Queue | None = None
         super().__init__(backend)
+
+    def _on_clock(self, command: Step) -> Any:
+        """Runs one command on the clock, in its place among this queue's, and gives its event."""
+        with self.backend.lock:
+            clock = self._clock = self._clock or _Queue(self.backend, keeps_time=True)
+            self.backend.queues.discard(clock)  # this queue waits for all its work
+        with self.turn, _driver_errors():
+            try:
+                clock.wait_event(self.record_event(False))
+                event = command(clock)
+                clock.handle.flush()
+                self.wait_event(event)
+            except KeyboardInterrupt:
+                clock.finish()  # later work may not have been told to wait
+                raise
+        return event
 
     def finish(self) -> None:
         with _driver_errors():
             self.handle.finish()
 
     def record_event(self, timed: bool) -> Any:
+        if timed:
+            return self._on_clock(lambda clock: clock.record_event(False))
         event = self._cl.enqueue_marker(self.handle)
         self.handle.flush()  # or whoever waits for the event may wait for ever
         return event
@@ -102,7 +127,7 @@ class _Queue(Queue):
         self._cl.enqueue_barrier(self.handle, wait_for=[event])
 
     def _copy(self, to: Any, source: Any, **options: Any) -> object:
-        with _driver_errors():
+        with self.turn, _driver_errors():
             return self._cl.enqueue_copy(self.handle, to, source, **options)
 
     def write(self, block: Block, offset: int, host: Host) -> object:
@@ -120,17 +145,14 @@ class _Queue(Queue):
 
     def clear(self, block: Block, offset: int, size: int) -> object:
         pattern = np.zeros(next(n for n in (16, 4, 1) if not (offset | size) % n), np.uint8)
-        with _driver_errors():
+        with self.turn, _driver_errors():
             return self._cl.enqueue_fill_buffer(self.handle, block.handle, pattern, offset, size)
 
     def timed(self, step: Step) -> tuple[Any, Any]:
-        start = self.record_event(True)
-        event = step(self)
-        return (
-            (event, event)
-            if isinstance(event, self._cl.Event)
-            else (start, self.record_event(True))
-        )
+        if not isinstance(step, Command):
+            return super().timed(step)
+        event = self._on_clock(step)
+        return event, event
 
 
 class OpenCL(CompilingBackend):
@@ -291,11 +313,12 @@ class OpenCL(CompilingBackend):
 
         def step(queue: Any) -> object:
             try:
-                return enqueue(queue.handle, kernel, items, group)
+                with queue.turn:
+                    return enqueue(queue.handle, kernel, items, group)
             except failed as error:
                 raise _translate(error) from None
 
-        return step
+        return Command(step)
 
     def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
         """A kernel object remembers its arguments, so only those that changed are set."""
@@ -329,7 +352,8 @@ class OpenCL(CompilingBackend):
         enqueue = out.bind(self.cl.enqueue_nd_range_kernel)
         out.launching += [
             *lines,
-            f"try: {enqueue}({queue}, {out.bind(kernel)}, {items}, {group})",
+            "try:",
+            f"    with q.turn: {enqueue}({queue}, {out.bind(kernel)}, {items}, {group})",
             f"except {out.bind(self.cl.Error)} as error:",
             f"    raise {out.bind(_translate)}(error) from None",
         ]

@@ -15,7 +15,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -36,6 +36,10 @@ Host = np.ndarray[Any, Any]
 Step = Callable[["Queue"], object]  # device work whose arguments are fixed
 
 _MOST_USES = 16
+
+
+class Command(partial[object]):
+    """A step that gives the driver one command, and leaves the queue's own state alone."""
 
 
 class Mark:
@@ -234,6 +238,11 @@ class Queue(Runner):
         if not (kept or self.suspect):
             self.backend.busy.discard(self)
 
+    def _reached(self, mark: Mark) -> None:
+        with self.backend.lock:
+            self.finished = max(self.finished, mark.number)
+            self.let_go()
+
     # Waiting
 
     def drain(self) -> None:
@@ -244,12 +253,7 @@ class Queue(Runner):
             mark = self.mark
             self.mark = Mark(self, mark.number + 1)
         self.finish()
-        with backend.lock:
-            self.finished = max(self.finished, mark.number)
-            while self._kept and self._kept[0][0].done:
-                self._kept.popleft()
-            if not (self._kept or self.suspect):
-                backend.busy.discard(self)
+        self._reached(mark)
         if self.printed:
             self.printed = False
             with contextlib.suppress(OSError, TypeError):
@@ -279,10 +283,7 @@ class Queue(Runner):
         """Waits for a closed mark, but not for later work unless something has failed."""
         self.backend.check()
         self.backend.await_event(mark.event)
-        with self.backend.lock:
-            self.finished = max(self.finished, mark.number)
-            while self._kept and self._kept[0][0].done:
-                self._kept.popleft()
+        self._reached(mark)
         records = [record for record in tuple(self.records) if record.suspects]
         if self.deferred or any(record.peek(self.backend.side_queue)[0] for record in records):
             self.synchronize()

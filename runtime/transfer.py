@@ -16,7 +16,7 @@ from .array import Array
 from .backend import Backend, CompilingBackend
 from .layout import Layout, Window, address_of, extent, intern, repeats_elements, windows_overlap
 from .memory import ALIGNMENT
-from .queue import HOST, Host, Queue
+from .queue import HOST, Command, Host, Queue
 
 if TYPE_CHECKING:
     from .module import Module
@@ -92,9 +92,8 @@ def clear(array: Array) -> None:
     block, offset, size = array._block, _offset(array), array.nbytes
     if size:
         runner = scope.runner(array._layout.backend)
-        runner.using(
-            (), (array,), lambda: runner.submit(lambda q: q.clear(block, offset, size), "(clear)")
-        )
+        step = Command(lambda queue: queue.clear(block, offset, size))
+        runner.using((), (array,), lambda: runner.submit(step, "(clear)"))
 
 
 @lru_cache(maxsize=1024)
@@ -160,7 +159,8 @@ def move(to: Array, source: Array) -> None:
         to, source = _as_words(to, source)
         if to._layout.contiguous and source._layout.contiguous:
             span = (to._block, _offset(to), source._block, _offset(source), to.nbytes)
-            runner.using((source,), (to,), lambda: runner.submit(lambda q: q.move(*span), "(copy)"))
+            command = Command(lambda queue: queue.move(*span))
+            runner.using((source,), (to,), lambda: runner.submit(command, "(copy)"))
         else:
             _builtin().transfer(source, to)
 

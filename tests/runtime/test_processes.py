@@ -1,5 +1,6 @@
 """Devices, forks, threads, interrupts and leaks."""
 
+import contextlib
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +79,16 @@ def test_fork(real_device):
     assert out.split("\n") == ["3.0", "True", "True", "True", "True", "[2 2 2]"]
 
 
+@contextlib.contextmanager
+def _switching_often():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def test_eight_threads_share_a_kernel(real_device):
     m = gk.load(KERNELS)
     shared = gk.zeros(1, np.int64, device=real_device)
@@ -88,15 +99,23 @@ def test_eight_threads_share_a_kernel(real_device):
             m.count(own if n % 2 else shared, k + n % 3)
         return int(own[0])
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            totals = list(pool.map(work, range(8)))
-    finally:
-        sys.setswitchinterval(interval)
+    with _switching_often(), ThreadPoolExecutor(8) as pool:
+        totals = list(pool.map(work, range(8)))
     assert totals == [4 * sum(k + n % 3 for n in range(1, 10_000, 2)) for k in range(8)]
     assert int(shared[0]) == 4 * sum(k + n % 3 for k in range(8) for n in range(0, 10_000, 2))
+
+
+def test_a_profiled_thread_takes_turns_with_the_others(real_device):
+    m, x = kernels(), gk.zeros(64, np.uint32, device=real_device)
+
+    def work(scope):
+        with scope():
+            for _ in range(300):
+                m.churn(x, 20_000)
+
+    with _switching_often(), ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [gk.profile, contextlib.nullcontext]))
+    assert_same(x, [600] * 64)
 
 
 def test_threads_with_streams_of_their_own(device):

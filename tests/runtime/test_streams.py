@@ -6,7 +6,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import KERNELS, floats, kernels, slow
+from support import KERNELS, floats, kernels, python, slow
 
 
 def counters(device, n=64):
@@ -243,6 +243,37 @@ def test_profile(device):
     assert set(p.kernels) == {"churn", "total"}
     assert p.kernels["churn"].launches == 3 and p.kernels["churn"].seconds > 0
     assert "churn" in str(p)
+
+
+def test_timed_work_keeps_its_place(real_device):
+    m, rounds = kernels(), slow(real_device) // 10
+    x, y = counters(real_device), counters(real_device)
+    with gk.record(real_device) as graph:
+        m.churn(y, rounds)
+    m.churn(x, rounds)
+    with gk.profile() as p:
+        m.churn(x, rounds)
+        gk.copy(y, x)
+        graph.replay()
+        m.churn(y, rounds)
+    m.churn(y, 1)
+    assert_same(y, [5] * 64)
+    assert {name: row.launches for name, row in p.kernels.items()} == {
+        "churn": 2,
+        "(copy)": 1,
+        "(replay)": 1,
+    }
+
+
+def test_a_profiled_kernel_prints(real_device):
+    code = """
+        say = gk.compile("kernel say(x: i32[n]):\\n  for i in parallel(n):\\n    print(x[i])").say
+        with gk.profile():
+            say(gk.full(1, 7, np.int32))
+        gk.device().synchronize()
+        print("after")
+    """
+    assert python(code, real_device)[0].split() == ["7", "after"]
 
 
 def test_dropped_streams_do_not_pile_up(real_device):
