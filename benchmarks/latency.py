@@ -1,4 +1,4 @@
-"""What one launch, one replayed launch and a new kernel cost on an NVIDIA GPU."""
+"""What a launch, a replayed launch and a new kernel cost on an NVIDIA GPU, in CUDA and OpenCL."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import cupy
@@ -42,44 +43,44 @@ def axpy(a, x, y, n):
 """
 
 
-def launches(device: gk.Device) -> None:
+def row(job: str, peer: str, theirs: float, cuda: float, opencl: float, target: float) -> None:
+    cells(job, peer, theirs, cuda, verdict(cuda / theirs, target), opencl, f"{opencl / cuda:.2f}")
+
+
+def launches(devices: Sequence[gk.Device]) -> None:
     axpy = gk.load(Path(__file__).with_name("kernels.gk")).axpy
-    x, y = (gk.full(N, 1, np.float32, device=device) for _ in range(2))
     raw = cupy.RawKernel(BY_HAND, "axpy")
     args = np.float32(1), cupy.ones(N, np.float32), cupy.ones(N, np.float32), np.int32(N)
-    calls = 2000
-    with gk.record(device) as graph:
-        for _ in range(1000):
-            axpy(1.0, x, y)
-    mine, peer = medians(
-        Timed(lambda: axpy(1.0, x, y), device.synchronize),
-        Timed(lambda: raw((N // 256,), (256,), args), cupy.cuda.Device().synchronize),
-        calls=calls,
-    )
-    assert np.array_equal(np.asarray(y), args[2].get())
-    (replayed,) = medians(Timed(graph.replay, device.synchronize), calls=calls // 1000)
-    assert np.array_equal(np.asarray(y), 2 * args[2].get() - 1)
-    cells("one checked launch", "RawKernel", peer, mine, verdict(mine / peer, 1.15))
-    cells(
-        "one replayed launch",
-        "RawKernel",
-        peer,
-        replayed / 1000,
-        verdict(replayed / 1000 / peer, 0.25),
-    )
+    calls, recorded = 2000, 1000
+    sums, called, replayed = [], [], []
+    for device in devices:
+        x, y = (gk.full(N, 1, np.float32, device=device) for _ in range(2))
+        with gk.record(device) as graph:
+            for _ in range(recorded):
+                axpy(1.0, x, y)
+        sums.append(y)
+        called.append(Timed(lambda x=x, y=y: axpy(1.0, x, y), device.synchronize))
+        replayed.append(Timed(graph.replay, device.synchronize))
+    by_hand = Timed(lambda: raw((N // 256,), (256,), args), cupy.cuda.Device().synchronize)
+
+    peer, cuda, opencl = medians(by_hand, *called, calls=calls)
+    assert all(np.array_equal(np.asarray(y), args[2].get()) for y in sums)
+    row("one checked launch", "RawKernel", peer, cuda, opencl, 1.15)
+    cuda, opencl = medians(*replayed, calls=calls // recorded)
+    assert all(np.array_equal(np.asarray(y), 2 * args[2].get() - 1) for y in sums)
+    row("one replayed launch", "RawKernel", peer, cuda / recorded, opencl / recorded, 0.25)
 
 
-def first_calls(device: gk.Device, folder: Path, *, cold: bool) -> None:
+def first_calls(devices: Sequence[gk.Device], folder: Path, *, cold: bool) -> None:
     """Each kernel has a new constant in it, so that no cache has seen it.
 
     Unless its cache is `cold`, Triton reuses the launcher that it built for the same signature.
     """
     size = 2**20
-    x = gk.full(size, 1, np.float32, device=device)
     tensor = torch.ones(size, device="cuda")
 
-    def in_gk(salt: int) -> float:
-        y = gk.zeros(size, np.float32, device=device)
+    def in_gk(device: gk.Device, salt: int) -> float:
+        x, y = (gk.full(size, value, np.float32, device=device) for value in (1, 0))
         device.synchronize()
         start = time.perf_counter()
         gk.compile(IN_GK.format(salt=salt)).axpy(2.0, x, y)
@@ -107,20 +108,20 @@ def first_calls(device: gk.Device, folder: Path, *, cold: bool) -> None:
         taken = [first_call(salt) for salt in random.sample(range(2**23), 8)]
         return statistics.median(taken[1:]) * 1e6
 
-    mine, peer = median(in_gk), median(in_triton)
+    cuda, opencl = (median(partial(in_gk, device)) for device in devices)
     job = f"first call of {'a new' if cold else 'an edited'} kernel"
-    cells(job, "Triton", peer, mine, verdict(mine / peer, 0.75))
+    row(job, "Triton", median(in_triton), cuda, opencl, 0.75)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRITON_CACHE_DIR"] = folder
-        device = gk.device("cuda")
-        print(f"{device.name}; microseconds\n")
-        heading("Job", "Peer", "Peer's time", "gk", "gk / peer")
-        launches(device)
+        devices = gk.device("cuda"), gk.device("opencl:gpu")
+        print(f"{devices[0].name}; microseconds\n")
+        heading("Job", "Peer", "Its time", "gk, CUDA", "Ratio", "gk, OpenCL", "OpenCL / CUDA")
+        launches(devices)
         for cold in (True, False):
-            first_calls(device, Path(folder), cold=cold)
+            first_calls(devices, Path(folder), cold=cold)
 
 
 if __name__ == "__main__":
