@@ -6,10 +6,9 @@ import os
 import shutil
 import uuid
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -70,13 +69,23 @@ def write(path: str | os.PathLike[str], model: Model, batch: int | None, state: 
             draft.unlink()
 
 
+def _require_intact(file: BinaryIO) -> None:
+    """NumPy stops where an entry's header says, so a damaged one can skip the checksum."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            damaged = archive.testzip()
+    except Exception as error:  # zipfile and each of its decompressors have errors of their own
+        raise ValueError(f"it is not a whole .npz file ({error})") from None
+    if damaged is not None:
+        raise ValueError(f"its entry {damaged} is damaged")
+    file.seek(0)
+
+
 def read(path: str | os.PathLike[str], net: Network) -> None:
     """Fills the empty `net`, with the same checks as if it were built by hand."""
     with open(path, "rb") as file:
         try:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not a whole .npz file")
-            file.seek(0)
+            _require_intact(file)
             with np.load(file, allow_pickle=False) as entries:
                 if "format" not in entries or str(entries["format"]) != FORMAT:
                     raise ValueError("it was not written by lif.Network.save")
@@ -86,15 +95,7 @@ def read(path: str | os.PathLike[str], net: Network) -> None:
                         f"it has version {version}, and this gk reads up to version {VERSION}"
                     )
                 _read_version_1(entries, net)
-        except (
-            EOFError,
-            KeyError,
-            NotImplementedError,
-            TypeError,
-            ValueError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except (KeyError, TypeError, ValueError) as error:
             reason = error.args[0] if isinstance(error, KeyError) else error
             raise ValueError(f"cannot load a network from {os.fspath(path)}: {reason}") from None
 

@@ -76,6 +76,29 @@ def test_a_cut_file_is_refused(tmp_path):
         lif.load(tmp_path / "cut.npz", "reference")
 
 
+@pytest.mark.parametrize(
+    ("mark", "offset", "flipped"),
+    [
+        (b"NUMPY", 7, 4),  # the length of an array's header
+        (b"<i4", 2, 6),  # its dtype
+        (b"}", 0, 6),
+        (b"PK\1\2", 8, 1),  # whether an entry is encrypted
+        (b"PK\1\2", 10, 12),  # its compression
+        (b"PK\5\6", 19, 1),  # where the directory is
+    ],
+)
+def test_a_damaged_byte_is_refused(tmp_path, mark, offset, flipped):
+    net, path = lif.Network("reference"), tmp_path / "net.npz"
+    net.add_population(5000, threshold=np.arange(5000))  # more than zipfile reads ahead
+    net.save(path)
+    data = bytearray(path.read_bytes())
+    start = data.index(b"0.threshold")
+    data[data.index(mark, start) + offset] ^= flipped
+    path.write_bytes(data)
+    with raises(ValueError, "net.npz"):
+        lif.load(path, "reference")
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
