@@ -43,8 +43,7 @@ def from_nir(
     if dt is not None and not 0 < dt < math.inf:
         raise ValueError(f"dt is {dt}, but it must be positive and finite")
     if isinstance(path_or_graph, str | os.PathLike):
-        # `Graph` checks the shapes itself, and nir's check refuses files from older exporters.
-        path_or_graph = nir.read(os.fspath(path_or_graph), type_check=False)
+        path_or_graph = _read(os.fspath(path_or_graph))
     elif not isinstance(path_or_graph, nir.NIRNode):
         raise TypeError(f"from_nir takes a path or a NIRGraph, not {type(path_or_graph).__name__}")
     if not isinstance(path_or_graph, nir.NIRGraph):
@@ -58,6 +57,19 @@ def from_nir(
         for (source, delay), matrix in synapses.items():
             net.connect(net[source], population, weight=matrix.T, delay=delay + 1)
     return net
+
+
+def _read(path: str) -> Any:
+    import nir
+
+    try:
+        # `Graph` checks the shapes itself, and nir's check refuses files from older exporters.
+        return nir.read(path, type_check=False)
+    except (AssertionError, KeyError, OSError, TypeError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:  # such as a missing file
+            raise
+        reason = str(error) or f"nir {nir.__version__} refuses one of its nodes"
+        raise ValueError(f"cannot read a NIR graph from {path}: {reason}") from error
 
 
 def _add_layer(

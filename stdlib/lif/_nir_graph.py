@@ -124,6 +124,17 @@ class Graph:
             raise ValueError(f"node {name!r} has a value of {key} that is not finite")
         return values
 
+    def _bias(self, name: str, outputs: int) -> Floats:
+        bias = self.field(name, "bias")
+        if bias.size not in (1, outputs):
+            raise ValueError(f"node {name!r} has {bias.size} biases for {outputs} outputs")
+        return np.broadcast_to(bias, outputs)
+
+    def _require_positive(self, name: str, *keys: str) -> None:
+        for key in keys:
+            if (least := self.field(name, key).min()) < 1:
+                raise ValueError(f"node {name!r} has {key} = {least:g}, but it must be positive")
+
     def _require(self, name: str, drive: Drive, fits: bool) -> None:
         if not fits:
             raise ValueError(f"node {name!r} does not fit its input, which has shape {drive.shape}")
@@ -171,21 +182,25 @@ class Graph:
                 self._require(name, drive, weight.shape[1:] == shape[-1:] and weight.ndim == 2)
                 copies = math.prod(shape[:-1])
                 matrix = sparse.kron(sparse.eye_array(copies), sparse.csr_array(weight), "csr")
-                bias = self.field(name, "bias") if kind == "Affine" else 0.0
-                bias = np.tile(np.broadcast_to(bias, len(weight)), copies)
+                bias = np.tile(self._bias(name, len(weight)), copies) if kind == "Affine" else 0.0
                 return drive.through(matrix, (*shape[:-1], len(weight)), bias)
             case "Conv2d":
+                self._require_positive(name, "stride", "dilation", "groups")
                 weight, groups = self._numbers(name, "weight"), int(node.groups)
+                if len(weight) % groups:
+                    raise ValueError(f"node {name!r} has {len(weight)} outputs in {groups} groups")
                 self._require(name, drive, len(shape) == 3 and shape[0] == weight.shape[1] * groups)
                 drive = _convolve(drive, weight, groups, node, node.dilation)
-                bias = np.broadcast_to(self.field(name, "bias")[:, None, None], drive.shape)
-                return replace(drive, bias=drive.bias + bias.ravel())
+                biases = np.repeat(self._bias(name, len(weight)), math.prod(drive.shape[1:]))
+                return replace(drive, bias=drive.bias + biases)
             case "SumPool2d" | "AvgPool2d":
+                self._require_positive(name, "stride", "kernel_size")
                 self._require(name, drive, len(shape) == 3)
                 weight = np.ones((shape[0], 1, *_pair(node.kernel_size)))
                 weight /= weight[0].size if kind == "AvgPool2d" else 1
                 return _convolve(drive, weight, shape[0], node, 1)
             case "Flatten":
+                self._require(name, drive, len(shape) > 0)
                 first, last = int(node.start_dim), int(node.end_dim) % len(shape) + 1
                 flat = (*shape[:first], math.prod(shape[first:last]), *shape[last:])
                 return replace(drive, shape=flat)

@@ -207,6 +207,40 @@ def test_what_cannot_be_run_is_refused_by_name(nodes, text):
         lif.from_nir(chain((2,), *nodes), device="reference")
 
 
+@pytest.mark.parametrize(
+    ("node", "change", "text"),
+    [
+        (nir.Affine(np.ones((2, 8)), ONE), {"bias": np.ones(3)}, "3 biases for 2 outputs"),
+        (conv((2, 2, 1, 1), 1, 0, 1, 1), {"bias": np.ones(3)}, "3 biases for 2 outputs"),
+        (conv((3, 1, 1, 1), 1, 0, 1, 1), {"groups": 2}, "3 outputs in 2 groups"),
+        (pool(nir.SumPool2d, (2, 2), (1, 0), (0, 0)), {}, "stride = 0"),
+    ],
+)
+def test_a_node_whose_fields_disagree_is_named(node, change, text):
+    vars(node).update(change)
+    with raises(ValueError, "node '0'", text):
+        lif.from_nir(chain((2, 7, 8), node, neurons(2)), device="reference")
+
+
+def test_a_file_that_holds_no_graph_is_named(tmp_path):
+    import h5py
+
+    path = tmp_path / "net.nir"
+    with raises(FileNotFoundError, "net.nir"):
+        lif.from_nir(path)
+    path.write_text("text")
+    with raises(ValueError, "net.nir", "signature"):
+        lif.from_nir(path)
+    h5py.File(path, "w").close()
+    with raises(ValueError, "net.nir", "'node'"):
+        lif.from_nir(path)
+    nir.write(path, chain((2,), neurons(2)))
+    with h5py.File(path, "r+") as file:
+        file["node/nodes/0/type"][()] = "Novel"
+    with raises(ValueError, "net.nir", "nodes"):
+        lif.from_nir(path)
+
+
 def test_a_cycle_needs_a_neuron():
     looped = chain((2,), nir.Linear(np.eye(2)), neurons(2))
     looped.edges.append(("0", "0"))
