@@ -16,6 +16,8 @@ INT64 = (-(2**63), 2**63 - 1)
 
 
 def numbers(name: str, value: Any) -> NDArray[Any]:
+    if np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked entries, and its mask would be ignored; use .filled()")
     try:
         array = np.asarray(value)
     except ValueError as error:

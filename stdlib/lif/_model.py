@@ -130,7 +130,8 @@ def from_lists(
     source: Input | Population, target: Population, pre: Any, post: Any, weight: Any, delay: Any
 ) -> Projection:
     pre, post = numbers("pre", pre), numbers("post", post)
-    count = next((len(indices) for indices in (pre, post) if indices.ndim), 1)
+    weight, delay = numbers("weight", weight), numbers("delay", delay)
+    count = next((len(column) for column in (pre, post, weight, delay) if column.ndim), 1)
     return Projection(
         source,
         target,

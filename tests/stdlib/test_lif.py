@@ -389,6 +389,14 @@ def test_sums_past_64_bits_are_refused(one_device):
     assert net.step == 0
 
 
+def test_one_pair_may_have_several_synapses():
+    net = lif.Network("reference")
+    source, cell = net.add_input(1), net.add_population(1, threshold=99)
+    net.connect(source, cell, pre=0, post=0, weight=[3, 4], delay=[1, 2])
+    result = net.run(3, {source: [[1], [0], [0]]}, "potential")
+    assert result.potential[cell].tolist() == [[0], [3], [7]]
+
+
 # Bad input
 
 MISTAKES = [
@@ -423,6 +431,7 @@ MISTAKES = [
     ("__setattr__('delivery', 'post')", "'post'"),
     ("connect(p, i, weight=np.ones((3, 2)))", "target must be a lif.Population", TypeError),
     ("connect(i, p, pre=[0], post=[0], weight='1')", "whole numbers", TypeError),
+    ("connect(i, p, weight=np.ma.masked_equal(np.eye(2, 3), 1))", "weight has masked", TypeError),
     ("run(1, {p: [[0, 0, 0]]})", "must be a lif.Input", TypeError),
     ("run(1, [[0, 0]])", "must map", TypeError),
 ]
