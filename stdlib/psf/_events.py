@@ -52,7 +52,7 @@ class Events:
             if isinstance(column, Array) and column.device is not device:
                 raise ValueError(f"{name} is on {column.device}, but the renderer is on {device}")
             width = channels if name == "color" else 1
-            if column.shape == () or (width > 1 and column.shape == (width,)):
+            if column.shape == () or (name == "color" and column.shape == (width,)):
                 self.columns[name] = column.reshape(1, column.size)
                 continue
             rows = name == "color" and column.shape[1:] == (width,)

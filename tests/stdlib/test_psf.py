@@ -197,6 +197,12 @@ def test_defaults_and_other_forms_of_array(one):
     assert_same(render(one, forms, method="tiled", max_radius=3), expected)
 
 
+def test_one_colour_of_one_channel_stands_for_every_event():
+    r = psf.Renderer(2, 1, psf.Table(np.ones((2, 2, 1, 1))), channels=1, device="reference")
+    r.add([0.5, 1.5], 0.5, [2, 6], color=[0.5])
+    assert_same(r.image(), [[[1.0], [3.0]]])
+
+
 def test_a_memory_limit_splits_batches_and_drops_nothing(one):
     table = psf.Table(np.random.default_rng(1).uniform(0.1, 1, (2, 2, 49, 49)))
     events, limit = random_events(2000), 200_000
