@@ -69,6 +69,12 @@ def test_a_cell_that_has_no_weight_is_not_read(device):
     assert_same(sample(gk.asarray(field, device=device), d, 0, 1, 4, method="linear"), field)
 
 
+def test_infinite_and_huge_neighbours(device):
+    field = np.float32([-np.inf, 1, -np.inf, -np.inf, np.inf, 3e38, -3e38])
+    got = sample(gk.asarray(field, device=device), gk.Domain(0, 7, 7), 0.5, 6.5, 6, "linear")
+    assert_same(got, np.float32([-np.inf, -np.inf, -np.inf, np.nan, np.inf, 0]))
+
+
 @pytest.mark.parametrize(
     ("dtype", "result"),
     [("?", "f4"), ("u1", "f4"), ("i8", "f8"), ("f2", "f4"), (">f8", "f8"), ("c8", "c8")],
