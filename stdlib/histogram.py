@@ -27,6 +27,11 @@ def _ends(x: _call.AnyArray, low: Any, high: Any) -> tuple[Any, Any]:
     known = [float(end) for end in ends if isinstance(end, np.ndarray)]
     if not all(map(math.isfinite, known)) or known != sorted(known):
         raise ValueError(f"a histogram's range must be finite and rise, but it has {known}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if known and not np.isfinite(number(known[-1]) - number(known[0])):
+            raise ValueError(
+                f"a histogram's range has {known}, which is too wide for {number.__name__}"
+            )
     first, last = (number(end) if isinstance(end, np.ndarray) else end for end in ends)
     return first, last
 

@@ -15,6 +15,11 @@ def test_values_on_edges(device):
     assert_same(histogram(up(x, device), 49, -0.3, 1.1), np.histogram(x, 49, (-0.3, 1.1))[0])
 
 
+def test_a_range_whose_inverse_overflows(device):
+    for x in (np.float32(np.arange(10) * 1e-37), np.arange(10) * 1e-307):
+        assert_same(histogram(up(x, device), 1000), np.histogram(x, 1000)[0])
+
+
 def test_the_range_may_be_on_the_device(small_device):
     x = small((300, 70), "f4")[:, ::-1] / 4
     x[0, 0] = 32
@@ -46,6 +51,9 @@ def test_bad_arguments():
     for low, high in [(2, 1), (0, np.inf), (np.nan, 1)]:
         with raises(ValueError, "finite and rise"):
             histogram(x, 3, low, high)
+    for low, high in [(0, 1e300), (-3e38, 3e38)]:
+        with raises(ValueError, "too wide for float32"):
+            histogram(np.float32(x), 3, low, high)
     with raises(ValueError, "one bin"):
         histogram(x, 0, 0, 1)
     with raises(ValueError, "one bin"):
