@@ -31,8 +31,8 @@ _KINDS = {
 }
 
 
-def entries() -> Any:
-    return load("_entries")
+def entries(precision: str = "single") -> Any:
+    return load("_entries", precision=precision)
 
 
 def array(x: Any) -> AnyArray:

@@ -39,9 +39,10 @@ def _run(
     keepdims: bool,
     out: Any,
     *rest: float,
+    precision: str = "single",
 ) -> Any:
     """`types` are those in which elements are loaded, and of the result."""
-    module = _call.entries()
+    module = _call.entries(precision)
     axes, shape = _call.reduced(x.shape, axis, keepdims)
     along = axes[0] if axes and name.startswith("arg") else axes
 
@@ -83,7 +84,9 @@ def _spread(
 ) -> Any:
     x = _call.array(x)
     work = _call.loaded(x, _call.floating(x.dtype) if dtype is None else dtype, "fc", name)
-    return _run("spread", name, x, (work, np.finfo(work).dtype), axis, keepdims, out, correction)
+    types = work, np.finfo(work).dtype
+    precision = "double" if types[1] == np.float64 else "single"  # `correction` is a `real`
+    return _run("spread", name, x, types, axis, keepdims, out, correction, precision=precision)
 
 
 def sum(

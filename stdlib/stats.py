@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,8 @@ def norm(
     out: Any = None,
 ) -> Any:
     """The vector norm `sum(abs(x) ** ord) ** (1 / ord)`; for `inf`, the greatest magnitude."""
+    if not isinstance(ord, Real):
+        raise TypeError(f"a norm's ord must be a positive number or inf, not {ord!r}")
     x = _call.array(x)
     work = _call.loaded(x, _call.floating(x.dtype) if dtype is None else dtype, "fc", "norm")
     axes, shape = _call.reduced(x.shape, axis, keepdims)

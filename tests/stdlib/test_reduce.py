@@ -42,6 +42,12 @@ def test_floats_and_complex(on):
     assert_same(stats.norm(up(x[:0], on), 0, ord=np.inf), np.zeros(50, "f4"))
 
 
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+def test_a_correction_has_the_precision_of_the_result(on):
+    x = np.array([1.0, 2, 4])
+    assert_same(reduce.var(up(x, on), correction=0.1), near(x.var(ddof=0.1), 1e-15, 0))
+
+
 def test_any_view_into_any_element(small_device):
     ones, out = gk.full(2052, 1, "u1", device=small_device), gk.zeros(3, "u8", device=small_device)
     reduce.sum(ones[4:], out=out[1])
@@ -111,6 +117,8 @@ def test_bad_arguments():
         stats.dot(x, x[:, 0])
     with raises(ValueError, "positive"):
         stats.norm(x, ord=0)
+    with raises(TypeError, "ord", "None"):
+        stats.norm(x, ord=None)
     for function in (reduce.min, reduce.argmax, stats.minmax):
         with raises(ValueError, "empty"):
             function(x[:0])
