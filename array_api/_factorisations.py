@@ -149,7 +149,8 @@ def _significant(x: Array, values: Array, rtol: float | Array | None) -> Array:
     """Whether each singular value is more than `rtol` times the largest."""
     if rtol is None:
         rtol = max(x.shape[-2:]) * _dtypes.finfo(values).eps
-    above: Array = values > values[..., :1] * (rtol[..., None] if isinstance(rtol, Array) else rtol)
+    each = rtol[..., None] if isinstance(rtol, Array | np.ndarray) else rtol
+    above: Array = values > values[..., :1] * each
     return above
 
 

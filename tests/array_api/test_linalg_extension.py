@@ -105,6 +105,14 @@ def test_small_singular_values_do_not_count(on):
 
 
 @everywhere
+def test_a_numpy_rtol_has_a_value_for_each_matrix(on):
+    x, rtol = np.stack([np.diag([1, 0.5])] * 2), np.array([0.9, 0.1])
+    assert np.asarray(xp.linalg.matrix_rank(xp.asarray(x, device=on), rtol=rtol)).tolist() == [1, 2]
+    inverses = xp.linalg.pinv(xp.asarray(x, device=on), rtol=rtol)
+    np.testing.assert_allclose(inverses, [np.diag([1, 0]), np.diag([1, 2])], atol=1e-15)
+
+
+@everywhere
 @pytest.mark.parametrize("stack", [(), (2,)], ids=str)
 def test_singular_matrices(on, stack):
     x = xp.ones((*stack, 3, 3), device=on)
