@@ -77,6 +77,11 @@ def floating(dtype: DType, backend: Backend | None = None) -> DType:
     return default("f", backend) if dtype.kind in BITS else dtype
 
 
+def working(dtype: DType) -> DType:
+    """float16 overflows too soon to hold a count or a running sum."""
+    return float32 if dtype == float16 else dtype
+
+
 def part(dtype: DType) -> DType:
     """The dtype, or for a complex one that of its real part."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -86,4 +86,6 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The sum of `conj(x1) * x2` along an axis, which does not broadcast."""
     u, v = vectors(x1, x2, axis, "vecdot")
     u = _elementwise.conj(u) if u.dtype.kind == "c" else u
-    return _statistics.sum(u * v, axis=-1, dtype=u.dtype)
+    working = _dtypes.working(u.dtype)
+    total = _statistics.sum(_common.cast(u, working) * v, axis=-1, dtype=working)
+    return _common.cast(total, u.dtype)

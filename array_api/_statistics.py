@@ -54,14 +54,9 @@ def _accumulating(x: Array, dtype: Any, what: str) -> tuple[Array, DType]:
     return astype(x, wanted, copy=False), wanted
 
 
-def _working(dtype: DType) -> DType:
-    """float16 overflows too soon to hold a count or a running sum."""
-    return _dtypes.float32 if dtype == _dtypes.float16 else dtype
-
-
 def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool, identity: int) -> Array:
     x, wanted = _accumulating(x, dtype, name)
-    working = _working(wanted)
+    working = _dtypes.working(wanted)
     text = converted(f"{name}({{0}}, axis={{axis}}, dtype={type_of(working)})", working, wanted)
     return _reduce(name, x, axis, keepdims, wanted, identity, text)
 
@@ -132,7 +127,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: boo
     """Two passes, so that a large mean costs no accuracy."""
     x = _as_floats(x, "std" if root else "var")
     dtype = _dtypes.part(x.dtype)
-    x = _common.cast(x, _working(x.dtype))
+    x = _common.cast(x, _dtypes.working(x.dtype))
     gaps = x - mean(x, axis=axis, keepdims=True)
     if x.dtype.kind == "c":
         squares = _elementwise.real(gaps) ** 2 + _elementwise.imag(gaps) ** 2
@@ -170,7 +165,7 @@ def _running(
     before, n, after = x.shape[:k], x.shape[k], x.shape[k + 1 :]
     if x.size:
         lines = (n,) if n == x.size else (math.prod(before), n, math.prod(after))
-        out = scan(op, reshape(x, lines), len(lines) // 2, dtype=_working(wanted))
+        out = scan(op, reshape(x, lines), len(lines) // 2, dtype=_dtypes.working(wanted))
         out = _common.cast(out.reshape(x.shape), wanted)
     else:
         out = _common.fresh(backend, wanted, x.shape)

@@ -65,6 +65,13 @@ def test_vecdot(on):
 
 
 @everywhere
+def test_halves_multiply_in_single_precision(on):
+    a, b = (xp.asarray(x, dtype=xp.float16, device=on) for x in ([300, 300], [300, -299]))
+    for product in (xp.vecdot(a, b), a @ b):
+        assert (product.dtype, float(product)) == (xp.float16, 300)
+
+
+@everywhere
 def test_matrix_transpose(on):
     agree(on, lambda xp, a: xp.matrix_transpose(a), sample((2, 3, 4), "?"))
 
