@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from typing import Any, Literal
@@ -206,13 +207,16 @@ def linspace(
     kind = "c" if isinstance(first, complex) or isinstance(last, complex) else "f"
     chosen = _chosen(dtype, kind, backend, "linspace")
     _dtypes.require(chosen, "c" if kind == "c" else _dtypes.NUMERIC, "linspace")
-    gaps = max(count - bool(endpoint), 1)
-    step = (last - first) / gaps
-    if not np.isfinite(step):  # the distance may have overflowed
-        step = last / gaps - first / gaps
+    step = (last - first) / max(count - bool(endpoint), 1)
     working = _dtypes.default(kind, backend)
+    if cmath.isfinite(first) and cmath.isfinite(last) and not cmath.isfinite(step):
+        # The distance overflows, and half of it does not.
+        halves = linspace(
+            first / 2, last / 2, count, dtype=working, device=backend.device, endpoint=endpoint
+        )
+        return _common.cast(halves * 2, chosen)
     out = _ramp(backend, chosen, count, first, step, working)
-    if count and not np.isfinite(step):
+    if count and not cmath.isfinite(step):
         out[:1] = asarray(first, dtype=chosen, device=backend.device)
     if endpoint and count > 1:
         out[-1:] = np.asarray(last).astype(chosen)[()]

@@ -119,4 +119,7 @@ def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
         if wide.kind not in (INTEGER if dtype.kind in INTEGER else REAL_FLOATING):
             raise TypeError(f"clip keeps the dtype {dtype}, so a bound cannot be {wide}")
         result = limit(result, bound)
+    if dtype.kind in INTEGER and result.dtype != dtype:  # or a bound past its range would wrap
+        info = _dtypes.iinfo(dtype)
+        result = minimum(maximum(result, info.min), info.max)
     return _common.copied(x) if result is x else _common.cast(result, dtype)

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..runtime import transfer, values, views
 from ..runtime.array import Array
 from ..runtime.layout import Shape
@@ -199,8 +201,9 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     if axis is None:
         x, axis = reshape(x, (-1,)), 0
     k = axis_of(axis, array(x, "repeat").ndim)
-    if isinstance(repeats, Array):
-        _common.backend_of((x, array(repeats, "repeat", _dtypes.INTEGER)), "repeat")
+    if isinstance(repeats, Array) or np.ndim(repeats):
+        repeats = array(repeats, "repeat", _dtypes.INTEGER)
+        _common.backend_of((x, repeats), "repeat")
         if repeats.size != 1:
             return take(x, repeated_positions(broadcast_to(repeats, (x.shape[k],))), axis=k)
         repeats = repeats.item()

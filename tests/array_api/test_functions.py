@@ -175,6 +175,23 @@ def test_complex_special_cases():
         assert_same(function(xp.asarray(z, device="reference")), want)
 
 
+@pytest.mark.parametrize(("dtype", "far", "tiny"), [("c8", 89.5, 1e-25), ("c16", 710.6, 1e-200)])
+def test_complex_results_that_are_finite_stay_so(device, dtype, far, tiny):
+    large = np.array([far + 1j, -far + 1j, -far - 2.2j], dtype)
+    pole = np.array([complex(1, tiny), complex(-1, -tiny), complex(1, 1e-3)], dtype)
+    for name, z in [("sinh", large), ("cosh", large), ("atanh", pole)]:
+        got = np.asarray(getattr(xp, name)(xp.asarray(z, device=device)))
+        want = getattr(np, name)(z)
+        assert_same(got.view(want.real.dtype), near(want.view(want.real.dtype), 2e-6))
+
+
+def test_clip_saturates_at_a_bound_past_the_dtype():
+    x = xp.asarray([1, 2], dtype=xp.int8, device="reference")
+    assert_same(xp.clip(x, np.array([200, 0])), np.int8([127, 2]))
+    assert_same(xp.clip(x, max=np.array([-200, 0])), np.int8([-128, 0]))
+    assert_same(xp.clip(x, 200), np.int8([127, 127]))
+
+
 KEYS = [
     np.s_[[1, 0]],
     np.s_[:, [2, -1, 0]],
@@ -221,6 +238,8 @@ def test_a_0d_array_is_an_integer_index():
 def test_buffers_and_wide_ranges():
     assert_same(xp.asarray(b"ab", device="reference"), np.array([97, 98], np.uint8))
     assert_same(xp.linspace(-1e308, 1e308, 3, device="reference"), [-1e308, 0, 1e308])
+    wide = xp.linspace(-(2.0**1023), 3 * 2.0**1022, 5, endpoint=False, device="reference")
+    assert_same(wide, np.arange(-2, 3) * 2.0**1022)
 
 
 def test_records_can_be_picked():
@@ -257,6 +276,8 @@ ERRORS = [
     ("xp.astype(x * 1j, xp.float64)", TypeError, "imaginary"),
     ("xp.concat([x, v])", ValueError, "(4,)"),
     ("xp.repeat(v, i)", ValueError, "negative"),
+    ("xp.repeat(v, [1, 2, 3, 4])", TypeError, "asarray"),
+    ("k.__setitem__(0, 40000)", ValueError, "40000"),
     ("xp.clip(k, 0.5)", TypeError, "int16"),
     ("xp.arange(0, 300, dtype=xp.uint8)", OverflowError, "299"),
     ("x[v]", IndexError, "float64"),
