@@ -209,6 +209,17 @@ class Program:
         declared = self._world.structs.get(type)
         return declared.defaults if declared else {}
 
+    def sample_arguments(
+        self, name: str, types: Mapping[str, Type], consts: Mapping[str, object]
+    ) -> tuple[Argument, ...]:
+        """Arguments for `specialise` where there is no call to take them from."""
+        kernel = self._main.names[name].value
+        try:
+            with elaborating(self._world, kernel.node.span):
+                return declarations.sample_arguments(kernel, types, consts, self._main)
+        except Refusal as refusal:
+            raise _compile_error(refusal.diagnostics) from None
+
     def specialise(
         self, name: str, args: tuple[Argument, ...], *, region_rank: int | None = None
     ) -> ir.Kernel:

@@ -122,14 +122,7 @@ def _evaluated(tree: object) -> Iterator[Access]:
     elif isinstance(tree, ir.Node | tuple):
         if isinstance(tree, Access):
             yield tree
-        children: list[ir.Node] = []
-
-        def note(child: ir.Node) -> ir.Node:
-            children.append(child)
-            return child
-
-        walk.map_children(tree, note)
-        for child in children:
+        for child in walk.children(tree):
             yield from _evaluated(child)
 
 

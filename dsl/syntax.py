@@ -5,6 +5,7 @@ Nodes are never changed, but are not frozen: making those classes would slow eve
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,9 @@ from functools import cached_property
 from .span import Span
 
 DEEPEST = 100
+MOST_LITERAL_BITS = 14_000  # Python refuses to print a longer integer
+# A string, or else what cannot stay when lines are joined: a comment or a final backslash.
+_LINE_END = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*|\\\s*$""")
 
 
 @dataclass(repr=False)
@@ -25,13 +29,14 @@ class Node:
         lines = span.source.lines[span.line - 1 : span.end_line]
         lines[-1] = lines[-1][: span.end_column - 1]
         lines[0] = lines[0][span.column - 1 :]
+        lines[:-1] = (_LINE_END.sub(r"\1", line) for line in lines[:-1])
         return " ".join(line.strip() for line in lines)
 
     @cached_property
     def called(self) -> frozenset[str]:
-        """The names that are called anywhere inside."""
-        calls = (node.function for node in walk(self) if isinstance(node, Call))
-        return frozenset(function.id for function in calls if isinstance(function, Name))
+        """The names that are called anywhere inside, or that a callee is picked from."""
+        callees = tuple(node.function for node in walk(self) if isinstance(node, Call))
+        return frozenset(node.id for node in walk(callees) if isinstance(node, Name))
 
 
 def walk(tree: object) -> Iterator[Node]:
@@ -133,6 +138,15 @@ class Subscript(Expr):
 class Attribute(Expr):
     value: Expr
     name: Name
+
+
+def target_names(target: Expr) -> Iterator[Name]:
+    """The names that assigning to `target` binds."""
+    if isinstance(target, Name):
+        yield target
+    elif isinstance(target, Tuple):
+        for item in target.items:
+            yield from target_names(item)
 
 
 class Stmt(Node):

@@ -231,7 +231,10 @@ class TreeBuilder:
         return s.Name(span, parts[0].text)
 
     def number(self, span: Span, parts: list[Any]) -> s.Expr:
-        return s.Literal(span, _literal(parts[0], "number"))
+        value = _literal(parts[0], "number")
+        if isinstance(value, int) and value.bit_length() > s.MOST_LITERAL_BITS:
+            raise _error(span, "this integer is too large for any type")
+        return s.Literal(span, value)
 
     def strings(self, span: Span, parts: list[Any]) -> s.Expr:
         for part in parts:

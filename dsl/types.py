@@ -71,6 +71,7 @@ class Struct:
 
     name: str
     fields: tuple[tuple[str, Type], ...]
+    variant: int = 0  # tells apart two files' structs that differ only in defaults or in `real`
 
     def __hash__(self) -> int:
         return hash(self.name)  # with the fields, every lookup would walk every inner struct

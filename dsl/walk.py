@@ -81,7 +81,7 @@ def _only(nodes: list[ir.Node], kind: Any) -> Iterator[Any]:
     return compress(nodes, map(isinstance, nodes, repeat(kind)))
 
 
-def children(node: ir.Node) -> list[ir.Node]:
+def children(node: ir.Node | tuple[Any, ...]) -> list[ir.Node]:
     found: list[ir.Node] = []
 
     def note(child: ir.Node) -> ir.Node:

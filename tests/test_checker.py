@@ -317,6 +317,14 @@ def test_operands_are_read_left_to_right():
     assert m.f(np.array([5])) == (23, 20, 11)
 
 
+@pytest.mark.parametrize(
+    ("declared", "given", "result"), [("[1, 2]", (5, 6), 10), ("(1, 2)", [5, 6], 5)]
+)
+def test_a_new_value_is_a_table_or_a_tuple_as_declared(declared, given, result):
+    text = f"const W = {declared}\nkernel f() -> int:\n    return (W * 2)[0]"
+    assert load(text, constants={"W": given}).f() == result
+
+
 def test_mixed_precision_rounds_once():
     text = """
         struct P:

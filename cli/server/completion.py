@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...dsl import syntax
+from ...dsl.checker.expressions import OF_ARRAYS
 from ...dsl.checker.values import TYPES, Array, Builtin, Place, Record, Value, fixed_shape
 from ...dsl.span import Span
 from ...dsl.types import members
@@ -23,7 +24,6 @@ Analyse = Callable[[str], Analysis]
 _DECLARING = ("kernel", "def", "struct", "const", "uniform", "from")
 _STARTING = ("for", "if", "elif", "else", "while", "return", "break", "continue", "pass", "assert")
 _INSIDE = ("and", "or", "not", "in", "is", "if", "else", "True", "False", "None")
-_OF_ARRAYS = ("shape", "ndim", "size", "dtype", "T", "mT")
 # Comments and strings. One that is not closed runs to the end of its line, or of the text.
 _PROSE = re.compile(
     r"""\#[^\n]*|(?P<q>\"{3}|'{3})(?:\\.|.)*?(?P<a>(?P=q)|\Z)"""
@@ -187,4 +187,4 @@ def _attributes(analysis: Analysis, value: Value) -> Iterator[Choice]:
         detail = wording.parameter(declared[name]) if name in declared else f"{name}: {part}"
         yield Choice(name, "Field", detail)
     if isinstance(value, Array) or (isinstance(value, Place) and fixed_shape(value.dtype)):
-        yield from (Choice(name, "Field") for name in _OF_ARRAYS if name not in fields)
+        yield from (Choice(name, "Field") for name in OF_ARRAYS if name not in fields)

@@ -33,20 +33,12 @@ def owner_at(file: syntax.File, line: int) -> Owner | None:
     return before[-1] if before and isinstance(before[-1], Owner) else None
 
 
-def target_names(target: syntax.Expr) -> Iterator[syntax.Name]:
-    if isinstance(target, syntax.Name):
-        yield target
-    elif isinstance(target, syntax.Tuple):
-        for item in target.items:
-            yield from target_names(item)
-
-
 def assigned(node: syntax.Node) -> list[syntax.Name]:
     """The names that a statement assigns to."""
     if isinstance(node, syntax.Assign):
-        return [name for target in node.targets for name in target_names(target)]
+        return [name for target in node.targets for name in syntax.target_names(target)]
     if isinstance(node, syntax.Annotated | syntax.Augmented):
-        return list(target_names(node.target))
+        return list(syntax.target_names(node.target))
     return []
 
 
@@ -98,7 +90,9 @@ def bindings(owner: Owner, outer: Container[str]) -> list[Binding]:
                     found.append(Binding(name.id, "local", name, last))
             if isinstance(node, syntax.For):
                 stop = last_line(node)
-                found.extend(Binding(n.id, "index", n, stop) for n in target_names(node.target))
+                found.extend(
+                    Binding(n.id, "index", n, stop) for n in syntax.target_names(node.target)
+                )
                 # What a parallel loop first assigns is private to it.
                 visit(node.body, stop if "parallel" in node.over.called else last)
             elif isinstance(node, syntax.While):

@@ -35,6 +35,7 @@ from .values import (
 
 UNROLLED = 64  # a fixed array with more elements gets a loop
 _LONGEST_CHAIN = 200
+_MOST_FIXED_BYTES = 1 << 24
 
 
 def constant_shape(shape: Index) -> tuple[int, ...] | None:
@@ -63,13 +64,13 @@ def element(cx: Context, array: Array, index: Index) -> Value:
 # Making arrays
 
 
-def over(buffer: ir.Buffer, shape: Index, dtype: DType, name: str, why: str | None = None) -> Array:
-    """All of a buffer. `why` is the reason that it cannot be written, if any."""
+def over(buffer: ir.Buffer, shape: Index, dtype: DType, name: str) -> Array:
+    """All of a buffer."""
 
     def item(index: Index) -> Place:
-        return Place(buffer, dtype, buffer.name, index, read_only=why)
+        return Place(buffer, dtype, buffer.name, index)
 
-    return Array(shape, dtype, item, name, buffer, why, whole=True)
+    return Array(shape, dtype, item, name, buffer, whole=True)
 
 
 def allocate(cx: Context, shape: Index, dtype: DType, name: str = "") -> Array:
@@ -85,7 +86,7 @@ def table(cx: Context, values: Any, name: str = "") -> Array:
     kind = max(map(type, values.flat), key=promotion.level)
     if kind is not int:
         with np.errstate(invalid="ignore"):  # comparing a NaN raises that flag
-            values = np.frompyfunc(lambda v: v if abs(v) > 2**1023 else kind(v), 1, 1)(values)
+            values = np.frompyfunc(lambda v: v if abs(v.real) > 2**1023 else kind(v), 1, 1)(values)
     constants: dict[Type, ir.Const] = {}
 
     def whole(type: Scalar) -> ir.Const:
@@ -317,17 +318,23 @@ def for_each(cx: Context, shape: Index, body: Callable[[Index], None]) -> None:
         body(index)
 
 
-def compute(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
+def compute(cx: Context, array: Array, name: str = "") -> Array:
     """A new array with the same elements: a value if the array is fixed, else in memory."""
     if array.fixed:
         return as_array(cx, pack(cx, array))
-    return materialise(cx, array, name, dtype)
+    return materialise(cx, array, name)
 
 
 def materialise(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
     result = allocate(cx, array.shape, dtype or array.dtype, name)
     for_each(cx, array.shape, lambda at: places.store(cx, result.item(at), element(cx, array, at)))
     return result
+
+
+def check_fixed_size(cx: Context, sizes: tuple[int, ...], element: DType) -> None:
+    if math.prod(sizes) * stored(element).dtype.itemsize > _MOST_FIXED_BYTES:
+        help = "in a kernel, use `zeros` or `empty`"
+        raise cx.error("this is past the limit of 16 MB for a fixed array", help)
 
 
 def pack(cx: Context, array: Array, to: Type | None = None) -> ir.Expr:
@@ -343,6 +350,8 @@ def pack(cx: Context, array: Array, to: Type | None = None) -> ir.Expr:
         first = array.item((extents.ZERO,) * array.rank)
         whole = replace(first, dtype=fixed(part, sizes), path=first.path[: -array.rank])
         return promotion.typed(cx, places.load(cx, whole))
+    # In mixed precision, a `real` counts as it is stored.
+    check_fixed_size(cx, sizes, cx.world.real if part is promotion.real(cx) else part)
 
     def part_at(index: Index) -> ir.Expr:
         return promotion.convert(cx, element(cx, array, index), part)

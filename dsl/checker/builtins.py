@@ -80,11 +80,18 @@ def _extreme(name: str, cx: Context, *args: Value, **named: Value) -> Value:
     return reduce(lambda a, b: cx.shallow(expressions.operate(cx, name, a, b)), args)
 
 
+def _widened(cx: Context, literal: Value, kind: type) -> Value:
+    try:
+        return kind(literal)
+    except OverflowError:
+        raise cx.error("this integer does not fit in f64") from None
+
+
 def _where(cx: Context, condition: Value, x1: Value, x2: Value, /) -> Value:
     def pick(test: Value, a: Value, b: Value) -> Value:
         passed = promotion.truth(cx, test)
         if isinstance(passed, bool) and is_literal(a) and is_literal(b):
-            return max(type(a), type(b), key=promotion.level)(a if passed else b)
+            return _widened(cx, a if passed else b, max(type(a), type(b), key=promotion.level))
         deep = [
             promotion.typed(cx, v) if isinstance(v, Weak) and v.depth > 4 else v for v in (a, b)
         ]
@@ -101,7 +108,7 @@ def _clip(cx: Context, x: Value, /, min: Value = None, max: Value = None) -> Val
 def _complex(cx: Context, real: Value, imag: Value = 0, /) -> Value:
     def make(a: Value, b: Value) -> Value:
         if isinstance(a, int | float) and isinstance(b, int | float):
-            return complex(a, b)
+            return complex(_widened(cx, a, float), _widened(cx, b, float))
         type = promotion.common(cx, [a, b, 0j])
         assert isinstance(type, Scalar)
         return structs.complex_number(cx, type, a, b)

@@ -246,7 +246,7 @@ def _key(value: Value, exact: bool) -> Hashable:
         return "place", value.dtype
     if isinstance(value, ir.Expr):
         return value if exact and isinstance(value, ir.Const) else ("value", value.type)
-    key: Hashable = repr(value) if is_literal(value) else value
+    key: Hashable = repr(value) if is_literal(value) or isinstance(value, str) else value
     return key
 
 

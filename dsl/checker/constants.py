@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import ir, scoping, syntax
 from ..signature import DefRef
@@ -99,6 +100,9 @@ def override(cx: Context, node: syntax.Constant, value: object, type: Type | Non
     """The value that `constants=` gives. It takes the type of the declared one, if that has any."""
     declared = cx.frame.module.constant(node.value, type)
     type = declared.type if isinstance(declared, ir.Const) else None
+    # A tuple and a table differ under `+` and `*`, so the declaration says which this is.
+    if isinstance(value, tuple | list) and isinstance(declared, tuple | Array):
+        value = tuple(value) if isinstance(declared, tuple) else list(value)
     try:
         return folded(cx, _held(cx, _shaped(cx, value, type), type))
     except Refusal as refusal:
@@ -114,6 +118,15 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
         return from_python(cx, value)
     fields = dict(type.fields)
     return calls.call(cx, type, [], {k: _shaped(cx, v, fields.get(k)) for k, v in value.items()})
+
+
+def to_numpy(value: ir.Const) -> NDArray[Any]:
+    """An array that cannot be written, since every call shares it."""
+    from ..interpreter.values import constant
+
+    array = constant(value.type, value.value)[0, ...]
+    array.flags.writeable = False
+    return array
 
 
 def to_python(cx: Context, value: Value) -> object:

@@ -102,6 +102,7 @@ class Loop:
     label: ir.Label
     scope: int
     parallel: bool = False
+    first_read: int = 0  # where its part of the frame's `outer_reads` starts
     breaks: list[dict[str, Any]] = field(default_factory=list)
     continues: list[dict[str, Any]] = field(default_factory=list)
 
@@ -118,6 +119,7 @@ class Frame:
     loops: list[Loop] = field(default_factory=list)
     locals: dict[Hashable, Local] = field(default_factory=dict)
     gone: dict[str, str] = field(default_factory=dict)  # why a name once bound no longer is
+    outer_reads: list[str] = field(default_factory=list)  # of constants and uniforms, in order
     owner: Hashable = None  # the parallel loop that new names are private to
     base: Block = field(default_factory=lambda: Block(0))  # where they are declared
     live: bool = True
@@ -295,14 +297,7 @@ class Context:
         if isinstance(node, ir.Var | ir.Const | ir.Buffer):
             return 1
         if id(node) not in self._depths:
-            depths = [0]
-
-            def measure(child: ir.Node) -> ir.Node:
-                depths.append(self.depth(child))
-                return child
-
-            walk.map_children(node, measure)
-            self._depths[id(node)] = node, max(depths) + 1
+            self._depths[id(node)] = node, max(map(self.depth, walk.children(node)), default=0) + 1
         return self._depths[id(node)][1]
 
     def shallow(self, value: Value) -> Value:

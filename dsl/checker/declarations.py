@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from .. import ir, syntax
 from ..errors import Diagnostic
-from ..signature import ArrayArg, KernelInfo, Parameter, ValueArg
+from ..signature import Argument, ArrayArg, ConstArg, KernelInfo, Parameter, ValueArg
+from ..types import Type
 from . import (
     arrays,
     calls,
@@ -18,7 +19,7 @@ from . import (
     parameters,
     reductions,
 )
-from .context import Context, Refusal
+from .context import Context, Frame, Refusal
 from .modules import Module
 from .values import Def, Generic, Value, computed, fixed, known, stored
 
@@ -29,11 +30,7 @@ def _bound_names(node: syntax.Definition) -> set[str]:
         targets = part.targets if isinstance(part, syntax.Assign) else ()
         if isinstance(part, syntax.For | syntax.Annotated):
             targets = (part.target,)
-        stack = list(targets)
-        while stack:
-            target = stack.pop()
-            stack += target.items if isinstance(target, syntax.Tuple) else ()
-            names |= {target.id} if isinstance(target, syntax.Name) else set()
+        names |= {name.id for target in targets for name in syntax.target_names(target)}
     return names
 
 
@@ -138,6 +135,12 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
     if param.mutable and not dims and callee.node.kernel:
         help = "return the new value, or take an array"
         raise cx.error(f"`{param.name}` is not an array, so a kernel cannot take it as `mut`", help)
+    if param.default and default is not None and dims and callee.node.kernel:
+        array = arrays.as_array(cx, default)
+        whole = fixed(type or stored(array.dtype), arrays.sizes_of(array))
+        base = replace(
+            base, default=constants.to_numpy(callee.module.constant(param.default, whole))
+        )
     rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
     return replace(base, kind="array" if dims else "value", type=type, generic=generic, rank=rank)
 
@@ -172,6 +175,24 @@ def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
     return tuple(
         ArrayArg(p.type, p.rank) if p.rank else ValueArg(p.type) for p in info.params if p.type
     )
+
+
+def sample_arguments(
+    callee: Def, types: Mapping[str, Type], consts: Mapping[str, object], caller: Module
+) -> tuple[Argument, ...]:
+    """A call with these types and `const` values. An array has the fewest axes that fit, or one."""
+    node, cx = callee.node, caller.context(callee.node)
+    values = {name: constants.from_python(cx, value) for name, value in consts.items()}
+    frame = Frame(callee.module, {**{name: types[name] for name in node.type_params}, **values})
+    arguments: list[Argument] = []
+    for param in node.params:
+        if param.const:
+            arguments.append(ConstArg(consts[param.name]))
+            continue
+        dtype, dims = parameters.resolve(cx, frame, param.annotation)
+        rank = max(1, sum(not parameters.is_dots(dim) for dim in dims))
+        arguments.append(ArrayArg(stored(dtype), rank) if dims else ValueArg(computed(dtype)))
+    return tuple(arguments)
 
 
 def _check_helper(cx: Context, callee: Def) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from .. import build, ir, syntax
@@ -28,6 +29,7 @@ from .values import (
     Def,
     Generic,
     Place,
+    Range,
     Record,
     Uniform,
     Value,
@@ -37,12 +39,9 @@ from .values import (
     fixed_dtype,
     fixed_shape,
     is_loose,
-    stored,
 )
 
 _MOST_ITEMS = 10_000
-
-_MOST_FIXED_BYTES = 1 << 24
 
 
 def evaluate(cx: Context, node: syntax.Expr) -> Value:
@@ -97,7 +96,7 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
             return arrays.from_items(cx, operands(cx, node.items))
     assert isinstance(node, syntax.Slice)
     parts = (node.start, node.stop, node.step)
-    return slice(*(evaluate(cx, part) if part else None for part in parts))
+    return slice(*operands(cx, [part or syntax.Literal(node.span, None) for part in parts]))
 
 
 def _name(cx: Context, name: str, store: bool) -> Value:
@@ -116,6 +115,8 @@ def _name(cx: Context, name: str, store: bool) -> Value:
     except KeyError:
         nearby = [*frame.gone, *frame.statics, *(n for scope in frame.scopes for n in scope)]
         raise unknown_name(cx, name, nearby) from None
+    if isinstance(value, Uniform | tuple) or _is_number(value):
+        frame.outer_reads.append(name)
     if isinstance(value, Uniform):
         why = "it is a uniform, which only Python can set"
         return Place(cx.uniform(value), value.default.type, name, read_only=why)
@@ -136,17 +137,20 @@ def has_effects(cx: Context, node: syntax.Expr) -> bool:
     if isinstance(node, syntax.Name | syntax.Literal):
         return False
     for name in node.called:
-        binding = cx.frame.lookup(name)
-        try:
-            callee = binding.value if isinstance(binding, variables.Local) else None
-            callee = callee if binding else cx.frame.module.lookup(name)
-        except (KeyError, Refusal):
-            continue
-        if isinstance(callee, Builtin) and callee.writes:
-            return True
-        if isinstance(callee, Def) and any(param.mutable for param in callee.node.params):
-            return True
+        with suppress(KeyError, Refusal):
+            if _writes(cx.frame.lookup(name) or cx.frame.module.lookup(name)):
+                return True
     return False
+
+
+def _writes(callee: Value) -> bool:
+    if isinstance(callee, variables.Local):
+        return _writes(callee.value)
+    if isinstance(callee, tuple):
+        return any(map(_writes, callee))
+    if isinstance(callee, Def):
+        return any(param.mutable for param in callee.node.params)
+    return isinstance(callee, Builtin) and callee.writes
 
 
 def operands(
@@ -177,6 +181,8 @@ def hold(cx: Context, value: Value) -> Value:
     """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
     if isinstance(value, slice):
         return slice(*variables.freeze(cx, (value.start, value.stop, value.step)))
+    if isinstance(value, Range):
+        return Range(cx.let(value.start), cx.let(value.stop), value.step)
     return value if isinstance(value, Array) and value.is_view else variables.freeze(cx, value)
 
 
@@ -204,8 +210,8 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
         if name == "mul" and not any(map(arrays.is_array, args)):
             items, times = args if isinstance(args[0], tuple) else reversed(args)
             count = promotion.constant_integer(cx, times, "the count of a repeated tuple")
-            extents.check_rank(cx, count)
-            return _bounded(cx, items * max(count, 0))
+            too_many = _MOST_ITEMS // max(len(items), 1) + 1
+            return _bounded(cx, items * min(count, too_many))
         if not any(map(arrays.is_array, args)):
             return scalars.apply(cx, name, *args)
         args = tuple(arrays.from_items(cx, a) if isinstance(a, tuple) else a for a in args)
@@ -231,6 +237,8 @@ def _relation(cx: Context, op: str, a: Value, b: Value) -> Value:
         a = variables.freeze(cx, a)
         result = _every(cx, [_relation(cx, "!=", a, item) for item in b])
         return result if op == "not in" else scalars.apply(cx, "not", result)
+    if op in scalars.BINARY and any(map(arrays.is_array, (a, b))):
+        a, b = (arrays.from_items(cx, x) if isinstance(x, tuple) and x else x for x in (a, b))
     if _is_number(a) and _is_number(b):
         if op not in scalars.BINARY:
             raise cx.error(f"`{op}` compares only with None or a type", "use `==` or `!=`")
@@ -363,15 +371,10 @@ def _fixed_type(cx: Context, item: Value, sizes: list[Value]) -> Value:
     shape = tuple(promotion.constant_integer(cx, n, "the size of a fixed array") for n in sizes)
     shape += fixed_shape(item)
     extents.check_rank(cx, len(shape))
-    total = stored(element_dtype(item)).dtype.itemsize
     for size in shape:
-        total *= size
         if size < 1:
             raise cx.error(f"the size of a fixed array must be at least 1, but this is {size}")
-    if total > _MOST_FIXED_BYTES:
-        raise cx.error(
-            "this is past the limit of 16 MB for a fixed array", "use `zeros` or `empty`"
-        )
+    arrays.check_fixed_size(cx, shape, element_dtype(item))
     return fixed_dtype(element_dtype(item), shape)
 
 
@@ -395,7 +398,7 @@ def _tuple_item(cx: Context, owner: tuple[Value, ...], items: list[Value], store
     return owner[index.value]
 
 
-_OF_ARRAYS: dict[str, Callable[[Context, Array], Value]] = {
+OF_ARRAYS: dict[str, Callable[[Context, Array], Value]] = {
     "shape": lambda cx, array: array.shape,
     "ndim": lambda cx, array: array.rank,
     "size": lambda cx, array: extents.product(cx, array.shape),
@@ -421,8 +424,8 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     dtype = owner.dtype if isinstance(owner, Place | Array) else promotion.typed(cx, owner).type
     element = computed(element_dtype(dtype))
     is_field = isinstance(element, Struct) and name in dict(element.fields)
-    if name in _OF_ARRAYS and not is_field:
-        return _OF_ARRAYS[name](cx, arrays.as_array(cx, owner))
+    if name in OF_ARRAYS and not is_field:
+        return OF_ARRAYS[name](cx, arrays.as_array(cx, owner))
     if name in ("real", "imag") and not members(element):
         value = places.load(cx, owner) if isinstance(owner, Place) else owner
         zero = build.filled(element, 0)
@@ -432,5 +435,5 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     array = arrays.as_array(cx, owner)
     if not isinstance(element, Struct) and name not in ("real", "imag"):
         help = advice.for_method(name, cx.frame.module.visible_names())
-        raise cx.error(f"an array has no attribute `{name}`", help or suggestion(name, _OF_ARRAYS))
+        raise cx.error(f"an array has no attribute `{name}`", help or suggestion(name, OF_ARRAYS))
     return places.fields(cx, array, name)

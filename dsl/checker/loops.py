@@ -5,9 +5,9 @@ from __future__ import annotations
 from .. import build, ir, scoping, syntax
 from ..poly import Poly
 from ..types import I64
-from . import calls, expressions, extents, promotion, statements, updates, variables
+from . import calls, expressions, extents, places, promotion, statements, updates, variables
 from .context import Context, Loop, Nest, Refusal
-from .values import Array, Parallel, Range, Value, describe
+from .values import Array, Parallel, Place, Range, Value, describe
 
 
 def make_range(cx: Context, start: Value, stop: Value = None, step: Value = 1, /) -> Range:
@@ -49,6 +49,10 @@ def jump(cx: Context, word: str) -> None:
     frame.live = False
 
 
+def _new_loop(cx: Context) -> Loop:
+    return Loop(ir.Label("loop"), len(cx.frame.scopes), first_read=len(cx.frame.outer_reads))
+
+
 def _body(cx: Context, loop: Loop, body: syntax.Block) -> None:
     frame = cx.frame
     frame.loops.append(loop)
@@ -62,7 +66,7 @@ def _body(cx: Context, loop: Loop, body: syntax.Block) -> None:
 
 
 def while_loop(cx: Context, node: syntax.While) -> None:
-    loop = Loop(ir.Label("loop"), len(cx.frame.scopes))
+    loop = _new_loop(cx)
     with statements.scope(cx) as (block, _):
         passed = promotion.as_bool(statements.test(cx, node.condition))
         if passed == build.FALSE:
@@ -109,12 +113,14 @@ def for_loop(cx: Context, node: syntax.For) -> None:
 
 
 def _sequential(cx: Context, node: syntax.For, name: str, over: Range) -> None:
-    loop = Loop(ir.Label("loop"), len(cx.frame.scopes))
+    loop = _new_loop(cx)
     bound = cx.frame.lookup(name)
     with statements.scope(cx) as (block, _):
         var = cx.variable(I64, name)
         if isinstance(bound, variables.Local) and bound.nest is cx.nest and name != "_":
             variables.rebind(cx, bound, var)
+        elif isinstance(bound, Place) and not any(outer.parallel for outer in cx.frame.loops):
+            places.store(cx, bound, var)  # a `mut` parameter
         else:
             variables.define_index(cx, name, var)
         _body(cx, loop, node.body)

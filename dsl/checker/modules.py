@@ -198,7 +198,6 @@ class World:
         self.errors: list[Diagnostic] = []
         self.overrides: dict[Entry, object] = {}
         self.structs: dict[Struct, structs.Declared] = {}
-        self.soft_fields: set[tuple[Type, str]] = set()
         self.functions: dict[Hashable, Compiled | Refusal | None] = {}
         self.hints: dict[Hashable, Hints] = {}
         # For editors: it is told each expression's value, and of each statement once it has run.

@@ -442,7 +442,13 @@ def annotate(cx: Context, node: syntax.Annotated) -> None:
         raise cx.error("an array needs a value", "make one with `zeros` or `empty`")
     else:
         value = expressions.evaluate(cx, node.value)
-        value = conform(cx, frame, node.annotation, value, f"`{name}`", kernel=True)
+        new = dict.fromkeys(size for dim in dims for size in size_names(frame, dim))
+        gone = {other: why for other, why in frame.gone.items() if other not in new}
+        sizes = replace(frame, statics=dict(frame.statics), gone=gone)
+        value = conform(cx, sizes, node.annotation, value, f"`{name}`", kernel=True)
+        for size in new:
+            variables.declare_type(cx, size, I64)
+            variables.define(cx, size, sizes.statics[size])
         statements.bind(cx, node.target, value)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from .. import build, ir, walk
-from ..types import Scalar, members
+from ..types import Scalar, Struct, members
 from . import arrays, promotion, variables
 from .context import Context, suggestion
 from .values import (
@@ -95,7 +95,8 @@ def field_type(cx: Context, owner: DType, name: str) -> DType:
     if name not in fields:
         what = "attribute" if isinstance(type, Scalar) else "field"
         raise cx.error(f"{owner} has no {what} `{name}`", suggestion(name, fields))
-    return Soft(fields[name]) if (type, name) in cx.world.soft_fields else fields[name]
+    declared = cx.world.structs.get(type) if isinstance(type, Struct) else None
+    return Soft(fields[name]) if declared and name in declared.soft else fields[name]
 
 
 def field(cx: Context, place: Place, name: str) -> Place:

@@ -10,7 +10,7 @@ from .. import build, ir, ops
 from ..types import BOOL, Scalar, Type
 from . import arrays, calls, extents, manipulation, parameters, promotion, scalars, updates
 from .context import Context
-from .values import TYPES, Array, Builtin, Def, Index, Value, computed, describe
+from .values import Array, Builtin, Def, Index, Value, computed, describe
 
 _NAMED = {
     **{"add": "add", "multiply": "mul", "min": "min", "minimum": "min"},
@@ -57,9 +57,8 @@ def reducer(cx: Context, op: updates.Operator, type: Type) -> ir.Reducer:
 
 
 def identity(cx: Context, op: Value, dtype: Value, /) -> ir.Expr:
-    if not isinstance(dtype, TYPES):
-        raise cx.error(f"expected a type, but this is {describe(dtype)}")
-    return reducer(cx, _operator(cx, op), computed(dtype)).identity
+    type = computed(manipulation.dtype_of(cx, dtype))
+    return reducer(cx, _operator(cx, op), type).identity
 
 
 def _prepare(cx: Context, op: Value, x: Value) -> tuple[ir.Reducer, Array]:

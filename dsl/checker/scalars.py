@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import build, ir, ops
+from ..syntax import MOST_LITERAL_BITS
 from ..types import BOOL, F16, F64, I64, Scalar
 from . import calls, promotion, reproducible
 from .context import Block, Context
@@ -54,12 +55,16 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
 }
 _ROUNDING = ("floor", "ceil", "trunc", "round")
 _COUNTING = ("add", "sub", "mul", "floordiv", "mod", "pow", "neg", "pos", "shl", "shr")
-_MOST_LITERAL_BITS = 1 << 16
 _DEEPEST_WEAK = 6
 
 
 def _refuse(cx: Context, name: str, what: object) -> Exception:
     return cx.error(f"`{SYMBOLS.get(name, name)}` does not work on {what}")
+
+
+def _check_bits(cx: Context, bits: int) -> None:
+    if bits > MOST_LITERAL_BITS:
+        raise cx.error("this integer is too large for any type")
 
 
 def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
@@ -69,16 +74,17 @@ def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
         if kind is int and name in ("pow", "shl", "mul"):
             a, b = args[0].bit_length(), args[1]
             bits = {"pow": max(a - 1, 0) * b, "shl": a + b, "mul": a + b.bit_length()}[name]
-            if bits > _MOST_LITERAL_BITS:
-                raise cx.error("this integer is too large for any type")
+            _check_bits(cx, bits)
         try:
-            return _IN_PYTHON[name](*args)
+            result = _IN_PYTHON[name](*args)
         except TypeError:
             raise _refuse(cx, name, describe(kind())) from None
         except ZeroDivisionError:
             raise cx.error("this expression of literals divides by zero") from None
         except (OverflowError, ValueError) as error:
             raise cx.error(f"this expression of literals has no value: {error.args[-1]}") from None
+        _check_bits(cx, result.bit_length() if isinstance(result, int) else 0)
+        return result
     row = ops.OPERATIONS[name]
     if kind is complex or "float" not in row.kinds or name in ("fma", "nextafter"):
         return None

@@ -43,19 +43,18 @@ def run(cx: Context, block: syntax.Block) -> None:
         except Refusal as refusal:
             cx.errors.append(refusal)
             if isinstance(node, syntax.Assign):
-                poison(cx, node.targets)
+                _poison(cx, *node.targets)
             elif isinstance(node, syntax.Annotated):
-                poison(cx, node.target)
+                _poison(cx, node.target)
             elif isinstance(node, syntax.Return | syntax.Raise):
                 cx.frame.live = False
 
 
-def poison(cx: Context, targets: object) -> None:
-    for target in targets if isinstance(targets, tuple) else [targets]:
-        if isinstance(target, syntax.Tuple):
-            poison(cx, target.items)
-        elif isinstance(target, syntax.Name) and cx.frame.lookup(target.id) is None:
-            variables.define(cx, target.id, POISON)
+def _poison(cx: Context, *targets: syntax.Expr) -> None:
+    for target in targets:
+        for name in syntax.target_names(target):
+            if cx.frame.lookup(name.id) is None:
+                variables.define(cx, name.id, POISON)
 
 
 def _statement(cx: Context, node: syntax.Stmt) -> None:
@@ -197,6 +196,8 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])):
         return False
     cx.splice(block)
+    if isinstance(target, Place) and expressions.has_effects(cx, value):
+        target = places.pinned(cx, target)
     values = expressions.operands(cx, [operand for _, operand in steps])
     ops = [op for op, _ in steps]
     if len(steps) > 1 and not updates.is_outside(cx, target):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from .. import build, ir, syntax
@@ -36,6 +36,7 @@ class Declared:
 
     node: syntax.Struct
     defaults: dict[str, ir.Const]
+    soft: set[str]  # the fields that are the `real` of mixed precision
 
 
 def _count_fields(types: Iterable[Type]) -> int:
@@ -69,8 +70,10 @@ def define(
         raise cx.error(message, span=node.span)
     name = f"{node.name}[{', '.join(map(str, args))}]" if args else node.name
     struct = Struct(name, tuple((field, stored(dtype)) for field, dtype in fields.items()))
-    cx.world.structs[struct] = Declared(node, defaults)
-    cx.world.soft_fields |= {(struct, f) for f, dtype in fields.items() if isinstance(dtype, Soft)}
+    soft = {field for field, dtype in fields.items() if isinstance(dtype, Soft)}
+    while (twin := cx.world.structs.get(struct)) and (twin.defaults, twin.soft) != (defaults, soft):
+        struct = replace(struct, variant=struct.variant + 1)
+    cx.world.structs[struct] = Declared(node, defaults, soft)
     return struct
 
 

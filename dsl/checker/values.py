@@ -186,7 +186,7 @@ class Uniform:
     default: ir.Const
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     """What `iinfo` and `finfo` give."""
 
@@ -223,6 +223,10 @@ def is_constant(value: Value) -> bool:
         return all(map(is_constant, value))
     if isinstance(value, Array):
         return value.table is not None
+    if isinstance(value, Range):
+        return is_constant((value.start, value.stop, value.step))
+    if isinstance(value, Parallel):
+        return is_constant(value.ranges)
     return isinstance(value, ir.Const) or not isinstance(value, ir.Expr | Weak | Place)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from .. import build, ir
 from ..types import BOOL, F64, I64, U64, Scalar, Type
@@ -285,9 +286,13 @@ def define_index(cx: Context, name: str, index: ir.Expr) -> None:
 def assign(cx: Context, name: str, value: Value) -> None:
     local = cx.frame.lookup(name)
     if isinstance(local, Local):
-        rebind(cx, local, value)
-    else:
-        define(cx, name, value)
+        return rebind(cx, local, value)
+    for loop in takewhile(lambda loop: not loop.parallel, reversed(cx.frame.loops)):
+        # The next turn would read the module's value again, and not this one.
+        if name in cx.frame.outer_reads[loop.first_read :]:
+            message = f"this loop reads the constant or uniform `{name}`, so it cannot assign to it"
+            raise cx.error(message, "copy it into a variable before the loop")
+    define(cx, name, value)
 
 
 def outside(cx: Context, local: Local) -> Refusal:
