@@ -6,11 +6,9 @@ import argparse
 import ast
 import sys
 import warnings
-from collections.abc import Mapping
 
 from ..codegen.dump import PASSES, dump, dump_after
 from ..dsl.program import Program
-from ..dsl.signature import Argument, ArrayArg, ConstArg, KernelInfo, ValueArg
 from ..dsl.types import F32, F64, I64, SCALARS, Type
 from .options import add_compile_options, assignment, const_value, find_kernel, load_program
 from .report import CommandError, bad_arguments, wants_colour
@@ -58,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         if name not in types:
             known = f"there is {', '.join(types)}" if types else "nothing here is generic"
             raise CommandError(f"--type {name}: no such type parameter; {known}")
-        types[name] = _type(text, program, {})
+        types[name] = _type(text, program)
 
     kernels = []
     for info in chosen:
@@ -68,8 +66,10 @@ def run(args: argparse.Namespace) -> int:
                 raise CommandError(f"{info.name} needs {missing}")
             warnings.warn(f"{info.name} is left out: it needs {missing}", stacklevel=1)
             continue
+        consts = {p.name: given.get(p.name, p.default) for p in info.params if p.kind == "const"}
         with bad_arguments():
-            kernels.append(program.specialise(info.name, _arguments(info, program, types, given)))
+            arguments = program.sample_arguments(info.name, types, consts)
+            kernels.append(program.specialise(info.name, arguments))
     structs = [info.type for info in program.structs.values() if info.type]
     math = program.options.math
     if args.after:
@@ -84,25 +84,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _arguments(
-    info: KernelInfo, program: Program, types: Mapping[str, Type], given: Mapping[str, object]
-) -> tuple[Argument, ...]:
-    arguments: list[Argument] = []
-    for p in info.params:
-        if p.kind == "const":
-            arguments.append(ConstArg(given.get(p.name, p.default)))
-            continue
-        type = p.type or _type(p.annotation.removeprefix("mut "), program, types, p.kind == "array")
-        rank = 1 if p.rank is None else p.rank
-        arguments.append(ArrayArg(type, rank) if p.kind == "array" else ValueArg(type))
-    return tuple(arguments)
-
-
-def _type(text: str, program: Program, types: Mapping[str, Type], array: bool = False) -> Type:
-    """The type written like `f32`, `T` or `Pair[T]`, or that of an array's elements."""
+def _type(text: str, program: Program) -> Type:
+    """The type written like `f32` or `Pair[f32]`."""
     real = F64 if program.options.precision == "double" else F32
     structs = {name: info.type for name, info in program.structs.items() if info.type}
-    names: dict[str, Type] = {**SCALARS, "int": I64, "real": real, **structs, **types}
+    names: dict[str, Type] = {**SCALARS, "int": I64, "real": real, **structs}
 
     def read(node: ast.expr) -> Type:
         match node:
@@ -118,4 +104,4 @@ def _type(text: str, program: Program, types: Mapping[str, Type], array: bool = 
         node = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
         node = ast.Constant(None)
-    return read(node.value if array and isinstance(node, ast.Subscript) else node)
+    return read(node)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 import ast
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
+from ..dsl import source, syntax
 from ..dsl.errors import CompileError
+from ..dsl.parser import parse
 from ..dsl.program import Program
 from ..dsl.signature import DefRef, KernelInfo, Math, Options, Precision
 from ..dsl.types import I64, SCALARS
@@ -78,12 +81,20 @@ def load_program(file: str, args: argparse.Namespace) -> Program:
     try:
         program = load([])
     except CompileError:
-        if not defined:
+        # The file may be right only with its constants set.
+        if not (defined and (names := _constants_among(defined, file))):
             raise
-        return load([*defined])  # the file may be right only with them
+        return load(names)
     params = {p.name for k in program.kernels.values() for p in k.params if p.kind == "const"}
     names = [name for name in defined if name in program.constants or name not in params]
     return load(names) if names else program
+
+
+def _constants_among(names: Iterable[str], file: str) -> list[str]:
+    """Those that a file which does not check may declare or import as constants."""
+    declared = parse(source.read(Path(file), file), cache.folder()).declarations
+    found = {node.name for node in declared if isinstance(node, syntax.Constant | syntax.Import)}
+    return [name for name in names if name in found]
 
 
 def find_kernel(program: Program, name: str) -> KernelInfo:

@@ -152,6 +152,11 @@ def test_run_gives_results_of_every_kind(command):
     assert_same(np.load("out/result.npy"), np.float32([2, 5]))
 
 
+def test_run_reads_a_result_with_comments(command):
+    Path("two.gk").write_text("kernel f() -> (\n    int,  # one\n    int,\n):\n    return 1, 2")
+    assert command("run two.gk f --device reference") == (0, "1\n2\n", "")
+
+
 def test_run_takes_constants_and_any_layout(command):
     x = np.arange(6, dtype=">i2").reshape(2, 3).T
     np.save("big.npy", x)
@@ -251,6 +256,11 @@ def test_check(command):
     assert "\x1b" not in result.err
 
 
+def test_check_with_a_const_parameter_gives_the_errors(command):
+    Path("axis.gk").write_text("kernel f(axis: const):\n    sped\n")
+    fails(command("check axis.gk -D axis=1"), "`sped` is not defined")
+
+
 def test_check_as_json(command):
     assert command("check --json heat.gk") == (0, "[]\n", "")
     status, out, err = command("check bad.gk --json nothing.gk")
@@ -302,6 +312,11 @@ def test_dump_options_reach_the_source(command):
     assert "f64" in command("dump heat.gk --target ir --precision double").out
     shift = command("dump tools.gk --kernel shift --type T=u16 -D BIAS=4321 --target ir").out
     assert "u16" in shift and "4321" in shift
+
+
+def test_dump_finds_arguments_that_fit(command):
+    Path("fill.gk").write_text("kernel fill(D: const, x: mut D[..., n, m]):\n    x[...] = 3\n")
+    assert "fill(x: i32[:, :])" in command("dump fill.gk --target ir -D D=i32").out
 
 
 def test_dump_says_what_it_lacks(command):

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ...dsl import source, syntax
-from ...dsl.checker import calls, declarations, kernels, parameters, variables
-from ...dsl.checker.context import Context, Frame, Refusal
+from ...dsl.checker import calls, declarations, kernels, variables
+from ...dsl.checker.context import Context, Refusal
 from ...dsl.checker.modules import Entry, Module, World
-from ...dsl.checker.values import POISON, Def, Place, Value, computed, stored
+from ...dsl.checker.values import POISON, Def, Place, Value
 from ...dsl.errors import CompileError, Diagnostic
 from ...dsl.program import Program, elaborating
-from ...dsl.signature import Argument, ArrayArg, ConstArg, Options, ValueArg
+from ...dsl.signature import Options
 from ...dsl.span import Source, Span
 from ...dsl.types import F32, I32, SCALARS, Type
 from ...runtime import cache
@@ -119,7 +119,11 @@ class Analysis:
             self._seen = {span: dict(seen) for span, seen in before.items()}
             self.assumed[node.name] = type
             with contextlib.suppress(Refusal, CompileError), elaborating(self.world, node.span):
-                kernels.elaborate(callee, _arguments(callee, type), None, self.module)
+                params = [p for p in declarations.describe(callee).params if p.kind == "const"]
+                consts = {p.name: p.default if p.has_default else 1 for p in params}
+                types = dict.fromkeys(node.type_params, type)
+                arguments = declarations.sample_arguments(callee, types, consts, self.module)
+                kernels.elaborate(callee, arguments, None, self.module)
                 return
 
     def entry(self, name: str) -> Entry | None:
@@ -172,18 +176,3 @@ class Analysis:
             if wanted in keys:
                 return title.span
         return imports[0].span if imports else Span(self.source, 1, 1, 1, 1)
-
-
-def _arguments(callee: Def, type: Type) -> list[Argument]:
-    """A call in which every type parameter is `type`, and `T[...]` has one axis."""
-    cx = callee.module.context(callee.node)
-    frame = Frame(callee.module, dict.fromkeys(callee.node.type_params, type))
-    arguments: list[Argument] = []
-    for param, info in zip(callee.node.params, declarations.describe(callee).params, strict=True):
-        if param.const:
-            arguments.append(ConstArg(info.default if info.has_default else 1))
-            continue
-        dtype, dims = parameters.resolve(cx, frame, param.annotation)
-        rank = max(1, sum(not parameters.is_dots(dim) for dim in dims))
-        arguments.append(ArrayArg(stored(dtype), rank) if dims else ValueArg(computed(dtype)))
-    return arguments
