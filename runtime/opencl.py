@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache as once
 from functools import partial
@@ -18,7 +19,7 @@ import numpy as np
 from ..codegen.target import Target
 from ..dsl.errors import DeviceError, OutOfMemoryError
 from ..dsl.signature import Math
-from . import cache, selftest
+from . import cache, intel, selftest
 from .array import Array
 from .backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
 from .device import Device
@@ -164,14 +165,15 @@ class OpenCL(CompilingBackend):
         self.cl = cl = _library()
         self.spec, self.handle = spec, handle
         with _driver_errors():
-            self.context = context or cl.Context([handle])
+            with intel.without_the_pass() if intel.is_faulty(handle) else contextlib.nullcontext():
+                self.context = context or cl.Context([handle])
             self.name = handle.name.strip()
             self.is_gpu = bool(handle.type & cl.device_type.GPU)
             self.allocation_limit = handle.max_mem_alloc_size
             self.idle_limit = handle.global_mem_size // (4 if self.is_gpu else 8)
             self.target = self._describe()
             platform = handle.platform
-            self._identity = (platform.name, platform.version, self.name, handle.driver_version)
+            self._identity = [platform.name, platform.version, self.name, handle.driver_version]
             exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
             self._has_exact_divide = bool(handle.single_fp_config & exact)
             self.start()
@@ -212,6 +214,12 @@ class OpenCL(CompilingBackend):
         result = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
         in_place = host_bytes(block.address, result.nbytes).tobytes() == result.tobytes()
         self.shares_host = in_place and not self.is_gpu
+        if intel.is_faulty(self.handle):
+            # A cached binary would speak for the process that built it.
+            right = selftest.complements_are_right(self, array, self._compile)
+            self._identity.append("mended" if right else "faulty")
+            if not right:
+                warnings.warn(f"{self.spec} {intel.TOO_LATE}", RuntimeWarning, stacklevel=2)
 
     def new_queue(self) -> Queue:
         return _Queue(self)
@@ -270,29 +278,34 @@ class OpenCL(CompilingBackend):
             ]
         return mapped
 
-    def build(self, source: str, math: Math) -> Any:
-        self.check()
-        options = self.options
+    def _options(self, math: Math) -> str:
         if math == "fast":
-            options += " -cl-mad-enable -cl-denorms-are-zero"
-        elif self._has_exact_divide:
-            options += " -cl-fp32-correctly-rounded-divide-sqrt"
-        key = cache.key([*self._identity, options, source])
+            return f"{self.options} -cl-mad-enable -cl-denorms-are-zero"
+        return self.options + " -cl-fp32-correctly-rounded-divide-sqrt" * self._has_exact_divide
+
+    def _compile(self, source: str, math: Math) -> Any:
         # PyOpenCL's own Program adds options from the environment, a cache and warnings.
-        cl, devices = self.cl, [self.handle]
-        if binary := cache.load(key):
-            with contextlib.suppress(cl.Error):
-                program = cl._cl._Program(self.context, devices, [binary])
-                program._build(options.encode(), devices)
-                return program
+        cl = self.cl
         program = cl._cl._Program(self.context, source)
         try:
-            program._build(options.encode(), devices)
+            program._build(self._options(math).encode(), [self.handle])
         except cl.Error as error:
             log = program.get_build_info(self.handle, cl.program_build_info.LOG)
             raise DeviceError(
                 f"{self.spec} could not compile gk's source ({error}):\n{log}"
             ) from None
+        return program
+
+    def build(self, source: str, math: Math) -> Any:
+        self.check()
+        cl, devices, options = self.cl, [self.handle], self._options(math)
+        key = cache.key([*self._identity, options, source])
+        if binary := cache.load(key):
+            with contextlib.suppress(cl.Error):
+                program = cl._cl._Program(self.context, devices, [binary])
+                program._build(options.encode(), devices)
+                return program
+        program = self._compile(source, math)
         if cache.folder() is not None:
             position = program.get_info(cl.program_info.DEVICES).index(self.handle)
             cache.store(key, program.get_info(cl.program_info.BINARIES)[position])

@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from functools import cache as once
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..codegen.plan import Plan, Pointer
 from ..dsl.errors import DeviceError
+from ..dsl.signature import Math
 from .array import Array
 from .backend import CompilingBackend
+from .dtypes import DType
 from .queue import Host
 
 SOURCE = Path(__file__).with_name("selftest.gk")
 SIZE = 16384  # elements of f32
+Build = Callable[[str, Math], Any]
 
 
 @once
-def _plan() -> Plan:
+def _plan(name: str, dtype: DType) -> Plan:
     from ..codegen.planner import plan
     from ..dsl.signature import ArrayArg
-    from ..dsl.types import F32
+    from ..dsl.types import F32, I32
     from .module import load_builtin
 
-    program = load_builtin(SOURCE).self_test._state.compiled.program
-    return plan(program.specialise("self_test", (ArrayArg(F32, 1),)))
+    program = getattr(load_builtin(SOURCE), name)._state.compiled.program
+    return plan(program.specialise(name, (ArrayArg(F32 if dtype.kind == "f" else I32, 1),)))
 
 
-def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:
-    """Tests sums and rounding in `array`, and gives what it then holds."""
+def _after(name: str, data: Host, backend: CompilingBackend, array: Array, build: Build) -> Host:
+    """What a kernel makes of `data`, in the memory of `array`."""
     from ..codegen.lower import lower
     from ..codegen.typical import Typical
 
-    ((site, sample),) = Typical(_plan()).launches
+    ((site, sample),) = Typical(_plan(name, data.dtype)).launches
     variant = lower(site, backend.target, "ieee", sample)
     (entry,) = variant.entries
     # Every size is a constant, so the only other argument is OpenCL's offset.
     arguments = [array if isinstance(a, Pointer) else bytes(8) for a in entry.arguments]
     x, y, z = (getattr(count, "value", 0) for count in entry.grid)
-    program, queue = backend.build(variant.source, "ieee"), backend.queue
-    data = np.exp(np.sin(np.arange(float(SIZE))) * 20).astype(np.float32).reshape(-1, 4)
+    program, queue = build(variant.source, "ieee"), backend.queue
     result: Host = np.empty_like(data)
     pending = [
         queue.write(array._block, 0, data),
@@ -50,7 +54,19 @@ def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:
     ]
     queue.drain()
     pending.clear()
+    return result
 
+
+def complements_are_right(backend: CompilingBackend, array: Array, build: Build) -> bool:
+    data = np.arange(512, 512 + SIZE, dtype=np.int32).reshape(-1, 16, 64)
+    result = _after("complements", data, backend, array, build)
+    return np.array_equal(result[:, 0, 0], ~data[:, 7, 3])
+
+
+def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:
+    """Tests sums and rounding in `array`, and gives what it then holds."""
+    data = np.exp(np.sin(np.arange(float(SIZE))) * 20).astype(np.float32).reshape(-1, 4)
+    result = _after("self_test", data, backend, array, backend.build)
     a, b = data[:, 0], data[:, 1]
     if not np.array_equal(result[:, 0], a + b):
         raise DeviceError(f"a test kernel gave wrong results; {remedy}")

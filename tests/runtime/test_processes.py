@@ -53,6 +53,28 @@ def test_a_driver_that_fails_its_self_test_is_passed_over(real_device):
     assert out.startswith("[] ") and "wrong results" in out
 
 
+def test_a_driver_that_started_before_gk_is_right_or_gets_a_warning(real_device):
+    if real_device.backend != "opencl":
+        pytest.skip("only an OpenCL driver takes options as it starts")
+    code = """
+        import os
+        from gk.runtime.opencl import _library as cl
+        if os.environ["EARLY"]:
+            contexts = [cl().Context(p.get_devices()) for p in cl().get_platforms()]
+        least = gk.compile(
+            "kernel f(x: i32[n, 8, 4], y: mut i32[n]):\\n"
+            "  for i in parallel(n): y[i] = min(~x[i])"
+        ).f
+        x, y = np.arange(64, dtype="i4").reshape(2, 8, 4), np.zeros(2, "i4")
+        least(x, y)
+        print(y.tolist() == [-32, -64], "CL_CONFIG_LLVM_OPTIONS" in os.environ)
+    """
+    out, errors = python(code, real_device, EARLY="yes")
+    assert (out == "False False") == ("wrong integer min or max" in errors)
+    # What that process left in the cache must not reach this one.
+    assert python(code, real_device, EARLY="") == ("True False", "")
+
+
 @linux
 def test_fork(real_device):
     out, _ = python(
