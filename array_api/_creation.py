@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 import operator
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -209,12 +210,12 @@ def linspace(
     _dtypes.require(chosen, "c" if kind == "c" else _dtypes.NUMERIC, "linspace")
     step = (last - first) / max(count - bool(endpoint), 1)
     working = _dtypes.default(kind, backend)
+    between = partial(linspace, num=count, dtype=working, device=backend.device, endpoint=endpoint)
+    if chosen.kind in _dtypes.INTEGER:  # rounded down, as in NumPy
+        return _common.cast(between(first, last) // 1, chosen)
     if cmath.isfinite(first) and cmath.isfinite(last) and not cmath.isfinite(step):
         # The distance overflows, and half of it does not.
-        halves = linspace(
-            first / 2, last / 2, count, dtype=working, device=backend.device, endpoint=endpoint
-        )
-        return _common.cast(halves * 2, chosen)
+        return _common.cast(between(first / 2, last / 2) * 2, chosen)
     out = _ramp(backend, chosen, count, first, step, working)
     if count and not cmath.isfinite(step):
         out[:1] = asarray(first, dtype=chosen, device=backend.device)

@@ -237,6 +237,7 @@ def test_a_0d_array_is_an_integer_index():
 
 def test_buffers_and_wide_ranges():
     assert_same(xp.asarray(b"ab", device="reference"), np.array([97, 98], np.uint8))
+    assert_same(xp.linspace(-5, 5, 4, dtype=xp.int64, device="reference"), [-5, -2, 1, 5])
     assert_same(xp.linspace(-1e308, 1e308, 3, device="reference"), [-1e308, 0, 1e308])
     wide = xp.linspace(-(2.0**1023), 3 * 2.0**1022, 5, endpoint=False, device="reference")
     assert_same(wide, np.arange(-2, 3) * 2.0**1022)
