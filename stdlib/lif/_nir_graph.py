@@ -59,7 +59,7 @@ def _convolve(drive: Drive, weight: Floats, groups: int, node: Any, dilation: An
     down, across = map(_taps, *axes)
     matrix = sum(
         sparse.kron(
-            sparse.block_diag(np.split(weight[:, :, y, x], groups)),
+            sparse.block_diag([*map(sparse.coo_array, np.split(weight[:, :, y, x], groups))]),
             sparse.kron(down[y], across[x], "csr"),
             "csr",
         )
