@@ -10,7 +10,7 @@ import numpy as np
 from ..dsl import ir
 from ..dsl.signature import ArrayArg, KernelInfo
 from ..dsl.types import Struct, Type
-from . import scope, structs, transfer
+from . import dtypes, scope, structs, transfer
 from .array import Array
 from .backend import Backend
 from .binding import Bound
@@ -46,7 +46,7 @@ class Staging:
             return transfer.compact(item, dtype), True
         # Sharing makes the call wait, and storing a struct would overwrite what its gaps hold.
         worthwhile = self._waits or item.nbytes > transfer.SMALL
-        gaps = written and dtype.names and not item.dtype.isalignedstruct
+        gaps = written and dtypes.may_hide_data(item)
         if worthwhile and not gaps and item.dtype == dtype and transfer.shareable(backend, item):
             return transfer.share(backend, item), False
         if self._dry:
@@ -88,6 +88,8 @@ def device_results(
     for result in results:
         if not isinstance(result, Array):
             result = runner.constant(result)
+            if scope.recording():
+                result = transfer.compact(result)  # so that each replay writes it afresh
         elif id(result) in taken:
             result = transfer.compact(result)  # each result is the caller's to change
         elif result._written is not (queue := scope.plain(runner.backend)).mark:

@@ -59,8 +59,10 @@ def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = No
     """A page-locked NumPy array, which a GPU transfers faster, and while it computes."""
     element, lengths = np.dtype(dtype), values.as_shape(shape)
     shape_and_dtype(lengths, element)
-    size = math.prod(lengths) * element.itemsize
-    return np.ndarray(lengths, element, backend_for(device).pinned(max(size, 1)))
+    count = math.prod(lengths)
+    # Through a memoryview, or the array would pass for a view of other data; see `may_hide_data`.
+    memory = backend_for(device).pinned(max(count * element.itemsize, 1)).data
+    return np.frombuffer(memory, element, count).reshape(lengths + element.shape)
 
 
 def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> Array:
@@ -128,6 +130,11 @@ def require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
 def element(type: Type, value: Any) -> Host:
     """One value as an assignment stores it."""
     if isinstance(type, Struct) and isinstance(value, tuple):
+        if len(value) != len(type.fields):
+            raise ValueError(
+                f"the value has {len(value)} items, but it must have one for each field of "
+                f"{dtypes.describe(type)}"
+            )
         value = dict(zip(dict(type.fields), value, strict=True))
     # As in NumPy, 1 fills an array of bools and 2.0 one of integers.
     if type is BOOL and isinstance(value, int | float) and value in (0, 1):
@@ -135,6 +142,17 @@ def element(type: Type, value: Any) -> Host:
     elif is_integer(type) and isinstance(value, float) and value.is_integer():
         value = int(value)
     return values.to_numpy(type, values.convert(type, value, "the value"))
+
+
+def _elements(dtype: dtypes.DType, value: Any) -> Host:
+    """A sequence as an assignment stores it. It refuses what `element` would."""
+    try:
+        stored = np.asarray(value, dtype)
+    except OverflowError as error:
+        raise ValueError(f"the value does not fit {dtype}: {error}") from None
+    if dtype.kind in "biu" and not np.array_equal(stored, given := np.asarray(value)):
+        require_convertible(given.dtype, dtype)
+    return stored
 
 
 def _require_same_device(to: Array, source: Array) -> None:
@@ -170,7 +188,7 @@ def assign(to: Array, value: Any) -> None:
         return
     source = exchange.adopt(value)
     if source is None:
-        source = np.asarray(value, to.dtype)
+        source = _elements(to.dtype, value)
     require_convertible(source.dtype, to.dtype)
     if not isinstance(source, Array):
         if source.shape == to.shape:

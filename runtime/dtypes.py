@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from ..dsl import ops
 from ..dsl.types import SCALARS, Fixed, Scalar, Struct, Type
 
 DType = np.dtype[Any]
@@ -62,15 +64,43 @@ def converts(source: Type, to: Type) -> bool:
     return same_values(source, to)
 
 
+def _field_bytes(dtype: DType) -> int:
+    if not dtype.base.names:
+        return dtype.itemsize
+    return math.prod(dtype.shape) * sum(_field_bytes(dtype.base[n]) for n in dtype.base.names)
+
+
+def may_hide_data(array: np.ndarray[Any, Any]) -> bool:
+    """Whether gaps between its fields may hold something, as those of `records[["a", "c"]]` do."""
+    dtype = array.dtype
+    if not dtype.names or _field_bytes(dtype) == dtype.itemsize:
+        return False
+    # A view of some fields has its base's `isalignedstruct`, so that alone does not tell.
+    base = array.base
+    while isinstance(base, np.ndarray) and base.dtype == dtype:
+        base = base.base
+    return isinstance(base, np.ndarray) or not dtype.isalignedstruct
+
+
+def _saturated(floats: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+    """NumPy's cast is undefined for NaN and for floats out of range, but the language's is not."""
+    type = _SCALARS[dtype.kind, dtype.itemsize]
+    low, high = type.limits
+    if not floats.size or (low <= float(floats.min()) and float(floats.max()) <= high):
+        return floats
+    return ops.apply("cast", type, [floats])
+
+
 def assign(target: np.ndarray[Any, Any], source: np.ndarray[Any, Any]) -> None:
-    """`target[...] = source`, but fields pair up by name, where NumPy goes by position."""
-    # Gaps between fields may hold the other fields of a larger record.
-    if target.dtype.names and not (target.dtype == source.dtype and target.dtype.isalignedstruct):
+    """`target[...] = source`, with the language's casts and with fields paired by name."""
+    if target.dtype.names and (target.dtype != source.dtype or may_hide_data(target)):
         for name in target.dtype.names:
             assign(target[name], source[name])
-    else:
-        with np.errstate(all="ignore"):
-            np.copyto(target, source, casting="unsafe")
+        return
+    with np.errstate(all="ignore"):
+        if source.dtype.kind == "f" and target.dtype.kind in "iu":
+            source = _saturated(source, target.dtype)
+        np.copyto(target, source, casting="unsafe")
 
 
 def packed(array: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:

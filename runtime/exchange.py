@@ -105,7 +105,10 @@ def adopt(obj: Any) -> Array | Host | None:
     if isinstance(obj, np.ndarray | np.generic):
         if type(obj).__name__ == "MaskedArray":
             raise TypeError("gk would ignore this array's mask; pass a.filled(...) or a.data")
-        return np.asarray(obj)
+        host = np.asarray(obj)
+        if isinstance(obj, np.number | np.bool_):
+            host.flags.writeable = False  # it is a copy, so a write would be lost
+        return host
     if "pyopencl.array" in sys.modules and isinstance(obj, sys.modules["pyopencl.array"].Array):
         from .opencl import from_pyopencl
 

@@ -219,7 +219,7 @@ def settle(array: Array, queue: Queue) -> None:
 def download(host: Host, source: Array, *, wait: bool = True) -> None:
     queue = scope.queue(source._layout.backend, "reading an array on the host")
     direct = host.flags.c_contiguous and host.dtype == source.dtype and not overlap(host, source)
-    direct = direct and (not host.dtype.names or host.dtype.isalignedstruct)
+    direct = direct and not dtypes.may_hide_data(host)
     if source._block.on_host and (wait or not direct):
         queue.using((source,), (), lambda: settle(source, queue))
         dtypes.assign(host, source._on_host())

@@ -188,5 +188,5 @@ def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    lengths = shape if isinstance(shape, list | tuple | np.ndarray) else (shape,)
-    return tuple(map(operator.index, lengths))
+    several = isinstance(shape, list | tuple) or (isinstance(shape, np.ndarray) and shape.ndim)
+    return tuple(map(operator.index, shape if several else (shape,)))

@@ -4,6 +4,7 @@ import pickle
 import gk
 import numpy as np
 import pytest
+from gk.runtime.dtypes import may_hide_data
 from harness import assert_same, raises
 from hypothesis import given
 from hypothesis import strategies as st
@@ -154,6 +155,65 @@ def test_fields_that_a_view_hides_are_kept(device):
     kernels(device).weigh(view)
     gk.copy(view, gk.asarray(particles(4), device=device))
     assert_same(host["hidden"], [77] * 4)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_fields_that_a_view_of_an_aligned_dtype_hides_are_kept(device, raw):
+    m = gk.compile(
+        """
+struct P:
+    a: i32
+    c: f64
+
+kernel reset(p: mut P[n]):
+    for i in parallel(n):
+        p[i] = P(1, 2.0)
+""",
+        device=device,
+    )
+    dtype = np.dtype([("a", "i4"), ("hidden", "i4"), ("c", "f8")], align=True)
+    host = np.zeros(32, np.uint8).view(dtype) if raw else np.zeros(2, dtype)
+    host["hidden"] = 77
+    view = host[["a", "c"]]
+    assert view.dtype == m.P.dtype
+    m.reset(view)
+    assert host.tolist() == [(1, 77, 2.0)] * 2
+    gk.copy(view, gk.zeros(2, m.P.dtype, device=device), wait=False).synchronize()
+    assert host.tolist() == [(0, 77, 0.0)] * 2
+
+
+def test_whole_records_are_written_in_place(device):
+    pinned = gk.pinned_empty((2, 3), PARTICLE, device=device)
+    assert (pinned.shape, pinned.dtype, pinned.flags.writeable) == ((2, 3), PARTICLE, True)
+    assert gk.pinned_empty((0, 2), ("f4", 3), device=device).shape == (0, 2, 3)
+    for host in (pinned, pinned[1], particles(4)[1:]):
+        assert not may_hide_data(host)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_floats_become_integers_as_in_the_language(device, dtype):
+    host, limits = np.float32([np.nan, 2.0**31, -3e10, -1.5, 2.5]), np.iinfo(dtype)
+    want = [0, limits.max, limits.min, max(limits.min, -1), 2]
+    for source in (host, gk.asarray(host, device=device)):
+        assert np.asarray(gk.asarray(source, dtype, device=device)).tolist() == want
+    assert gk.asarray(host[1:2], dtype, device=device).item() == limits.max
+
+
+def test_a_sequence_is_assigned_as_its_items_would_be(device):
+    array = gk.zeros(np.array(2), np.int8, device=device)
+    array[:] = [1.0, 2]
+    with raises(TypeError, "f64", "i8"):
+        array[:] = [1.5, 2]
+    with raises(ValueError, "300", "int8"):
+        array[:] = [300, 2]
+    assert_same(array, [1, 2])
+    with raises(ValueError, "2 items", "mass"):
+        gk.zeros(2, PARTICLE, device=device)[:] = (1, 2.0)
+
+
+def test_a_numpy_scalar_cannot_be_written():
+    with raises(ValueError, "dst", "read-only"):
+        gk.copy(np.float32(0), np.ones((), np.float32))
 
 
 def test_python_scalars(device):
