@@ -69,6 +69,7 @@ class FaultRecord:
         seen = self.suspects.copy()
         self.suspects -= seen
         try:
+            queue.note((), (self.cell,))  # other streams may be replaying the graph that has it
             words = self.peek(queue)
         except BaseException:
             self.suspects |= seen

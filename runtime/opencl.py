@@ -120,12 +120,18 @@ class _Queue(Queue):
     def record_event(self, timed: bool) -> Any:
         if timed:
             return self._on_clock(lambda clock: clock.record_event(False))
-        event = self._cl.enqueue_marker(self.handle)
-        self.handle.flush()  # or whoever waits for the event may wait for ever
+        try:  # cheaper than `_driver_errors`, and some launches come here
+            event = self._cl.enqueue_marker(self.handle)
+            self.handle.flush()  # or whoever waits for the event may wait for ever
+        except self._cl.Error as error:
+            raise _translate(error) from None
         return event
 
     def wait_event(self, event: Any) -> None:
-        self._cl.enqueue_barrier(self.handle, wait_for=[event])
+        try:
+            self._cl.enqueue_barrier(self.handle, wait_for=[event])
+        except self._cl.Error as error:
+            raise _translate(error) from None
 
     def _copy(self, to: Any, source: Any, **options: Any) -> object:
         with self.turn, _driver_errors():
@@ -232,8 +238,9 @@ class OpenCL(CompilingBackend):
             event.wait()
 
     def seconds(self, earlier: Any, later: Any) -> float:
-        start = earlier.profile.start if earlier is later else earlier.profile.end
-        return float(later.profile.end - start) * 1e-9
+        with _driver_errors():
+            start = earlier.profile.start if earlier is later else earlier.profile.end
+            return float(later.profile.end - start) * 1e-9
 
     def memory(self) -> tuple[None, int]:
         return None, self.handle.global_mem_size

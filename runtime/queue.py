@@ -182,7 +182,8 @@ class Queue(Runner):
             low, high = array._low, array._high
             uses = block.uses
             for (other, wrote), (start, stop) in list(uses.items()):
-                if other.number <= other.queue.finished:
+                # A write that may have failed stays, for whoever reads the block on the host.
+                if other.number <= other.queue.finished and not (wrote and other.queue.suspect):
                     del uses[other, wrote]
                 elif other.queue is not self:
                     if (writes or wrote) and low < stop and start < high:

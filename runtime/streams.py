@@ -30,6 +30,8 @@ class Event:
 
     def seconds_since(self, earlier: Event) -> float:
         """Waits for both events, and gives the time between them on the device."""
+        if not isinstance(earlier, Event):
+            raise TypeError(f"earlier must be an event, not {type(earlier).__name__}")
         backend = self._mark.queue.backend
         if earlier._mark.queue.backend is not backend:
             raise ValueError("these events are on two devices, whose clocks do not agree")

@@ -77,6 +77,35 @@ def test_a_failure_belongs_to_its_stream(device):
         side.synchronize()
 
 
+def test_reading_what_a_failed_kernel_wrote_raises_after_it_has_ended(device):
+    x, at, y = (gk.asarray(a, device=device) for a in (floats(4), np.int32([4]), floats(1)))
+    with gk.Stream(device):
+        kernels().gather(x, at, y)
+        gk.asarray(floats(1 << 17))  # waits, but raises nothing
+        gk.asarray(y, copy=True)
+    with pytest.raises(gk.BoundsError):
+        y.item()
+
+
+@pytest.mark.parametrize("command", ["enqueue_marker", "enqueue_barrier"])
+def test_a_drivers_failure_at_an_event_is_a_device_error(device, monkeypatch, command):
+    if device.backend != "opencl":
+        pytest.skip("this breaks PyOpenCL")
+    cl, m, x = device._backend.cl, kernels(), counters(device)
+
+    def broken(*args, **named):
+        cl.Buffer(device._backend.context, cl.mem_flags.READ_WRITE, 0)
+
+    monkeypatch.setattr(cl, command, broken)
+    with gk.Stream(device), raises(gk.DeviceError, "OpenCL driver"):
+        m.churn(x, 1)  # follows the stream that cleared x
+
+
+def test_time_is_measured_from_an_event(device):
+    with raises(TypeError, "event", "float"):
+        gk.Stream(device).record().seconds_since(0.0)
+
+
 @pytest.mark.parametrize("wait", [True, False])
 def test_copies_in_every_direction(device, wait):
     want = floats(600).reshape(20, 30)
@@ -213,6 +242,33 @@ def test_a_replay_reports_failures(device):
         at[0] = 3
         graph.replay()
         assert_same(y, [3])
+
+
+def test_a_replays_failure_outlives_a_wait_for_another_stream(device):
+    m, busy = kernels(), counters(device)
+    x, at, y = (gk.asarray(a, device=device) for a in (floats(4), np.int32([1]), floats(1)))
+    m.churn(busy, 1)
+    with gk.record(device) as graph:
+        m.gather(x, at, y)
+    with gk.Stream(device) as first:
+        graph.replay()
+    with gk.Stream(device) as second:
+        at[...] = np.int32([4])
+        m.churn(busy, slow(device))
+        graph.replay()
+    with raises(gk.BoundsError):
+        first.synchronize()
+        second.synchronize()
+    device.synchronize()
+
+
+def test_a_replay_overwrites_a_result_that_the_host_knew(device):
+    x = gk.asarray(floats(3), device=device)
+    with gk.record(device) as graph:
+        n, _ = kernels().length(x)
+        n += 1
+    graph.replay(times=3)
+    assert int(n) == 4
 
 
 def test_what_cannot_be_recorded(device):
