@@ -28,6 +28,7 @@ class Definition:
     """One of a module's defs."""
 
     __name__: str
+    _compiled: Compiled
 
 
 def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -51,16 +52,23 @@ def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> 
     return result
 
 
-def constant(value: Any, what: str) -> Any:
+def constant(compiled: Compiled, value: Any, what: str) -> Any:
     """A `const` argument as the compiler takes it."""
     if isinstance(value, np.generic) and not isinstance(value, np.void):
         value = value.item()
     if isinstance(value, Definition):
+        # It goes by name. The same source will do, since a def and its kernel may pickle apart.
+        ours, theirs = compiled.program, value._compiled.program
+        if (ours.text, ours.files) != (theirs.text, theirs.files):
+            raise TypeError(
+                f"{what} takes a def of its own module, {ours.name}, but {value.__name__!r} is "
+                f"from another, {theirs.name}"
+            )
         return DefRef(value.__name__)
     if value is None or isinstance(value, (*_NUMBERS, DefRef, Scalar, Struct)):
         return value
     if isinstance(value, tuple | list):
-        return tuple(constant(item, what) for item in value)
+        return tuple(constant(compiled, item, what) for item in value)
     if isinstance(value, str) and value in SCALARS:
         return SCALARS[value]
     if isinstance(value, type) and issubclass(value, StructValue):
@@ -169,7 +177,7 @@ class _Binder:
         def type_of(value: Any) -> Type:
             if fields := values.fields_of(value):
                 return Struct("record", tuple((key, type_of(part)) for key, part in fields.items()))
-            if isinstance(value, list | tuple) or np.ndim(value):
+            if (isinstance(value, list | tuple) or np.ndim(value)) and len(value):
                 return Fixed(type_of(value[0]), len(value))
             return real if value.__class__ is float else dtypes.type_of(np.asarray(value).dtype)
 
@@ -182,7 +190,7 @@ class _Binder:
         arguments: list[Argument] = [
             arrays[k]
             if k in arrays
-            else ConstArg(constant(items[k], describe(self._info, p)))
+            else ConstArg(constant(self._compiled, items[k], describe(self._info, p)))
             if p.kind == "const"
             else self.value(p, items[k])
             for k, p in enumerate(params)

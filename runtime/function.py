@@ -25,28 +25,28 @@ class Function(binding.Definition):
     """A module's `def`. Pass it for a `const` parameter, or call it on arrays, which broadcast."""
 
     def __init__(self, state: State, name: str) -> None:
-        self._state = state
+        self._state, self._compiled = state, state.compiled
         self._urgent: dict[tuple[Argument, ...], bool] = {}  # by arguments
         self.__name__ = self.__qualname__ = name
 
     @cached_property
     def _info(self) -> KernelInfo:
-        return self._state.compiled.program.describe(self.__name__)
+        return self._compiled.program.describe(self.__name__)
 
     def _argument(self, param: Parameter, item: Any) -> Argument:
         what = binding.describe(self._info, param)
         if param.kind == "const":
-            return ConstArg(binding.constant(item, what))
+            return ConstArg(binding.constant(self._compiled, item, what))
         if param.kind == "array" or param.mutable:
             raise TypeError(f"{what} is {param.annotation}, so only a kernel can call this def")
         if isinstance(item, Array | np.ndarray):
             type = dtypes.type_of(item.dtype)
-            return ValueArg(self._state.compiled.struct_for(type, param.annotation))
-        return binding.value_argument(self._state.compiled, self._info, param, item)
+            return ValueArg(self._compiled.struct_for(type, param.annotation))
+        return binding.value_argument(self._compiled, self._info, param, item)
 
     def _value(self, param: Parameter, type: Type, item: Any) -> Any:
         """A number or a struct, as it is now."""
-        compiled = self._state.compiled
+        compiled = self._compiled
         data = values.convert(type, item, binding.describe(self._info, param), compiled.defaults)
         if isinstance(type, Scalar):
             return values.to_numpy(type, data).item()
@@ -98,7 +98,7 @@ class Function(binding.Definition):
         return result if on_device else np.asarray(result)[()]
 
     def __repr__(self) -> str:
-        return f"<gk def {self.__name__} of {self._state.compiled.program.name}>"
+        return f"<gk def {self.__name__} of {self._compiled.program.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)

@@ -134,9 +134,14 @@ class Kernel:
             # The class of a dict or a record does not tell its type.
             if param.kind == "value" and not (param.type or isinstance(item, binding.TYPED)):
                 return
+        key = self._exact_key(bounds, items)
+        try:
+            hash(key)
+        except TypeError:  # a const has a list inside it
+            return
         if len(self._table) >= _MOST_LAYOUTS:
             self._table.clear()
-        self._table[self._exact_key(bounds, items)] = self._entrance(special, bound, None)
+        self._table[key] = self._entrance(special, bound, None)
         if not any(getattr(argument, "same_as", None) is not None for argument in bound.arguments):
             self._table[self._key(bounds, *items)] = self._entrance(special, bound, self._slow)
 

@@ -49,7 +49,8 @@ class _GenericStruct:
     def __getitem__(self, types: Any) -> type[structs.StructValue]:
         program = self._compiled.program
         count = len(program.structs[self._name].type_params)
-        args = binding.constant(types if isinstance(types, tuple) else (types,), self._name)
+        given = types if isinstance(types, tuple) else (types,)
+        args = binding.constant(self._compiled, given, self._name)
         if len(args) != count or not all(isinstance(arg, Scalar | Struct) for arg in args):
             raise TypeError(f"{self._name}[...] takes {count} dtype{'s' * (count > 1)}")
         type = program.struct_type(self._name, args)
@@ -189,6 +190,8 @@ def build(
     check_spec(device)
     if precision not in get_args(Precision):
         raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
+    if not isinstance(constants, Mapping | None):
+        raise TypeError(f"constants must be a dict, not {type(constants).__name__}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}
     program = check(Options(precision, math, bool(checks), overrides))
     return Module(Compiled(program), device, _sanitizing(sanitize))

@@ -201,6 +201,31 @@ def test_const_arguments(device):
         m.mapped(x, print)
 
 
+def test_a_const_may_hold_lists(device):
+    m = gk.compile("kernel add(x: mut f32[n], w: const):\n    x += w[1][0]\n")
+    (x,), w = up(device, floats(2)), [[1, 2], [3, 4]]
+    m.add(x, w)
+    w[1][0] = 10
+    m.add(x, w)
+    assert_same(x, [13, 14])
+
+
+def test_a_def_of_another_module_is_refused():
+    m, x = kernels("reference"), floats(2)
+    other = gk.compile("def twice(v: f32):\n    return v + v + 1\n", name="other")
+    with raises(TypeError, "'f'", "'twice'", "other"):
+        m.mapped(x, other.twice)
+    m.mapped(x, pickle.loads(pickle.dumps(m.twice)))
+    assert_same(x, [0, 2])
+
+
+def test_odd_arguments_are_named():
+    with raises(TypeError, "constants", "list"):
+        gk.load(KERNELS, constants=[32])
+    with raises(TypeError, "'p'", "list"):
+        kernels("reference").spread({"a": [], "b": []})
+
+
 def test_a_launch_sees_the_uniforms_of_its_call(device):
     m, (x,) = gk.load(KERNELS), up(device, np.zeros(2, np.float32))
     assert m.g == np.float32(9.81)
