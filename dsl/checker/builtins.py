@@ -217,7 +217,7 @@ def _atomic(
     if isinstance(target, Array) and target.rank == 0:
         target = target.item(())
     if isinstance(target, Place) and isinstance(target.root, variables.Local) and target.path:
-        target.root.hint.mark("in_memory")
+        target.root.hint.mark("in_memory", "stored")
     if not (isinstance(target, Place) and isinstance(target.root, ir.Buffer)):
         raise cx.error(f"`atomic_{name}` needs an element of an array, as in `a[k]`")
     places.require_writable(cx, target)

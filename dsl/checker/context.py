@@ -18,6 +18,7 @@ from .values import Index, Uniform, Value
 
 if TYPE_CHECKING:
     from .modules import Module, World
+    from .tallies import Tally
     from .updates import Accumulator
     from .variables import Local
 
@@ -75,6 +76,8 @@ class Nest:
     indices: list[ir.Expr] = field(default_factory=list)
     reads: dict[Local, Span] = field(default_factory=dict)
     accumulators: dict[Hashable, Accumulator] = field(default_factory=dict)
+    tallies: dict[Hashable, Tally] = field(default_factory=dict)
+    updated: dict[ir.Buffer, Hint] = field(default_factory=dict)  # see `tallies.note`
 
     @property
     def is_group(self) -> bool:
@@ -93,6 +96,7 @@ class Storage:
     frame: Frame | None = None  # of a handle with a hint
     allocated: bool = False
     shared: bool = False  # a handle that may lead outside its nest
+    local: Local | None = None  # the fixed array that lives here
 
 
 @dataclass(eq=False)

@@ -11,7 +11,10 @@ Flag = Literal[
     "several",  # a variable is assigned more than once, so it has one promoted type
     "mutable",  # ... and under control flow, so it cannot be a chain of `Let`s
     "settled",  # nothing more will decide a variable's type, so it takes its default
-    "in_memory",  # a fixed array gets plain stores from an inner parallel loop
+    "in_memory",  # a parallel loop changes a fixed array in a way that a variable cannot take
+    "stored",  # ... by plain stores or atomics, so that its sums are scatters, as any array's are
+    "collides",  # iterations of a loop may update one element of such an array
+    "mixed",  # ... but the loop is no reduction, as it uses the array in another way too
     "read_only",  # an array name is at times bound to an array that cannot be written
     "shared",  # ... or to one that other iterations can see
     "narrow",  # in mixed precision, an array name trades with one that holds f32

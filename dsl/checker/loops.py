@@ -5,7 +5,17 @@ from __future__ import annotations
 from .. import build, ir, scoping, syntax
 from ..poly import Poly
 from ..types import I64
-from . import calls, expressions, extents, places, promotion, statements, updates, variables
+from . import (
+    calls,
+    expressions,
+    extents,
+    places,
+    promotion,
+    statements,
+    tallies,
+    updates,
+    variables,
+)
 from .context import Context, Loop, Nest, Refusal
 from .values import Array, Parallel, Place, Range, Value, describe
 
@@ -207,7 +217,11 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
 
     cx.outermost |= {axes[0]} if selectable else set()
     body = scoping.leave_early(loop.label, tuple(block.stmts), cx.site)
-    totals = tuple(accumulator.reduction for accumulator in nest.accumulators.values())
+    totals = (
+        *(accumulator.reduction for accumulator in nest.accumulators.values()),
+        *(tally.reduction for tally in nest.tallies.values()),
+    )
     result = ir.Nest(tuple(axes), body, totals, nest.serial, True, None if outer else over.threads)
     cx.emit(result if outer else updates.keep_precision(cx, result))
     updates.finish(cx, nest)
+    tallies.finish(cx, nest, result)

@@ -19,6 +19,7 @@ from . import (
     places,
     promotion,
     scalars,
+    tallies,
     updates,
     variables,
 )
@@ -193,6 +194,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     is_view = isinstance(target, Array) and target.is_view and not target.copies
     if is_view and isinstance(node, syntax.Name):  # which this rebinds
         return False
+    tallies.note(cx, target, steps[0][0])
     if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])):
         return False
     cx.splice(block)
@@ -224,6 +226,7 @@ def _augmented(cx: Context, node: syntax.Augmented) -> None:
         return bind(cx, node.target, expressions.operate(cx, op, target, value))
     if isinstance(target, Place) and expressions.has_effects(cx, node.value):
         target = places.pinned(cx, target)
+        tallies.note(cx, target, op)
         if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, op)):
             old = expressions.hold(cx, expressions.read(cx, target, node.target))
             value = expressions.evaluate(cx, node.value)

@@ -19,6 +19,7 @@ from . import (
     places,
     promotion,
     reductions,
+    tallies,
     variables,
 )
 from .context import Block, Context, Nest
@@ -58,7 +59,9 @@ def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
 
 def is_outside(cx: Context, target: Place | Array) -> bool:
     """Whether the target is in a variable from outside the parallel loop."""
-    return isinstance(target.root, variables.Local) and target.root.nest is not cx.nest
+    if isinstance(target.root, variables.Local):
+        return target.root.nest is not cx.nest
+    return tallies.is_kept(cx, target)
 
 
 def is_scatter(cx: Context, target: Place | Array, op: Operator) -> bool:
@@ -76,7 +79,10 @@ def assign(cx: Context, target: Place | Array, value: Value) -> None:
 def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> None:
     """`target = op(target, value)`."""
     places.require_writable(cx, target)
+    tallies.note(cx, target, op)
     outside, scatter = is_outside(cx, target), is_scatter(cx, target, op)
+    if isinstance(target.root, ir.Buffer) and not (isinstance(op, Def) or op in FOLDS):
+        outside = False
     if isinstance(target, Array):
         if op == "matmul":
             return assign(cx, target, arrays.compute(cx, combine(cx, op, target, value)))
@@ -85,6 +91,11 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
         places.store(cx, target, combine(cx, op, places.load(cx, target), value))
     elif fixed_shape(target.dtype) and not (isinstance(op, Def) and calls.takes_array(cx, op)):
         _each(cx, places.items(cx, target), value, op)
+    elif outside and isinstance(target.root, ir.Buffer):
+        type, result = computed(target.dtype), _result(cx, target, op, value)
+        with cx.gather():
+            promotion.convert(cx, result, type)
+        tallies.add(cx, target, *_operand(cx, op, value, type))
     elif outside:
         _fold(cx, target, op, value)
     else:
@@ -120,7 +131,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
         else:
             places.store(cx, place, item)
 
-    if target.fixed or not isinstance(target.root, ir.Buffer):
+    if target.fixed or not isinstance(target.root, ir.Buffer) or is_outside(cx, target):
         sizes = arrays.constant_shape(target.shape)
         if sizes is None:
             source = arrays.materialise(cx, source) if source.rank else source
@@ -222,7 +233,7 @@ def _is_computed(path: ir.Path) -> bool:
     return any(not isinstance(step, str | ir.Const) for step in path)
 
 
-def _overlap(a: ir.Path, b: ir.Path) -> bool:
+def overlap(a: ir.Path, b: ir.Path) -> bool:
     return not any(
         x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
         for x, y in zip(a, b, strict=False)
@@ -264,7 +275,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
 
     for other in nest.accumulators.values():
         clash = other.place.root is local and other.op != op
-        if clash and any(_overlap(path, place.path) for path in other.paths):
+        if clash and any(overlap(path, place.path) for path in other.paths):
             message = f"`{local.name}` is reduced with two different operators in one parallel loop"
             raise cx.error(message, f"the other is on line {other.span.line}")
     key = (local, prefix, op)

@@ -400,6 +400,8 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
         with cx.gather(cx.frame.base):
             memory = arrays.allocate(cx, source.shape, source.dtype, local.name)
         local.memory = replace(memory, copies=True)
+        assert isinstance(memory.root, ir.Buffer)
+        cx.storage[memory.root].local = local
     target, first = local.memory, value
     while (
         isinstance(first, ir.Const)
@@ -473,7 +475,7 @@ def store(cx: Context, local: Local, place: Place, value: Value) -> None:
     if local.nest is not cx.nest:
         if not fixed_shape(local.type or BOOL):
             raise outside(cx, local)
-        local.hint.mark("in_memory")
+        local.hint.mark("in_memory", "stored")
     elif local.var is not None and not local.pending:
         value = promotion.convert(cx, value, stored(place.dtype))
         cx.emit(ir.Assign(local.var, value, place.path, place.guard))

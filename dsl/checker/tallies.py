@@ -1,0 +1,143 @@
+"""Reductions into a fixed array that lives in memory, where an update is a store or a scatter.
+
+That is right if each iteration keeps to elements of its own. If not, a store would race and a float
+scatter would depend on timing. So the next pass gathers the loop's updates in tallies, which are
+reductions, unless the loop turns out to use the array in another way too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+
+from .. import build, ir, walk
+from ..races import touches_own_element
+from ..types import I64, Fixed, Type, has_floats, member_type
+from . import arrays, extents, places, reductions, updates
+from .context import Context, Nest
+from .hints import Hint
+from .values import Array, Def, Index, Place, computed, fixed
+
+
+@dataclass(eq=False)
+class Tally:
+    """It has an element for each value of the subscripts in `place`. `paths` are those updated."""
+
+    place: Place
+    op: updates.Operator
+    shape: tuple[int, ...]
+    reduction: ir.Reduction
+    paths: list[ir.Path] = field(default_factory=list)
+
+
+def _loop(cx: Context, target: Place | Array) -> tuple[Nest, Hint] | None:
+    """The outermost parallel loop that the target's variable is outside, and their hint."""
+    local = cx.storage[target.root].local if isinstance(target.root, ir.Buffer) else None
+    nest = cx.nest
+    while local and nest and nest.outer is not local.nest:
+        nest = nest.outer
+    if local is None or nest is None or nest.hint is None or nest.serial:
+        return None
+    return nest, nest.hint.owner["tally", nest.hint, local.hint]
+
+
+def note(cx: Context, target: Place | Array, op: updates.Operator) -> None:
+    """Lists an update that needs a tally if iterations collide."""
+    if found := _loop(cx, target):
+        assert isinstance(target.root, ir.Buffer)
+        local = cx.storage[target.root].local
+        assert local is not None
+        sums = op in ("add", "sub") and has_floats(computed(target.dtype))
+        if isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
+            found[0].updated[target.root] = found[1]
+
+
+def is_kept(cx: Context, target: Place | Array) -> bool:
+    """Whether updates of the target go to a tally."""
+    found = _loop(cx, target)
+    return found is not None and "collides" in found[1] and "mixed" not in found[1]
+
+
+def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
+    type = Fixed(reducer.type, length)
+    identity = ir.Const(type, (reducer.identity.value,) * length)
+    if isinstance(reducer.op, str):
+        return ir.Reducer(reducer.op, identity)
+    a, b, out = (ir.Var(type, name) for name in ("a", "b", "out"))
+    k = ir.Var(I64, "k")
+    item = ir.Assign(out, build.combine(reducer, build.member(a, k), build.member(b, k)), (k,))
+    each = ir.For(k, extents.ZERO, build.index(length), extents.ONE, (item,))
+    body = (ir.Declare(out), ir.Assign(out, a), each, ir.Return(out))
+    function = ir.Function(f"{reducer.op.name}_each", (a, b), type, body)
+    return ir.Reducer(function, identity, reducer.commutative)
+
+
+def _new(cx: Context, place: Place, op: updates.Operator, type: Type) -> Tally:
+    assert isinstance(place.root, ir.Buffer)
+    shape = [build.value_of(size) for size in cx.storage[place.root].shape]
+    part = place.root.type
+    for step in place.path:
+        shape += [part.length] if isinstance(part, Fixed) else []
+        part = member_type(part, step)
+    reducer = reduce(_each_of, reversed(shape), reductions.reducer(cx, op, type))
+    var = ir.Var(fixed(type, tuple(shape)), f"{place.root.name}_all")
+    return Tally(place, op, tuple(shape), ir.Reduction(var, reducer))
+
+
+def _listed(cx: Context, tally: Tally, paths: list[ir.Path]) -> ir.Reduction:
+    """The present loop's reduction that is like the tally's."""
+    nest, found, place = cx.nest, _loop(cx, tally.place), tally.place
+    assert nest is not None and found is not None
+    for other in nest.tallies.values():
+        clash = other.place.root is place.root and other.op != tally.op
+        if clash and any(updates.overlap(a, b) for a in other.paths for b in paths):
+            found[1].mark("mixed")
+    key = place.root, tally.op, *(step if isinstance(step, str) else None for step in place.path)
+    if key not in nest.tallies:
+        reduction = replace(tally.reduction, var=replace(tally.reduction.var))
+        nest.tallies[key] = replace(tally, reduction=reduction, paths=[])
+    nest.tallies[key].paths += paths
+    return nest.tallies[key].reduction
+
+
+def add(cx: Context, place: Place, op: updates.Operator, operand: ir.Expr) -> None:
+    if op == "add" and getattr(operand.type, "kind", "") == "complex":
+        # A named operator reaches one element, where a function must take them all.
+        operand = cx.let(operand)
+        for part in ("real", "imag"):
+            add(cx, places.field(cx, place, part), op, build.member(operand, part))
+        return
+    path = (*place.index, *place.path)
+    subscripts = tuple(step for step in path if not isinstance(step, str))
+    reduction = _listed(cx, _new(cx, place, op, operand.type), [path])
+    if isinstance(reduction.reducer.op, str):
+        return cx.emit(ir.Fold(reduction.var, operand, subscripts, place.guard))
+    one = cx.declare(reduction.var.type, "one")
+    cx.emit(ir.Assign(one, reduction.reducer.identity))
+    cx.emit(ir.Assign(one, operand, subscripts, place.guard))
+    cx.emit(ir.Fold(reduction.var, one))
+
+
+def _join(cx: Context, tally: Tally, index: Index) -> None:
+    place, subscripts = tally.place, iter(index)
+    at = tuple(next(subscripts) for _ in place.index)
+    path = tuple(step if isinstance(step, str) else next(subscripts) for step in place.path)
+    total: ir.Expr = tally.reduction.var
+    total = reduce(build.member, index, total)
+    updates.update(cx, replace(place, index=at, path=path, guard=None), tally.op, total)
+
+
+def finish(cx: Context, nest: Nest, result: ir.Nest) -> None:
+    """After a parallel loop, learns which arrays need tallies, and hands on those that it has."""
+    for buffer, hint in nest.updated.items():
+        if "collides" in hint:
+            if buffer in walk.names(result):
+                hint.mark("mixed")
+        elif not touches_own_element(ir.Kernel("", tuple(walk.free(result)), (result,)), buffer):
+            hint.mark("collides")
+    for tally in nest.tallies.values():
+        cx.homes[tally.reduction.var] = cx.block
+        if _loop(cx, tally.place):
+            cx.emit(ir.Fold(_listed(cx, tally, tally.paths).var, tally.reduction.var))
+        else:
+            arrays.in_order(cx, tally.shape, partial(_join, cx, tally))
