@@ -27,6 +27,10 @@ def is_relied_on(stmt: ir.Stmt) -> bool:
     return any(check.failure.kind != "assert" for check in walk.find(stmt, ir.Check))
 
 
+def prints(tree: object) -> bool:
+    return walk.holds([tree, *(function.body for function in walk.functions(tree))], ir.Print)
+
+
 def has_long_loop(tree: object) -> bool:
     """Whether one run of `tree` may take many steps."""
     for node in walk.walk([tree, *(function.body for function in walk.functions(tree))]):
@@ -69,7 +73,7 @@ class Effects:
                     found.reads.add(node.buffer)
                 if not isinstance(node, ir.Load):
                     found.writes.add(node.buffer)
-        found.prints = walk.holds([tree, *(f.body for f in walk.functions(tree))], ir.Print)
+        found.prints = prints(tree)
         return found
 
     def clashes(self, other: Effects, overlapping: Pairs) -> set[tuple[ir.Buffer, ir.Buffer]]:

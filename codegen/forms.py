@@ -8,7 +8,7 @@ from ..dsl import build, ir, walk
 from ..dsl.types import I32, I64
 from . import low
 from .context import Context
-from .effects import Effects, has_long_loop, inner_nests
+from .effects import Effects, has_long_loop, inner_nests, prints
 from .low import Memory
 
 
@@ -53,7 +53,8 @@ def as_rows(context: Context, body: ir.Block) -> Rows | None:
     before, nest, after = split(outer.body)
     if nest is None or not nest.reductions or inner_nests(after) or outer.threads:
         return None
-    if not all(isinstance(stmt, ir.Let) for stmt in before):
+    # Every thread that shares a row runs `before`, and in each entry point.
+    if not all(isinstance(stmt, ir.Let) for stmt in before) or prints(before):
         return None
     if not all(context.facts.is_host(axis.count) for axis in outer.axes + nest.axes):
         return None

@@ -28,13 +28,13 @@ from .arguments import lay_out
 from .c.names import ascii_name
 from .c.printer import Printer
 from .context import Context, Stage
-from .effects import has_long_loop, inner_nests
+from .effects import has_long_loop, inner_nests, prints
 from .facts import Facts
 from .gpu import groups
 from .gpu import schedule as gpu
 from .plan import Entry, Sample, Site, Value, Variant
 from .prove import prove
-from .simplify import clean, simplify
+from .simplify import clean, map_functions, simplify
 from .target import Target
 
 # Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
@@ -95,7 +95,7 @@ def lower_into(
         context.facts.guard,
         tuple(entry for _, entry in entries),
         _scratch(context, stages),
-        prints=walk.holds([body, *(f.body for f in walk.functions(body))], ir.Print),
+        prints=prints(body),
         notes=tuple(dict.fromkeys(context.notes)),
     )
     # What the schedule adds is charged to the line of the loop.
@@ -135,36 +135,20 @@ def _is_nonzero(context: Context, slope: Poly) -> bool:
     return context.facts.ask_all([build.op("gt", size, 0), build.op("lt", size, 2**31)])
 
 
-def _each_function(body: ir.Block, change: Callable[[ir.Block], ir.Block]) -> ir.Block:
-    """Applies `change` to the body of every function that `body` reaches."""
-    new: dict[Any, ir.Function] = {}
-
-    def relink(node: Any) -> Any:
-        if isinstance(node, ir.Call):
-            return replace(node, function=new[node.function])
-        if isinstance(node, ir.Reduction) and node.reducer.op in new:
-            return replace(node, reducer=replace(node.reducer, op=new[node.reducer.op]))
-        return node
-
-    for function in walk.functions(body):
-        new[function] = replace(function, body=change(walk.rewrite(function.body, relink)))
-    return walk.rewrite(body, relink) if new else body
-
-
 def _prove(context: Context, body: ir.Block) -> ir.Block:
     def run(block: ir.Block, facts: Facts) -> ir.Block:
         overlapping = context.site.overlapping
         limit = context.target.index_limit if context.small else None
         return simplify(prove(block, facts, overlapping, narrow=context.narrow, index_limit=limit))
 
-    body = _each_function(body, lambda block: run(simplify(block), Facts((), Sample())))
+    body = map_functions(body, lambda block: run(simplify(block), Facts((), Sample())))
     return run(body, context.facts)
 
 
 def _with_failures(body: ir.Block) -> ir.Block:
     if not faults.can_report(body):
         return body
-    return faults.lower_checks(_each_function(body, faults.lower_checks))
+    return faults.lower_checks(map_functions(body, faults.lower_checks))
 
 
 def _schedule(
@@ -204,7 +188,7 @@ def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
     """Makes up for what CPU drivers' own compilers do badly."""
 
     def everywhere(change: Callable[[ir.Block], ir.Block]) -> ir.Block:
-        return change(_each_function(body, change))
+        return change(map_functions(body, change))
 
     if target.schedule == "cpu":
         body = vectors.vectorise(body, target)

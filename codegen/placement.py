@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..dsl import build, ir, walk
-from .effects import escapes, has_long_loop, is_relied_on
+from .effects import escapes, has_long_loop, is_relied_on, prints
 from .simplify import map_blocks
 
 
@@ -38,7 +38,8 @@ class Placement:
                 break
 
     def reads_device(self, tree: object) -> bool:
-        return any(
+        """A helper that prints counts too, so that all lines come out in the stream's order."""
+        return prints(tree) or any(
             isinstance(node, ir.Load) or (isinstance(node, ir.Var) and node in self.device)
             for node in walk.walk(tree)
         )
@@ -51,8 +52,6 @@ class Placement:
     def is_serial(self, stmt: ir.Stmt, predicated: bool) -> bool:
         """Whether a statement that is not steered runs on the device, in one thread."""
         if self.reads_device(stmt) or walk.holds(stmt, ir.Store, ir.Scatter, ir.Atomic):
-            return True
-        if walk.holds([stmt, *(f.body for f in walk.functions(stmt))], ir.Print):
             return True
         # The host runs a predicated branch whether or not the device takes it.
         if predicated and (build.can_fail(stmt) or has_long_loop(stmt)):

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..dsl import build, ir, walk
-from ..dsl.types import BOOL, I64, Fixed
+from ..dsl.types import BOOL, I64, Fixed, member_type
 from . import folds, low
 from . import fuse as fusion
-from .effects import Effects, has_long_loop, overlaps
+from .effects import Effects, has_long_loop, overlaps, prints
 from .placement import Placement, own_parts
 from .plan import Fetch, Free, Plan
 from .scatters import make_plain
-from .simplify import map_blocks, map_own, simplify
+from .simplify import map_blocks, map_functions, map_own, simplify
 from .sites import SiteMaker
 
 
@@ -57,6 +57,7 @@ def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bo
     planner = _Planner(optimised, arriving, notes)
     params = tuple(planner.cells.get(p, p) if isinstance(p, ir.Var) else p for p in kernel.params)
     body, results = planner.run()
+    body = _clip_items(map_functions(body, _clip_items))
     return Plan(kernel, params, body, results, tuple(planner.maker.sites), tuple(notes))
 
 
@@ -164,8 +165,9 @@ class _Planner:
         self.pending.append(stmt)
 
     def _on_host(self, stmt: ir.Stmt) -> None:
-        sets = Effects.of(stmt).sets
-        if self.pending and not sets.isdisjoint(walk.names(self.pending)):
+        changes = not Effects.of(stmt).sets.isdisjoint(walk.names(self.pending))
+        # A failure here raises at once, so what is printed before it must be on its way.
+        if changes or (build.can_fail(stmt) and prints(self.pending)):
             self._flush()
         self.out.append(stmt)
 
@@ -278,6 +280,28 @@ class _Planner:
 
     def _write(self, var: ir.Var, value: ir.Expr) -> ir.Stmt:
         return ir.Store(self.cells[var], (), value, folds.boxed(var.type)[1])
+
+
+def _clip_items(block: ir.Block) -> ir.Block:
+    """Keeps the host's unchecked subscripts inside their fixed arrays.
+
+    The host works out values for branches that the device may not take, where they may be anything.
+    """
+
+    def change(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Member | ir.Assign) or node.guard is not None or not node.path:
+            return node
+        type = (node.value if isinstance(node, ir.Member) else node.var).type
+        path: list[str | ir.Expr] = []
+        for step in node.path:
+            if isinstance(type, Fixed) and isinstance(step, ir.Expr):
+                path.append(build.op("max", build.op("min", step, type.length - 1), 0))
+            else:
+                path.append(step)
+            type = member_type(type, step)
+        return replace(node, path=tuple(path))
+
+    return walk.rewrite(block, change)
 
 
 def _cell(var: ir.Var) -> ir.Buffer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +63,22 @@ def map_blocks(stmt: ir.Stmt, change: Any) -> ir.Stmt:
 def map_own(stmt: ir.Stmt, change: Any) -> ir.Stmt:
     """Applies `change` to a statement's own children, and not to the statements inside it."""
     return walk.map_children(stmt, lambda n: n if isinstance(n, ir.Stmt) else change(n))
+
+
+def map_functions(body: ir.Block, change: Callable[[ir.Block], ir.Block]) -> ir.Block:
+    """Applies `change` to the body of every function that `body` reaches."""
+    new: dict[Any, ir.Function] = {}
+
+    def relink(node: Any) -> Any:
+        if isinstance(node, ir.Call):
+            return replace(node, function=new[node.function])
+        if isinstance(node, ir.Reduction) and node.reducer.op in new:
+            return replace(node, reducer=replace(node.reducer, op=new[node.reducer.op]))
+        return node
+
+    for function in walk.functions(body):
+        new[function] = replace(function, body=change(walk.rewrite(function.body, relink)))
+    return walk.rewrite(body, relink) if new else body
 
 
 def _propagate(block: ir.Block, values: dict[ir.Var, ir.Expr], mutable: set[ir.Var]) -> ir.Block:
