@@ -16,7 +16,7 @@ from ..dsl.effects import accesses
 from ..dsl.poly import Poly
 from ..dsl.types import BOOL, I32, I64, U64, Scalar, is_integer
 from . import low
-from .effects import Effects, Pairs
+from .effects import Effects, Pairs, has_long_loop
 from .facts import Facts
 from .ranges import Bound, Interval, Ranges, fits
 from .simplify import map_blocks, map_own
@@ -26,6 +26,7 @@ _NARROWS = {"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod", 
 _LARGE = 2**44
 _MOST_ASSUMED = 32  # comparisons, which is both ends of 16 axes
 _MOST_CHOICES = 3  # in a comparison that is assumed
+_MOST_BOUNDS = 16  # that are weighed for an array's size
 
 # An expression as rewritten, and its true value if it is an integer.
 Value = tuple[ir.Expr, Poly]
@@ -72,6 +73,8 @@ class _Prover:
         self.mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
         self.written = Effects.of(body).writes
         self.steady_memory = not walk.holds(body, ir.View) and not overlapping
+        # A failure ends their loops early, so a second call may give another result.
+        self.looping = {f for f in walk.functions(body) if has_long_loop(f.body)}
 
     def bound_host(self, var: ir.Var, index_limit: int | None) -> None:
         assert isinstance(var.type, Scalar)
@@ -198,13 +201,19 @@ class _Prover:
     def _extent(self, extent: ir.Expr) -> ir.Expr:
         """A size that only the device knows gives way to a bound that the host does."""
         new, poly = self.expr(extent)
-        if self.facts.is_host(new):
+        most = self.ranges.interval(poly)[1]
+
+        def clipped(size: ir.Expr) -> ir.Expr:
             # The host sets the memory aside even if a test around the array rules this size out.
-            return build.op("max", build.op("min", new, self.ranges.interval(poly)[1]), 0)
-        for bound in self.ranges.host_bounds(poly, upper=True):
+            return build.op("max", build.op("min", size, most), 0)
+
+        if self.facts.is_host(new):
+            return clipped(new)
+        bounds = self.ranges.host_bounds(poly, upper=True, count=_MOST_BOUNDS)
+        for bound in sorted(bounds, key=_is_loose):
             small = self.ranges.interval(bound)[1] <= 4 * _LARGE
             if small or self.facts.ask(build.op("le", bound.expr(), 4 * _LARGE)):
-                return build.op("max", bound.expr(), 0)
+                return clipped(bound.expr())
         return new
 
     # Conditions
@@ -213,6 +222,8 @@ class _Prover:
         """Whether `expr` has the same value wherever it is in scope."""
         for node in walk.walk(expr):
             if isinstance(node, ir.Var) and node in self.mutable:
+                return False
+            if isinstance(node, ir.Call) and node.function in self.looping:
                 return False
             if isinstance(node, ir.Load) and (
                 node.buffer in self.written or not self.steady_memory
@@ -463,6 +474,11 @@ class _Prover:
             )
 
         return self._atom(expr, divided(a), bounds(False), bounds(True))
+
+
+def _is_loose(bound: Poly) -> bool:
+    """Whether it seems to rest on the greatest value of a wide type, which is the last resort."""
+    return any(abs(const.value) > 2**16 for const in walk.find(bound.expr(), ir.Const))
 
 
 def _clipped(args: list[ir.Expr], interval: Interval) -> list[ir.Expr] | None:

@@ -181,7 +181,7 @@ class Ranges:
         for bound in bounds:
             yield [slope * member + rest for member in bound]
 
-    def host_bounds(self, poly: Poly, *, upper: bool) -> list[Poly]:
+    def host_bounds(self, poly: Poly, *, upper: bool, count: int = 2) -> list[Poly]:
         """A few bounds of `poly` in the host's atoms alone."""
 
         def lowest(poly: Poly) -> Iterator[Poly]:
@@ -201,7 +201,7 @@ class Ranges:
                         yield self.host_value(both, (min(a, c), min(b, d)))
 
         self._steps = _STEPS
-        found = list(islice(lowest(-poly if upper else poly), 2))
+        found = list(islice(lowest(-poly if upper else poly), count))
         return [-bound for bound in found] if upper else found
 
     def host_value(self, expr: ir.Expr, interval: Interval) -> Poly:

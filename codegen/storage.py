@@ -21,6 +21,7 @@ from .low import Builtin, Memory, Space
 _PRIVATE_BYTES = {"gpu": 2048, "cpu": 65536}
 _REGISTER_BYTES = 512  # of one array, in one thread
 _MOST_UNROLLED = {"gpu": 2**18, "cpu": 2**11}  # nodes in a loop, once it is unrolled
+_TOO_MANY_BYTES = 2**44
 _SHARED_SPARE = 8  # one part in this many is left for the group's reductions
 
 
@@ -180,12 +181,22 @@ def _allocate(
     memory = Memory(
         buffer.name, buffer.type, 1, space, ir.Buffer(buffer.name, buffer.type, 1), family
     )
-    context.slotted.append(Slotted(memory, sizes[0], per_thread))
+    context.slotted.append(Slotted(memory, _capped_size(alloc), per_thread))
     slot = low.to(Builtin(I32, "group"), I64)
     if per_thread:
         slot = low.add(low.mul(slot, Builtin(I32, "threads")), low.THREAD)
     start = ir.Var(I64, f"{buffer.name}_start")
     return Layout(memory, tuple(sizes[1:]), type, start), (ir.Let(start, low.mul(slot, sizes[0])),)
+
+
+def _capped_size(alloc: ir.Alloc) -> ir.Expr:
+    """Its elements, or too many for any device: a product that wrapped would seem to fit."""
+    most = build.index(_TOO_MANY_BYTES // max(1, alloc.buffer.type.dtype.itemsize))
+    size: ir.Expr = build.index(1)
+    for k, extent in enumerate(low.compare("min", extent, most) for extent in alloc.shape):
+        enough = low.ceil_div(most, low.compare("max", extent, 1))
+        size = low.mul(low.compare("min", size, enough), extent) if k else extent
+    return size
 
 
 def _register_tile(
