@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..dsl import build, ir, walk
-from ..dsl.effects import Access
+from ..dsl.effects import Access, accesses
 from ..dsl.types import I32, I64, Type
 from . import low
 from .context import Context
@@ -105,11 +106,9 @@ def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
             return expr.args if steady else None
         return None
 
-    def change(node: Any) -> Any:
-        if not isinstance(node, Access) or node.buffer not in context.site.buffers:
-            return node
+    def joined(node: Access) -> tuple[ir.Expr, ...]:
         index = list(node.index)
-        for k in range(1, len(index)):
+        for k in range(1, len(index)) if node.buffer in context.site.buffers else ():
             outer, inner = digit(index[k - 1]), digit(index[k])
             if outer is None or inner is None or outer[0] != inner[0]:
                 continue
@@ -121,7 +120,19 @@ def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
             if context.facts.is_host(outer[2]) and context.facts.ask_all(tests):
                 extent = build.op("mul", outer[2], inner[2])
                 index[k - 1 : k + 1] = build.index(0), ir.Op(I64, "unravel", (*inner[:2], extent))
-        return replace(node, index=tuple(index))
+        return tuple(index)
+
+    # Whether updates collide is judged axis by axis, so an array's must all be joined alike.
+    ways: dict[ir.Buffer, set[tuple[bool, ...]]] = {}
+    for update in accesses(body):
+        if isinstance(update, ir.Scatter | ir.Atomic):
+            kept = tuple(map(operator.is_, update.index, joined(update)))
+            ways.setdefault(update.buffer, set()).add(kept)
+
+    def change(node: Any) -> Any:
+        if not isinstance(node, Access) or len(ways.get(node.buffer, ())) > 1:
+            return node
+        return replace(node, index=joined(node))
 
     return walk.rewrite(body, change)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...dsl import ir, order, walk
+from ...dsl import build, ir, order, walk
 from ...dsl.poly import Poly
 from ...dsl.types import I32
 from .. import low
 from ..context import Context
 from ..effects import Effects, inner_nests
+from ..simplify import prune
 from . import packs
 from .teams import WARP, Team
 
@@ -67,9 +68,9 @@ def hold(context: Context, body: ir.Block, threads: int) -> Held:
         key: low.array(f"{load.buffer.name}_row", load.type, _PACK * order.STEPS)
         for key, load in rows.items()
     }
-    lets = (stmt for stmt in first.body if isinstance(stmt, ir.Let) and stmt.var in context.known)
+    lets = (stmt for stmt in first.body if isinstance(stmt, ir.Let) and not build.can_fail(stmt))
     fills = (low.store(arrays[key][0], turn, load) for key, load in rows.items())
-    nests = [ir.Nest(first.axes, (*lets, *fills), span=first.span)]
+    nests = [ir.Nest(first.axes, prune((*lets, *fills)), span=first.span)]
     out: list[ir.Stmt] = []
     for stmt in body:
         if stmt is first:
