@@ -38,7 +38,19 @@ def lower_checks(body: ir.Block) -> ir.Block:
                 return replace(node, label=label, body=(stop, *node.body))
         return node
 
-    return _report(walk.rewrite(body, change), None)
+    body = _report(walk.rewrite(body, change), None)
+    # A function that returns from within `while True` can now reach its end.
+    last = next(walk.find(body, ir.Return), None)
+    if last and walk.holds(body, low.Failed) and not _returns(body):
+        body += (ir.Return(build.filled(last.value.type, 0)),)
+    return body
+
+
+def _returns(block: ir.Block) -> bool:
+    last = block[-1] if block else None
+    if isinstance(last, ir.If):
+        return _returns(last.then) and _returns(last.otherwise)
+    return isinstance(last, ir.Return)
 
 
 def _is_brief(loop: ir.For | ir.Loop) -> bool:

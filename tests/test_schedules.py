@@ -221,3 +221,32 @@ def test_a_device_that_lacks_a_feature_names_the_line(real_device, lacking, line
     with pytest.raises(gk.DeviceError, match=f"lacks.gk:{line}: this line needs {feature}"):
         gk.compile(source, name="lacks.gk").f(x, total)
     assert not np.asarray(x).any()
+
+
+ENDLESS = """
+def halved(most: int) -> int:
+    k = 2**30
+    while True:
+        if k <= most:
+            return k
+        k //= 2
+
+kernel f(x: i64[n], y: mut i64[n]):
+    for i in parallel(n):
+        y[i] = halved(x[i + 1])
+"""
+
+
+def test_a_helper_whose_loop_a_failure_ends_still_returns():
+    """In C++, a function that reaches its end without a `return` may do anything."""
+    x = np.zeros(3, np.int64)
+    source = gk.compile(ENDLESS).f.dump(x, x.copy(), target="cuda")
+    assert "    }\n    return 0LL;\n}" in source
+
+
+def test_no_printf_has_more_values_than_cuda_takes():
+    values = ", ".join(f"x[{k}]" for k in range(70))
+    kernel = gk.compile(f"kernel f(x: i64[70]):\n    print({values})\n").f
+    source = kernel.dump(np.arange(70), target="cuda")
+    assert [call.count("%lld") for call in source.split("printf(")[1:]] == [32, 32, 6]
+    assert source.count("\\n") == 1

@@ -21,6 +21,7 @@ _TILE_BYTES = 1024
 
 _UPDATES = {"add": "+", "sub": "-", "mul": "*"}
 _SHORT = 100  # characters of a branch that is printed on one line
+_MOST_PRINTED = 32  # values; NVIDIA's printf ignores any more
 
 
 @dataclass
@@ -331,14 +332,18 @@ class Statements:
         return f"goto {goal.again};"
 
     def _print(self, stmt: ir.Print) -> None:
-        template, args = "", ""
+        template, args = "", list[str]()
         long = self.unit.dialect.long_suffix.lower()
         for piece in stmt.pieces:
             if isinstance(piece, str):
                 template += format_text(piece)
-            elif piece.type is BOOL:
+                continue
+            if self.file.arithmetic.target.ptx and len(args) == _MOST_PRINTED:
+                self.line(f'printf("{template}"{"".join(args)});')
+                template, args = "", []
+            if piece.type is BOOL:
                 template += "%s"
-                args += f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"'
+                args.append(f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"')
             else:
                 wide = F32 if piece.type is F16 else piece.type
                 if piece.type.dtype in FLOAT_FORMATS:
@@ -346,5 +351,5 @@ class Statements:
                 else:
                     template += f"%{long}{'u' if wide is U64 else 'd'}"
                     wide = U64 if wide is U64 else I64
-                args += f", {self._text(build.cast(piece, wide))}"
-        self.line(f'printf("{template}\\n"{args});')
+                args.append(f", {self._text(build.cast(piece, wide))}")
+        self.line(f'printf("{template}\\n"{"".join(args)});')
