@@ -287,7 +287,7 @@ def _on_integers(nest: ir.Nest) -> tuple[ir.Nest, dict[ir.Reduction, ir.Expr]]:
     for reduction in nest.reductions:
         op, type = reduction.reducer.op, reduction.var.type
         if op not in ("min", "max") or type not in (F32, F64):
-            reductions.append(replace(reduction, var=reduction.var))
+            reductions.append(reduction)
             results[reduction] = reduction.var
             continue
         assert isinstance(type, Scalar)

@@ -69,10 +69,9 @@ def stage(
 
 def _touches(tree: object, first: bool) -> Touches:
     effects = Effects.of(tree)
-    scattered = {scatter.buffer for scatter in walk.find(tree, ir.Scatter)}
     return frozenset(
         (memory.family, memory in effects.writes, first)
-        for memory in effects.reads | effects.writes | scattered
+        for memory in effects.reads | effects.writes
         if isinstance(memory, Memory) and memory.space != "private"
     )
 
