@@ -79,11 +79,15 @@ def lower_into(
     context.learn(body)
     stages = _schedule(context, body, bytewise, after)
 
+    # What the schedule adds is charged to the line of the loop.
+    loop_first = (*inner_nests(site.body), *site.body)
+    span = next((stmt.span for stmt in loop_first if stmt.span), None)
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
         code = _for_the_driver(clean(stage.body), target, printer.math)
         after("schedule", name, code)
+        features.require_stack(code, target, span)
         point, arguments = lay_out(context, name, stage.threads, code)
         after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
@@ -98,9 +102,6 @@ def lower_into(
         prints=prints(body),
         notes=tuple(dict.fromkeys(context.notes)),
     )
-    # What the schedule adds is charged to the line of the loop.
-    loop_first = (*inner_nests(site.body), *site.body)
-    span = next((stmt.span for stmt in loop_first if stmt.span), None)
     named = []
     for k, (point, entry) in enumerate(entries):
         remarks = reader.remarks(variant) if reader and k == 0 else []
