@@ -9,6 +9,7 @@ from ...dsl import build, ir, order, walk
 from ...dsl.types import I32
 from .. import columns, folds, low, scatters
 from ..context import Context, Stage
+from ..effects import Effects
 from ..forms import Partials, Rows, cut
 from . import maps, packs, teams
 
@@ -132,6 +133,13 @@ def _by_columns(context: Context, rows: Rows) -> list[Stage]:
     return [first, *(_by_teams(context, rows, "_finish", work.partials) if work.partials else ())]
 
 
+def _rewrites_inputs(rows: Rows) -> bool:
+    """Whether a row ends by writing memory that it read before its reduction."""
+    read, written = Effects.of(rows.before).reads, Effects.of(rows.after).writes
+    families = {memory.family for memory in read if isinstance(memory, low.Memory)}
+    return any(isinstance(memory, low.Memory) and memory.family in families for memory in written)
+
+
 def _by_teams(
     context: Context, rows: Rows, suffix: str, source: Partials | None = None
 ) -> list[Stage]:
@@ -188,6 +196,8 @@ def _by_teams(
             chunk, number = number, low.to(0, I32)
         enter = (ir.Let(row, low.to(number, row.type)), *low.enter(rows.axes, row), *rows.before)
         context.learn(enter)
+        if per_group > 1 and not partials and _rewrites_inputs(rows):
+            enter += (low.Barrier(),)  # or a late spare team might index with what the last wrote
         reduce, results = teams.reduce(context, nest, team, threads, length, chunk, each)
         if partials:
             end = [partials.store(r, row, chunk, slot.get()) for r, slot in results.items()]
