@@ -8,7 +8,7 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -104,13 +104,12 @@ def first_calls(devices: Sequence[gk.Device], folder: Path, *, cold: bool) -> No
         assert (y == salt + 2).all()
         return taken
 
-    def median(first_call: Callable[[int], float]) -> float:
-        taken = [first_call(salt) for salt in random.sample(range(2**23), 8)]
-        return statistics.median(taken[1:]) * 1e6
-
-    cuda, opencl = (median(partial(in_gk, device)) for device in devices)
+    # They take turns, so that all meet the same conditions.
+    contenders = [in_triton, *(partial(in_gk, device) for device in devices)]
+    rounds = [[call(salt) for call in contenders] for salt in random.sample(range(2**23), 16)]
+    peer, cuda, opencl = (statistics.median(taken[1:]) * 1e6 for taken in zip(*rounds, strict=True))
     job = f"first call of {'a new' if cold else 'an edited'} kernel"
-    row(job, "Triton", median(in_triton), cuda, opencl, 0.75)
+    row(job, "Triton", peer, cuda, opencl, 0.75)
 
 
 def main() -> None:
