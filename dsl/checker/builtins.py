@@ -101,6 +101,8 @@ def _where(cx: Context, condition: Value, x1: Value, x2: Value, /) -> Value:
 
 
 def _clip(cx: Context, x: Value, /, min: Value = None, max: Value = None) -> Value:
+    if min is None and max is None:
+        return manipulation.copy(cx, x)
     x = x if min is None else expressions.operate(cx, "max", x, min)
     return x if max is None else expressions.operate(cx, "min", x, max)
 
