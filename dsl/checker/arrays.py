@@ -176,8 +176,10 @@ def derived(cx: Context, array: Array, shape: Index, item: Callable[[Index], Val
     """An array whose items are some of those of `array`."""
     extents.check_rank(cx, len(shape))
     sizes = constant_shape(shape)
-    stays_fixed = array.fixed and sizes is not None and 0 not in sizes
+    can_be_fixed = sizes is not None and 0 not in sizes
+    stays_fixed = array.fixed and can_be_fixed
     copies = array.copies or (array.fixed and not stays_fixed)
+    array = array if can_be_fixed else replace(array, spilled=False)
     return replace(
         array, shape=shape, item=item, whole=False, table=None, fixed=stays_fixed, copies=copies
     )
@@ -215,6 +217,7 @@ def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
     if not shape:
         return run(*(element(cx, array, ()) for array in inputs))
     is_fixed = all(array.fixed or not array.rank for array in inputs)
+    spilled = not is_fixed and all(array.acts_fixed or not array.rank for array in inputs)
     inputs = [as_array(cx, element(cx, a, ())) if not a.rank else a for a in inputs]
     inputs = [compute(cx, a) if a.depth > _LONGEST_CHAIN else a for a in inputs]
 
@@ -236,7 +239,7 @@ def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
         raise cx.error(f"to work on arrays this must give one value, but gives {describe(sample)}")
     depth = 1 + max(array.depth for array in inputs)
     if is_loose(sample):
-        return replace(lazy(cx, shape, sample, item, is_fixed), depth=depth)
+        return replace(lazy(cx, shape, sample, item, is_fixed), depth=depth, spilled=spilled)
 
     def typed_item(index: Index) -> Value:
         value = promotion.convert(cx, item(index[: len(shape)]), sample.type)
@@ -245,7 +248,8 @@ def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
         return value
 
     full = (*shape, *map(build.index, fixed_shape(sample.type)))
-    return Array(full, element_dtype(sample.type), typed_item, fixed=is_fixed, depth=depth)
+    dtype = element_dtype(sample.type)
+    return Array(full, dtype, typed_item, fixed=is_fixed, spilled=spilled, depth=depth)
 
 
 def guarded(cx: Context, array: Array, index: Index, guard: ir.Expr | None) -> Value:
@@ -328,7 +332,7 @@ def compute(cx: Context, array: Array, name: str = "") -> Array:
 def materialise(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
     result = allocate(cx, array.shape, dtype or array.dtype, name)
     for_each(cx, array.shape, lambda at: places.store(cx, result.item(at), element(cx, array, at)))
-    return result
+    return replace(result, spilled=array.spilled)
 
 
 def check_fixed_size(cx: Context, sizes: tuple[int, ...], element: DType) -> None:

@@ -308,6 +308,8 @@ def _bind_parameter(cx: Context, param: syntax.Param, value: Value) -> None:
     name, why = param.name, "the parameter is not marked `mut`"
     if param.mutable and (isinstance(value, Place) or not value.is_view):
         cx.frame.scopes[-1][name] = value
+    elif param.mutable and value.copies:  # a fixed array in memory, which assignment fills
+        cx.frame.scopes[-1][name] = replace(value, name=name)
     elif isinstance(value, Array) and not param.const:
         variables.define_array(cx, name, value if param.mutable else places.protected(value, why))
     else:
@@ -389,13 +391,16 @@ def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
 
     def keep(value: Value) -> Value:
         if isinstance(value, tuple):
-            return tuple(map(keep, value))
+            return tuple(map(keep, variables.apart(cx, value)))
         if not isinstance(value, Array):
             return value
         if any(value.root is root for root in given) and value.is_view:
-            return arrays.materialise(cx, value, "result") if callee.node.kernel else value
+            if callee.node.kernel:
+                return arrays.materialise(cx, value, "result")
+            return replace(value, copies=True) if value.spilled else value
         if value.is_view or (callee.module.prelude and value.root is None and value.rank):
-            return replace(value, name="", copies=False)
+            # Only a parameter is read-only, so such a fixed array may be the caller's own.
+            return replace(value, name="", copies=value.spilled and bool(value.read_only))
         return variables.freeze(cx, value, "result")
 
     def run() -> Value:

@@ -215,7 +215,8 @@ def subscript(
     result = arrays.derived(cx, array, full_shape, item_at)
     if pickers:
         is_fixed = result.fixed and all(picker.fixed for picker in pickers.values())
-        return replace(result, gather=True, fixed=is_fixed)
+        acts_fixed = result.acts_fixed and all(picker.acts_fixed for picker in pickers.values())
+        return replace(result, gather=True, fixed=is_fixed, spilled=acts_fixed and not is_fixed)
     return arrays.tabulated(cx, result) if array.table is not None else result
 
 

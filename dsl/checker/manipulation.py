@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from .. import build, ir
 from ..poly import Poly
@@ -93,7 +94,7 @@ def full(cx: Context, shape: Value, fill_value: Value, dtype: Value = None) -> A
     sizes, dtype = _layout(cx, shape, dtype)
     extents.require_fit(cx, value.shape, sizes)
     result = parameters.converted(cx, arrays.stretched(cx, value, sizes), dtype)
-    return replace(result, fixed=False) if sizes else _stored(cx, result)
+    return replace(result, fixed=False, spilled=False) if sizes else _stored(cx, result)
 
 
 def _stored(cx: Context, array: Array) -> Array:
@@ -116,9 +117,8 @@ def _detached(cx: Context, array: Array) -> Array:
     """The same elements, no longer a view."""
     if array.root is None:
         return array
-    return Array(
-        array.shape, array.dtype, lambda at: arrays.element(cx, array, at), fixed=array.fixed
-    )
+    item = partial(arrays.element, cx, array)
+    return Array(array.shape, array.dtype, item, fixed=array.fixed, spilled=array.spilled)
 
 
 def copy(cx: Context, x: Value, /) -> Value:
@@ -219,7 +219,7 @@ def squeeze(cx: Context, x: Value, /, axis: Value) -> Array:
 def broadcast_to(cx: Context, x: Value, /, shape: Value) -> Array:
     array, sizes = arrays.as_array(cx, x), _shape(cx, shape)
     extents.require_fit(cx, array.shape, sizes)
-    result = replace(arrays.stretched(cx, array, sizes), fixed=False, table=None)
+    result = replace(arrays.stretched(cx, array, sizes), fixed=False, spilled=False, table=None)
     return places.protected(result, "it is broadcast")
 
 

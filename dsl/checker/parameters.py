@@ -285,7 +285,8 @@ def converted(cx: Context, array: Array, dtype: DType) -> Array:
 
     with cx.gather():
         promotion.convert(cx, array.loose or ir.Var(array.type, "sample"), stored(dtype))
-    return Array(array.shape, dtype, item, fixed=array.fixed, depth=array.depth + 1)
+    depth = array.depth + 1
+    return Array(array.shape, dtype, item, fixed=array.fixed, spilled=array.spilled, depth=depth)
 
 
 def _retyped(array: Array, dtype: DType) -> Array:
@@ -409,7 +410,7 @@ def conform(
     array = arrays.as_array(cx, value)
     _check_rank(cx, array, dims)
     (shape,) = bind_sizes(cx, frame, [Shaped(title, array.shape, dims, node, cx.span)])
-    array = replace(array, shape=shape)
+    array = replace(array, shape=shape, spilled=array.spilled and not kernel)
     is_small = all(isinstance(n, syntax.Literal) and not is_dots(n) for n in dims) and (
         build.value_of(extents.product(cx, shape)) in range(1, arrays.UNROLLED + 1)
     )

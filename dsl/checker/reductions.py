@@ -98,7 +98,7 @@ def reduce(
             cx.emit(ir.Fold(var, at(outer, index)))
         return var
 
-    result = Array(shape, folder.type, total, fixed=array.fixed)
+    result = Array(shape, folder.type, total, fixed=array.fixed, spilled=array.spilled)
     result = arrays.compute(cx, result, name) if kept else arrays.as_array(cx, total(()))
     if manipulation.flag(cx, keepdims, "`keepdims`"):
         full = tuple(extents.ONE if k in gone else array.shape[k] for k in range(array.rank))
@@ -134,4 +134,4 @@ def scan(cx: Context, op: Value, x: Value, /, axis: Value = 0, exclusive: Value 
     where = "grid" if cx.nest is None else "group" if cx.nest.is_group else "serial"
     args = (op, source, target, manipulation.flag(cx, exclusive, "`exclusive`"))
     calls.call(cx, cx.world.library_def(f"scan_{where}"), args)
-    return arrays.pack(cx, out) if array.fixed else replace(out, name="")
+    return arrays.pack(cx, out) if array.fixed else replace(out, name="", spilled=array.spilled)

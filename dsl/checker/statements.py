@@ -156,6 +156,8 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
         value = replace(value, name=_name_of(first))  # they share it, so none may take a copy
     for target in node.targets:
         bind(cx, target, value)
+        if isinstance(value, Array) and value.spilled:
+            value = replace(value, copies=True)
 
 
 def _steps(
@@ -195,7 +197,8 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     if is_view and isinstance(node, syntax.Name):  # which this rebinds
         return False
     tallies.note(cx, target, steps[0][0])
-    if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])):
+    shared = updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])
+    if not (shared or (isinstance(node, syntax.Name) and tallies.may_need(cx, target))):
         return False
     cx.splice(block)
     if isinstance(target, Place) and expressions.has_effects(cx, value):
@@ -210,6 +213,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
             for op, operand in zip(ops, values, strict=True):
                 result = cx.shallow(updates.combine(cx, op, result, operand))
         if isinstance(target, Array) or updates.rounds_early(target, result):
+            tallies.note(cx, target, ops[0], stores=True)
             cx.splice(block)
             updates.assign(cx, target, result)
             return True

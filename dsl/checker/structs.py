@@ -107,7 +107,8 @@ def _rows(cx: Context, array: Array, type: Fixed) -> Array:
         shape = array.shape[len(index) :]
         return promotion.convert(cx, arrays.rearranged(cx, array, shape, index.__add__), type)
 
-    return Array(array.shape[: -len(type.shape)], type, item, fixed=array.fixed)
+    shape = array.shape[: -len(type.shape)]
+    return Array(shape, type, item, fixed=array.fixed, spilled=array.spilled)
 
 
 def construct(

@@ -41,14 +41,19 @@ def _loop(cx: Context, target: Place | Array) -> tuple[Nest, Hint] | None:
     return nest, nest.hint.owner["tally", nest.hint, local.hint]
 
 
-def note(cx: Context, target: Place | Array, op: updates.Operator) -> None:
-    """Lists an update that needs a tally if iterations collide."""
+def may_need(cx: Context, target: Place | Array) -> bool:
+    """Whether the target is in a fixed array in memory, from outside a parallel loop."""
+    return _loop(cx, target) is not None
+
+
+def note(cx: Context, target: Place | Array, op: updates.Operator, stores: bool = False) -> None:
+    """Lists an update that needs a tally if iterations collide. With `stores`, it is no scatter."""
     if found := _loop(cx, target):
         assert isinstance(target.root, ir.Buffer)
         local = cx.storage[target.root].local
         assert local is not None
         sums = op in ("add", "sub") and has_floats(computed(target.dtype))
-        if isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
+        if stores or isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
             found[0].updated[target.root] = found[1]
 
 

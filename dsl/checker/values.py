@@ -123,6 +123,7 @@ class Array:
     read_only: str | None = None
     fixed: bool = False  # it is a value, with a constant shape
     copies: bool = False  # a new name gets a copy, although there is a root
+    spilled: bool = False  # it would be fixed, if an array that it comes from were not in memory
     gather: bool = False  # it was made by an integer-array index
     whole: bool = False  # it is all of its root, in order
     loose: Weak | None = None  # its elements are like this, and `dtype` is only their default
@@ -136,6 +137,10 @@ class Array:
     @property
     def type(self) -> Type:
         return computed(self.dtype)
+
+    @property
+    def acts_fixed(self) -> bool:
+        return self.fixed or self.spilled
 
     @property
     def is_view(self) -> bool:

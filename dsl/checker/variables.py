@@ -100,7 +100,12 @@ def preset(cx: Context, local: Local) -> bool:
 def rejoin(cx: Context, local: Local) -> None:
     for part in _parts(local):
         if part.handle:
-            part.value = handles.rejoin(cx, part.handle)
+            array, old = handles.rejoin(cx, part.handle), part.value
+            if isinstance(old, Array) and old.spilled and arrays.constant_shape(array.shape):
+                array = replace(array, spilled=True, copies=old.copies)
+            else:
+                cx.storage[part.handle.buffer].local = None
+            part.value = array
 
 
 # Types
@@ -220,6 +225,15 @@ def freeze(cx: Context, value: Value, name: str = "") -> Value:
     if isinstance(value, Array | ir.Expr) or (isinstance(value, Weak) and not value.pending):
         return cx.let(promotion.typed(cx, value), name or "t")
     return value
+
+
+def apart(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The items, with a copy for each fixed array in memory that shares it with an earlier one."""
+    roots = [item.root if isinstance(item, Array) and item.spilled else None for item in items]
+    return tuple(
+        freeze(cx, item) if isinstance(root, ir.Buffer) and root in roots[:k] else item
+        for k, (item, root) in enumerate(zip(items, roots, strict=True))
+    )
 
 
 def create(cx: Context, name: str, key: Hashable = None) -> Local:
@@ -399,7 +413,7 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
     if local.memory is None:
         with cx.gather(cx.frame.base):
             memory = arrays.allocate(cx, source.shape, source.dtype, local.name)
-        local.memory = replace(memory, copies=True)
+        local.memory = replace(memory, copies=True, spilled=True)
         assert isinstance(memory.root, ir.Buffer)
         cx.storage[memory.root].local = local
     target, first = local.memory, value
@@ -432,6 +446,13 @@ def _narrows(cx: Context, local: Local, array: Array) -> bool:
     return True
 
 
+def _can_take(cx: Context, array: Array) -> bool:
+    """Whether a fixed array can live in this one's storage."""
+    if not (isinstance(array.root, ir.Buffer) and handles.is_new(cx, array)):
+        return False
+    return arrays.constant_shape(cx.storage[array.root].shape) is not None
+
+
 def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool) -> None:
     if not arrays.is_array(value) or not (old is POISON or isinstance(old, Array)):
         help = (
@@ -449,15 +470,25 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
         text = f"`{local.name}` has shape {{}}, so it cannot be rebound to shape {{}}"
         extents.require(cx, equal, text, old.shape, array.shape)
         array = replace(array, shape=old.shape)
+    # A name's first array says whether it stands for a fixed one, which no other name may share.
+    spilled = old.spilled if isinstance(old, Array) else array.spilled
+    spilled = spilled and arrays.constant_shape(array.shape) is not None
+    alone = spilled and not cx.frame.module.prelude
+    if alone and not array.spilled and not _can_take(cx, array):
+        array = replace(array, copies=True)
     narrows = _narrows(cx, local, array)
     if narrows or not array.is_view or array.copies:
         dtype = Soft() if narrows else dtype
         array = replace(arrays.materialise(cx, array, local.name, dtype), name="")
     if "mutable" not in local.hint:
-        local.value = replace(handles.snapshot(cx, array), name=local.name)
-        return
-    local.handle = local.handle or handles.declare(cx, local.name, array, local.hint)
-    local.value = handles.point(cx, local.handle, array, first)
+        array = replace(handles.snapshot(cx, array), name=local.name)
+    else:
+        local.handle = local.handle or handles.declare(cx, local.name, array, local.hint)
+        array = handles.point(cx, local.handle, array, first)
+    local.value = replace(array, spilled=spilled, copies=alone and not array.read_only)
+    if local.value.copies and local.key is not None:
+        assert isinstance(array.root, ir.Buffer)
+        cx.storage[array.root].local = local
 
 
 def make_mutable(local: Local) -> None:
