@@ -38,6 +38,12 @@ class Node:
         callees = tuple(node.function for node in walk(self) if isinstance(node, Call))
         return frozenset(node.id for node in walk(callees) if isinstance(node, Name))
 
+    @cached_property
+    def choosers(self) -> frozenset[str]:
+        """Those of `called` that are called to get a callee, as `pick` is in `pick()(a)`."""
+        callees = (node.function for node in walk(self) if isinstance(node, Call))
+        return frozenset(name for callee in callees for name in callee.called)
+
 
 def walk(tree: object) -> Iterator[Node]:
     """Every node under `tree`, in source order."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from .. import build, ir, syntax
@@ -138,19 +139,30 @@ def has_effects(cx: Context, node: syntax.Expr) -> bool:
         return False
     for name in node.called:
         with suppress(KeyError, Refusal):
-            if _writes(cx.frame.lookup(name) or cx.frame.module.lookup(name)):
+            callee = cx.frame.lookup(name) or cx.frame.module.lookup(name)
+            if _writes(callee, set() if name in node.choosers else None):
                 return True
     return False
 
 
-def _writes(callee: Value) -> bool:
+def _writes(callee: Value, seen: set[Def] | None) -> bool:
+    """Whether a function writes to an argument. Given `seen`, one that it may return counts."""
     if isinstance(callee, variables.Local):
-        return _writes(callee.value)
+        return _writes(callee.value, seen)
     if isinstance(callee, tuple):
-        return any(map(_writes, callee))
-    if isinstance(callee, Def):
-        return any(param.mutable for param in callee.node.params)
-    return isinstance(callee, Builtin) and callee.writes
+        return any(_writes(item, seen) for item in callee)
+    if not isinstance(callee, Def):
+        return isinstance(callee, Builtin) and callee.writes
+    if any(param.mutable for param in callee.node.params):
+        return True
+    if seen is None or callee in seen or callee.module.prelude:
+        return False
+    seen.add(callee)
+    for node in syntax.walk(callee.node):
+        with suppress(KeyError, Refusal):
+            if isinstance(node, syntax.Name) and _writes(callee.module.lookup(node.id), seen):
+                return True
+    return False
 
 
 def operands(
@@ -165,7 +177,10 @@ def operands(
     for node in nodes:
         if len(values) > kept and has_effects(cx, node):
             pairs = zip(nodes[kept:], values[kept:], strict=False)
-            values[kept:] = [v if any(n is w for w in written) else hold(cx, v) for n, v in pairs]
+            later = nodes[len(values) :]
+            values[kept:] = [
+                v if any(n is w for w in written) else hold(cx, v, later) for n, v in pairs
+            ]
             kept = len(values)
         if len(values) < len(names):
             cx.frame.naming = names[len(values)]
@@ -177,13 +192,22 @@ def operands(
     return values
 
 
-def hold(cx: Context, value: Value) -> Value:
+def hold(cx: Context, value: Value, later: Sequence[syntax.Expr] = ()) -> Value:
     """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
     if isinstance(value, slice):
         return slice(*variables.freeze(cx, (value.start, value.stop, value.step)))
     if isinstance(value, Range):
         return Range(cx.let(value.start), cx.let(value.stop), value.step)
-    return value if isinstance(value, Array) and value.is_view else variables.freeze(cx, value)
+    if not (isinstance(value, Array) and value.is_view):
+        return variables.freeze(cx, value)
+    # A fixed array in memory may be large, and only its own name can change it.
+    writers = tuple(node for node in later if has_effects(cx, node)) if value.copies else ()
+    for node in syntax.walk(writers):
+        bound = cx.frame.lookup(node.id) if isinstance(node, syntax.Name) else None
+        array = bound.memory or bound.value if isinstance(bound, variables.Local) else bound
+        if isinstance(array, Array) and array.root is value.root:
+            return variables.freeze(cx, value)
+    return value
 
 
 # Operators
@@ -221,7 +245,7 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
 def _chain(cx: Context, node: syntax.Chain) -> Value:
     result = evaluate(cx, node.operands[0])
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
-        result = hold(cx, result) if has_effects(cx, operand) else result
+        result = hold(cx, result, [operand]) if has_effects(cx, operand) else result
         result = cx.shallow(operate(cx, scalars.BINARY[op], result, evaluate(cx, operand)))
     return result
 
@@ -341,7 +365,8 @@ def _choose_whole(
             variables.put(cx, local, value, first=True)
     cx.emit(ir.If(test, *(tuple(block.stmts) for block, _ in branches)))
     variables.rejoin(cx, local)
-    return read(cx, variables.locate(cx, local), node)
+    chosen = read(cx, variables.locate(cx, local), node)
+    return replace(chosen, copies=False) if isinstance(chosen, Array) else chosen
 
 
 # Subscripts and attributes
