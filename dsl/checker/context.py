@@ -156,7 +156,8 @@ class Context:
         self.outermost: set[ir.Axis] = set()  # the first axis of each loop that a region would cut
         self.uniforms: dict[Uniform, ir.Var] = {}
         self.storage: dict[ir.Buffer, Storage] = {}
-        self.precise: dict[int, tuple[ir.Stmt, ir.Block]] = {}  # see `updates.keep_precision`
+        # By the id of a statement, what stands for it; see `updates.keep_precision`.
+        self.precise: dict[int, tuple[ir.Stmt, ir.Buffer, ir.Block]] = {}
         # Generic structs as built, each with a way to build it as another of their instances.
         self.inferred: dict[int, tuple[ir.Expr, Callable[[Type], ir.Expr | None]]] = {}
 

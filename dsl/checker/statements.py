@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -205,20 +205,22 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
         target = places.pinned(cx, target)
     values = expressions.operands(cx, [operand for _, operand in steps])
     ops = [op for op, _ in steps]
-    if len(steps) > 1 and not updates.is_outside(cx, target):
-        # One scatter for each term keeps the order of the arithmetic, if none is wider.
+    several = len(steps) > 1 and not updates.is_outside(cx, target)
+    if several:
         values = list(variables.freeze(cx, tuple(values)))
-        with cx.gather() as block:
+        with cx.gather() as plain:
             result = expressions.read(cx, target, node)
             for op, operand in zip(ops, values, strict=True):
                 result = cx.shallow(updates.combine(cx, op, result, operand))
-        if isinstance(target, Array) or updates.rounds_early(target, result):
-            tallies.note(cx, target, ops[0], stores=True)
-            cx.splice(block)
             updates.assign(cx, target, result)
+        if not updates.is_scatter(cx, target, ops[0]):
+            cx.splice(plain)
             return True
-    for op, operand in zip(ops, values, strict=True):
-        updates.update(cx, target, op, operand)
+        # One scatter for each term keeps the order of the arithmetic, but not a wider type.
+        several = isinstance(target, Array) or updates.rounds_early(target, result)
+    with updates.unless_apart(cx, target, plain) if several else nullcontext():
+        for op, operand in zip(ops, values, strict=True):
+            updates.update(cx, target, op, operand)
     return True
 
 

@@ -46,14 +46,14 @@ def may_need(cx: Context, target: Place | Array) -> bool:
     return _loop(cx, target) is not None
 
 
-def note(cx: Context, target: Place | Array, op: updates.Operator, stores: bool = False) -> None:
-    """Lists an update that needs a tally if iterations collide. With `stores`, it is no scatter."""
+def note(cx: Context, target: Place | Array, op: updates.Operator) -> None:
+    """Lists an update that needs a tally if iterations collide."""
     if found := _loop(cx, target):
         assert isinstance(target.root, ir.Buffer)
         local = cx.storage[target.root].local
         assert local is not None
         sums = op in ("add", "sub") and has_floats(computed(target.dtype))
-        if stores or isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
+        if isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
             found[0].updated[target.root] = found[1]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -208,7 +210,7 @@ def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
     if rounds_early(place, result):
         with cx.gather() as exact:
             places.store(cx, place, combine(cx, op, places.load(cx, place), value))
-        cx.precise[id(cx.block.stmts[-1])] = cx.block.stmts[-1], tuple(exact.stmts)
+        cx.precise[id(cx.block.stmts[-1])] = cx.block.stmts[-1], place.root, tuple(exact.stmts)
 
 
 def rounds_early(place: Place | Array, result: Value) -> bool:
@@ -218,14 +220,28 @@ def rounds_early(place: Place | Array, result: Value) -> bool:
     return floats and type != ir.element_of(stored(place.dtype))
 
 
+@contextmanager
+def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[None]:
+    """Emits scatters, which give way to `plain` if iterations cannot collide."""
+    assert isinstance(target.root, ir.Buffer)
+    with cx.gather() as block:
+        yield
+    for inner in walk.find(block.stmts, ir.Scatter):
+        cx.precise.pop(id(inner), None)
+    for k, stmt in enumerate(block.stmts):
+        cx.precise[id(stmt)] = stmt, target.root, () if k else tuple(plain.stmts)
+    cx.block.stmts += block.stmts  # not spliced, so that nothing later uses their variables
+
+
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
     """Makes plain updates of the scatters that round early, if iterations cannot collide."""
-    found = [s for s in walk.find(nest, ir.Scatter) if id(s) in cx.precise] if cx.precise else []
+    stmts = walk.find(nest, ir.Stmt) if cx.precise else ()
+    found = [cx.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.precise]
     if not found:
         return nest
     kernel = ir.Kernel("", tuple(walk.free(nest)), (nest,))
-    own = {b for b in {scatter.buffer for scatter in found} if touches_own_element(kernel, b)}
-    plain = {id(s): cx.precise[id(s)][1] for s in found if s.buffer in own}
+    own = {b for b in {buffer for _, buffer, _ in found} if touches_own_element(kernel, b)}
+    plain = {id(stmt): block for stmt, buffer, block in found if buffer in own}
     return walk.rewrite(nest, lambda node: plain.get(id(node), node))
 
 
