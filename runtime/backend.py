@@ -178,6 +178,13 @@ def starting_driver() -> None:
     _drivers_started = True
 
 
+def _before_fork() -> None:
+    """Intel's runtime waits for its busy threads at exit, and a child has none of them."""
+    for backend in list(_backends):
+        for queue in [] if backend.closed or backend.is_gpu else list(backend.queues):
+            queue.finish()
+
+
 def _after_fork() -> None:
     global _forked
     _forked = _drivers_started
@@ -216,4 +223,4 @@ def _at_exit() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

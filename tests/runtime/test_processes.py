@@ -92,6 +92,7 @@ def test_fork(real_device):
         in_child(lambda: m.total(np.ones(3)))
         x = gk.zeros(3, np.int32)
         m.add(x), m.add(x)
+        m.churn(gk.zeros(64, np.uint32), 2_000_000)  # under way at the first fork
         for work in (lambda: m.add(x), x.__array__, lambda: m.total(np.ones(3)), gk.Stream):
             in_child(work)
         print(x)
