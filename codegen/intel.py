@@ -1,17 +1,36 @@
-"""Keeps Intel's CPU compiler from changing the order of a float sum.
-
-Its loop vectoriser treats any float that a loop carries as a reduction that it may reorder, and
-no option or floating-point pragma stops that. Only forbidding it to vectorise the loop does.
-"""
+"""Keeps Intel's CPU compiler from changes that no option forbids."""
 
 from __future__ import annotations
 
-from ..dsl import ir, walk
-from ..dsl.types import has_floats
+from dataclasses import replace
+
+from ..dsl import build, ir, walk
+from ..dsl.types import has_floats, is_integer
 from . import low
 
 
+def hide_divisors(body: ir.Block) -> ir.Block:
+    """Adds a zero that the compiler cannot see through to each integer divisor.
+
+    Where a test bounds a divisor, it divides in fewer bits, and then moves the division ahead of
+    the test. A divisor whose low bits are zero ends the process. A plain sum, unlike a volatile,
+    still leaves a loop and still vectorises.
+    """
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Op) and node.name in ("floordiv", "mod"):
+            dividend, divisor = node.args
+            if is_integer(divisor.type) and not isinstance(divisor, ir.Const):
+                zero = low.Builtin(divisor.type, "offset")
+                return replace(node, args=(dividend, build.op("add", divisor, zero, exact=True)))
+        return node
+
+    return walk.rewrite(body, change)
+
+
 def pin_order(body: ir.Block) -> ir.Block:
+    """Forbids it to vectorise a loop that carries a float, which it would sum in any order."""
+
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, ir.For | ir.Loop) and _carries_floats(node):
             return (low.Pragma("clang loop vectorize(disable)"), node)

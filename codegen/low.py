@@ -34,9 +34,12 @@ class Memory(ir.Buffer):
 
 @ir.node
 class Builtin(ir.Expr):
-    """A thread's place in the launch. Only `item`, the work-item's index, has other axes."""
+    """A thread's place in the launch. Only `item`, the work-item's index, has other axes.
 
-    name: Literal["thread", "threads", "group", "groups", "item"]
+    `offset` is the first work-item's index, which is 0 in every launch.
+    """
+
+    name: Literal["thread", "threads", "group", "groups", "item", "offset"]
     axis: int = 0
 
 

@@ -194,8 +194,10 @@ def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
     if target.schedule == "cpu":
         body = vectors.vectorise(body, target)
         body = everywhere(lambda block: vectors.match_functions(block, target))
-    if target.vectorises_items and math != "fast":
-        body = everywhere(intel.pin_order)
+    if target.vectorises_items:
+        body = everywhere(intel.hide_divisors)
+        if math != "fast":
+            body = everywhere(intel.pin_order)
     return body
 
 

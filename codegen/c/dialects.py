@@ -86,6 +86,7 @@ OPENCL = Dialect(
         "group": "get_group_id(0)",
         "groups": "get_num_groups(0)",
         "item": "get_global_id({axis})",
+        "offset": "get_global_offset(0)",
     },
     bitcasts={
         (kind, bits): f"as_{name}"
