@@ -26,6 +26,8 @@ _NARROWS = {"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod", 
 _LARGE = 2**44
 _MOST_ASSUMED = 32  # comparisons, which is both ends of 16 axes
 _MOST_CHOICES = 3  # in a comparison that is assumed
+_LONG_PERIOD = 64  # at least a stencil's radius
+_MOST_REPEATED = 12  # nodes
 _MOST_BOUNDS = 16  # that are weighed for an array's size
 
 # An expression as rewritten, and its true value if it is an integer.
@@ -386,8 +388,31 @@ class _Prover:
                 args = [low.to(arg, I32) for arg in args]
         elif expr.name == "min" and expr.type is I64 and fits(self.ranges.interval(polys[1]), I32):
             args = _clipped(args, self.ranges.interval(poly)) or args
+        if expr.name == "mod" and (wrapped := self._wrapped(expr, args, polys)) is not None:
+            return low.to(wrapped, expr.type), poly
         new = low.tidy(build.op(expr.name, *args, exact=exact))
         return (new if new.type is BOOL else low.to(new, expr.type)), poly
+
+    def _wrapped(self, expr: ir.Op, args: list[ir.Expr], polys: list[Poly]) -> ir.Expr | None:
+        """A remainder with no division, if the value is within one period: `(i + 1) % n`."""
+        (value, period), (a, b), proves = args, polys, self.ranges.proves
+        if b.constant is not None or self.facts.is_host(expr) or not all(map(_is_cheap, args)):
+            return None
+        near = (b - 1, a + b, b * 2 - 1 - a)
+        # It must hold for any long period, or a shift or a step count would pick variants.
+        with self.ranges.scope():
+            self.ranges.assume(b - _LONG_PERIOD)
+            usual = all(proves(side, ask=False) for side in near)
+        if not usual or not all(map(proves, near)):
+            return None
+        new = value
+        if not proves(a, ask=False):
+            raised = build.op("add", value, period, exact=True)
+            new = build.select(build.op("lt", value, 0), raised, new)
+        if not proves(b - 1 - a, ask=False):
+            lowered = build.op("sub", value, period, exact=True)
+            new = build.select(build.op("ge", value, period), lowered, new)
+        return new
 
     def _subscript(self, expr: ir.Op, polys: list[Poly]) -> Value:
         """Writes out the two operations that only subscripts use."""
@@ -474,6 +499,12 @@ class _Prover:
             )
 
         return self._atom(expr, divided(a), bounds(False), bounds(True))
+
+
+def _is_cheap(expr: ir.Expr) -> bool:
+    """Whether it may be written out several times."""
+    plain = all(isinstance(node, ir.Op | ir.Var | ir.Const) for node in walk.walk(expr))
+    return plain and walk.size(expr) <= _MOST_REPEATED
 
 
 def _is_loose(bound: Poly) -> bool:

@@ -131,11 +131,13 @@ class Ranges:
             low, high = low + min(ends), high + max(ends)
         return low, high
 
-    def proves(self, poly: Poly) -> bool:
+    def proves(self, poly: Poly, *, ask: bool = True) -> bool:
         """Whether `poly` is not negative. The host is asked only if that is the only way."""
         self._steps = _STEPS
         if self._proves(poly, ask=False):
             return True
+        if not ask:
+            return False
         self._steps = _STEPS
         with self._facts.attempt() as outcome:
             outcome.append(self._proves(poly, ask=True))
