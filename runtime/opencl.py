@@ -171,7 +171,8 @@ class OpenCL(CompilingBackend):
         self.cl = cl = _library()
         self.spec, self.handle = spec, handle
         with _driver_errors():
-            with intel.without_the_pass() if intel.is_faulty(handle) else contextlib.nullcontext():
+            faulty = intel.is_faulty(handle)
+            with intel.without_the_passes() if faulty else contextlib.nullcontext():
                 self.context = context or cl.Context([handle])
             self.name = handle.name.strip()
             self.is_gpu = bool(handle.type & cl.device_type.GPU)
@@ -222,9 +223,10 @@ class OpenCL(CompilingBackend):
         self.shares_host = in_place and not self.is_gpu
         if intel.is_faulty(self.handle):
             # A cached binary would speak for the process that built it.
-            right = selftest.complements_are_right(self, array, self._compile)
-            self._identity.append("mended" if right else "faulty")
-            if not right:
+            tests = (selftest.complements_are_right, selftest.products_are_right)
+            right = [test(self, array, self._compile) for test in tests]
+            self._identity += ["mended" if passed else "faulty" for passed in right]
+            if not all(right):
                 warnings.warn(f"{self.spec} {intel.TOO_LATE}", RuntimeWarning, stacklevel=2)
 
     def new_queue(self) -> Queue:

@@ -27,11 +27,12 @@ Build = Callable[[str, Math], Any]
 def _plan(name: str, dtype: DType) -> Plan:
     from ..codegen.planner import plan
     from ..dsl.signature import ArrayArg
-    from ..dsl.types import F32, I32
+    from ..dsl.types import C64, F32, I32
     from .module import load_builtin
 
     program = getattr(load_builtin(SOURCE), name)._state.compiled.program
-    return plan(program.specialise(name, (ArrayArg(F32 if dtype.kind == "f" else I32, 1),)))
+    element = {"f": F32, "i": I32, "c": C64}[dtype.kind]
+    return plan(program.specialise(name, (ArrayArg(element, 1),)))
 
 
 def _after(name: str, data: Host, backend: CompilingBackend, array: Array, build: Build) -> Host:
@@ -61,6 +62,11 @@ def complements_are_right(backend: CompilingBackend, array: Array, build: Build)
     data = np.arange(512, 512 + SIZE, dtype=np.int32).reshape(-1, 16, 64)
     result = _after("complements", data, backend, array, build)
     return np.array_equal(result[:, 0, 0], ~data[:, 7, 3])
+
+
+def products_are_right(backend: CompilingBackend, array: Array, build: Build) -> bool:
+    data = np.full(SIZE // 2, complex(np.inf, 1), np.complex64)
+    return bool(np.isnan(_after("product", data, backend, array, build)[0].imag))
 
 
 def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:

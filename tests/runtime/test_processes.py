@@ -67,7 +67,9 @@ def test_a_driver_that_started_before_gk_is_right_or_gets_a_warning(real_device)
         ).f
         x, y = np.arange(64, dtype="i4").reshape(2, 8, 4), np.zeros(2, "i4")
         least(x, y)
-        print(y.tolist() == [-32, -64], "CL_CONFIG_LLVM_OPTIONS" in os.environ)
+        scale = gk.compile("kernel f(z: c64[n]) -> c64: return z[0] * c64(z[1].real)").f
+        z = complex(scale(np.array([complex(np.inf, 1), 2], "c8")))
+        print(y.tolist() == [-32, -64] and np.isnan(z.imag), "CL_CONFIG_LLVM_OPTIONS" in os.environ)
     """
     out, errors = python(code, real_device, EARLY="yes")
     assert (out == "False False") == ("wrong integer min or max" in errors)
