@@ -171,8 +171,8 @@ class OpenCL(CompilingBackend):
         self.cl = cl = _library()
         self.spec, self.handle = spec, handle
         with _driver_errors():
-            faulty = intel.is_faulty(handle)
-            with intel.without_the_passes() if faulty else contextlib.nullcontext():
+            mends = intel.options_for(handle)
+            with intel.given(mends) if mends else contextlib.nullcontext():
                 self.context = context or cl.Context([handle])
             self.name = handle.name.strip()
             self.is_gpu = bool(handle.type & cl.device_type.GPU)
@@ -221,13 +221,12 @@ class OpenCL(CompilingBackend):
         result = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
         in_place = host_bytes(block.address, result.nbytes).tobytes() == result.tobytes()
         self.shares_host = in_place and not self.is_gpu
-        if intel.is_faulty(self.handle):
+        if mends := intel.options_for(self.handle):
             # A cached binary would speak for the process that built it.
-            tests = (selftest.complements_are_right, selftest.products_are_right)
-            right = [test(self, array, self._compile) for test in tests]
-            self._identity += ["mended" if passed else "faulty" for passed in right]
+            right = selftest.intel_faults_absent(self, array, self._compile)
+            self._identity += [*mends, str(right)]
             if not all(right):
-                warnings.warn(f"{self.spec} {intel.TOO_LATE}", RuntimeWarning, stacklevel=2)
+                warnings.warn(f"{self.spec} {intel.too_late(mends)}", RuntimeWarning, stacklevel=2)
 
     def new_queue(self) -> Queue:
         return _Queue(self)

@@ -27,11 +27,11 @@ Build = Callable[[str, Math], Any]
 def _plan(name: str, dtype: DType) -> Plan:
     from ..codegen.planner import plan
     from ..dsl.signature import ArrayArg
-    from ..dsl.types import C64, F32, I32
+    from ..dsl.types import SCALARS
     from .module import load_builtin
 
     program = getattr(load_builtin(SOURCE), name)._state.compiled.program
-    element = {"f": F32, "i": I32, "c": C64}[dtype.kind]
+    element = next(type for type in SCALARS.values() if type.dtype == dtype)
     return plan(program.specialise(name, (ArrayArg(element, 1),)))
 
 
@@ -58,15 +58,14 @@ def _after(name: str, data: Host, backend: CompilingBackend, array: Array, build
     return result
 
 
-def complements_are_right(backend: CompilingBackend, array: Array, build: Build) -> bool:
-    data = np.arange(512, 512 + SIZE, dtype=np.int32).reshape(-1, 16, 64)
-    result = _after("complements", data, backend, array, build)
-    return np.array_equal(result[:, 0, 0], ~data[:, 7, 3])
-
-
-def products_are_right(backend: CompilingBackend, array: Array, build: Build) -> bool:
-    data = np.full(SIZE // 2, complex(np.inf, 1), np.complex64)
-    return bool(np.isnan(_after("product", data, backend, array, build)[0].imag))
+def intel_faults_absent(backend: CompilingBackend, array: Array, build: Build) -> list[bool]:
+    """One answer for each fault that `intel` lists."""
+    counts = np.arange(512, 512 + SIZE, dtype=np.int32).reshape(-1, 16, 64)
+    least = _after("complements", counts, backend, array, build)[:, 0, 0]
+    infinite = np.full(SIZE // 2, complex(np.inf, 1), np.complex64)
+    product = _after("product", infinite, backend, array, build)[0]
+    left = _after("difference", np.full(2 * SIZE, 64, np.int16), backend, array, build)[0]
+    return [np.array_equal(least, ~counts[:, 7, 3]), bool(np.isnan(product)), int(left) == -4096]
 
 
 def run(backend: CompilingBackend, array: Array, remedy: str) -> Host:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gk
 import numpy as np
 import pytest
+from gk.runtime import intel
 from harness import assert_same, raises
 from support import KERNELS, floats, kernels, python
 
@@ -69,12 +70,24 @@ def test_a_driver_that_started_before_gk_is_right_or_gets_a_warning(real_device)
         least(x, y)
         scale = gk.compile("kernel f(z: c64[n]) -> c64: return z[0] * c64(z[1].real)").f
         z = complex(scale(np.array([complex(np.inf, 1), 2], "c8")))
-        print(y.tolist() == [-32, -64] and np.isnan(z.imag), "CL_CONFIG_LLVM_OPTIONS" in os.environ)
+        lose = gk.compile("kernel f(v: i16[n, m]) -> i16: return i16(sum(-v[:, ::-1]))").f
+        left = int(lose(np.ones((2, 20), "i2")))
+        right = y.tolist() == [-32, -64] and np.isnan(z.imag) and left == -40
+        print(right, "CL_CONFIG_LLVM_OPTIONS" in os.environ)
     """
     out, errors = python(code, real_device, EARLY="yes")
-    assert (out == "False False") == ("wrong integer min or max" in errors)
+    assert (out == "False False") == ("faulty passes" in errors)
     # What that process left in the cache must not reach this one.
     assert python(code, real_device, EARLY="") == ("True False", "")
+
+
+@pytest.mark.parametrize("option", ["inst-combine-complex", "vplan-enable-reduction-optimization"])
+def test_each_faulty_pass_is_noticed(real_device, option):
+    backend = real_device._backend
+    if backend.kind != "opencl" or f"-{option}=false" not in intel.options_for(backend.handle):
+        pytest.skip("needs a release of Intel's runtime that has the fault")
+    _, errors = python("gk.devices()", real_device, CL_CONFIG_LLVM_OPTIONS=f"-{option}=true")
+    assert "faulty passes" in errors
 
 
 @linux
