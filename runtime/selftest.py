@@ -15,7 +15,7 @@ from ..dsl.errors import DeviceError
 from ..dsl.signature import Math
 from .array import Array
 from .backend import CompilingBackend
-from .dtypes import DType
+from .dtypes import DType, type_of
 from .queue import Host
 
 SOURCE = Path(__file__).with_name("selftest.gk")
@@ -27,12 +27,10 @@ Build = Callable[[str, Math], Any]
 def _plan(name: str, dtype: DType) -> Plan:
     from ..codegen.planner import plan
     from ..dsl.signature import ArrayArg
-    from ..dsl.types import SCALARS
     from .module import load_builtin
 
     program = getattr(load_builtin(SOURCE), name)._state.compiled.program
-    element = next(type for type in SCALARS.values() if type.dtype == dtype)
-    return plan(program.specialise(name, (ArrayArg(element, 1),)))
+    return plan(program.specialise(name, (ArrayArg(type_of(dtype), 1),)))
 
 
 def _after(name: str, data: Host, backend: CompilingBackend, array: Array, build: Build) -> Host:
