@@ -12,6 +12,7 @@ from functools import partial, reduce
 
 from .. import build, ir, walk
 from ..races import touches_own_element
+from ..span import Span
 from ..types import I64, Fixed, Type, has_floats, member_type
 from . import arrays, extents, places, reductions, updates
 from .context import Context, Nest
@@ -27,6 +28,7 @@ class Tally:
     op: updates.Operator
     shape: tuple[int, ...]
     reduction: ir.Reduction
+    span: Span
     paths: list[ir.Path] = field(default_factory=list)
 
 
@@ -86,17 +88,18 @@ def _new(cx: Context, place: Place, op: updates.Operator, type: Type) -> Tally:
         part = member_type(part, step)
     reducer = reduce(_each_of, reversed(shape), reductions.reducer(cx, op, type))
     var = ir.Var(fixed(type, tuple(shape)), f"{place.root.name}_all")
-    return Tally(place, op, tuple(shape), ir.Reduction(var, reducer))
+    return Tally(place, op, tuple(shape), ir.Reduction(var, reducer), cx.span)
 
 
 def _listed(cx: Context, tally: Tally, paths: list[ir.Path]) -> ir.Reduction:
     """The present loop's reduction that is like the tally's."""
-    nest, found, place = cx.nest, _loop(cx, tally.place), tally.place
-    assert nest is not None and found is not None
+    nest, place = cx.nest, tally.place
+    assert nest is not None and isinstance(place.root, ir.Buffer)
     for other in nest.tallies.values():
         clash = other.place.root is place.root and other.op != tally.op
         if clash and any(updates.overlap(a, b) for a in other.paths for b in paths):
-            found[1].mark("mixed")
+            # Not raised, as the rest of the loop may show that it is no reduction.
+            cx.errors.append(updates.two_operators(cx, place.root.name, other.span, tally.span))
     key = place.root, tally.op, *(step if isinstance(step, str) else None for step in place.path)
     if key not in nest.tallies:
         reduction = replace(tally.reduction, var=replace(tally.reduction.var))

@@ -24,7 +24,7 @@ from . import (
     tallies,
     variables,
 )
-from .context import Block, Context, Nest
+from .context import Block, Context, Nest, Refusal
 from .values import (
     Array,
     Def,
@@ -256,6 +256,11 @@ def overlap(a: ir.Path, b: ir.Path) -> bool:
     )
 
 
+def two_operators(cx: Context, name: str, first: Span, second: Span) -> Refusal:
+    message = f"`{name}` is reduced with two different operators in one parallel loop"
+    return cx.error(message, f"the other is on line {first.line}", second)
+
+
 def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     local, nest = place.root, cx.nest
     assert isinstance(local, variables.Local) and nest is not None
@@ -292,8 +297,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     for other in nest.accumulators.values():
         clash = other.place.root is local and other.op != op
         if clash and any(overlap(path, place.path) for path in other.paths):
-            message = f"`{local.name}` is reduced with two different operators in one parallel loop"
-            raise cx.error(message, f"the other is on line {other.span.line}")
+            raise two_operators(cx, local.name, other.span, cx.span)
     key = (local, prefix, op)
     if key not in nest.accumulators:
         target = places.within(cx, Place(local, local.type, local.name), prefix)
