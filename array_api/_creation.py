@@ -57,7 +57,7 @@ def asarray(
             raise ValueError(f"copy=False was given, but a {type(obj).__name__} must be copied")
         if device is None and (inside := _nested_arrays(obj)):
             device = inside[0].device
-        backend, host = backend_for(device), np.asarray(obj, dtype)
+        backend, host = backend_for(device), creation.host_array(obj, dtype)
         if dtype is None and not _dtypes.supports(backend, host.dtype):
             host = host.astype(_dtypes.default(host.dtype.kind, backend))
         if host.ndim == 0 and host.dtype.kind in _dtypes.ANY:

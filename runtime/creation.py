@@ -65,9 +65,16 @@ def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = No
     return np.frombuffer(memory, element, count).reshape(lengths + element.shape)
 
 
+def host_array(obj: Any, dtype: Any) -> Host:
+    """`np.asarray`, which would only warn as it dropped imaginary parts."""
+    if dtype is not None and np.dtype(dtype).kind in "iuf" and np.iscomplexobj(obj):
+        raise TypeError(f"storing complex numbers as {np.dtype(dtype)} would drop imaginary parts")
+    return np.asarray(obj, dtype)
+
+
 def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> Array:
     wanted = dtypes.natural(host.dtype if dtype is None else dtype)
-    if wanted.names or host.dtype.names:
+    if wanted.names or host.dtype.names or (host.dtype.kind == "c" and wanted.kind != "b"):
         require_convertible(host.dtype, wanted)
     if copy is not False or not host.size:
         return transfer.from_numpy(backend, host, wanted)
@@ -88,7 +95,7 @@ def asarray(
     """
     source = obj if isinstance(obj, Array) else exchange.adopt(obj)
     if source is None:
-        source = np.asarray(obj, copy=False) if copy is False else np.asarray(obj, dtype)
+        source = np.asarray(obj, copy=False) if copy is False else host_array(obj, dtype)
     if not isinstance(source, Array):
         return _from_host(source, dtype, backend_for(device), copy)
     backend = source._layout.backend if device is None else backend_for(device)
@@ -147,7 +154,7 @@ def element(type: Type, value: Any) -> Host:
 def _elements(dtype: dtypes.DType, value: Any) -> Host:
     """A sequence as an assignment stores it. It refuses what `element` would."""
     try:
-        stored = np.asarray(value, dtype)
+        stored = host_array(value, dtype)
     except OverflowError as error:
         raise ValueError(f"the value does not fit {dtype}: {error}") from None
     if dtype.kind in "biu" and not np.array_equal(stored, given := np.asarray(value)):

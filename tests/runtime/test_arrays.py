@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import gk
+import gk.array_api
 import numpy as np
 import pytest
 from gk.runtime.dtypes import may_hide_data
@@ -107,6 +108,17 @@ def test_assignment(device):
         array[0] = floats(3)
     with raises(TypeError, "f32", "i32"):
         gk.zeros(3, np.int32, device=device)[...] = floats(3)
+
+
+def test_imaginary_parts_are_never_dropped(device):
+    z = np.array([1 + 2j])
+    for value in (z, z[0], [z], [z[0]], [1j], gk.asarray(z, device=device)):
+        for make in (gk.asarray, gk.array_api.asarray):
+            with raises(TypeError):
+                make(value, dtype=np.float32, device=device)
+        with raises(TypeError):
+            gk.zeros((1, 1), np.int32, device=device)[...] = value
+    assert_same(gk.asarray(z, np.complex64, device=device), z.astype(np.complex64))
 
 
 def test_fills(device):
