@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +42,9 @@ def from_nir(
     except ImportError as error:
         raise ImportError(f"from_nir needs `pip install 'gk[nir]'` ({error})") from error
     bits = integer("weight_bits", weight_bits, 2, 24)
-    if dt is not None and not 0 < dt < math.inf:
+    if dt is not None and not isinstance(dt, numbers.Real):
+        raise TypeError(f"dt must be a number, not {type(dt).__name__}")
+    if dt is not None and not 0 < dt <= sys.float_info.max:
         raise ValueError(f"dt is {dt}, but it must be positive and finite")
     if isinstance(path_or_graph, str | os.PathLike):
         path_or_graph = _read(os.fspath(path_or_graph))
@@ -52,7 +56,8 @@ def from_nir(
     graph, net = Graph(path_or_graph, dt), Network(device, batch=batch)
     for name in graph.inputs:
         net.add_input(math.prod(graph.shape(name)), name=name)
-    layers = [_add_layer(net, name, graph, bits) for name in graph.layers]
+    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is refused by name
+        layers = [_add_layer(net, name, graph, bits) for name in graph.layers]
     for population, synapses in layers:
         for (source, delay), matrix in synapses.items():
             net.connect(net[source], population, weight=matrix.T, delay=delay + 1)
@@ -95,9 +100,13 @@ def _add_layer(
     terms = {key: matrix.multiply(gain[:, None]).tocsr() for key, matrix in drive.terms.items()}
     leak = gain * drive.bias + rest
 
-    heaviest = max((np.abs(matrix.data).max(initial=0) for matrix in terms.values()), default=0)
+    heaviest = np.max([np.abs(matrix.data).max(initial=0) for matrix in terms.values()], initial=0)
     steady = leak * 65536 / decay if decay.any() else leak
-    largest = max(heaviest, *(np.abs(values).max() for values in (threshold, reset, steady))) or 1
+    largest = np.abs(np.hstack([heaviest, threshold, reset, steady])).max() or 1
+    if not 0 < _MOST / largest < math.inf:
+        raise ValueError(
+            f"the values in node {name!r} reach {largest}, which no scale can quantise"
+        )
     scale = min((2 ** (bits - 1) - 1) / heaviest if heaviest else math.inf, _MOST / largest)
     boost = 2 ** max(math.floor(math.log2(_FINE / (largest * scale))), 0) if decay.any() else 1
     for matrix in terms.values():

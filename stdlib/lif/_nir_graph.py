@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ._checks import INT32
+
 Floats = NDArray[np.float64]
 Shape = tuple[int, ...]
 
@@ -213,6 +215,8 @@ class Graph:
         self._require(name, drive, steps.size == drive.bias.size)
         if (steps < 0).any():
             raise ValueError(f"node {name!r} has a negative delay")
+        if (steps > INT32[1]).any():
+            raise ValueError(f"node {name!r} has a delay of {steps.max():g} steps; use a longer dt")
         parts = []
         for wait in np.unique(steps):
             part = drive.through(sparse.diags_array((steps == wait) * 1.0), drive.shape)

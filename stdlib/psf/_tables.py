@@ -17,6 +17,7 @@ Host = np.ndarray[Any, Any]
 
 _MOST_WEIGHTS = 2**30  # kernels index the table with 32 bits
 _MOST_NODES = 30_000  # of the quadrature, along one axis
+_EXTREME = 1e9  # of a profile's parameters; far past it, the integrals overflow or cancel
 _RADIUS_STEPS = 16  # in a pixel
 _AIRY_HALF = 1.616339948310703  # where (2 J1(x) / x)^2 is 1/2
 
@@ -35,8 +36,11 @@ def whole(value: Any, name: str, least: int, most: int | None = None) -> int:
 def _above(value: Any, name: str, bound: float = 0) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    if not bound < float(value) < math.inf:
+    number: Any = value
+    if not bound < number < math.inf:
         raise ValueError(f"{name} must be finite and above {bound}, not {value}")
+    if not 1 / _EXTREME <= number <= _EXTREME:
+        raise ValueError(f"{name} must be from {1 / _EXTREME:g} to {_EXTREME:g}, not {value}")
     return float(value)
 
 
@@ -225,7 +229,10 @@ def from_image(
     oversampling = _above(oversampling, "oversampling")
     if samples.ndim != 2:
         raise ValueError(f"the image must have two axes, but its shape is {samples.shape}")
-    flux = _above(samples.sum(), "the image's sum")
+    with np.errstate(over="ignore", invalid="ignore"):
+        flux = samples.sum()
+    if not 0 < flux < math.inf:
+        raise ValueError(f"the image's sum must be finite and above 0, not {flux}")
     if radius is None:
         radius = math.ceil(max(samples.shape) / 2 / oversampling)
     edges = _left_edges(*_sizes(radius, phases))

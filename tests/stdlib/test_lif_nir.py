@@ -198,6 +198,8 @@ ONE = np.ones(2)
         ([nir.Delay(ONE), neurons(2)], "needs dt"),
         ([nir.Linear(np.ones((2, 3))), neurons(2)], "node '0' does not fit"),
         ([neurons(3)], "node '0' does not fit"),
+        ([*[nir.Linear(np.eye(2) * 1e300)] * 2, neurons(2)], "node '2' reach inf"),
+        ([nir.Linear(np.eye(2) * 1e-320), neurons(2, threshold=0.0)], "no scale"),
         ([nir.Linear(np.full((2, 2), np.nan)), neurons(2)], "not finite"),
         ([neurons(2), nir.Linear(np.eye(2)), nir.Output(np.array([2]))], "reads the Linear '1'"),
     ],
@@ -220,6 +222,20 @@ def test_a_node_whose_fields_disagree_is_named(node, change, text):
     vars(node).update(change)
     with raises(ValueError, "node '0'", text):
         lif.from_nir(chain((2, 7, 8), node, neurons(2)), device="reference")
+
+
+@pytest.mark.parametrize(
+    ("dt", "error", "text"),
+    [
+        ("1 ms", TypeError, "dt must be a number"),
+        (10**400, ValueError, "finite"),
+        (1e-320, ValueError, "node '0' has a delay of inf steps"),
+    ],
+    ids=["text", "huge", "tiny"],
+)
+def test_a_step_that_cannot_be_used_is_refused(dt, error, text):
+    with raises(error, text):
+        lif.from_nir(chain((2,), nir.Delay(np.ones(2)), neurons(2)), dt, device="reference")
 
 
 def test_a_file_that_holds_no_graph_is_named(tmp_path):
