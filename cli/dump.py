@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
 import sys
 import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ..codegen.dump import PASSES, dump, dump_after
+from ..dsl.errors import CompileError
 from ..dsl.program import Program
 from ..dsl.types import F32, F64, I64, SCALARS, Type
 from .options import add_compile_options, assignment, const_value, find_kernel, load_program
@@ -67,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
             warnings.warn(f"{info.name} is left out: it needs {missing}", stacklevel=1)
             continue
         consts = {p.name: given.get(p.name, p.default) for p in info.params if p.kind == "const"}
-        with bad_arguments():
+        guessed = [name for name in info.type_params if name not in dict(args.type)]
+        with bad_arguments(), _noting(guessed):
             arguments = program.sample_arguments(info.name, types, consts)
             kernels.append(program.specialise(info.name, arguments))
     structs = [info.type for info in program.structs.values() if info.type]
@@ -82,6 +87,16 @@ def run(args: argparse.Namespace) -> int:
         text = highlight(text, "ir" if args.after else args.target)
     print(text.rstrip("\n"))
     return 0
+
+
+@contextlib.contextmanager
+def _noting(guessed: list[str]) -> Iterator[None]:
+    """The kernel may be right, and meant for other types."""
+    try:
+        yield
+    except CompileError as error:
+        notes = tuple(f"{name} is f32 unless you give --type {name}=TYPE" for name in guessed)
+        raise CompileError([replace(d, notes=d.notes + notes) for d in error.diagnostics]) from None
 
 
 def _type(text: str, program: Program) -> Type:

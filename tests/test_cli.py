@@ -314,6 +314,13 @@ def test_dump_options_reach_the_source(command):
     assert "u16" in shift and "4321" in shift
 
 
+def test_dump_says_when_it_guessed_a_type(command):
+    Path("bits.gk").write_text("kernel low[T](x: mut T[n]):\n    x &= 1\n")
+    fails(command("dump bits.gk"), "bits.gk:2", "--type T=TYPE")
+    assert "--type" not in command("dump bits.gk --type T=f64").err
+    assert command("dump bits.gk --type T=u8").status == 0
+
+
 def test_dump_finds_arguments_that_fit(command):
     Path("fill.gk").write_text("kernel fill(D: const, x: mut D[..., n, m]):\n    x[...] = 3\n")
     assert "fill(x: i32[:, :])" in command("dump fill.gk --target ir -D D=i32").out
