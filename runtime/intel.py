@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,18 +22,33 @@ _OPTIONS = {
     # A loop that subtracts from an 8- or 16-bit integer gets the wrong total.
     "-vplan-enable-reduction-optimization=false": ("2026.21.", "2026.22."),
 }
+_FIRST_FAULTY = (2026, 21)
+
+
+def _version(device: Any) -> str:
+    return str(device.driver_version) if "Intel" in device.platform.vendor else ""
 
 
 def options_for(device: Any) -> list[str]:
-    version = device.driver_version if "Intel" in device.platform.vendor else ""
-    return [option for option, faulty in _OPTIONS.items() if version.startswith(faulty)]
+    return [option for option, faulty in _OPTIONS.items() if _version(device).startswith(faulty)]
 
 
-def too_late(options: list[str]) -> str:
+def is_suspect(device: Any) -> bool:
+    """Releases that gk has not met get no options, but they may well have kept the faults."""
+    return tuple(map(int, re.findall(r"\d+", _version(device)))) >= _FIRST_FAULTY
+
+
+def warning(device: Any, absent: list[bool]) -> str:
+    """For a device that shows faults. `absent` says which it does not."""
+    given = options_for(device)
+    needed = [o for o, right in zip(_OPTIONS, absent, strict=True) if o in given or not right]
+    setting = f'{_VARIABLE}="{" ".join(needed)}"'
+    harm = "can give a wrong integer min or max, sum or complex product, since"
+    if needed != given:
+        return f"{harm} this release of Intel's runtime has faulty passes. Set {setting}"
     return (
-        "can give a wrong integer min or max, sum or complex product, since Intel's runtime was "
-        "started before gk could turn off faulty passes in it. Call gk.devices() before making a "
-        f'PyOpenCL context, or set {_VARIABLE}="{" ".join(options)}"'
+        f"{harm} Intel's runtime was started before gk could turn off faulty passes in it. "
+        f"Call gk.devices() before making a PyOpenCL context, or set {setting}"
     )
 
 

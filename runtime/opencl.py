@@ -221,12 +221,13 @@ class OpenCL(CompilingBackend):
         result = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
         in_place = host_bytes(block.address, result.nbytes).tobytes() == result.tobytes()
         self.shares_host = in_place and not self.is_gpu
-        if mends := intel.options_for(self.handle):
+        if intel.is_suspect(self.handle):
             # A cached binary would speak for the process that built it.
             right = selftest.intel_faults_absent(self, array, self._compile)
-            self._identity += [*mends, str(right)]
+            self._identity += [*intel.options_for(self.handle), str(right)]
             if not all(right):
-                warnings.warn(f"{self.spec} {intel.too_late(mends)}", RuntimeWarning, stacklevel=2)
+                message = f"{self.spec} {intel.warning(self.handle, right)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def new_queue(self) -> Queue:
         return _Queue(self)

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,6 +89,17 @@ def test_each_faulty_pass_is_noticed(real_device, option):
         pytest.skip("needs a release of Intel's runtime that has the fault")
     _, errors = python("gk.devices()", real_device, CL_CONFIG_LLVM_OPTIONS=f"-{option}=true")
     assert "faulty passes" in errors
+
+
+def test_a_release_that_is_not_listed_is_tested_too(real_device):
+    backend = real_device._backend
+    if backend.kind != "opencl" or not intel.options_for(backend.handle):
+        pytest.skip("needs a release of Intel's runtime that has a fault")
+    code = "from gk.runtime import intel; intel.options_for = lambda device: []; gk.devices()"
+    _, errors = python(code, real_device)
+    advice = re.search('this release .* Set CL_CONFIG_LLVM_OPTIONS="(.*)"', errors)
+    assert advice
+    assert python(code, real_device, CL_CONFIG_LLVM_OPTIONS=advice[1]) == ("", "")
 
 
 @linux
