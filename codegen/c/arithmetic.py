@@ -72,6 +72,11 @@ def prefix(symbol: str, a: Code) -> Code:
     return Code(f"{symbol}{a.at(ATOM if doubled else UNARY)}", UNARY)
 
 
+def _by_f16c(instruction: str, portable: str) -> str:
+    """PoCL converts f16 in software, which takes ten times as long to compile and to run."""
+    return f"#ifdef __F16C__\n{instruction}\n#else\n{portable}\n#endif"
+
+
 class Arithmetic:
     def __init__(self, unit: Unit, target: Target, math: Math) -> None:
         self.unit, self.target, self.math = unit, target, math
@@ -255,14 +260,20 @@ class Arithmetic:
     def _from_half(self) -> str:
         if self.target.ptx:
             return 'float r;\nasm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a));\nreturn r;'
-        return "return vload_half(0, (const half*)&a);"
+        return _by_f16c(
+            "return __builtin_load_halff((const half*)&a);",
+            "return vload_half(0, (const half*)&a);",
+        )
 
     def _to_half(self, source: Scalar) -> str:
         if self.target.ptx:
             operand = "d" if source is F64 else "f"
             convert = f'asm("cvt.rn.f16.{source.name} %0, %1;" : "=h"(r) : "{operand}"(a));'
             return f"gk_f16 r;\n{convert}\nreturn r;"
-        return "gk_f16 r;\nvstore_half_rte(a, 0, (half*)&r);\nreturn r;"
+        store = "vstore_half_rte(a, 0, (half*)&r);"
+        if source is F32:
+            store = _by_f16c("__builtin_store_halff(a, (half*)&r);", store)
+        return f"gk_f16 r;\n{store}\nreturn r;"
 
     def _saturate(self, source: Scalar, to: Scalar) -> str:
         c_type = self.unit.type(to)
