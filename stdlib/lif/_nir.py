@@ -24,7 +24,7 @@ _FINE = 2**24  # what a LIF node's values are scaled up towards, since the decay
 
 def from_nir(
     path_or_graph: Any,
-    dt: float | None = None,
+    dt: float | np.floating[Any] | None = None,
     weight_bits: int = 16,
     *,
     device: Device | str | None = None,
@@ -42,6 +42,8 @@ def from_nir(
     except ImportError as error:
         raise ImportError(f"from_nir needs `pip install 'gk[nir]'` ({error})") from error
     bits = integer("weight_bits", weight_bits, 2, 24)
+    if isinstance(dt, np.ndarray | np.generic) and not dt.ndim:
+        dt = dt.item()
     if dt is not None and not isinstance(dt, numbers.Real):
         raise TypeError(f"dt must be a number, not {type(dt).__name__}")
     if dt is not None and not 0 < dt <= sys.float_info.max:

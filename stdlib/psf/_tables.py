@@ -36,7 +36,7 @@ def whole(value: Any, name: str, least: int, most: int | None = None) -> int:
 def _above(value: Any, name: str, bound: float = 0) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    number: Any = value
+    number = value if isinstance(value, int) else float(value)  # an int may fit no float
     if not bound < number < math.inf:
         raise ValueError(f"{name} must be finite and above {bound}, not {value}")
     if not 1 / _EXTREME <= number <= _EXTREME:

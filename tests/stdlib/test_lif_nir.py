@@ -238,6 +238,13 @@ def test_a_step_that_cannot_be_used_is_refused(dt, error, text):
         lif.from_nir(chain((2,), nir.Delay(np.ones(2)), neurons(2)), dt, device="reference")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dt", [np.float32(0.5), np.array(0.5), 1])
+def test_a_step_is_any_kind_of_number(dt):
+    net = lif.from_nir(chain((2,), nir.Delay(np.ones(2)), neurons(2)), dt, device="reference")
+    assert "2 synapses" in repr(net)
+
+
 def test_a_file_that_holds_no_graph_is_named(tmp_path):
     import h5py
 
