@@ -12,6 +12,9 @@ import os
 import shutil
 import tempfile
 
+# Checks the IR after every compiler pass. Set before gk is imported; subprocesses inherit it.
+os.environ["GK_VERIFY"] = "1"
+
 import harness
 import pytest
 from hypothesis import HealthCheck, settings

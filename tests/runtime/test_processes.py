@@ -82,24 +82,37 @@ def test_a_driver_that_started_before_gk_is_right_or_gets_a_warning(real_device)
     assert python(code, real_device, EARLY="") == ("True False", "")
 
 
+# Whether a faulty pass gives a wrong answer depends on the processor too.
+SHOWS_A_FAULT = """
+    from gk.runtime import selftest
+    probes = gk.load(selftest.SOURCE)
+    counts = np.arange(512, 512 + 16384, dtype="i4")
+    least = ~counts[451]
+    z, x = np.full(8192, complex(np.inf, 1), "c8"), np.full(32768, 64, "i2")
+    probes.complements(counts), probes.product(z), probes.difference(x)
+    print(counts[0] != least or not np.isnan(z[0]) or x[0] != -4096)
+"""
+
+
 @pytest.mark.parametrize("option", ["inst-combine-complex", "vplan-enable-reduction-optimization"])
 def test_each_faulty_pass_is_noticed(real_device, option):
     backend = real_device._backend
     if backend.kind != "opencl" or f"-{option}=false" not in intel.options_for(backend.handle):
-        pytest.skip("needs a release of Intel's runtime that has the fault")
-    _, errors = python("gk.devices()", real_device, CL_CONFIG_LLVM_OPTIONS=f"-{option}=true")
-    assert "faulty passes" in errors
+        pytest.skip("needs a release of Intel's runtime that has the pass")
+    out, errors = python(SHOWS_A_FAULT, real_device, CL_CONFIG_LLVM_OPTIONS=f"-{option}=true")
+    assert (out == "True") == ("faulty passes" in errors)
 
 
 def test_a_release_that_is_not_listed_is_tested_too(real_device):
     backend = real_device._backend
     if backend.kind != "opencl" or not intel.options_for(backend.handle):
-        pytest.skip("needs a release of Intel's runtime that has a fault")
-    code = "from gk.runtime import intel; intel.options_for = lambda device: []; gk.devices()"
-    _, errors = python(code, real_device)
+        pytest.skip("needs a release of Intel's runtime that has the passes")
+    code = "    from gk.runtime import intel; intel.options_for = lambda device: []" + SHOWS_A_FAULT
+    out, errors = python(code, real_device)
     advice = re.search('this release .* Set CL_CONFIG_LLVM_OPTIONS="(.*)"', errors)
-    assert advice
-    assert python(code, real_device, CL_CONFIG_LLVM_OPTIONS=advice[1]) == ("", "")
+    assert (out == "True") == bool(advice)
+    if advice:
+        assert python(code, real_device, CL_CONFIG_LLVM_OPTIONS=advice[1]) == ("False", "")
 
 
 @linux
