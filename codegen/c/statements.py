@@ -341,9 +341,18 @@ class Statements:
             if self.file.arithmetic.target.ptx and len(args) == _MOST_PRINTED:
                 self.line(f'printf("{template}"{"".join(args)});')
                 template, args = "", []
-            if piece.type is BOOL:
+            if piece.type is BOOL and self.file.arithmetic.target.ptx:
                 template += "%s"
                 args.append(f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"')
+            elif piece.type is BOOL:
+                # In OpenCL `%s` may take only a literal, and a second call could let another
+                # thread into the line. So these are four letters, then the hexadecimal digit `e`
+                # for False. A zero with a precision of 0 prints nothing.
+                truth = self.new_name("truth")
+                self.line(f"const bool {truth} = {self._text(piece)};")
+                template += "%c%c%c%c%.0x"
+                args += [f", {truth} ? '{t}' : '{f}'" for t, f in zip("True", "Fals", strict=True)]
+                args.append(f", {truth} ? 0U : 0xeU")
             else:
                 wide = F32 if piece.type is F16 else piece.type
                 if piece.type.dtype in FLOAT_FORMATS:
