@@ -53,9 +53,11 @@ class Array(Operators):
         "_low",
         "_node",
         "_read",
+        "_scalar",
         "_written",
     )
     _layout: Layout
+    _scalar: bool  # it is 0-d, and stands where NumPy would give a scalar
     _node: Node | None  # while its value is pending; it then has none of what follows
     _block: Block
     _lease: object  # keeps the block out of the pool
@@ -72,7 +74,7 @@ class Array(Operators):
     def _over(layout: Layout, block: Block, address: int, lease: object) -> Array:
         self = _new(Array)
         self._layout, self._block, self._lease = layout, block, lease
-        self._address = address
+        self._address, self._scalar = address, False
         if layout.nbytes:
             self._low, self._high = address + layout.low, address + layout.high
         else:
