@@ -21,7 +21,7 @@ from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
 from ..dsl.span import Span
 from ..dsl.subscripts import Numbering
-from .effects import Effects, Pairs, escapes, inner_nests, is_relied_on
+from .effects import Effects, escapes, inner_nests, is_relied_on, overlaps
 from .inline import Producer
 from .simplify import map_blocks, simplify
 
@@ -33,11 +33,11 @@ _MOST_IN_A_ROUND = 16
 _MOST_BUFFERS = 48  # in a merged nest, so that their addresses fit any device's arguments
 
 
-def fuse(body: ir.Block, overlapping: Pairs, notes: Notes) -> ir.Block:
+def fuse(body: ir.Block, notes: Notes) -> ir.Block:
     if not walk.holds(body, ir.Nest):
         return body
     while True:
-        fuser = _Fuser(body, overlapping, notes)
+        fuser = _Fuser(body, notes)
         body = fuser.block(body)
         if not fuser.changed:
             notes += fuser.boundaries
@@ -82,9 +82,9 @@ class _Slots:
 
 
 class _Fuser:
-    def __init__(self, body: ir.Block, overlapping: Pairs, notes: Notes) -> None:
+    def __init__(self, body: ir.Block, notes: Notes) -> None:
         self.numbering = Numbering(body)
-        self.overlapping = overlapping
+        self.overlapping = overlaps(body)
         self.notes = notes
         self.boundaries: Notes = []
         self.changed = False
@@ -183,10 +183,13 @@ class _Fuser:
             else:
                 return f"{_line(stmt)} must run between them"
 
+        # Variables get new names, since `numbering` knows the old ones in terms of the old axes.
+        # Buffers must keep theirs, by which `overlapping` knows them.
         renaming = {b.var: a.var for a, b in zip(first.axes, second.axes, strict=True)}
+        renaming |= {v: replace(v) for v in walk.bound(second.body) if isinstance(v, ir.Var)}
         joined = replace(
             first,
-            body=first.body + walk.fresh(second.body, renaming),
+            body=first.body + walk.substitute(second.body, renaming),
             reductions=first.reductions + second.reductions,
             explicit=first.explicit or second.explicit,
             threads=first.threads or second.threads,

@@ -41,11 +41,10 @@ def optimise(
 
     body = simplify((*kernel.body, _Results(kernel.results)))
     after("simplify", whole(body))
-    overlapping = overlaps(body)
-    body = make_plain(body, overlapping)
+    body = make_plain(body, overlaps(body))
     after("scatters", whole(body))
     if fuse:
-        body = fusion.fuse(body, overlapping, notes)
+        body = fusion.fuse(body, notes)
     after("fuse", whole(body))
     return whole(body)
 
