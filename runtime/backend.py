@@ -21,6 +21,7 @@ import numpy as np
 from ..codegen.target import Target
 from ..dsl.errors import DeviceError
 from ..dsl.signature import Math
+from . import exit
 from .array import Array
 from .layout import at_address
 from .memory import ALIGNMENT, Block, Pool
@@ -72,6 +73,7 @@ class Backend(ABC):
         # Handlers run last to first, and this one must run before the driver's own.
         atexit.unregister(_at_exit)
         atexit.register(_at_exit)
+        exit.also_in_worker(_report_failures)
 
     def twin(self, target: Target) -> Self:
         other = copy.copy(self)
@@ -190,6 +192,8 @@ def _after_fork() -> None:
     _forked = _drivers_started
     for backend in _backends:
         backend.lock = threading.RLock()
+        for queue in backend.queues:
+            queue.watched.clear()  # the parent reports these
         if isinstance(backend, CompilingBackend):
             backend.closed = True
             for queue in backend.queues:
@@ -206,19 +210,36 @@ def _abandon_handles() -> None:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
-def _at_exit() -> None:
-    if _forked:
-        _abandon_handles()
+def _unseen_failures() -> list[Exception]:
+    """Waits for all work, and takes the failures that no thread has been told."""
+    errors: list[Exception] = []
     for backend in list(_backends):
         for queue in [] if backend.closed else list(backend.queues):
             try:
-                queue.synchronize()
+                queue.drain()
+                for record in list(queue.watched):
+                    record.read()
+                    errors += [record.error] if record.error else []
             except Exception as error:
-                kind = type(error).__name__
-                print(
-                    f"gk: a kernel failed, and nothing waited for it\n{kind}: {error}",
-                    file=sys.stderr,
-                )
+                errors.append(error)
+            queue.watched.clear()
+    return errors
+
+
+def _report_failures() -> None:
+    errors = _unseen_failures()
+    for error in errors:
+        kind = type(error).__name__
+        print(f"gk: a kernel failed, and nothing waited for it\n{kind}: {error}", file=sys.stderr)
+    if errors:
+        exit.fail()
+
+
+def _at_exit() -> None:
+    if _forked:
+        _abandon_handles()
+    _report_failures()
+    for backend in list(_backends):
         backend.closed = True
 
 

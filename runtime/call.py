@@ -15,7 +15,8 @@ from .array import Array
 from .backend import Backend
 from .binding import Bound
 from .explain import unbacked
-from .queue import Host, Runner
+from .faults import Causes
+from .queue import Host, Queue, Runner
 
 
 class Staging:
@@ -81,7 +82,12 @@ class Staging:
 
 
 def device_results(
-    kernel: ir.Kernel, runner: Runner, results: Sequence[Any], reads: Sequence[Array]
+    kernel: ir.Kernel,
+    runner: Runner,
+    queue: Queue,
+    results: Sequence[Any],
+    reads: Sequence[Array],
+    causes: Causes,
 ) -> Any:
     arrays: list[Array] = []
     taken = set(map(id, reads))
@@ -92,8 +98,10 @@ def device_results(
                 result = transfer.compact(result)  # so that each replay writes it afresh
         elif id(result) in taken:
             result = transfer.compact(result)  # each result is the caller's to change
-        elif result._written is not (queue := scope.plain(runner.backend)).mark:
+        elif result._written is not queue.mark:
             queue.note((), (result,))
+        if causes:
+            result._block.causes = causes
         taken.add(id(result))
         arrays.append(result)
     return _packaged(kernel, arrays)

@@ -19,6 +19,7 @@ from ..dsl.types import Type
 from . import binding, regions, scope, values
 from .array import Array
 from .backend import Backend
+from .faults import NO_CAUSES, blame, caller
 from .host import HostProgram
 from .memory import WRITTEN
 from .pysource import Source, indent, tuple_of
@@ -98,6 +99,27 @@ def overlaps(items: Sequence[Any]) -> tuple[int | None, ...]:
     )
 
 
+def _blaming(source: Source, reads: list[str], writes: list[str]) -> list[str]:
+    """Python that sets `causes` as `blame` does, but calls it only if a block would change.
+
+    In a loop of calls on one stream, every array soon has the same set of causes, or none.
+    """
+    first = f"{writes[0]}._block.causes" if writes else source.bind(NO_CAUSES)
+    differs = [f"({a}._block.causes and {a}._block.causes is not causes)" for a in reads]
+    differs += [f"{a}._block.causes is not causes" for a in writes]
+    update = f"causes = {source.bind(blame)}({tuple_of(reads)}, {tuple_of(writes)}, "
+    return [
+        "if q.reports == reports:",
+        f"    causes = {first}",
+        f"    if {' or '.join(differs[: len(reads)] + differs[len(reads) + 1 :]) or False}:",
+        f"        {update}{source.bind(NO_CAUSES)})",
+        "else:",
+        f"    record = q.records.get({source.bind(caller)}.thread)",
+        f"    causes = {source.bind(NO_CAUSES)} if record is None else record.causes",
+        f"    if {' or '.join(differs) or False}: {update}causes)",
+    ]
+
+
 def entrance(
     info: KernelInfo,
     kernel: ir.Kernel,
@@ -150,13 +172,18 @@ def entrance(
         *([f"elif active.recorder or active.profiles: {give_up}"] if slow else []),
         f"else: q = active.queues.get({bind(backend)}, {bind(backend.queue)})",
         *([f"if {overlap}: {give_up}"] if pairs and slow else []),
-        "mark = q.mark",
+        "mark, reports = q.mark, q.reports",
         f"if {' or '.join(unlisted)}:",
         f"    results = q.using({lists}, {bind(partial)}({run}, {arguments}))",
         "else:",
         f"    results = {run}({arguments})",
         f"    if q.mark is not mark: q.note({lists})",
-        *([f"return {bind(finish)}(q, results, {tuple_of(reads)})"] if kernel.results else []),
+        *_blaming(source, reads, writes),
+        *(
+            [f"return {bind(finish)}(q, q, results, {tuple_of(reads)}, causes)"]
+            if kernel.results
+            else []
+        ),
     ]
     enter: Callable[..., Any] = source.run(
         [f"def enter(bounds, {', '.join(names)}):", *indent(body)], "enter"

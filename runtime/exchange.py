@@ -17,7 +17,7 @@ from .device import device
 from .dlpack import Description
 from .layout import at_address, intern, row_major
 from .memory import Block
-from .queue import HOST, Host, Peer, Queue
+from .queue import HOST, Host, Peer, Queue, set_peer
 
 if TYPE_CHECKING:
     from .cuda import Cuda
@@ -131,12 +131,10 @@ def _lend(array: Array, peer: Peer) -> Any:
     """Gives the present queue, ordered after all of gk's work on the array."""
     queue = scope.queue(array._layout.backend, "exporting an array")
     queue.using((), (array,), lambda: None)
-    block = array._block
+    queue.check((array,))  # the other library reads it without asking gk
     with queue.backend.lock:
-        if block.peer is None:
-            block.peer = peer
-            for user in {mark.queue for mark, _ in block.uses}:
-                user.close()  # so that no view's next launch skips the peer
+        if array._block.peer is None:
+            set_peer(array._block, peer)
     return queue
 
 
@@ -161,7 +159,7 @@ def export_dlpack(
         if stream is not None:
             raise ValueError("the host has no streams, so stream must be None")
         capsule = dlpack.make(array._on_host(), here, max_version)
-        transfer.settle(array, _lend(array, HOST))
+        _lend(array, HOST).wait()
         return capsule
     capsule = dlpack.make(array._on_host(), here, max_version)
     backend = cast("Cuda", array._layout.backend)

@@ -13,7 +13,7 @@ from ..codegen.target import Target
 from .array import Array
 from .backend import Backend
 from .dtypes import DType
-from .faults import FailureTable, FaultRecord
+from .faults import FailureTable
 from .host import HostProgram
 from .layout import Shape, dense
 from .memory import Block
@@ -60,8 +60,6 @@ class DryRun(Runner):
         self.backend, self._target = backend, target
         self.launches: dict[Lowered, dict[str, int]] = {}
         self._log: list[tuple[int, int]] = []
-        self.faults = object.__new__(FaultRecord)
-        self.faults.cell = unbacked(backend, np.dtype(np.int64), (FAULT_WORDS,))
         self.results: tuple[Any, ...] | None = None
         token = quiet.set(True)
         try:
@@ -70,6 +68,9 @@ class DryRun(Runner):
             pass
         finally:
             quiet.reset(token)
+
+    def fault_cell(self) -> Array:
+        return unbacked(self.backend, np.dtype(np.int64), (FAULT_WORDS,))
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         array = unbacked(self.backend, dtype, shape)

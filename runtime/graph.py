@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
@@ -17,11 +18,11 @@ from .array import Array
 from .backend import Backend, in_turn
 from .device import Device, backend_for
 from .dtypes import DType
-from .faults import FailureTable, FaultRecord
+from .faults import FailureTable, FaultRecord, caller, new_cell
 from .layout import Shape, dense
 from .lazy.graph import graph as lazy
-from .memory import size_class
-from .queue import Host, Queue, Runner, Step
+from .memory import Block, size_class
+from .queue import UNREPLAYED, Host, Queue, Runner, Step, set_peer
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class Recorder(Runner):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._queue = scope.plain(backend)
-        self.faults = FaultRecord(self._queue)
+        self._cell = new_cell(self._queue)
         self.steps: list[Step] = []
         self.on_host = False  # some step is the interpreter's, so no driver can capture them all
         self.tables: set[FailureTable] = set()
@@ -53,7 +54,9 @@ class Recorder(Runner):
         self.reads: dict[object, Array] = {}
         self.writes: dict[object, Array] = {}
         self._spare: dict[int, list[Array]] = {}
-        self._hold(self.faults.cell, self.writes)
+        self._hold(self._cell, self.writes)
+        self._made: set[Block] = set()
+        self.outputs: set[Block] = set()  # made and written here, so only a replay fills them
 
     @staticmethod
     def _hold(array: Array, held: dict[object, Array]) -> Array:
@@ -62,14 +65,20 @@ class Recorder(Runner):
         held[kept._block, kept._low, kept._high] = kept
         return array
 
+    def fault_cell(self) -> Array:
+        return self._cell
+
     def allocate(self, dtype: DType, shape: Shape) -> Array:
-        return self._hold(self._queue.allocate(dtype, shape), self.writes)
+        array = self._queue.allocate(dtype, shape)
+        self._made.add(array._block)
+        return self._hold(array, self.writes)
 
     def temporary(self, dtype: DType, shape: Shape) -> Array:
         layout = dense(self.backend, dtype, shape)
         size = size_class(layout.nbytes)
         spare = self._spare.setdefault(size, [])
-        storage = spare.pop() if spare else self.allocate(self.faults.cell.dtype, (size // 8,))
+        storage = spare.pop() if spare else self.allocate(self._cell.dtype, (size // 8,))
+        self.outputs.add(storage._block)
         return Array._over(layout, storage._block, storage._address, _Loan(storage, spare))
 
     def constant(self, host: Host) -> Array:
@@ -96,6 +105,7 @@ class Recorder(Runner):
         for arrays, held in ((reads, self.reads), (writes, self.writes)):
             for array in arrays:
                 self._hold(array, held)
+        self.outputs |= self._made.intersection(array._block for array in writes)
         try:
             return work()
         except BaseException:
@@ -110,6 +120,9 @@ class Graph:
         self._backend = backend_for(device)
         self._recorder: Recorder | None = None
         self._bundles: dict[int, Step] = {}  # by how many times each runs the steps
+        self._unreplayed: list[Block] = []
+        self._record: FaultRecord | None = None  # the last replay's
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         scope.not_recording("starting another recording")
@@ -126,12 +139,29 @@ class Graph:
             lazy.start(everything=True, lane=recorder)
         finally:
             scope.leave()
+            if recorder is not None:
+                self._unreplayed = list(recorder.outputs)
+                self._guard()
         if kind is None and recorder is not None:
             self._reads, self._writes = (
                 list(recorder.reads.values()),
                 list(recorder.writes.values()),
             )
             self._bundle(recorder, 1)
+
+    def _guard(self) -> None:
+        """Makes any use of the results an error."""
+        with self._backend.lock:
+            for block in self._unreplayed:
+                set_peer(block, UNREPLAYED)
+
+    def _new_record(self, queue: Queue, cell: Array) -> FaultRecord:
+        """The launches always report in `cell`, so it passes to whoever replays them."""
+        if self._record is not None:
+            self._record.vacate()
+            queue.note((), (cell,))
+        self._record = FaultRecord(queue, caller.thread, cell)
+        return self._record
 
     def _bundle(self, recorder: Recorder, times: int) -> Step:
         if times not in self._bundles:
@@ -160,16 +190,38 @@ class Graph:
         def repeat(queue: Queue) -> None:
             if recorder.prints:
                 sys.stdout.flush()
+            record = self._record
+            if recorder.tables and not (
+                record
+                and record.queue is queue
+                and record.thread is caller.thread
+                and not record.error
+            ):
+                record = self._new_record(queue, recorder.fault_cell())
+            self._unreplayed = []
             try:
                 for step, n in rounds:
                     for _ in range(n):
                         step(queue)
             finally:
                 queue.printed |= recorder.prints
-                if recorder.tables:
-                    queue.watch(recorder.faults, recorder.tables)
+                if record is not None:
+                    if not record.suspects:
+                        queue.watch(record, recorder.tables)
+                    # The cell is among the arrays written, so `using` passes these on to the rest.
+                    if not record.causes <= record.cell._block.causes:
+                        record.cell._block.causes = record.causes
 
-        runner.using(self._reads, self._writes, lambda: runner.submit(repeat, "(replay)"))
+        if not count:
+            return
+        with self._lock:
+            try:
+                for block in self._unreplayed:
+                    block.peer = None
+                runner.using(self._reads, self._writes, lambda: runner.submit(repeat, "(replay)"))
+            finally:
+                if self._unreplayed:  # it never started
+                    self._guard()
 
 
 def record(device: Device | str | None = None) -> Graph:

@@ -49,8 +49,7 @@ class Interpreted:
             return interpret(kernel, args, uniforms, region, sanitize=self._sanitize)
         except (BoundsError, KernelAssertionError) as error:
             # As on any device, it is raised at the next wait.
-            queue.deferred = queue.deferred or error.with_traceback(None)
-            queue.backend.busy.add(queue)
+            queue.defer(error.with_traceback(None))
             return error
         finally:
             for key, data in before.items():
@@ -83,13 +82,13 @@ class Interpreted:
         except (BoundsError, KernelAssertionError):
             blank = None
         if blank is None:
-            queue.synchronize()  # so would a device have, and it raises
+            queue.wait()  # so would a device have, and it raises
         return tuple(blank or ())
 
     def _record(self, recorder: Recorder, inputs: Sequence[Any]) -> tuple[Any, ...]:
         results = self._blank_results(recorder, inputs)
         if results is None:
-            recorder.fetch(recorder.faults.cell)  # raises
+            recorder.fetch(recorder.fault_cell())  # raises
         targets = tuple(results or ())
 
         def step(queue: Queue) -> None:

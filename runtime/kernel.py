@@ -17,6 +17,7 @@ from .backend import Backend
 from .compiled import Specialisation
 from .device import backend_for
 from .explain import DryRun, Report
+from .faults import NO_CAUSES, blame
 
 if TYPE_CHECKING:
     from .module import State
@@ -117,14 +118,20 @@ class Kernel:
         runner = scope.runner(backend)
         staging = call.Staging(self._info, bound, backend)
         inputs = self._inputs(kernel, bound, staging, bounds)
+        queue = scope.plain(backend)
+        reports = queue.reports
         results = runner.using(staging.reads, staging.writes, partial(program, runner, *inputs))
+        causes = NO_CAUSES
+        if not recording:
+            own = NO_CAUSES if queue.reports == reports else queue.own_causes()
+            causes = blame(staging.reads, staging.writes, own)
         staging.write_back()
         if bound.backend is None and not recording:
-            scope.plain(backend).synchronize()
+            queue.wait()
             return call.host_results(kernel, results, state.compiled.program.struct_defaults)
         if bound.backend is not None and staging.in_place:
             self._remember(special, bound, bounds)
-        return call.device_results(kernel, runner, results, staging.reads)
+        return call.device_results(kernel, runner, queue, results, staging.reads, causes)
 
     def _remember(
         self, special: Specialisation, bound: binding.Bound, bounds: Sequence[int]

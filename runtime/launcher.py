@@ -25,7 +25,7 @@ from ..dsl import ir, walk
 from ..dsl.types import I32, I64, Type
 from . import values
 from .array import Array
-from .faults import FailureTable
+from .faults import FailureTable, caller
 from .pysource import Source, indent, tuple_of
 from .queue import Queue
 
@@ -138,7 +138,7 @@ class Launcher(Writer):
         variant = self.variant
         before, body, after = [], [], []
         reports = any(plan.Faults() in entry.arguments for entry in variant.entries)
-        record = self.prepared("q.faults") if reports else ""
+        record = self.fresh()
         keys = list(map(self._comparable, self.keyed))
         give_up = f"return {self.bind(miss)}(q, {self.inputs})"
         if keys:
@@ -155,6 +155,9 @@ class Launcher(Writer):
                 f"    if not {self.all_of(live)}: {give_up}",
                 f"    {passed} = now",
             ]
+        if reports:
+            find = self.prepared("q.records.get")
+            before.append(f"{record} = {find}({self.bind(caller)}.thread) or q.faults")
         for buffer, count in variant.scratch:
             # Small scratch is kept: the lock and the queue's order give each launch its turn.
             length, dtype = self.prepared(self.expr(count)), buffer.type.dtype
@@ -183,6 +186,7 @@ class Launcher(Writer):
             after.append("q.printed = True")
         if reports:
             table = self.bind(self.table)
+            after.append("q.reports += 1")
             after.append(f"if {table} not in {record}.suspects: q.watch({record}, {{{table}}})")
         forget = [f"{' = '.join(self._state)} = None"] if self._state else []
         if forget:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..dsl.errors import OutOfMemoryError
+from .faults import NO_CAUSES
 
 if TYPE_CHECKING:
     from .backend import Backend
@@ -28,11 +29,13 @@ class Block:
 
     `address` is where it lies in one space that covers all devices, so that comparing addresses
     finds overlaps; if `on_host`, the host can use it. `uses` gives the addresses that unfinished
-    work reads or writes. `peer` is whoever else may use the memory.
+    work reads or writes. `peer` is whoever else may use the memory. `causes` are the launches whose
+    failure would make its contents wrong.
     """
 
     __slots__ = (
         "address",
+        "causes",
         "handle",
         "home",
         "lazy",
@@ -53,6 +56,7 @@ class Block:
         self.uses: dict[tuple[Mark, bool], tuple[int, int]] = {}
         self.peer: Peer | None = None
         self.lazy = 0
+        self.causes = NO_CAUSES
         self.home: Queue | None = None  # the queue that took it from the pool
 
 
@@ -108,7 +112,7 @@ class Pool:
                 if mark.queue is not queue:
                     queue.follow(mark)
             block.uses = {(queue.mark, True): (block.address, block.address + size)}
-            block.home, block.lazy = queue, 0
+            block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
             return Lease(block, idle, queue)
 
     @staticmethod

@@ -11,7 +11,7 @@ from . import scope
 from .array import Array
 from .backend import Backend
 from .dtypes import DType
-from .faults import FailureTable, FaultRecord
+from .faults import FailureTable
 from .layout import Shape
 from .lazy.graph import graph
 from .queue import Host, Queue, Runner, Step
@@ -82,9 +82,8 @@ class Timer(Runner):
     def __init__(self, queue: Queue, profiles: Sequence[Profile]) -> None:
         self.backend, self._queue, self._profiles = queue.backend, queue, profiles
 
-    @property
-    def faults(self) -> FaultRecord:  # type: ignore[override]
-        return self._queue.faults
+    def fault_cell(self) -> Array:
+        return self._queue.fault_cell()
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         return self._queue.allocate(dtype, shape)

@@ -15,14 +15,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from ..dsl.errors import Error
+from . import faults
 from .array import Array
 from .dtypes import DType
-from .faults import FailureTable, FaultRecord
+from .faults import NO_CAUSES, Causes, FailureTable, FaultRecord, caller
 from .layout import Shape, dense
 from .lazy.graph import graph
 from .memory import Block
@@ -36,6 +38,7 @@ Host = np.ndarray[Any, Any]
 Step = Callable[["Queue"], object]  # device work whose arguments are fixed
 
 _MOST_USES = 16
+_MOST_WATCHED = 64
 
 
 class Command(partial[object]):
@@ -71,17 +74,37 @@ class HostPeer:
         pass
 
     def after(self, queue: Queue) -> None:
-        queue.synchronize()
+        queue.wait()
 
 
-HOST = HostPeer()
+class Unreplayed:
+    """The peer of memory that only a recording writes, until its first replay."""
+
+    def before(self, queue: Queue) -> None:
+        pass
+
+    def after(self, queue: Queue) -> None:
+        pass
+
+
+HOST, UNREPLAYED = HostPeer(), Unreplayed()
+
+
+def set_peer(block: Block, peer: Peer) -> None:
+    """The caller has the backend's lock."""
+    block.peer = peer
+    for user in {mark.queue for mark, _ in block.uses}:
+        user.close()  # so that no view's next launch skips the peer
 
 
 class Runner(ABC):
     """What a host program drives: a queue, or something that records, times or counts its work."""
 
     backend: Backend
-    faults: FaultRecord
+
+    @abstractmethod
+    def fault_cell(self) -> Array:
+        """Where the kernels that are submitted now report failures."""
 
     @abstractmethod
     def allocate(self, dtype: DType, shape: Shape) -> Array:
@@ -121,10 +144,11 @@ class Queue(Runner):
         self.mark = Mark(self, 1)
         self.finished = 0  # the number of the last mark known to be done
         self.printed = False
-        self.deferred: Exception | None = None  # a failure that is already known on the host
-        self.records: set[FaultRecord] = set()  # those that its work may have reported in
+        self.records: dict[threading.Thread, FaultRecord] = {}  # where each thread's kernels report
+        # Oldest first, the records that need reading, or hold a failure that nobody has had.
+        self.watched: dict[FaultRecord, None] = {}
+        self.reports = 0  # counts the launches that can fail, so a call can tell if it made any
         self._kept: deque[tuple[Mark, object]] = deque()
-        self._collecting = threading.RLock()
         backend.queues.add(self)
 
     # What a driver provides. Transfers do not wait; what they return must live until they end.
@@ -176,14 +200,13 @@ class Queue(Runner):
     def claim(self, arrays: Sequence[Array], writes: bool) -> None:
         """Waits for other queues' conflicting work, and lists this queue's use."""
         for array in arrays:
-            mark, block = self.mark, array._block
-            if (array._written if writes else array._read) is mark:
+            if (array._written if writes else array._read) is self.mark:
                 continue
+            mark, block = self.mark, array._block
             low, high = array._low, array._high
             uses = block.uses
             for (other, wrote), (start, stop) in list(uses.items()):
-                # A write that may have failed stays, for whoever reads the block on the host.
-                if other.number <= other.queue.finished and not (wrote and other.queue.suspect):
+                if other.number <= other.queue.finished:
                     del uses[other, wrote]
                 elif other.queue is not self:
                     if (writes or wrote) and low < stop and start < high:
@@ -208,19 +231,30 @@ class Queue(Runner):
         self.backend.check()
         graph.before(reads, writes)
         peers = {a._block.peer: None for a in (*reads, *writes) if a._block.peer is not None}
+        if peers and UNREPLAYED in peers:
+            raise Error(
+                "this array was made inside gk.record, where nothing runs, so it has no value "
+                "until the graph is replayed; call graph.replay() first, or make the array before "
+                "the recording"
+            )
         for peer in peers:
             peer.before(self)
-        mark = self.mark
+        mark, reports = self.mark, self.reports
         self.note(reads, writes)
         try:
-            return work()
+            result = work()
         finally:
             if self.mark is not mark:  # the work outlasted the mark that it was listed under
                 self.note(reads, writes)
+            own = NO_CAUSES if self.reports == reports else self.own_causes()
+            causes = faults.blame(reads, writes, own)
             if peers:
                 self.keep((reads, writes))
                 for peer in peers:
                     peer.after(self)
+        if peers and causes and any(array._block.peer for array in writes):
+            self.check(writes)  # the other library reads them without asking gk
+        return result
 
     def keep(self, thing: object) -> Mark:
         """Holds `thing` until the work so far has ended."""
@@ -236,7 +270,7 @@ class Queue(Runner):
         kept = self._kept
         while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
             kept.popleft()
-        if not (kept or self.suspect):
+        if not (kept or self.watched):
             self.backend.busy.discard(self)
 
     def _reached(self, mark: Mark) -> None:
@@ -260,40 +294,108 @@ class Queue(Runner):
             with contextlib.suppress(OSError, TypeError):
                 ctypes.CDLL(None).fflush(None)  # drivers print through C's buffer
 
-    @property
-    def suspect(self) -> bool:
-        return self.deferred is not None or any(r.suspects for r in tuple(self.records))
+    def wait(self, arrays: Sequence[Array] = (), *, adopting: bool = False) -> None:
+        """Waits for the work so far. It raises this thread's failures, and those behind `arrays`.
+
+        With `adopting`, it raises the failures of threads that have ended too.
+        """
+        self.backend.check()
+        records = self._answerable(adopting)
+        for array in arrays:
+            if array._block.causes:
+                records += [r for r, _ in faults.unsettled(array._block.causes) if r not in records]
+        if not any(record.queue is self and record.error is None for record in records):
+            self.drain()
+        for record in records:
+            record.read()
+        faults.raise_failures(records)
 
     def synchronize(self) -> None:
-        """Waits for the work so far, and raises its first failure, once."""
-        self.backend.check()
-        with self._collecting:
-            suspects = [record for record in tuple(self.records) if record.suspects]
-            errors = [record.collect(self) for record in suspects]
-            errors.insert(0, self.deferred)
-            self.deferred = None
-            with self.backend.lock:
-                self.records = {record for record in self.records if record.suspects}
-        if not suspects:
-            self.drain()
-        for error in errors:
-            if error is not None:
-                raise error
+        """The wait that a user asks for."""
+        self.wait(adopting=True)
 
-    def wait_for(self, mark: Mark) -> None:
-        """Waits for a closed mark, but not for later work unless something has failed."""
+    def check(self, arrays: Sequence[Array]) -> None:
+        """Raises the failures behind `arrays`. It waits only if there can be any."""
+        if faults.causes_of(arrays):
+            self.wait(arrays)
+
+    def wait_for(self, mark: Mark, causes: Causes) -> None:
+        """Waits for a closed mark, but not for later work unless one of `causes` has failed."""
         self.backend.check()
         self.backend.await_event(mark.event)
         self._reached(mark)
-        records = [record for record in tuple(self.records) if record.suspects]
-        if self.deferred or any(record.peek(self.backend.side_queue)[0] for record in records):
-            self.synchronize()
+        records = [record for record, _ in faults.unsettled(causes) if record.may_have_failed()]
+        for record in records:
+            record.read()
+        faults.raise_failures(records)
+
+    # Failures
+
+    @property
+    def suspect(self) -> bool:
+        return bool(self.watched)
+
+    @property
+    def faults(self) -> FaultRecord:
+        """The record for the caller's launches."""
+        thread = caller.thread
+        record = self.records.get(thread)
+        if record is None:
+            record = FaultRecord(self, thread, faults.new_cell(self))
+            with self.backend.lock:
+                for ended in [other for other in self.records if not other.is_alive()]:
+                    del self.records[ended]
+                self.records[thread] = record
+        return record
+
+    def watch(self, record: FaultRecord, tables: set[FailureTable]) -> None:
+        """Makes the next wait read `record`."""
+        if len(self.watched) >= _MOST_WATCHED and record not in self.watched:
+            for other in list(self.watched):  # or those of threads that never wait would pile up
+                other.read()
+        with self.backend.lock:
+            if not record.told:
+                self.watched[record] = None
+                self.backend.busy.add(self)
+            record.suspects |= tables
+
+    def unwatch(self, record: FaultRecord) -> None:
+        """The caller has the backend's lock."""
+        self.watched.pop(record, None)
+        if not (self._kept or self.watched):
+            self.backend.busy.discard(self)
+
+    def defer(self, error: Exception) -> None:
+        """Reports a failure that the host knows already. It is raised when a device's would be."""
+        record = self.faults
+        record.deferred = record.deferred or error
+        self.reports += 1
+        self.watch(record, set())
+
+    def _answerable(self, adopting: bool) -> list[FaultRecord]:
+        """The watched records of this thread, and with `adopting` of threads that have ended."""
+        if not self.watched:
+            return []
+        thread = threading.current_thread()
+        return [
+            record
+            for record in list(self.watched)
+            if record.thread is thread or (adopting and not record.thread.is_alive())
+        ]
+
+    def causes_so_far(self) -> Causes:
+        """The launches whose failures `synchronize` would raise."""
+        return NO_CAUSES.union(*[record.causes for record in self._answerable(adopting=True)])
+
+    def own_causes(self) -> Causes:
+        """The caller's latest launches, for a call during which `reports` changed."""
+        record = self.records.get(caller.thread)
+        return NO_CAUSES if record is None else record.causes
 
     # As a runner
 
-    @cached_property
-    def faults(self) -> FaultRecord:  # type: ignore[override]
-        return FaultRecord(self)
+    def fault_cell(self) -> Array:
+        return self.faults.cell
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         layout = dense(self.backend, dtype, shape)
@@ -318,7 +420,7 @@ class Queue(Runner):
     def fetch(self, cell: Array) -> bytes:
         host = np.empty(cell._layout.dtype.itemsize, np.uint8)
         self.keep(self.read(host, cell._block, cell._address - cell._block.address))
-        self.synchronize()
+        self.wait((cell,))
         return host.tobytes()
 
     def submit(self, step: Step, name: str) -> None:
@@ -327,11 +429,5 @@ class Queue(Runner):
     def expect(self, table: FailureTable, prints: bool) -> None:
         self.printed |= prints
         if table.failures:
+            self.reports += 1
             self.watch(self.faults, {table})
-
-    def watch(self, record: FaultRecord, tables: set[FailureTable]) -> None:
-        """Makes the next wait read `record`."""
-        with self.backend.lock:
-            self.records.add(record)
-            record.suspects |= tables
-            self.backend.busy.add(self)

@@ -46,7 +46,7 @@ class Lowered:
                     data = out.spilled(argument)
                     arguments.append(f"runner.constant({out.bind(np.frombuffer)}({data}, 'u1'))")
                 elif isinstance(argument, plan.Faults):
-                    arguments.append("runner.faults.cell")
+                    arguments.append("runner.fault_cell()")
                 else:
                     slot = out.slot(argument)
                     arguments.append(

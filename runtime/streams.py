@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Self
 
-from . import scope
+from . import faults, scope
+from .array import Array
 from .device import Device, backend_for
 from .lazy.graph import graph
 from .queue import Queue
@@ -13,7 +15,9 @@ from .queue import Queue
 class Event:
     """A point in a stream's work. It comes from `Stream.record` or from `gk.copy(wait=False)`."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, arrays: Sequence[Array] = ()) -> None:
+        """Waiting for the event also raises the failures behind `arrays`."""
+        self._causes = queue.causes_so_far() | faults.causes_of(arrays)
         self._mark = queue.close(timed=True)
 
     @property
@@ -24,9 +28,9 @@ class Event:
         return mark.done or mark.queue.backend.has_ended(mark.event)
 
     def synchronize(self) -> None:
-        """Waits for the work before it, and raises that stream's first failure."""
+        """Waits for the work before it, and raises that work's first failure."""
         scope.not_recording("waiting for an event")
-        self._mark.queue.wait_for(self._mark)
+        self._mark.queue.wait_for(self._mark, self._causes)
 
     def seconds_since(self, earlier: Event) -> float:
         """Waits for both events, and gives the time between them on the device."""

@@ -206,22 +206,12 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     return array._view(shape, views.broadcast(array.shape, array.strides, shape))
 
 
-def settle(array: Array, queue: Queue) -> None:
-    """Waits for `queue`, and raises the failures of any work that wrote `array`."""
-    with queue.backend.lock:
-        writers = {mark.queue for mark, wrote in array._block.uses if wrote}
-    queue.synchronize()
-    for writer in writers:
-        if writer.suspect:
-            writer.synchronize()
-
-
 def download(host: Host, source: Array, *, wait: bool = True) -> None:
     queue = scope.queue(source._layout.backend, "reading an array on the host")
     direct = host.flags.c_contiguous and host.dtype == source.dtype and not overlap(host, source)
     direct = direct and not dtypes.may_hide_data(host)
     if source._block.on_host and (wait or not direct):
-        queue.using((source,), (), lambda: settle(source, queue))
+        queue.using((source,), (), lambda: queue.wait((source,)))
         dtypes.assign(host, source._on_host())
         return
     dense = source if source._layout.contiguous else compact(source, source.dtype)
@@ -231,7 +221,7 @@ def download(host: Host, source: Array, *, wait: bool = True) -> None:
             (dense,), (), lambda: queue.keep(queue.read(data, dense._block, _offset(dense)))
         )
     if wait or not direct:
-        settle(source, queue)
+        queue.wait((source,))
     if not direct:
         dtypes.assign(host, data)
 

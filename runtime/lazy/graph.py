@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 from .. import scope
 from ..array import Array
 from ..dtypes import DType
+from ..faults import caller
 from ..layout import Layout, Shape, dense, row_major
 from ..memory import READ, WRITTEN, Block
 from .interrupts import uninterrupted
@@ -76,7 +77,7 @@ class _Graph:
             if axes is not None and len(axes) == len(node.shape):
                 self._totals.append(_ref(array))
             if shared:
-                self._start(node)
+                self._start_each([node])
             if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
         return array
@@ -352,16 +353,17 @@ class _Graph:
                 self._finish(node, result)
 
     def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-        lane = roots[0].lane
+        lane, thread = roots[0].lane, caller.thread
         launching, self._launching = self._launching, True
         try:
+            caller.thread = roots[0].thread
             if scope.current.get() is None and lane is lane.backend.queue:
                 results = _planner()(trace, roots, targets)
             else:
                 with scope.diverted(lane):
                     results = _planner()(trace, roots, targets)
         finally:
-            self._launching = launching
+            self._launching, caller.thread = launching, thread
         for node in trace.nodes:
             node.spent = True
         return results

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..array import Array
 from ..dtypes import DType, type_of
+from ..faults import caller
 from ..layout import Layout, Shape
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Node:
         "owner",
         "shape",
         "spent",
+        "thread",
         "tried",
         "used",
         "value",
@@ -67,6 +69,7 @@ class Node:
     ) -> None:
         self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
         self.lane = lane  # the queue or the recording of its call
+        self.thread = caller.thread  # which gets its failure, whoever starts it
         self.axes: Shape | None = None  # those that it reduces
         self.module = form.module  # whose defs it or its inputs call
         self.weight = 1  # at least the number of nodes that computing it takes
