@@ -100,6 +100,7 @@ def device_results(
             result = transfer.compact(result)  # each result is the caller's to change
         elif result._written is not queue.mark:
             queue.note((), (result,))
+        result._scalar = not result._layout.shape
         if causes:
             result._block.causes = causes
         taken.add(id(result))

@@ -52,7 +52,10 @@ def require_writable(array: Array | Host, what: str) -> None:
     if repeats_elements(window(array)):
         raise ValueError(f"{what} is written, so it cannot be a broadcast or repeat its elements")
     if not (array._layout.writable if isinstance(array, Array) else array.flags.writeable):
-        raise ValueError(f"{what} is written, but the array is read-only")
+        # Of the memory that gk owns, only elements and views of them are read-only.
+        own = isinstance(array, Array) and array._stored()._block.peer is None
+        advice = "; `a[k]` is a value, so write to the view `a[k, ...]`" * (own or not array.shape)
+        raise ValueError(f"{what} is written, but the array is read-only{advice}")
 
 
 def _offset(array: Array) -> int:

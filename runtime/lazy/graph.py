@@ -22,7 +22,7 @@ from .. import scope
 from ..array import Array
 from ..dtypes import DType
 from ..faults import caller
-from ..layout import Layout, Shape, dense, row_major
+from ..layout import Layout, Shape, intern, row_major
 from ..memory import READ, WRITTEN, Block
 from .interrupts import uninterrupted
 from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
@@ -69,7 +69,7 @@ class _Graph:
     ) -> Array:
         """A pending array of `layout`. A reduction gives its operand's `shape`, and the `axes`."""
         array = _new(Array)
-        array._layout, array._node = layout, None
+        array._layout, array._node, array._scalar = layout, None, not layout.shape
         with self.lock:
             node, shared = self._node(form, operands, layout, shape or layout.shape)
             node.axes = axes
@@ -163,7 +163,12 @@ class _Graph:
                         source.used = varies = True
                         inputs.append(source)
                         continue
-                self._start(source)
+                # Only an element `a[k]` is read-only. It is read in place unless `a` has changed.
+                is_element = not source.layout.writable and source.lane is lane
+                if is_element and source.inputs[0]._block.lazy == READ:
+                    operand = source.inputs[0]
+                else:
+                    self._start(source)
             if operand._block.lazy != READ:
                 self._watch(operand._block)
             shared = shared or operand._block.peer is not None
@@ -369,10 +374,8 @@ class _Graph:
         return results
 
     def _finish(self, node: Node, result: Array) -> None:
-        array, layout = (
-            node.owner(),
-            dense(node.layout.backend, node.layout.dtype, node.layout.shape),
-        )
+        array, old = node.owner(), node.layout
+        layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, old.writable)
         node.value, node.inputs = result, []
         if node.used:
             result._block.lazy = READ
