@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         )
         for name in given.keys() - params.keys():
             setattr(module, name, arguments.pop(name))
-        returned = getattr(module, info.name)(**arguments)
+        returned = getattr(module, args.kernel)(**arguments)
 
     arrays = {path: np.asarray(arguments[name]) for name, path in changed.items()}
     lines = []

@@ -76,7 +76,7 @@ class UniformInfo:
 
 @dataclass(frozen=True)
 class DefRef:
-    """A `def` of the module, as a `const` argument."""
+    """A `def` as a `const` argument. Another module's has the prefix given to `guests.admit`."""
 
     name: str
 

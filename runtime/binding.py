@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..dsl.signature import Argument, ArrayArg, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
-from ..dsl.types import F32, F64, I64, SCALARS, Fixed, Scalar, Struct, Type, is_integer
-from . import dtypes, exchange, transfer, values
+from ..dsl.types import SCALARS, Scalar, Struct, Type, is_integer
+from . import dtypes, exchange, pytorch, transfer
 from .array import Array
 from .backend import Backend
-from .compiled import Compiled
 from .structs import StructValue
+
+if TYPE_CHECKING:
+    from .module import State
 
 MISSING: Any = object()
 _NUMBERS = (bool, int, float, complex)
@@ -28,7 +29,7 @@ class Definition:
     """One of a module's defs."""
 
     __name__: str
-    _compiled: Compiled
+    _state: State
 
 
 def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -52,23 +53,16 @@ def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> 
     return result
 
 
-def constant(compiled: Compiled, value: Any, what: str) -> Any:
+def constant(value: Any, what: str, refer: Callable[[Definition, str], DefRef]) -> Any:
     """A `const` argument as the compiler takes it."""
     if isinstance(value, np.generic) and not isinstance(value, np.void):
         value = value.item()
     if isinstance(value, Definition):
-        # It goes by name. The same source will do, since a def and its kernel may pickle apart.
-        ours, theirs = compiled.program, value._compiled.program
-        if (ours.text, ours.files) != (theirs.text, theirs.files):
-            raise TypeError(
-                f"{what} takes a def of its own module, {ours.name}, but {value.__name__!r} is "
-                f"from another, {theirs.name}"
-            )
-        return DefRef(value.__name__)
+        return refer(value, what)
     if value is None or isinstance(value, (*_NUMBERS, DefRef, Scalar, Struct)):
         return value
     if isinstance(value, tuple | list):
-        return tuple(constant(compiled, item, what) for item in value)
+        return tuple(constant(item, what, refer) for item in value)
     if isinstance(value, str) and value in SCALARS:
         return SCALARS[value]
     if isinstance(value, type) and issubclass(value, StructValue):
@@ -78,8 +72,8 @@ def constant(compiled: Compiled, value: Any, what: str) -> Any:
     ):
         return dtypes.type_of(np.dtype(value))
     raise TypeError(
-        f"{what} is const, so it takes a number, None, a tuple, a dtype or one of the module's "
-        f"defs, but it is {type(value).__name__}"
+        f"{what} is const, so it takes a number, None, a tuple, a dtype or a module's def, "
+        f"but it is {type(value).__name__}"
     )
 
 
@@ -95,6 +89,8 @@ def adopt(info: KernelInfo, args: Sequence[Any], *, pending: bool = False) -> li
             continue
         if pending and isinstance(arg, Array):
             continue
+        if param.mutable and not isinstance(arg, Array):
+            pytorch.require_plain(arg, f"{describe(info, param)} is written")
         try:
             if (item := exchange.adopt(arg)) is not None:
                 dtypes.type_of(item.dtype)
@@ -108,6 +104,39 @@ def adopt(info: KernelInfo, args: Sequence[Any], *, pending: bool = False) -> li
     return items
 
 
+class Modules:
+    """A call's own module, and the others whose defs it was given."""
+
+    def __init__(self, own: State) -> None:
+        self._own = own
+        self.guests: dict[State, str] = {}  # each with the prefix of its names
+
+    def refer(self, definition: Definition, what: str) -> DefRef:
+        guest, compiled = definition._state, self._own.compiled
+        if guest is self._own:
+            return DefRef(definition.__name__)
+        if guest not in self.guests:
+            for option in ("precision", "math", "checks"):
+                ours, theirs = (
+                    getattr(c.program.options, option) for c in (compiled, guest.compiled)
+                )
+                if ours != theirs:
+                    raise TypeError(
+                        f"{what} is {definition.__name__!r} of {guest.compiled.program.name}, "
+                        f"which was loaded with {option}={theirs!r}, but {compiled.program.name} "
+                        f"has {option}={ours!r}; load both with the same"
+                    )
+            self.guests[guest] = compiled.admit(guest.compiled, len(self.guests))
+        return DefRef(self.guests[guest] + definition.__name__)
+
+    def owner(self, key: str) -> tuple[State, str]:
+        """The module that has one of the call's defs or uniforms, and its name or key there."""
+        for guest, prefix in self.guests.items():
+            if key.startswith(prefix):
+                return guest, key.removeprefix(prefix)
+        return self._own, key
+
+
 @dataclass
 class Bound:
     """`items` has a `gk.Array`, a NumPy array or a plain value for each parameter."""
@@ -116,19 +145,33 @@ class Bound:
     arguments: tuple[Argument, ...]
     on_device: frozenset[int]  # positions among the parameters that are not const
     backend: Backend | None  # where its device arrays are
+    modules: Modules
 
 
-class _Binder:
-    def __init__(self, compiled: Compiled, info: KernelInfo) -> None:
-        self._compiled, self._info = compiled, info
-        self._generics: dict[str, Type] = {}
+class Binder:
+    """One call of the kernel or def `name`. Its `items` come from `adopt`."""
+
+    def __init__(self, state: State, name: str, info: KernelInfo, items: list[Any]) -> None:
+        self._compiled, self._name, self._info, self._items = state.compiled, name, info, items
+        self.modules = Modules(state)
+        self.consts = {
+            param.name: ConstArg(constant(item, describe(info, param), self.modules.refer))
+            for param, item in zip(info.params, items, strict=True)
+            if param.kind == "const"
+        }
+
+    def element(self, param: Parameter, dtype: dtypes.DType) -> Type:
+        """The type of an array's elements or of a NumPy scalar, with a record as a struct."""
+        type = dtypes.type_of(dtype)
+        if not isinstance(type, Struct):
+            return type
+        consts = tuple(self.consts.items())
+        return self._compiled.structs.of_record(self._name, param.name, type, consts)
 
     def _array(self, param: Parameter, item: Any) -> ArrayArg:
         type = dtypes.type_of(item.dtype)
         if param.type is None:
-            type = self._compiled.struct_for(type, param.annotation)
-            if param.generic:
-                self._generics.setdefault(param.generic, type)
+            type = self.element(param, item.dtype)
         elif dtypes.same_values(type, param.type):
             type = param.type
         else:
@@ -155,42 +198,23 @@ class _Binder:
         if isinstance(item, StructValue):
             return ValueArg(item._gk_type)
         if isinstance(item, Array | np.generic | np.ndarray) and not item.ndim:
-            return ValueArg(self._compiled.struct_for(dtypes.type_of(item.dtype), param.annotation))
+            return ValueArg(self.element(param, item.dtype))
         for kind in _NUMBERS:
             if isinstance(item, kind):
                 return ValueArg(kind)
         if isinstance(item, Mapping):
-            return ValueArg(self._struct_of_dict(param, item))
+            structs, consts = self._compiled.structs, tuple(self.consts.items())
+            return ValueArg(structs.of_dict(self._name, self._info, param, self._items, consts))
         raise TypeError(f"{what} must be {param.annotation}, but it is {item.__class__.__name__}")
 
-    def _struct_of_dict(self, param: Parameter, item: Mapping[str, Any]) -> Type:
-        """A dict has no type, so a generic struct's comes from the arrays, else from its values."""
-        if param.generic in self._generics:
-            return self._generics[param.generic]
-        program = self._compiled.program
-        real = F32 if program.options.precision != "double" else F64
-        name, *words = re.findall(r"\w+", param.annotation)
-        known = {**SCALARS, "int": I64, "real": real, **self._generics}
-        if name in program.structs and words and all(word in known for word in words):
-            return program.struct_type(name, tuple(known[word] for word in words))
-
-        def type_of(value: Any) -> Type:
-            if fields := values.fields_of(value):
-                return Struct("record", tuple((key, type_of(part)) for key, part in fields.items()))
-            if (isinstance(value, list | tuple) or np.ndim(value)) and len(value):
-                return Fixed(type_of(value[0]), len(value))
-            return real if value.__class__ is float else dtypes.type_of(np.asarray(value).dtype)
-
-        return self._compiled.struct_for(type_of(item), param.annotation)
-
-    def bind(self, items: list[Any]) -> Bound:
-        params = self._info.params
+    def bind(self) -> Bound:
+        params, items = self._info.params, self._items
         backend = backend_of(self._info, items)
         arrays = {k: self._array(p, items[k]) for k, p in enumerate(params) if p.kind == "array"}
         arguments: list[Argument] = [
             arrays[k]
             if k in arrays
-            else ConstArg(constant(self._compiled, items[k], describe(self._info, p)))
+            else self.consts[p.name]
             if p.kind == "const"
             else self.value(p, items[k])
             for k, p in enumerate(params)
@@ -214,7 +238,7 @@ class _Binder:
             arguments[k] = ArrayArg(arrays[k].type, arrays[k].rank, first)
         runtime = [k for k, param in enumerate(params) if param.kind != "const"]
         on_device = frozenset(n for n, k in enumerate(runtime) if k in stored and k not in arrays)
-        return Bound(items, tuple(arguments), on_device, backend)
+        return Bound(items, tuple(arguments), on_device, backend, self.modules)
 
 
 def backend_of(info: KernelInfo, items: list[Any]) -> Backend | None:
@@ -229,10 +253,6 @@ def backend_of(info: KernelInfo, items: list[Any]) -> Backend | None:
                     "move one with gk.asarray(a, device=...)"
                 )
     return first and first[1]._layout.backend
-
-
-def value_argument(compiled: Compiled, info: KernelInfo, param: Parameter, item: Any) -> ValueArg:
-    return _Binder(compiled, info).value(param, item)
 
 
 def _passes(type: Type, to: Type) -> bool:
@@ -250,8 +270,3 @@ def _same_view(a: Any, b: Any) -> bool:
     if (transfer.address(a), a.dtype, a.shape) != (transfer.address(b), b.dtype, b.shape):
         return False
     return all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
-
-
-def bind(compiled: Compiled, info: KernelInfo, items: list[Any]) -> Bound:
-    """`items` come from `adopt`."""
-    return _Binder(compiled, info).bind(items)

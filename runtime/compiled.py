@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 import threading
-from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..codegen.plan import Plan
 from ..codegen.target import Target
-from ..dsl import ir
+from ..dsl import guests, ir
 from ..dsl.signature import Argument, Math
-from ..dsl.types import Scalar, Struct, Type, contained
-from . import dtypes
 from .backend import Backend, CompilingBackend
 from .host import HostProgram, host_program
 from .structs import defaults_from
 
 if TYPE_CHECKING:
     from ..dsl.program import Program
+    from .generics import StructTypes
 
 
 class Specialisation:
@@ -61,7 +57,7 @@ class Compiled:
         self.program = program
         self.defaults = defaults_from(program.struct_defaults)
         self._specialisations: dict[object, Specialisation] = {}
-        self._structs: dict[tuple[Struct, str], Struct] = {}
+        self._guests: dict[tuple[Compiled, int], str] = {}
         self._lock = threading.RLock()
 
     def specialise(
@@ -80,28 +76,20 @@ class Compiled:
                 self._specialisations[key] = found
             return found
 
-    def _structs_like(self, record: Struct, annotation: str) -> Iterator[Struct]:
-        words = re.findall(r"\w+", annotation)
-        structs = sorted(self.program.structs.items(), key=lambda item: item[0] not in words)
-        parts = [t for t in contained(record) if isinstance(t, Scalar | Struct) and t != record]
-        for name, info in structs:
-            if info.type is not None:
-                yield info.type
-                continue
-            choices = [self.struct_for(part, "") for part in dict.fromkeys(parts)]
-            for type_args in itertools.product(choices, repeat=len(info.type_params)):
-                try:
-                    yield self.program.struct_type(name, type_args)
-                except TypeError:
-                    continue
+    @cached_property
+    def structs(self) -> StructTypes:
+        from .generics import StructTypes
 
-    def struct_for(self, type: Type, annotation: str) -> Type:
-        """The module's own struct that holds a record's values, if there is one."""
-        if not isinstance(type, Struct):
-            return type
-        if (type, annotation) not in self._structs:
-            matches = (
-                s for s in self._structs_like(type, annotation) if dtypes.same_values(s, type)
-            )
-            self._structs[type, annotation] = next(matches, type)
-        return self._structs[type, annotation]
+        return StructTypes(self.program)
+
+    def admit(self, guest: Compiled, place: int) -> str:
+        """The prefix of the names of another module's defs, and of the keys of its uniforms.
+
+        Modules that share `guest` differ in their uniforms, so each has its own `place` in a call.
+        """
+        with self._lock:
+            if (guest, place) not in self._guests:
+                prefix = f"{len(self._guests) + 1}:"
+                guests.admit(self.program, guest.program, prefix)
+                self._guests[guest, place] = prefix
+            return self._guests[guest, place]

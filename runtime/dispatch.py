@@ -9,7 +9,7 @@ already listed as their user, and that no lazy work must come first. Every other
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -128,7 +128,7 @@ def entrance(
     *,
     program: HostProgram,
     converter: Callable[[int, Type], Converter],
-    uniforms: Mapping[str, Any],
+    modules: binding.Modules,
     finish: Callable[..., Any],
     slow: Callable[..., Any] | None,
 ) -> Callable[..., Any]:
@@ -153,7 +153,8 @@ def entrance(
             careful = f"{bind(converter(k, param.type))}({name})"
             inputs.append(values.shortcut(param.type, type(args[k]), name, careful))
     for key, var in kernel.uniforms:
-        value = f"{bind(uniforms)}[{bind(key)}]"
+        state, key = modules.owner(key)
+        value = f"{bind(state.uniforms)}[{bind(key)}]"
         inputs.append(value if values.is_real(var.type) else f"bytes({value})")
     inputs += [f"bounds[{k}]" for k in range(3 * len(kernel.region))]
 

@@ -18,7 +18,7 @@ from .layout import Shape, row_major
 CPU, CUDA, CUDA_HOST, OPENCL, CUDA_MANAGED = 1, 2, 3, 4, 13
 
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 
 _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -62,6 +62,10 @@ class Description:
     strides: Shape  # bytes
     writable: bool
 
+    def __post_init__(self) -> None:
+        if not self.address and 0 not in self.shape:
+            raise TypeError("this array has no memory behind it; pass a copy that has")
+
 
 def _open(capsule: object) -> tuple[_Tensor, int]:
     """The tensor and its flags."""
@@ -98,15 +102,20 @@ def read(capsule: object) -> Description:
     strides = row_major(shape, dtype.itemsize)
     if tensor.strides and shape:
         strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
-    address = (tensor.data or 0) + tensor.byte_offset
-    return Description(address, dtype, shape, strides, not flags & _READ_ONLY)
+    address = tensor.data + tensor.byte_offset if tensor.data else 0
+    # A write to a copy would be lost.
+    return Description(address, dtype, shape, strides, not flags & (_READ_ONLY | _IS_COPIED))
 
 
-def make(view: Any, device: tuple[int, int], max_version: tuple[int, int] | None) -> object:
+def make(
+    view: Any, device: tuple[int, int], max_version: tuple[int, int] | None, *, copied: bool
+) -> object:
     """A capsule for a NumPy array whose address lies on `device`."""
     capsule = view.__dlpack__() if max_version is None else view.__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = device
     if not view.size and device[0] != CPU:
         tensor.data = None
+    if copied and (name := _name(capsule)) == b"dltensor_versioned":
+        _Versioned.from_address(_pointer(capsule, name)).flags |= _IS_COPIED
     return capsule

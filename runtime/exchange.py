@@ -6,12 +6,13 @@ Shared memory gets a `Peer`, which orders each later use by gk against the other
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from . import dlpack, scope, transfer
+from . import dlpack, pytorch, scope, transfer
 from .array import Array
 from .device import device
 from .dlpack import Description
@@ -52,25 +53,34 @@ def _imported(array: Array, queue: Queue) -> Array:
     return array
 
 
+def _borrow(obj: Any, library: str, stream: int | None) -> tuple[Description, object]:
+    """An exporter's memory, and the owner that keeps it."""
+    if library != "torch":
+        capsule = dlpack.request(obj, stream)
+        return dlpack.read(capsule), capsule
+    if not pytorch.is_plain(obj):
+        capsule = dlpack.request(pytorch.resolved(obj), stream)
+        return replace(dlpack.read(capsule), writable=False), capsule  # a write would be lost
+    capsule = dlpack.request(obj.detach() if obj.requires_grad else obj, stream)
+    return dlpack.read(capsule), pytorch.Borrowed(capsule, obj)
+
+
 def _from_dlpack(obj: Any) -> Array | Host:
     kind, ordinal = map(int, obj.__dlpack_device__())
     library = _library(obj.__class__)
-    if library == "torch" and obj.requires_grad:
-        obj = obj.detach()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
-        capsule = dlpack.request(obj, None)
-        found = dlpack.read(capsule)
+        found, owner = _borrow(obj, library, None)
         writable = found.writable and library != "none"
-        return at_address(found.address, found.dtype, found.shape, found.strides, capsule, writable)
+        return at_address(found.address, found.dtype, found.shape, found.strides, owner, writable)
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise TypeError(f"gk cannot use {type(obj).__name__}'s memory (DLPack device type {kind})")
     backend = _cuda(ordinal)
     queue: Any = scope.plain(backend)
     with backend.current():
-        capsule = dlpack.request(obj, queue.handle)
+        found, owner = _borrow(obj, library, queue.handle)
     # An unknown library's stream is unknown too, so gk's work must end before each call returns.
     peer = backend.peers.get(library, HOST)
-    return _imported(_on_cuda(backend, dlpack.read(capsule), capsule, peer), queue)
+    return _imported(_on_cuda(backend, found, owner, peer), queue)
 
 
 def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
@@ -148,7 +158,7 @@ def export_dlpack(
     here = dlpack_device(array)
     to = here if to is None else (int(to[0]), int(to[1]))
     if to == (dlpack.CPU, 0) != here and copy is not False:
-        return dlpack.make(transfer.to_numpy(array), to, max_version)
+        return dlpack.make(transfer.to_numpy(array), to, max_version, copied=True)
     if to != here or here[0] == dlpack.OPENCL:
         raise BufferError(
             f"an array on {array.device} can only be exported there or copied to the CPU"
@@ -158,10 +168,10 @@ def export_dlpack(
     if here[0] == dlpack.CPU:
         if stream is not None:
             raise ValueError("the host has no streams, so stream must be None")
-        capsule = dlpack.make(array._on_host(), here, max_version)
+        capsule = dlpack.make(array._on_host(), here, max_version, copied=bool(copy))
         _lend(array, HOST).wait()
         return capsule
-    capsule = dlpack.make(array._on_host(), here, max_version)
+    capsule = dlpack.make(array._on_host(), here, max_version, copied=bool(copy))
     backend = cast("Cuda", array._layout.backend)
     queue = _lend(array, backend.peers["any"])
     if stream != _NO_STREAM:

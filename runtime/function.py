@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,16 +33,15 @@ class Function(binding.Definition):
     def _info(self) -> KernelInfo:
         return self._compiled.program.describe(self.__name__)
 
-    def _argument(self, param: Parameter, item: Any) -> Argument:
-        what = binding.describe(self._info, param)
+    def _argument(self, binder: binding.Binder, param: Parameter, item: Any) -> Argument:
         if param.kind == "const":
-            return ConstArg(binding.constant(self._compiled, item, what))
+            return binder.consts[param.name]
         if param.kind == "array" or param.mutable:
+            what = binding.describe(self._info, param)
             raise TypeError(f"{what} is {param.annotation}, so only a kernel can call this def")
         if isinstance(item, Array | np.ndarray):
-            type = dtypes.type_of(item.dtype)
-            return ValueArg(self._compiled.struct_for(type, param.annotation))
-        return binding.value_argument(self._compiled, self._info, param, item)
+            return ValueArg(binder.element(param, item.dtype))
+        return binder.value(param, item)
 
     def _value(self, param: Parameter, type: Type, item: Any) -> Any:
         """A number or a struct, as it is now."""
@@ -59,7 +58,8 @@ class Function(binding.Definition):
         state, info = self._state, self._info
         program = state.compiled.program
         items = binding.adopt(info, binding.arrange(info, args, named), pending=True)
-        arguments = tuple(map(self._argument, info.params, items))
+        binder = binding.Binder(state, self.__name__, info, items)
+        arguments = tuple(map(partial(self._argument, binder), info.params, items))
         typed = program.specialise(self.__name__, arguments)
         value = None if typed.returns_tuple or not typed.results else typed.results[0]
         if not (isinstance(value, ir.Expr) and isinstance(value.type, Scalar | Struct)):
@@ -69,12 +69,13 @@ class Function(binding.Definition):
         # Other operations must not take on this module's arithmetic.
         apart = state.sanitize or program.options.math != "ieee"
         types = iter(param.type for param in typed.params)
-        names, texts = [self.__name__], []
+        names: list[str | Function] = [self.__name__]
+        texts = []
         operands: list[Any] = []
         kinds: list[dtypes.DType] = []
         for param, item, argument in zip(info.params, items, arguments, strict=True):
             if isinstance(argument, ConstArg):
-                texts.append(_literal(argument.value, names))
+                texts.append(_literal(argument.value, names, binder.modules))
                 continue
             texts.append(f"{{{len(operands)}}}")
             given = next(types)
@@ -112,13 +113,17 @@ def _cannot_wait(typed: ir.Kernel) -> bool:
     return asserts or bool(typed.uniforms) or walk.holds(tuple(trees), ir.Print)
 
 
-def _literal(value: Any, names: list[str]) -> str:
-    """A `const` argument as source. A def is passed by its place among the `names`."""
+def _literal(value: Any, names: list[str | Function], modules: binding.Modules) -> str:
+    """A `const` argument as source. A def is passed by its place among the `names`.
+
+    Another module's def is listed as itself, since its name means nothing in this module.
+    """
     if isinstance(value, DefRef):
-        names.append(value.name)
+        guest, name = modules.owner(value.name)
+        names.append(getattr(guest.module, name) if guest in modules.guests else name)
         return f"{{f[{len(names) - 1}]}}"
     if isinstance(value, tuple):
-        return f"({''.join(f'{_literal(item, names)}, ' for item in value)})"
+        return f"({''.join(f'{_literal(item, names, modules)}, ' for item in value)})"
     if isinstance(value, Struct):
         raise TypeError("a struct's type can be a const argument only in a call from a kernel")
     if isinstance(value, complex):

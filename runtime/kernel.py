@@ -63,7 +63,7 @@ class Kernel:
         self, bounds: Sequence[int], items: list[Any]
     ) -> tuple[binding.Bound, Specialisation]:
         compiled = self._state.compiled
-        bound = binding.bind(compiled, self._info, items)
+        bound = binding.Binder(self._state, self.__name__, self._info, items).bind()
         rank = len(bounds) // 3 or None
         return bound, compiled.specialise(self.__name__, bound.arguments, rank, bound.on_device)
 
@@ -79,7 +79,8 @@ class Kernel:
             for k, type in types.items()
             if params[k].kind == "value" and not isinstance(bound.items[k], Array)
         }
-        uniforms = (self._state.uniforms[key] for key, _ in kernel.uniforms)
+        owners = (bound.modules.owner(key) for key, _ in kernel.uniforms)
+        uniforms = (state.uniforms[key] for state, key in owners)
         return [
             *(scalars[k] if k in scalars else staging.array(k, type) for k, type in types.items()),
             *(bytes(value) if isinstance(value, bytearray) else value for value in uniforms),
@@ -148,6 +149,7 @@ class Kernel:
             return
         if len(self._table) >= _MOST_LAYOUTS:
             self._table.clear()
+            self._entrances.clear()
         self._table[key] = self._entrance(special, bound, None)
         if not any(getattr(argument, "same_as", None) is not None for argument in bound.arguments):
             self._table[self._key(bounds, *items)] = self._entrance(special, bound, self._slow)
@@ -155,7 +157,7 @@ class Kernel:
     def _entrance(
         self, special: Specialisation, bound: binding.Bound, slow: Callable[..., Any] | None
     ) -> Callable[..., Any]:
-        key = (special, bound.backend, slow is None, *map(type, bound.items))
+        key = (special, bound.backend, slow is None, *map(type, bound.items), *bound.modules.guests)
         if key not in self._entrances:
             backend = self._backend(bound)
             self._entrances[key] = dispatch.entrance(
@@ -165,7 +167,7 @@ class Kernel:
                 backend,
                 program=special.program(backend, self._state.sanitize),
                 converter=self._converter,
-                uniforms=self._state.uniforms,
+                modules=bound.modules,
                 finish=partial(call.device_results, special.kernel),
                 slow=slow,
             )
@@ -185,15 +187,19 @@ class Kernel:
         special, run = self._dry(binding.arrange(self._info, args, named), region)
         return run.report(special.plan)
 
-    def dump(
-        self, /, *args: Any, target: str | None = None, region: Any = None, **named: Any
-    ) -> str:
+    def dump(self, /, *args: Any, region: Any = None, **named: Any) -> str:
         """Generated source for this call. Nothing runs.
 
-        With no `target` it is what the device would compile, less the `#line` directives. For
+        With no `target=` it is what the device would compile, less the `#line` directives. For
         "opencl", "cuda", "ir" or "header" it assumes contiguous arrays, as `gk dump` does, and
-        opens no device.
+        opens no device. If the kernel has a parameter named `target`, any other value is for that.
         """
+        unfilled = [param.name for param in self._info.params[len(args) :]]
+        target = named.get("target")
+        if "target" in unfilled and not (isinstance(target, str) and target in _TARGETS):
+            target = None
+        else:
+            named.pop("target", None)
         arranged = binding.arrange(self._info, args, named)
         if target is None:
             from ..codegen.c.lines import without_directives
@@ -201,7 +207,7 @@ class Kernel:
 
             launches = self._dry(arranged, region)[1].launches
             return wrapped(without_directives("\n".join(v.variant.source for v in launches)))
-        if target not in _TARGETS:
+        if not isinstance(target, str) or target not in _TARGETS:
             raise ValueError(f"target is {target!r}, but it must be one of {', '.join(_TARGETS)}")
         from ..codegen.dump import dump
 

@@ -42,19 +42,19 @@ class State:
 class _GenericStruct:
     """A generic struct. Subscript it with dtypes for its class, as in `m.Pair[np.float32]`."""
 
-    def __init__(self, compiled: Compiled, name: str) -> None:
-        self._compiled, self._name = compiled, name
-        self.__doc__ = compiled.program.structs[name].doc
+    def __init__(self, state: State, name: str) -> None:
+        self._state, self._name = state, name
+        self.__doc__ = state.compiled.program.structs[name].doc
 
     def __getitem__(self, types: Any) -> type[structs.StructValue]:
-        program = self._compiled.program
+        program = self._state.compiled.program
         count = len(program.structs[self._name].type_params)
         given = types if isinstance(types, tuple) else (types,)
-        args = binding.constant(self._compiled, given, self._name)
+        args = binding.constant(given, self._name, binding.Modules(self._state).refer)
         if len(args) != count or not all(isinstance(arg, Scalar | Struct) for arg in args):
             raise TypeError(f"{self._name}[...] takes {count} dtype{'s' * (count > 1)}")
         type = program.struct_type(self._name, args)
-        return structs.struct_class(type, self._compiled.program.struct_defaults, self.__doc__)
+        return structs.struct_class(type, program.struct_defaults, self.__doc__)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         raise TypeError(
@@ -90,7 +90,7 @@ class Module:
         names.update({name: _present(value, defaults) for name, value in program.constants.items()})
         for name, info in program.structs.items():
             if info.type is None:
-                names[name] = _GenericStruct(compiled, name)
+                names[name] = _GenericStruct(state, name)
             else:
                 names[name] = structs.struct_class(info.type, defaults, info.doc)
         names.update({name: Kernel(state, name) for name in program.kernels})

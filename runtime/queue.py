@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 
 from ..dsl.errors import Error
-from . import faults
+from . import faults, pytorch
 from .array import Array
 from .dtypes import DType
 from .faults import NO_CAUSES, Causes, FailureTable, FaultRecord, caller
@@ -249,6 +249,8 @@ class Queue(Runner):
             own = NO_CAUSES if self.reports == reports else self.own_causes()
             causes = faults.blame(reads, writes, own)
             if peers:
+                for array in writes:
+                    pytorch.note_write(array._block.owner)
                 self.keep((reads, writes))
                 for peer in peers:
                     peer.after(self)

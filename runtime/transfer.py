@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import dtypes, scope, views
+from . import dtypes, pytorch, scope, views
 from .array import Array
 from .backend import Backend, CompilingBackend
 from .layout import Layout, Window, address_of, extent, intern, repeats_elements, windows_overlap
@@ -211,6 +211,7 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
 
 def download(host: Host, source: Array, *, wait: bool = True) -> None:
     queue = scope.queue(source._layout.backend, "reading an array on the host")
+    pytorch.note_write(host)
     direct = host.flags.c_contiguous and host.dtype == source.dtype and not overlap(host, source)
     direct = direct and not dtypes.may_hide_data(host)
     if source._block.on_host and (wait or not direct):

@@ -88,7 +88,8 @@ class Module:
         self.doc: str | None = None
         self.in_library = in_library
         self.prelude = in_library and key in _PRELUDE
-        self.prefix = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
+        dotted = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
+        self.prefix = world.prefix + dotted
         self.names: dict[str, Entry] = {}
         self._open: list[syntax.Declaration] = []
 
@@ -154,6 +155,8 @@ class Module:
         """A top-level or built-in name. It raises KeyError if there is none."""
         if name in self.names:
             return self.names[name].value
+        if name in self.world.guests:
+            return self.world.guests[name].value
         if name == "real":
             return self.world.real
         if name in builtins.names():
@@ -195,6 +198,8 @@ class World:
         reals: dict[str, DType] = {"single": F32, "double": F64, "mixed": Soft()}
         self.real = reals[options.precision]
         self.modules: dict[tuple[bool, str], Module] = {}
+        self.guests: dict[str, Entry] = {}  # other programs' defs; see `guests.admit`
+        self.prefix = ""  # of the keys of its uniforms
         self.errors: list[Diagnostic] = []
         self.overrides: dict[Entry, object] = {}
         self.structs: dict[Struct, structs.Declared] = {}

@@ -29,7 +29,7 @@ class Form:
     operands: tuple[DType, ...]
     dtype: DType
     module: State | None = None
-    defs: tuple[str, ...] = ()
+    defs: tuple[Any, ...] = ()  # names in `module`, or other modules' defs
 
 
 form = lru_cache(maxsize=8192)(Form)

@@ -210,13 +210,18 @@ def test_a_const_may_hold_lists(device):
     assert_same(x, [13, 14])
 
 
-def test_a_def_of_another_module_is_refused():
-    m, x = kernels("reference"), floats(2)
-    other = gk.compile("def twice(v: f32):\n    return v + v + 1\n", name="other")
-    with raises(TypeError, "'f'", "'twice'", "other"):
-        m.mapped(x, other.twice)
-    m.mapped(x, pickle.loads(pickle.dumps(m.twice)))
-    assert_same(x, [0, 2])
+def test_dump_takes_a_parameter_named_target():
+    m, x = (
+        gk.compile("kernel f(x: f32[n], target: mut f32[n]): target[:] = x", device="reference"),
+        floats(2),
+    )
+    y = x.copy()
+    assert m.f.dump(x=x, target=y) == m.f.dump(x, y) == m.f.dump(x, y, target=None)
+    assert "__global__" in m.f.dump(x, y, target="cuda")
+    with raises(TypeError, "needs 'target'"):
+        m.f.dump(x, target="cuda")
+    with raises(ValueError, "must be one of"):
+        m.f.dump(x, y, target=y)
 
 
 def test_odd_arguments_are_named():

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 
 import gk
@@ -22,6 +23,45 @@ def test_any_dlpack_exporter(device):
     with raises(ValueError, "read-only"):
         m.axpy(1, floats(8), Exporter(host))
     assert_same(gk.from_dlpack(Exporter(host), device=device), host)
+
+
+def flags(capsule):
+    """Of a DLManagedTensorVersioned, where they follow a version and two pointers."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24)
+
+
+def test_an_exported_copy_says_so(device):
+    x, is_copied = gk.zeros(4, np.float32, device=device), 2
+    requests = [({"dl_device": (1, 0), "copy": True}, is_copied)]
+    requests.append(({"dl_device": (1, 0)}, is_copied * (x.__dlpack_device__() != (1, 0))))
+    if device.backend == "cuda":
+        requests += [({"copy": True}, is_copied), ({}, 0)]
+    for options, want in requests:
+        capsule = x.__dlpack__(max_version=(1, 0), **options)
+        assert flags(capsule).value == want
+
+
+def test_an_exporters_copy_cannot_be_written():
+    exporter = Exporter(host := floats(2))
+    exporter.__dlpack__ = lambda **options: host.__dlpack__(**options, copy=True)
+    assert kernels("reference").total(exporter) == 1
+    with raises(ValueError, "read-only"):
+        kernels("reference").fall(exporter)
+
+
+def test_an_array_with_a_null_pointer_is_refused():
+    def export(**options):
+        capsule = floats(2).__dlpack__(**options)
+        ctypes.c_void_p.from_address(ctypes.addressof(flags(capsule)) + 8).value = None
+        return capsule
+
+    exporter = Exporter(floats(2))
+    exporter.__dlpack__ = export
+    with raises(TypeError, "'x'", "no memory"):
+        kernels("reference").total(exporter)
 
 
 def test_a_cpu_device_shares_with_numpy(device):
