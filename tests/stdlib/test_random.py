@@ -193,3 +193,23 @@ kernel radii(words: u32[n]) -> (f32[n], f64[n]):
     single, double = gk.compile(source, device=real_device, math=mode).radii(words)
     assert 6.7 < single[0] < 6.8 and 8.6 < double[0] < 8.7
     assert (single[1:] < 0.05).all() and (double[1:] < 0.05).all()
+
+
+def test_a_uniform_stored_in_mixed_precision_is_below_one(device):
+    source = """
+from std.random import fill_uniform, uniform
+
+kernel draws(first: u64, one: mut real[n], whole: mut real[n], filled: mut real[n], wide: mut f64[n]):
+    for i in parallel(n):
+        one[i] = uniform(1, 0, first + u64(i))
+        wide[i] = uniform(1, 0, first + u64(i), f64)
+    whole[:] = uniform(1, 0, first + u64(arange(n)), whole.dtype)
+    fill_uniform(filled, 1, 0, first)
+"""
+    *narrow, wide = *np.zeros((3, 4), np.float32), np.zeros(4)
+    gk.compile(source, precision="mixed", device=device).draws(21573428, *narrow, wide)
+    assert_same(wide, model(1, 0, 21573428, 4)[1])
+    want = wide.astype(np.float32)
+    assert want[2] == 1
+    want[2] = 1 - 2**-24
+    assert_same(narrow, [want] * 3)
