@@ -159,3 +159,21 @@ def test_segment_operators_and_bad_offsets(on):
         segmented_reduce("add", x, [0.0, 1.0])
     with raises(ValueError, "offsets"):
         segmented_reduce("add", x, np.zeros(0, int))
+
+
+def test_half_floats_add_in_single_precision(device):
+    ones = up(np.ones(5000, "f2"), device)
+    spiky = np.float16([60000, 60000, -60000, -60000, 1] * 20)
+    assert_same(reduce.sum(up(spiky, device)), np.float16(20))
+    assert_same(reduce.sum(up(spiky.astype("f4"), device), dtype="f2"), np.float16(20))
+    assert_same(reduce.prod(up(np.float16([256, 256, 1 / 512]), device)), np.float16(128))
+    assert_same(stats.dot(up(np.float16([300, 300]), device), np.float16([300, -299])), 300.0)
+    assert_same(segmented_reduce("add", up(spiky, device), [0, 5, 100]), np.float16([1, 19]))
+    assert_same(reduce.mean(ones), np.float16(1))
+
+
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+def test_statistics_of_large_integers(on):
+    x = np.array([1700000001, 1700000003])
+    for name in ("mean", "var", "std"):
+        assert_same(getattr(reduce, name)(up(x, on)), getattr(np, name)(x))

@@ -72,6 +72,67 @@ def test_named_operators(on):
     assert_same(grid, want)
 
 
+def weights(shape):
+    """Three in four are zero."""
+    rng = np.random.default_rng(0)
+    return rng.random(shape, np.float32) * (rng.random(shape, np.float32) < 0.25)
+
+
+def assert_steady(sums, x):
+    """The sums along axis 1 never fall, and a zero leaves them as they were."""
+    steps = np.diff(np.asarray(sums), axis=1)
+    assert (steps >= 0).all() and not steps[x[:, 1:] == 0].any()
+
+
+# Tiles, runs of tiles, runs across memory, and so many of those that their totals fill tiles.
+@pytest.mark.parametrize("shape", [(2, 5000, 1), (1, 70 * 4096, 1), (1, 900, 16), (1, 140000, 16)])
+def test_sums_of_weights_never_fall(device, shape):
+    x = weights(shape)
+    sums = np.asarray(scan("add", up(x, device), 1))
+    assert_steady(sums, x)
+    assert_same(sums, near(x.cumsum(1, np.float64), 2e-6))
+    assert_same(scan("add", up(x, device), 1, exclusive=True)[:, 1:], sums[:, :-1])
+
+
+def test_sums_of_weights_never_fall_past_a_tile_of_tiles(real_device):
+    x = weights((1, 2 * 4096 * 4096 + 5000))
+    sums = np.asarray(scan("add", up(x, real_device), 1))
+    assert_steady(sums, x)
+    assert_same(sums[0, -1], near(x.sum(dtype=np.float64), 1e-6))
+
+
+LOOPED = """
+kernel running[T](x: T[n, k], by_groups: mut T[n, k], by_threads: mut T[n, k]):
+    for r in parallel(n):
+        for j in parallel(k):
+            by_groups[r, j] = x[r, j]
+        by_groups[r] = cumulative_sum(by_groups[r])
+    for r in parallel(n):
+        by_threads[r] = scan(add, x[r])
+"""
+
+
+def in_loops(x, device):
+    outs = up(x, device), up(x, device)
+    gk.compile(LOOPED).running(x, *outs)
+    return outs
+
+
+def test_sums_of_weights_never_fall_inside_loops(device):
+    x = weights((2, 5000))
+    for sums in in_loops(x, device):
+        assert_steady(sums, x)
+
+
+def test_half_floats_add_in_single_precision(device):
+    x = np.ones((2, 5000), "f2")
+    want = x.cumsum(1, "f4").astype("f2")
+    for sums in (*in_loops(x, device), scan("add", up(x, device), 1)):
+        assert_same(sums, want)
+    shifted = scan("add", up(x, device), 1, initial=2048)
+    assert_same(shifted, (x.cumsum(1, "f4") + 2048).astype("f2"))
+
+
 def test_one_tile_is_one_launch():
     kernel = gk.compile("kernel f(x: f32[n]) -> f32[n]:\n    return cumulative_sum(x * x)\n").f
     assert kernel.explain(np.ones(4096, "f4")).launches == 1
