@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -113,12 +114,11 @@ class Context:
         most = min(self.target.grid_limit[0], wanted or 2**31)
         if not self.slotted:
             return build.index(most)
-        each = [
-            low.mul(
-                low.to(s.size, I64), s.memory.type.dtype.itemsize * (threads if s.per_thread else 1)
-            )
-            for s in self.slotted
-        ]
+        # The bytes that a group needs for each element of each size. Many arrays share a size.
+        weights: Counter[ir.Expr] = Counter()
+        for s in self.slotted:
+            weights[s.size] += s.memory.type.dtype.itemsize * (threads if s.per_thread else 1)
+        each = [low.mul(low.to(size, I64), weight) for size, weight in weights.items()]
         afford = low.div(build.index(_SCRATCH_BYTES), build.op("max", low.add(*each), 1))
         return build.op("max", build.op("min", afford, min(most, 8 * self.target.units)), 1)
 

@@ -1,12 +1,11 @@
-"""What statements read and write, and which buffers may share storage."""
+"""What statements read and write."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from ..dsl import ir, walk
-from ..dsl.effects import Access, accesses, jumps_out
+from ..dsl.effects import Access, jumps_out
 from . import low
 
 Pairs = frozenset[frozenset[ir.Buffer]]
@@ -91,59 +90,12 @@ class Effects:
         return bool(names) or (self.prints and other.prints)
 
 
-def overlaps(body: ir.Block) -> Pairs:
-    """The pairs of buffers that share storage at some access.
-
-    It follows the views in order, so that after `u, v = v, u` the two are still apart.
-    """
-    if not walk.holds(body, ir.View):
-        return frozenset()
-    found: set[frozenset[ir.Buffer]] = set()
-    leaving: dict[ir.Label, Pairs] = {}
-
-    def without(pairs: Pairs, buffer: ir.Buffer) -> Pairs:
-        return frozenset(pair for pair in pairs if buffer not in pair)
-
-    def run(block: ir.Block, pairs: Pairs) -> Pairs:
-        for stmt in block:
-            if not isinstance(stmt, ir.View | ir.Loop | ir.Scope) and any(accesses(stmt)):
-                found.update(pairs)
-            match stmt:
-                case ir.Alloc():
-                    pairs = without(pairs, stmt.buffer)
-                case ir.View():
-                    kin = {stmt.source}.union(*(p for p in pairs if stmt.source in p))
-                    new = {frozenset((stmt.buffer, other)) for other in kin - {stmt.buffer}}
-                    pairs = without(pairs, stmt.buffer) | new
-                case ir.If():
-                    pairs = run(stmt.then, pairs) | run(stmt.otherwise, pairs)
-                case ir.Break() | ir.Continue():
-                    leaving[stmt.label] = leaving.get(stmt.label, frozenset()) | pairs
-                case ir.Scope():
-                    pairs = run(stmt.body, pairs) | leaving.get(stmt.label, frozenset())
-                case ir.For() | ir.Loop() | ir.Nest():
-                    label = getattr(stmt, "label", None) or ir.Label()
-                    while (
-                        after := pairs | run(stmt.body, pairs) | leaving.get(label, frozenset())
-                    ) != pairs:
-                        pairs = after
-        return pairs
-
-    run(body, frozenset())
-    # Different iterations of a nest stand at different statements, so its own views never part.
-    for nest in walk.find(body, ir.Nest):
-        links = {frozenset((view.buffer, view.source)) for view in walk.find(nest, ir.View)}
-        touched = frozenset().union(*links)
-        links |= {pair for pair in found if pair & touched}
-        for family in set(families(frozenset(links)).values()):
-            found.update(map(frozenset, combinations(family, 2)))
-    return frozenset(found)
-
-
 def families(pairs: Pairs) -> dict[ir.Buffer, frozenset[ir.Buffer]]:
     """For each buffer in `pairs`, all those that a chain of pairs links it to."""
     family: dict[ir.Buffer, frozenset[ir.Buffer]] = {}
     for pair in pairs:
-        joined = pair.union(*(family.get(buffer, ()) for buffer in pair))
-        family.update(dict.fromkeys(joined, joined))
+        first, second = (family.get(buffer, frozenset({buffer})) for buffer in pair)
+        if first is not second:
+            joined = first | second
+            family.update(dict.fromkeys(joined, joined))
     return family

@@ -84,7 +84,7 @@ class Facts:
 
     def ask_all(self, conditions: list[ir.Expr]) -> bool:
         """One question for many, so that a no is one variant whichever of them failed."""
-        return self.ask(balanced("and", conditions, build.TRUE))
+        return self.ask(build.balanced("and", conditions, build.TRUE))
 
     def at_most(self, value: ir.Expr, limit: int) -> bool:
         return self.ask(build.op("le", build.cast(value, I64), limit))
@@ -111,13 +111,3 @@ class Facts:
             self._named[value] = ir.Var(value.type, name)
             self.params[self._named[value]] = value
         return self._named[value]
-
-
-def balanced(name: str, operands: list[ir.Expr], empty: ir.Expr) -> ir.Expr:
-    """An associative operation over many operands, as a shallow tree."""
-    if len(operands) <= 1:
-        return operands[0] if operands else empty
-    half = len(operands) // 2
-    return build.op(
-        name, *(balanced(name, side, empty) for side in (operands[:half], operands[half:]))
-    )

@@ -21,7 +21,8 @@ from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
 from ..dsl.span import Span
 from ..dsl.subscripts import Numbering
-from .effects import Effects, escapes, inner_nests, is_relied_on, overlaps
+from .aliasing import overlaps
+from .effects import Effects, escapes, inner_nests, is_relied_on
 from .inline import Producer
 from .simplify import map_blocks, simplify
 

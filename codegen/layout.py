@@ -12,7 +12,6 @@ from ..dsl.effects import Access, accesses
 from ..dsl.types import I32, I64, Type
 from . import low
 from .context import Context
-from .facts import balanced
 from .low import Memory
 from .plan import Stride
 
@@ -44,7 +43,7 @@ def reach(buffer: ir.Buffer) -> ir.Expr:
         low.mul(low.sub(ir.Dim(I64, buffer, k), 1), build.op("abs", Stride(I64, buffer, k)))
         for k in range(buffer.rank)
     ]
-    return balanced("add", steps, build.index(0))
+    return build.balanced("add", steps, build.index(0))
 
 
 def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:
@@ -57,7 +56,7 @@ def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:
     if dense:
         count = low.mul(1, *(ir.Dim(I64, buffer, k) for k in range(buffer.rank)))
         tests.append(low.compare("eq", count, length))
-    return build.select(balanced("and", tests, build.TRUE), length, build.index(2**56 + 1))
+    return build.select(build.balanced("and", tests, build.TRUE), length, build.index(2**56 + 1))
 
 
 def is_bytewise(context: Context, buffer: ir.Buffer) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -36,6 +36,7 @@ from .plan import Entry, Sample, Site, Value, Variant
 from .prove import prove
 from .simplify import clean, map_functions, simplify
 from .target import Target
+from .verify import verify_site
 
 # Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
 After = Callable[[str, str, ir.Block], None]
@@ -69,13 +70,14 @@ def lower_into(
     bytewise = {buffer for buffer in site.buffers if layout.is_bytewise(context, buffer)}
     _size_up(context, bytewise)
 
+    _finish(context, "cut", site.body)
     body = layout.join_unravelled(context, site.body)
     body = _prove(context, body)
-    after("prove", site.name, body)
+    _finish(context, "prove", body, after)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
     body = forms.keep_sequel(folds.run_serial_nests(body))
     body = _with_failures(body)
-    after("failures", site.name, body)
+    _finish(context, "failures", body, after)
     context.learn(body)
     stages = _schedule(context, body, bytewise, after)
 
@@ -86,6 +88,7 @@ def lower_into(
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
         code = _for_the_driver(clean(stage.body), target, printer.math)
+        _finish(context, "schedule", code)
         after("schedule", name, code)
         features.require_stack(code, target, span)
         point, arguments = lay_out(context, name, stage.threads, code)
@@ -112,6 +115,19 @@ def lower_into(
         names = printer.entry(point, span, remarks, meanings)
         named.append(replace(entry, argument_names=tuple(names)))
     return replace(variant, entries=tuple(named), failures=tuple(printer.failures))
+
+
+def _finish(
+    context: Context,
+    step: str,
+    body: ir.Block,
+    after: After | None = None,
+    unbound: Iterable[ir.Var] = (),
+) -> None:
+    """Verifies and shows what a pass has made. A later pass binds the variables in `unbound`."""
+    verify_site(step, context.site, body, (*context.facts.params, *unbound))
+    if after:
+        after(step, context.site.name, body)
 
 
 def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
@@ -163,7 +179,7 @@ def _schedule(
 
     placed = storage.place(context, body, bytewise, group, threads)
     body = placed.body
-    after("storage", context.site.name, body)
+    _finish(context, "storage", body, after, placed.turns.values())
     context.learn(body)
 
     def arrange(node: Any) -> Any:
@@ -172,7 +188,7 @@ def _schedule(
         return axes.arrange(context, node, reorder=not folds.is_group(node))
 
     body = walk.rewrite(body, arrange)
-    after("axes", context.site.name, body)
+    _finish(context, "axes", body, after, placed.turns.values())
     before, nest, sequel = forms.split(body)
     rows = forms.as_rows(context, body) if by_rows else None
     if nest is None:

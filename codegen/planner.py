@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from ..dsl import build, ir, walk
 from ..dsl.types import BOOL, I64, Fixed, member_type
+from ..dsl.verify import verify_pass
 from . import folds, low
 from . import fuse as fusion
-from .effects import Effects, has_long_loop, overlaps, prints
+from .aliasing import overlaps
+from .effects import Effects, has_long_loop, prints
 from .placement import Placement, own_parts
 from .plan import Fetch, Free, Plan
 from .scatters import make_plain
@@ -39,14 +41,14 @@ def optimise(
         assert isinstance(results, _Results)
         return replace(kernel, body=body[:-1], results=results.values)
 
-    body = simplify((*kernel.body, _Results(kernel.results)))
-    after("simplify", whole(body))
-    body = make_plain(body, overlaps(body))
-    after("scatters", whole(body))
-    if fuse:
-        body = fusion.fuse(body, notes)
-    after("fuse", whole(body))
-    return whole(body)
+    def done(name: str, body: ir.Block) -> ir.Block:
+        verify_pass(name, kernel.body, whole(body))
+        after(name, whole(body))
+        return body
+
+    body = done("simplify", simplify((*kernel.body, _Results(kernel.results))))
+    body = done("scatters", make_plain(body, overlaps(body)))
+    return whole(done("fuse", fusion.fuse(body, notes) if fuse else body))
 
 
 def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bool = True) -> Plan:

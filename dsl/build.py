@@ -172,6 +172,14 @@ def any_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
     return reduce(lambda a, b: select(a, TRUE, b), conditions, start)
 
 
+def balanced(name: str, operands: list[ir.Expr], empty: ir.Expr) -> ir.Expr:
+    """An associative operation over many operands, as a shallow tree."""
+    if len(operands) <= 1:
+        return operands[0] if operands else empty
+    half = len(operands) // 2
+    return op(name, *(balanced(name, side, empty) for side in (operands[:half], operands[half:])))
+
+
 def make(type: Type, items: Iterable[ir.Expr]) -> ir.Expr:
     parts = tuple(items)
     if all(isinstance(part, ir.Const) for part in parts):

@@ -8,6 +8,7 @@ more. Each name carries the number of the slot that it holds, and a turn takes a
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,15 +20,17 @@ from .types import I64
 # The way to a statement: at each level, the field that holds the block and the position in it.
 _Route = tuple[tuple[str, int, ir.Stmt], ...]
 _NO_SLOT = build.index(-1)
+_MOST_UNROLLED = 4  # slots
 
 
 def extend(body: ir.Block, results: tuple[ir.Node, ...]) -> ir.Block:
     """`body`, in which every array lasts as long as its views. Declarations must be narrowed."""
     if not any(walk.holds(nest, ir.View) for nest in walk.find(body, ir.Nest)):
         return body
-    before = body
+    before, index = body, _Index(body)
     for alloc in list(walk.find(body, ir.Alloc)):
-        body = _extended(body, alloc.buffer)
+        if (extended := _extended(body, alloc.buffer, index)) is not body:
+            body, index = extended, _Index(extended)
     return body if body is before else scoping.tidy(body, results)
 
 
@@ -51,20 +54,32 @@ def _in_scope(declaration: _Route, at: _Route) -> bool:
     return _shared_level(declaration, at) == level and declaration[level][1] < at[level][1]
 
 
-def _holders(body: ir.Block, buffer: ir.Buffer) -> list[ir.Buffer]:
-    views, found = list(walk.find(body, ir.View)), {buffer: None}
-    while more := [v.buffer for v in views if v.source in found and v.buffer not in found]:
-        found |= dict.fromkeys(more)
-    return list(found)[1:]
+class _Index:
+    """Where each array is made or declared, and which names are pointed straight at it."""
+
+    def __init__(self, body: ir.Block) -> None:
+        self.routes: dict[object, _Route] = {}
+        self._views: defaultdict[ir.Buffer, list[ir.Buffer]] = defaultdict(list)
+        for route in _routes(body):
+            if isinstance(stmt := route[-1][2], ir.Alloc | ir.Declare):
+                self.routes[stmt.buffer if isinstance(stmt, ir.Alloc) else stmt.name] = route
+            elif isinstance(stmt, ir.View):
+                self._views[stmt.source].append(stmt.buffer)
+
+    def holders(self, buffer: ir.Buffer) -> list[ir.Buffer]:
+        """The names that may come to hold the buffer's storage."""
+        found, seen = [buffer], {buffer}
+        for source in found:
+            new = [name for name in dict.fromkeys(self._views[source]) if name not in seen]
+            seen.update(new)
+            found += new
+        return found[1:]
 
 
-def _extended(body: ir.Block, buffer: ir.Buffer) -> ir.Block:
-    if not (holders := _holders(body, buffer)):
+def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
+    if not (holders := index.holders(buffer)):
         return body
-    routes: dict[object, _Route] = {}
-    for route in _routes(body):
-        if isinstance(stmt := route[-1][2], ir.Alloc | ir.Declare):
-            routes[stmt.buffer if isinstance(stmt, ir.Alloc) else stmt.name] = route
+    routes = index.routes
     *around, alloc = (stmt for _, _, stmt in routes[buffer])
     assert isinstance(alloc, ir.Alloc)
     level = min(_shared_level(routes[buffer], routes[holder]) for holder in holders)
@@ -111,9 +126,16 @@ def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var
     """Points the array at a slot that is not held. If all the others are, slot 0 is not."""
     span, zero, axes = alloc.span, build.index(0), range(alloc.buffer.rank)
     choice: list[ir.Stmt] = [ir.Declare(slot), ir.Assign(slot, zero, span=span)]
-    for k in range(1, len(held) + 1):
-        free = build.all_of(build.op("ne", other, k) for other in held)
-        choice.append(ir.If(free, (ir.Assign(slot, build.index(k), span=span),), span=span))
+
+    def take_if_free(k: ir.Expr) -> ir.Stmt:
+        free = build.balanced("and", [build.op("ne", other, k) for other in held], build.TRUE)
+        return ir.If(free, (ir.Assign(slot, k, span=span),), span=span)
+
+    if len(held) <= _MOST_UNROLLED:
+        choice += (take_if_free(build.index(k + 1)) for k in range(len(held)))
+    else:
+        k, one, stop = ir.Var(I64, "slot"), build.index(1), build.index(len(held) + 1)
+        choice.append(ir.For(k, one, stop, one, (take_if_free(k),), span=span))
     steps = tuple((zero, *(build.index(int(a == b)) for b in axes)) for a in axes)
     view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * len(axes)), steps, span=span)
     return (*choice, ir.Declare(alloc.buffer), view)

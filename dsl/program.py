@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from . import ir, source, syntax
@@ -20,6 +21,7 @@ from .races import check_races, touches_own_element
 from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
 from .span import Source, Span
 from .types import Scalar, Struct, Type
+from .verify import verify_pass
 
 _FRAMES = 20_000
 
@@ -73,6 +75,12 @@ def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]
         else arg
         for param, arg in zip(params, args, strict=True)
     )
+
+
+def _run_pass(name: str, run: Callable[[ir.Kernel], ir.Kernel], kernel: ir.Kernel) -> ir.Kernel:
+    result = run(kernel)
+    verify_pass(name, kernel.body, result)
+    return result
 
 
 class Program:
@@ -245,6 +253,7 @@ class Program:
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
         result = kernels.elaborate(kernel, args, region_rank, self._main)
+        verify_pass("check", result.body, result)
         params = [param.name for param in kernel.node.params if not param.const]
         for pair in twice:
             first, second = (kernel.node.params[k].name for k in pair)
@@ -257,10 +266,10 @@ class Program:
                 )
         strict = self.options.math == "reproducible"
         if strict:
-            result = reproducible.without_atomics(result)
+            result = _run_pass("atomics", reproducible.without_atomics, result)
         if races := check_races(result):
             raise Refusal(*races)
         if strict:
-            result = reproducible.with_binned_scatters(kernel, result)
-        self._specialised[key] = hoist_checks(result)
+            result = _run_pass("bins", partial(reproducible.with_binned_scatters, kernel), result)
+        self._specialised[key] = _run_pass("preflight", hoist_checks, result)
         return self._specialised[key]

@@ -1,13 +1,19 @@
-"""Checks the invariants that `ir` states. A failure is a bug in the compiler, not in a program."""
+"""Checks the invariants that `ir` states. A failure is a bug in the compiler, not in a program.
+
+With `GK_VERIFY=1` in the environment, the compiler checks the result of every pass.
+"""
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from . import build, ir, ops, walk
 from .show import show
 from .types import BOOL, F16, I64, Fixed, Scalar, Type, is_integer, member_type, members
+from .unwritten import unwritten_reads
 
 _Name = ir.Var | ir.Buffer
 # The declared names that every path to here has set. None where no path leads.
@@ -17,12 +23,33 @@ _SCATTERS = ("add", "min", "max", "and", "or", "xor")
 _ATOMICS = ("add", "min", "max", "exchange", "cas")
 
 
-def verify(kernel: ir.Kernel) -> None:
+def is_wanted() -> bool:
+    return os.environ.get("GK_VERIFY", "0") not in ("", "0")
+
+
+def verify(kernel: ir.Kernel, checker: type[Verifier] | None = None) -> None:
     """Raises AssertionError, with the offending statement, if `kernel` breaks an invariant."""
-    checker = _Checker(f"kernel {kernel.name}", None)
-    checker.kernel(kernel)
+    checker = checker or Verifier
+    checker(f"kernel {kernel.name}", None).kernel(kernel)
     for function in walk.functions((kernel.body, kernel.results)):
-        _Checker(f"def {function.name}", function.type).function(function)
+        checker(f"def {function.name}", function.type).function(function)
+
+
+def verify_pass(
+    name: str, before: ir.Block, after: ir.Kernel, checker: type[Verifier] | None = None
+) -> None:
+    """Verifies what a pass made of the code `before`, if `GK_VERIFY` asks for that.
+
+    A program may itself read an array that it never wrote, but no pass may make it do so.
+    """
+    if not is_wanted():
+        return
+    verify(replace(after, name=f"{after.name}, after the pass `{name}`"), checker)
+    if (reads := unwritten_reads(after.body)) and not unwritten_reads(before):
+        raise AssertionError(
+            f"bad IR in kernel {after.name}, after the pass `{name}`: {reads[0].buffer.name} "
+            f"is read at {reads[0].span} before its storage is written"
+        )
 
 
 def _meet(states: Iterable[_Set]) -> _Set:
@@ -47,17 +74,7 @@ def _holds(type: Type, value: object) -> bool:
     return is_nan or build.const(type, value).value == value
 
 
-def _is_guard(expr: ir.Expr) -> bool:
-    match expr:
-        case ir.Select():
-            both = _is_guard(expr.condition) and _is_guard(expr.then)
-            return both and expr.otherwise == build.FALSE
-        case ir.Op(name="and"):
-            return all(map(_is_guard, expr.args))
-    return isinstance(expr, ir.InBounds) or expr == build.TRUE
-
-
-class _Checker:
+class Verifier:
     """One kernel or function."""
 
     def __init__(self, title: str, result: Type | None) -> None:
@@ -140,11 +157,20 @@ class _Checker:
     def indices(self, exprs: Sequence[ir.Expr], count: int, depth: int = 1) -> None:
         self.typed(exprs, [I64] * count, depth)
 
+    def is_guard(self, expr: ir.Expr) -> bool:
+        match expr:
+            case ir.Select():
+                both = self.is_guard(expr.condition) and self.is_guard(expr.then)
+                return both and expr.otherwise == build.FALSE
+            case ir.Op(name="and"):
+                return all(map(self.is_guard, expr.args))
+        return isinstance(expr, ir.InBounds) or expr == build.TRUE
+
     def part(self, type: Type, path: ir.Path, guard: ir.Expr | None, depth: int = 1) -> Type:
         """The type at the end of `path`."""
         if guard is not None:
             self.typed([guard], [BOOL], depth)
-            self.need(_is_guard(guard), "a guard is not a conjunction of InBounds")
+            self.need(self.is_guard(guard), "a guard is not a conjunction of InBounds")
         for step in path:
             if isinstance(step, str):
                 fields = () if isinstance(type, Fixed) else members(type)
@@ -362,6 +388,9 @@ class _Checker:
             exact = reducer.identity == build.identity(reducer.op, type)
             self.need(exact, f"this is not the identity of {reducer.op}")
 
+    def is_axis(self, var: ir.Var) -> bool:
+        return var.type is I64
+
     def nest(self, nest: ir.Nest) -> None:
         if nest.serial:
             self.need(self.nests, "a serial nest is not inside another")
@@ -369,7 +398,7 @@ class _Checker:
             self.need(len(self.nests) < 2, "there are more than two parallel levels")
             self.need(not any(n.serial for n in self.nests), "a serial nest holds a parallel one")
         self.need(nest.threads is None or nest.threads > 0, "a group has no threads")
-        self.need(all(axis.var.type is I64 for axis in nest.axes), "an axis is not i64")
+        self.need(all(self.is_axis(axis.var) for axis in nest.axes), "an axis is not i64")
         self.extents([axis.count for axis in nest.axes], len(nest.axes))
         for reduction in nest.reductions:
             self.reduction(reduction)

@@ -5,14 +5,13 @@ import textwrap
 
 import numpy as np
 import pytest
-from checking import body_of, load, verified  # noqa: F401
+from checking import body_of, load
 from gk.dsl import ir, walk
 from gk.dsl.signature import ArrayArg, ValueArg
 from gk.dsl.types import F32, I64
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-pytestmark = pytest.mark.usefixtures("verified")
 f16, f32, f64, i32 = np.float16, np.float32, np.float64, np.int32
 
 

@@ -3,14 +3,11 @@
 import gk
 import numpy as np
 import pytest
-from checking import body_of, load, verified  # noqa: F401
+from checking import body_of, load
 from gk.dsl import parser, program, source, syntax, walk
 from gk.dsl.signature import Options, ValueArg
 from gk.dsl.types import F32
 from harness import ROOT
-
-pytestmark = pytest.mark.usefixtures("verified")
-
 
 # Size
 
