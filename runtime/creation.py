@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.types import BOOL, Struct, Type, is_integer
-from . import dtypes, exchange, scope, transfer, values, views
+from . import dtypes, exchange, pytorch, scope, transfer, values, views
 from .array import Array
 from .backend import Backend
 from .device import Device, backend_for
@@ -93,6 +93,8 @@ def asarray(
     Host data is copied unless `copy=False`, which a CPU device can honour. A device array, gk's or
     another library's, is used in place unless `copy=True` or another dtype or device is asked for.
     """
+    if copy is False:
+        pytorch.require_plain(obj)
     source = obj if isinstance(obj, Array) else exchange.adopt(obj)
     if source is None:
         source = np.asarray(obj, copy=False) if copy is False else host_array(obj, dtype)
@@ -119,6 +121,8 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     """Any DLPack exporter's array. Its memory is shared wherever the device can use it."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"{type(x).__name__} does not export DLPack")
+    if copy is False:
+        pytorch.require_plain(x)
     source = exchange.adopt(x)
     if isinstance(source, np.ndarray) and not copy:
         if transfer.shareable(backend_for(device), source):
@@ -235,16 +239,18 @@ def copy(dst: Any, src: Any, wait: bool = True) -> Event | None:
         transfer.download(to, source, wait=wait)
     else:
         scope.not_recording("using a host array")
+        pytorch.note_write(to)
         dtypes.assign(to, source.copy() if transfer.overlap(to, source) else source)
         if wait:
             return None
         backend = backend_for(None)
     queue = scope.queue(backend, "waiting for a copy")
+    arrays = [array for array in (to, source) if isinstance(array, Array)]
     if wait:
-        queue.synchronize()
+        queue.wait(arrays)
         return None
     queue.keep((to, source))
-    return Event(queue)
+    return Event(queue, arrays)
 
 
 # An unpickled array goes back to its device in the process that pickled it. Anywhere else the same

@@ -47,7 +47,8 @@ def _module(text: source.Text, user: State | None) -> Module:
 def _kernel(text: source.Text, user: State | None) -> Any:
     if not text.defs:
         return getattr(_module(text, None), source.NAME)
-    return partial(getattr(_module(text, user), _HIDDEN), *map(DefRef, text.defs))
+    defs = (DefRef(item) if isinstance(item, str) else item for item in text.defs)
+    return partial(getattr(_module(text, user), _HIDDEN), *defs)
 
 
 def _constant(node: Node) -> Array | None:

@@ -20,7 +20,7 @@ class Text:
     """The kernel takes the user's `defs`, then the windows, then the numbers."""
 
     source: str
-    defs: tuple[str, ...]
+    defs: tuple[object, ...]  # names in the user's module, or other modules' defs
 
 
 def _plus(name: str, number: int) -> str:
@@ -48,7 +48,7 @@ def _view(loop: Loop, array: int) -> str:
 class _Definition:
     """A kernel or a def being written. Structs are type parameters, since they are the user's."""
 
-    def __init__(self, defs: Sequence[str]) -> None:
+    def __init__(self, defs: Sequence[object]) -> None:
         self.params = {f"f{k}": "const" for k in range(len(defs))}
         self.body: list[str] = []
         self._structs: dict[DType, str] = {}

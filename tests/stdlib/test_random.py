@@ -199,7 +199,9 @@ def test_a_uniform_stored_in_mixed_precision_is_below_one(device):
     source = """
 from std.random import fill_uniform, uniform
 
-kernel draws(first: u64, one: mut real[n], whole: mut real[n], filled: mut real[n], wide: mut f64[n]):
+kernel draws(
+    first: u64, one: mut real[n], whole: mut real[n], filled: mut real[n], wide: mut f64[n]
+):
     for i in parallel(n):
         one[i] = uniform(1, 0, first + u64(i))
         wide[i] = uniform(1, 0, first + u64(i), f64)
