@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -103,17 +105,34 @@ class SiteState:
 
     def variant(self, target: Target, inputs: tuple[Any, ...]) -> Lowered:
         from ..codegen.lower import lower
+        from .limits import Limits
 
         with self._lock:
             known = self._variants.setdefault(target, [])
             for lowered in known:
                 if lowered.holds(inputs):
                     return lowered
-            variant = lower(self.site, target, self._math, self._sample(inputs))
+            sample = self._sample(inputs)
+            limits = Limits(self.site, sample)
+            limits.check(sample)
+            variant = lower(self.site, target, self._math, sample)
+            variant = replace(variant, guard=(*limits.guard, *variant.guard))
             lowered = Lowered(self.site, variant, self._math)
-            assert lowered.holds(inputs), "a variant's guard rejects the launch it was made for"
+            if not lowered.holds(inputs):
+                # Lowering answered the guard in 64 bits, so the host's exact answer differs only
+                # if that overflowed.
+                raise self._overflow(inputs)
             known.append(lowered)
             return lowered
+
+    def _overflow(self, inputs: tuple[Any, ...]) -> ValueError:
+        """For the sizes that `Limits` cannot see, since they also depend on an iteration."""
+        sample = self._sample(inputs)
+        sizes = [f"{var.name} = {value}" for var, value in sample.scalars.items()]
+        sizes += [f"{buffer.name} has shape {b.shape}" for buffer, b in sample.buffers.items()]
+        return ValueError(
+            f"{self.kernel}(): the size of a loop or an array overflows 64 bits: {', '.join(sizes)}"
+        )
 
     def _sample(self, inputs: tuple[Any, ...]) -> Sample:
         count = len(self.site.buffers)
@@ -131,9 +150,16 @@ class SiteState:
 
     def launch(self, runner: Runner, *inputs: Any) -> None:
         """The way in when the memo has nothing that fits."""
-        if not isinstance(runner, Queue):
-            runner.launch(self, inputs)
-            return
+        try:
+            if isinstance(runner, Queue):
+                self._prepare(runner, inputs)(runner, *inputs)
+            else:
+                runner.launch(self, inputs)
+        except struct.error:  # an argument that the host worked out does not fit its type
+            raise self._overflow(inputs) from None
+
+    def _prepare(self, runner: Queue, inputs: tuple[Any, ...]) -> Callable[..., None]:
+        prepared: Callable[..., None]
         backend = runner.backend
         for prepare in self._preparers.get(backend, ()):
             if prepared := prepare(runner, *inputs):
@@ -148,7 +174,7 @@ class SiteState:
         if len(self.memo) >= MOST_PREPARED:
             self.memo.clear()
         self.memo[runner, *[a._layout for a in inputs[: len(self.site.buffers)]]] = prepared
-        prepared(runner, *inputs)
+        return prepared
 
     def submit(self, runner: Runner, inputs: tuple[Any, ...]) -> None:
         """Hands `runner` each launch as a step of its own."""
