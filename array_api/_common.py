@@ -19,7 +19,7 @@ from ..runtime.layout import Shape
 from ..runtime.lazy.graph import graph, pending_layout
 from ..runtime.lazy.nodes import conversion
 from . import _dtypes
-from ._dtypes import Number
+from ._dtypes import Scalar
 
 Axes = int | tuple[int, ...] | None
 
@@ -56,14 +56,14 @@ def backend_of(operands: Sequence[Any], what: str) -> Backend:
 
 
 def operands(given: Sequence[Any], what: str) -> tuple[Backend, list[Any]]:
-    """Arrays on one device, and Python numbers. A NumPy array is copied to that device."""
+    """Arrays on one device, and scalars. A NumPy array is copied to that device."""
     backend = backend_of(given, what)
     return backend, [
         x
         if isinstance(x, Array)
         else creation.asarray(x, device=backend.device)
         if isinstance(x, np.ndarray)
-        else _dtypes.number(x, what)
+        else _dtypes.scalar(x, what)
         for x in given
     ]
 
@@ -86,13 +86,24 @@ def fresh(backend: Backend, dtype: DType, shape: Shape) -> Array:
     return transfer.allocate(backend, dtype, shape)
 
 
-def constant(backend: Backend, dtype: DType, shape: Shape, value: Number) -> Array:
+def _as_array(x: Array) -> Array:
+    x._scalar = False
+    return x
+
+
+def result(x: Array) -> Array:
+    """A function's new array, marked as a scalar if it has no axes, as recorded operations are."""
+    x._scalar = not x.shape
+    return x
+
+
+def constant(backend: Backend, dtype: DType, shape: Shape, value: Scalar) -> Array:
     """An array of one value, which takes no memory as long as only operations read it."""
     element = _dtypes.converter(_dtypes.supported(backend, dtype))(value)
     if 0 in shape:
         return fresh(backend, dtype, shape)
     layout = pending_layout(backend, dtype, shape)
-    return graph.record(conversion(dtype, dtype), (element,), layout)
+    return _as_array(graph.record(conversion(dtype, dtype), (element,), layout))
 
 
 def copied(x: Array, dtype: DType | None = None) -> Array:
@@ -101,8 +112,10 @@ def copied(x: Array, dtype: DType | None = None) -> Array:
     if x.dtype.names or not x.size or (x._node is None and dtype == x.dtype):
         return creation.asarray(x, dtype, copy=True)
     layout = pending_layout(backend, _dtypes.supported(backend, dtype), x.shape)
-    return graph.record(conversion(x.dtype, dtype), (x,), layout)
+    return _as_array(graph.record(conversion(x.dtype, dtype), (x,), layout))
 
 
 def cast(x: Array, dtype: DType) -> Array:
-    return x if x.dtype == dtype else copied(x, dtype)
+    if x.dtype == dtype:
+        return x
+    return result(copied(x, dtype)) if x._scalar else copied(x, dtype)

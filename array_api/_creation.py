@@ -51,7 +51,7 @@ def asarray(
     if isinstance(obj, Array):
         if copy is not False and not obj.dtype.names:
             wanted = obj.dtype if dtype is None else dtype
-            return astype(obj, wanted, copy=bool(copy), device=device)
+            return astype(obj, wanted, copy=bool(copy) or obj._scalar, device=device)
     elif isinstance(obj, bool | int | float | complex | list | tuple | range):
         if copy is False:
             raise ValueError(f"copy=False was given, but a {type(obj).__name__} must be copied")
@@ -98,6 +98,8 @@ def full(shape: Lengths, fill_value: Any, *, dtype: Any = None, device: DeviceLi
         value = asarray(fill_value, dtype=dtype, device=device)
         return creation.full(_shape(shape), value)
     backend, number = backend_for(device), _dtypes.number(fill_value, "full")
+    if dtype is None and isinstance(fill_value, np.generic):
+        dtype = fill_value.dtype
     chosen = _chosen(dtype, _dtypes.kind_of(number), backend, "full")
     return _common.constant(backend, chosen, _shape(shape), number)
 

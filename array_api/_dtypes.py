@@ -1,11 +1,11 @@
-"""The dtypes, which are NumPy's, and how they combine."""
+"""The dtypes, which are NumPy's, and how they combine, which is as in NumPy 2."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..runtime.backend import Backend
 from ..runtime.dtypes import DType, natural
 
 Number = builtins.bool | int | float | complex
+Scalar = Number | np.generic
 
 bool_ = np.dtype("bool")
 int8, int16, int32, int64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
@@ -36,7 +37,6 @@ KINDS = {
     "numeric": NUMERIC,
 }
 _WORDS = {"b": "bool", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
-_LEVELS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _NUMBERS = {builtins.bool: "b", int: "i", float: "f", complex: "c"}
 
 
@@ -61,7 +61,10 @@ def supports(backend: Backend, dtype: DType) -> builtins.bool:
 
 def supported(backend: Backend, dtype: DType) -> DType:
     if not supports(backend, dtype):
-        raise DeviceError(f"{backend.spec} has no double precision, so it cannot compute {dtype}")
+        raise DeviceError(
+            f"{backend.spec} has no double precision, so it cannot compute {dtype}; "
+            "if that dtype comes from promotion, convert the operands with astype"
+        )
     return dtype
 
 
@@ -88,7 +91,7 @@ def part(dtype: DType) -> DType:
 
 
 def number(value: Any, what: str) -> Number:
-    """A Python number. NumPy's scalars count as those."""
+    """The value as a Python number."""
     if type(value) in _NUMBERS:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.number | np.bool_):
@@ -99,37 +102,55 @@ def number(value: Any, what: str) -> Number:
     raise TypeError(f"{what} takes a gk.Array or a number, not {type(value).__name__}")
 
 
+def scalar(value: Any, what: str) -> Scalar:
+    """A Python number, which adapts to an array's dtype, or a NumPy scalar, which has its own."""
+    if isinstance(value, np.number | np.bool_):
+        as_dtype(value.dtype, what)
+        return value
+    return number(value, what)
+
+
 def kind_of(value: Number) -> str:
     return _NUMBERS[type(value)]
 
 
-@lru_cache(maxsize=256)
-def promote(a: DType, b: DType) -> DType:
-    """The standard's rules, and between kinds the language's: int64 with float32 is float32."""
-    low, high = sorted((a, b), key=lambda dtype: _LEVELS[require(dtype, ANY, "promotion").kind])
-    if low.kind in BITS and high.kind in FLOATING:
-        return high
-    result: DType = np.promote_types(a, b)
-    if high.kind in BITS and result.kind == "f":
-        raise TypeError(f"no dtype holds both {a} and {b}; convert one with astype")
-    return result
+def _typed(operands: Sequence[Any]) -> list[Any]:
+    """The operands as their dtypes, but for Python's numbers."""
+    return [
+        x if type(x) in _NUMBERS else require(getattr(x, "dtype", x), ANY, "promotion")
+        for x in operands
+    ]
 
 
-def with_number(dtype: DType, kind: str, backend: Backend | None = None) -> DType:
-    """The dtype of an operation between an array and a Python number of a kind."""
-    if _LEVELS[kind] <= _LEVELS[require(dtype, ANY, "promotion").kind]:
+def _on_device(dtype: DType, typed: Sequence[Any], backend: Backend | None) -> DType:
+    """Where only integers and Python numbers call for a float, it is the device's default one."""
+    if backend is None or supports(backend, dtype):
         return dtype
-    return promote(dtype, complex64) if dtype.kind == "f" else default(kind, backend)
+    given = np.result_type(bool_, *(x for x in typed if type(x) not in _NUMBERS))
+    return default(dtype.kind, backend) if given.kind in BITS else dtype
 
 
-def common(*operands: Array | DType | Number, backend: Backend | None = None) -> DType:
-    """The dtype that arrays, dtypes and Python numbers promote to."""
-    typed = [x.dtype if isinstance(x, Array) else x for x in operands if type(x) not in _NUMBERS]
-    dtype: Any = reduce(promote, typed)
+def common(*operands: Array | DType | Scalar, backend: Backend | None = None) -> DType:
+    """The dtype that arrays, dtypes and scalars promote to."""
+    typed = _typed(operands)
+    # A Python number counts by its class alone.
+    dtype = np.result_type(bool_, *(type(x)() if type(x) in _NUMBERS else x for x in typed))
+    return _on_device(dtype, typed, backend)
+
+
+def loop(ufunc: np.ufunc, operands: Sequence[Array | Scalar], backend: Backend) -> list[DType]:
+    """The dtype to which NumPy's function converts each operand. TypeError if it has none."""
+    typed = _typed(operands)
+    weak = {builtins.bool: bool_, int: int, float: float, complex: complex}
+    *found, _ = ufunc.resolve_dtypes((*(weak.get(type(x), x) for x in typed), None))
+    return [_on_device(natural(dtype), typed, backend) for dtype in found]
+
+
+def require_exact(backend: Backend, dtype: DType, operands: Sequence[Any]) -> None:
+    """Refuses to compare wide integers as float32, the default float of a device with no other."""
     for x in operands:
-        if type(x) in _NUMBERS:
-            dtype = with_number(dtype, _NUMBERS[type(x)], backend)
-    return require(dtype, ANY, "promotion")
+        if isinstance(x, Array) and dtype.kind in FLOATING:
+            supported(backend, np.promote_types(x.dtype, dtype))
 
 
 def _fitted(low: int, high: int, dtype: DType, value: Any) -> int:
@@ -156,7 +177,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these arrays, dtypes and numbers promote to."""
     numbers = (*_NUMBERS, np.number, np.bool_)
     operands = [
-        number(x, "result_type") if isinstance(x, numbers) else _dtype_of(x, "result_type")
+        scalar(x, "result_type") if isinstance(x, numbers) else _dtype_of(x, "result_type")
         for x in arrays_and_dtypes
     ]
     if all(type(x) in _NUMBERS for x in operands):
@@ -166,12 +187,8 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether promotion leads from one dtype to the other, and NumPy calls the cast safe."""
-    source, target = _dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")
-    try:
-        return builtins.bool(promote(source, target) == target and np.can_cast(source, target))
-    except TypeError:
-        return False
+    """Whether promotion leads from one dtype to the other."""
+    return builtins.bool(np.can_cast(_dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")))
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:

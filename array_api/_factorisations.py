@@ -63,7 +63,7 @@ def _run(name: str, *given: Array, **options: Any) -> list[Array]:
         with np.errstate(all="ignore"):
             found = getattr(np.linalg, name)(*map(np.asarray, arrays), **options)
         results = [np.asarray(x) for x in (found if isinstance(found, tuple) else (found,))]
-    return [creation.asarray(x, device=backend.device, copy=True) for x in results]
+    return [_common.result(creation.asarray(x, device=backend.device, copy=True)) for x in results]
 
 
 def _adjoint(x: Array) -> Array:
@@ -117,7 +117,9 @@ def inv(x: Array, /) -> Array:
 
 def solve(x1: Array, x2: Array, /) -> Array:
     """The `y` for which `x1 @ y` is `x2`, which is one vector or a stack of matrices."""
-    a, b = map(floats, factors(x1, x2, "solve"))
+    _, given = _common.operands((x1, x2), "solve")
+    a, b = (floats(_common.array(x, "solve", _dtypes.NUMERIC)) for x in given)
+    a, b = factors(a, b, "solve")
     columns = b[:, None] if b.ndim == 1 else b
     if columns.shape[-2:-1] != squares(a, "solve").shape[-1:]:
         raise ValueError(f"solve cannot take matrices of shape {a.shape} with {b.shape}")

@@ -45,7 +45,7 @@ def _gather(x: Array, axes: slice, indices: Array, shape: Shape) -> Array:
         lengths = (outer, indices.shape[1], inner)
         positions = broadcast_to(indices, lengths)
         _kernels().gather(reshape(x, (outer, n, inner)), positions, out.reshape(lengths))
-    return out
+    return _common.result(out)
 
 
 def _take(x: Array, axes: slice, indices: Array) -> Array:
@@ -228,7 +228,7 @@ def _value(x: Array, value: Any) -> Array:
 
 
 def place(x: Array, key: Any, value: Any) -> None:
-    """`x[key] = value`."""
+    """`x[key] = value`. A position that comes several times takes the last of its values."""
     transfer.require_writable(x, "the array")
     view, picks, lead = _parse(x, key)
     source, first = _value(x, value), picks[0]
@@ -249,11 +249,24 @@ def place(x: Array, key: Any, value: Any) -> None:
     spread = moveaxis(spread, tuple(range(lead, lead + flat.ndim)), tuple(range(flat.ndim)))
     inputs = reshape(flat, (-1,)), reshape(spread, (flat.size, -1))
     rows = reshape(target, (-1, math.prod(rest)))
-    _kernels().scatter(
-        rows, *(_common.copied(a) if transfer.overlap(a, rows) else a for a in inputs)
-    )
+    positions, items = (_common.copied(a) if transfer.overlap(a, rows) else a for a in inputs)
+    # The order of the writes cannot show if no position repeats, or if all take one value.
+    if (len(picks) == 1 and first.is_mask) or not items.strides[0]:
+        _kernels().scatter(rows, positions, items)
+    else:
+        slots = 1 << (min(len(rows), 2 * flat.size) - 1).bit_length()
+        numbering = _dtypes.int32 if flat.size < 2**31 else _dtypes.int64
+        _kernels().scatter_last(rows, positions, items, slots, numbering)
     if rows._block is not target._block:
         target[...] = rows.reshape(target.shape)
+
+
+def unsorted(items: Array, order: Array) -> Array:
+    """The vector whose elements, taken in an order that repeats none, are `items`."""
+    out = _common.fresh(items._layout.backend, items.dtype, items.shape)
+    if out.size:
+        _kernels().scatter(out[:, None], order, items[:, None])
+    return out
 
 
 def update(x: Array, result: Array) -> Array:
@@ -261,6 +274,11 @@ def update(x: Array, result: Array) -> Array:
     if result.shape != x.shape:
         raise ValueError(
             f"an array of shape {x.shape} cannot take a result of shape {result.shape}"
+        )
+    if result.dtype != x.dtype and not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        raise TypeError(
+            f"an array of {x.dtype} cannot take a result of {result.dtype} in place; "
+            "write `x = x + y`, or convert the operand with astype"
         )
     creation.assign(x, result)
     return x

@@ -91,7 +91,7 @@ def expand_dims(x: Array, /, axis: int | tuple[int, ...] = 0) -> Array:
         new = axes_of(axis, rank)
     except ValueError as error:
         raise IndexError(f"expand_dims: {error}") from None
-    return x[tuple(None if k in new else slice(None) for k in range(rank))]
+    return x[*(None if k in new else slice(None) for k in range(rank)), ...]
 
 
 def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
@@ -99,17 +99,17 @@ def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
     gone = axes_of(axis, array(x, "squeeze").ndim)
     if any(x.shape[k] != 1 for k in gone):
         raise ValueError(f"only an axis of length 1 can be squeezed, not {axis} of shape {x.shape}")
-    return x[tuple(0 if k in gone else slice(None) for k in range(x.ndim))]
+    return x[*(0 if k in gone else slice(None) for k in range(x.ndim)), ...]
 
 
 def flip(x: Array, /, *, axis: Axes = None) -> Array:
     """A view with these axes, or all, reversed."""
     axes = axes_of(axis, array(x, "flip").ndim)
-    return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
+    return x[*(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim)), ...]
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """A view of each slice along an axis."""
+    """A view of each slice along an axis; or of a vector, each element's value."""
     return tuple(moveaxis(x, axis, 0))
 
 
@@ -123,7 +123,8 @@ def _parts(arrays: Sequence[Array], what: str) -> list[Array]:
 def _room(parts: list[Array], shape: Shape, what: str) -> Array:
     dtypes = {x.dtype for x in parts}
     dtype = dtypes.pop() if len(dtypes) == 1 else _dtypes.common(*parts)
-    return _common.fresh(_common.backend_of(parts, what), dtype, shape)
+    backend = _common.backend_of(parts, what)
+    return _common.fresh(backend, _dtypes.supported(backend, dtype) if dtypes else dtype, shape)
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
@@ -153,7 +154,7 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
         if x.shape != first:
             raise ValueError(f"stack needs arrays of one shape, not {first} and {x.shape}")
     out = _room(parts, (*first[:k], len(parts), *first[k:]), "stack")
-    places = unstack(out, axis=k)
+    places = [out[*along(k, j), ...] for j in range(len(parts))]
     if math.prod(first[k:]) == 1 and is_large(out._layout, out.shape) and not out.dtype.names:
         if out.size and all(x._layout.aligned for x in parts):
             graph.fill(places, parts)  # a pass for each would touch every cache line of the result

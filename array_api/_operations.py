@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..runtime.array import Array
-from ..runtime.dtypes import DType
+from ..runtime.backend import Backend
+from ..runtime.dtypes import DType, type_of
 from ..runtime.layout import Layout
 from ..runtime.lazy.graph import graph, pending_layout
 from ..runtime.lazy.nodes import Form, converted, form
 from . import _common, _dtypes
-from ._dtypes import BITS, FLOATING
+from ._dtypes import BITS
 
 _MOST_CALLS = 1024
 _record = graph.record
@@ -24,11 +26,12 @@ Converter = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Operation:
-    """The gk expression `text`, on operands promoted to one of the `kinds`.
+    """The gk expression `text`, on operands that are first converted to one of the `kinds`.
 
-    Where those are all floating, integers and bools become the default float. `on_integers` stands
-    in for `text` on those. `gives` is "same", "bool", or "real" for the type of a complex number's
-    parts. The first `conditions` operands are made bools, and take no part in promotion.
+    Their dtype is the one that NumPy's ufunc of the same name works in; or without `ufunc`, the one
+    that they promote to. `{T}` in a text is that type. `on_integers` stands in for `text` on
+    integers and bools, and `on_bools` on bools. `gives` is "same", "bool", or "real" for the type
+    of a complex number's parts. The first `conditions` operands are made bools.
     """
 
     name: str
@@ -36,20 +39,37 @@ class Operation:
     kinds: str
     gives: str = "same"
     on_integers: str | None = None
+    on_bools: str | None = None
+    ufunc: bool = True
     conditions: int = 0
-    # By the layouts of a call's arrays and the classes of its numbers.
+    # By the layouts of a call's arrays and the classes of its scalars.
     calls: dict[Any, tuple[Form, Layout, Converter]] = field(default_factory=dict)
 
-    def _working(self, operands: Sequence[Any], backend: Any) -> DType:
-        if len(operands) == self.conditions:
-            return _dtypes.bool_
+    def _wanted(self, operands: Sequence[Any], backend: Backend) -> list[DType]:
+        """The dtype that each operand is converted to."""
         values = operands[self.conditions :]
-        if not any(isinstance(x, Array) for x in values):
-            values = [*values, _dtypes.bool_]
-        dtype = _dtypes.common(*values, backend=backend)
-        if set(self.kinds) <= set(FLOATING):
-            dtype = _dtypes.floating(dtype, backend)
-        return _dtypes.supported(backend, _dtypes.require(dtype, self.kinds, self.name))
+        if self.conditions or not self.ufunc:
+            wanted = [_dtypes.common(*values, backend=backend)] * len(values)
+        else:
+            try:
+                wanted = _dtypes.loop(getattr(np, self.name), values, backend)
+            except TypeError:
+                wanted = [_dtypes.common(*values)]
+                if wanted[0].kind == "f" and all(_dtypes.common(x).kind in BITS for x in values):
+                    given = " and ".join(str(x.dtype) for x in values)
+                    advice = f"no integer dtype holds both {given}; convert one with astype"
+                    raise TypeError(f"{self.name}: {advice}") from None
+                _dtypes.require(wanted[0], self.kinds, self.name)
+                raise
+        for dtype in wanted:
+            _dtypes.supported(backend, _dtypes.require(dtype, self.kinds, self.name))
+        return [_dtypes.bool_] * self.conditions + wanted
+
+    def _text(self, wanted: Sequence[DType]) -> str:
+        kind = wanted[-1].kind
+        if kind == "b" and self.on_bools:
+            return self.on_bools
+        return self.on_integers if kind in BITS and self.on_integers else self.text
 
     def __call__(self, *given: Any) -> Array:
         key = tuple([x._layout if type(x) is Array else type(x) for x in given])
@@ -59,27 +79,48 @@ class Operation:
             return _record(step, [x if type(x) is Array else convert(x) for x in given], layout)
         backend, operands = _common.operands(given, self.name)
         arrays = [_common.array(x, self.name, _dtypes.ANY) for x in operands if type(x) is Array]
-        working = self._working(operands, backend)
-        wanted = [_dtypes.bool_ if k < self.conditions else working for k in range(len(operands))]
-        pairs = list(zip(operands, wanted, strict=True))
+        wanted = self._wanted(operands, backend)
+        working, pairs = wanted[-1], list(zip(operands, wanted, strict=True))
         types = tuple(x.dtype if type(x) is Array else to for x, to in pairs)
         parts = (converted(f"{{{k}}}", types[k], to) for k, to in enumerate(wanted))
-        text = self.on_integers if self.on_integers and working.kind in BITS else self.text
         dtype = {"same": working, "bool": _dtypes.bool_, "real": _dtypes.part(working)}[self.gives]
         lengths = _common.broadcast([x.shape for x in arrays], self.name)
         values = [x if type(x) is Array else _dtypes.converter(to)(x) for x, to in pairs]
         if 0 in lengths:
             return _common.fresh(backend, dtype, lengths)
-        step, layout = (
-            form(text.format(*parts), types, dtype),
-            pending_layout(backend, dtype, lengths),
-        )
-        if not any(isinstance(x, np.ndarray) for x in given):
-            if all(type(x) is Array or to == working for x, to in pairs):
-                if len(self.calls) >= _MOST_CALLS:
-                    self.calls.clear()
-                self.calls[key] = step, layout, _dtypes.converter(working)
+        text = self._text(wanted).format(*parts, T=type_of(working))
+        step, layout = form(text, types, dtype), pending_layout(backend, dtype, lengths)
+        scalars = {to for x, to in pairs if type(x) is not Array} or {working}
+        if len(scalars) == 1 and not any(isinstance(x, np.ndarray) for x in given):
+            if len(self.calls) >= _MOST_CALLS:
+                self.calls.clear()
+            self.calls[key] = step, layout, _dtypes.converter(*scalars)
         return _record(step, values, layout)
+
+
+@dataclass(frozen=True)
+class _Comparison(Operation):
+    """Two integers compare exactly, whatever their dtypes."""
+
+    holds: Callable[[int, int], bool] = operator.eq
+
+    def _wanted(self, operands: Sequence[Any], backend: Backend) -> list[DType]:
+        wanted = super()._wanted(operands, backend)
+        _dtypes.require_exact(backend, wanted[0], operands)
+        return wanted
+
+    def _text(self, wanted: Sequence[DType]) -> str:
+        if wanted[0] == wanted[1]:
+            return self.text
+        # int64 with uint64. A negative number is the lesser, and any other fits uint64.
+        signed, order = ("{0}", (-1, 0)) if wanted[0].kind == "i" else ("{1}", (0, -1))
+        unsigned = self.text.replace(signed, f"u64({signed})")
+        return f"where({signed} < 0, {self.holds(*order)}, {unsigned})"
+
+
+# Of integers and bools. Unlike constants, they pass on the failures of the work behind an array.
+_ALWAYS = Operation("equal", "({0} == {0})", BITS, gives="bool", ufunc=False)
+_NEVER = Operation("not_equal", "({0} != {0})", BITS, gives="bool", ufunc=False)
 
 
 def _named(function: Any, name: str, doc: str) -> None:
@@ -105,7 +146,32 @@ def binary(
 ) -> Callable[[Any, Any], Array]:
     """The language's operator `symbol`, or else its function of the same name."""
     text = f"({{0}} {symbol} {{1}})" if symbol else f"{name}({{0}}, {{1}})"
-    operation = Operation(name, text, kinds, **more)
+    return _binary(Operation(name, text, kinds, **more), doc)
+
+
+def comparison(
+    name: str, kinds: str, symbol: str, holds: Callable[[int, int], bool]
+) -> Callable[[Any, Any], Array]:
+    """`holds` is the same test on Python's integers."""
+    doc = f"`x1 {symbol} x2`."
+    operation = _Comparison(name, f"({{0}} {symbol} {{1}})", kinds, gives="bool", holds=holds)
+    in_range = _binary(operation, doc)
+
+    def function(x1: Any, x2: Any, /) -> Array:
+        try:
+            return in_range(x1, x2)
+        except OverflowError:
+            x, order = (x1, (0, x2)) if type(x1) is Array else (x2, (x1, 0))
+            if x.dtype.kind not in BITS:
+                raise
+        # A Python integer past the dtype's range is on the same side of every element as of 0.
+        return (_ALWAYS if holds(*order) else _NEVER)(x)
+
+    _named(function, name, doc)
+    return function
+
+
+def _binary(operation: Operation, doc: str) -> Callable[[Any, Any], Array]:
     calls = operation.calls
 
     def function(x1: Any, x2: Any, /) -> Array:
@@ -120,5 +186,5 @@ def binary(
             return _record(known[0], (x1, known[2](x2)), known[1])
         return operation(x1, x2)
 
-    _named(function, name, doc)
+    _named(function, operation.name, doc)
     return function

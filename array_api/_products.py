@@ -14,11 +14,19 @@ from ._manipulation import moveaxis, permute_dims, reshape
 
 
 def factors(x1: Array, x2: Array, what: str) -> tuple[Array, Array]:
-    """Two arrays of numbers on one device, in the dtype that they promote to."""
+    """Two arrays on one device, in the dtype that they promote to."""
     backend, (a, b) = _common.operands((x1, x2), what)
     dtype = _dtypes.common(array(a, what), array(b, what))
-    _dtypes.supported(backend, _dtypes.require(dtype, _dtypes.NUMERIC, what))
+    _dtypes.supported(backend, dtype)
     return _common.cast(a, dtype), _common.cast(b, dtype)
+
+
+def _product(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "b":
+        return _matmul.matmul(a, b)
+    # Whether any pair is true. Unlike an integer count, a float one cannot wrap to zero.
+    counts = _matmul.matmul(*(_common.cast(x, _dtypes.float32)._stored() for x in (a, b)))
+    return _common.cast(counts, a.dtype)
 
 
 def matrices(x: Array, what: str, kinds: str | None = None) -> Array:
@@ -38,11 +46,11 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul cannot multiply arrays of shapes {a.shape} and {b.shape}")
     if a.ndim == b.ndim == 2:
-        return _matmul.matmul(a, b)
+        return _product(a, b)
     batch = _common.broadcast([a.shape[:-2], b.shape[:-2]], "the stacks in matmul")
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    product = _matmul.matmul(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
-    return reshape(product, shape)
+    product = _product(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
+    return _common.result(reshape(product, shape))
 
 
 def tensordot(
@@ -67,7 +75,7 @@ def tensordot(
     b = permute_dims(b, (*right, *(k for k in range(b.ndim) if k not in right)))
     rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
     n, k, m = map(math.prod, (rows, summed, columns))
-    return reshape(_matmul.matmul(reshape(a, (n, k)), reshape(b, (k, m))), rows + columns)
+    return _common.result(reshape(_product(reshape(a, (n, k)), reshape(b, (k, m))), rows + columns))
 
 
 def vectors(x1: Array, x2: Array, axis: int, what: str) -> tuple[Array, Array]:
@@ -85,6 +93,8 @@ def vectors(x1: Array, x2: Array, axis: int, what: str) -> tuple[Array, Array]:
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The sum of `conj(x1) * x2` along an axis, which does not broadcast."""
     u, v = vectors(x1, x2, axis, "vecdot")
+    if u.dtype.kind == "b":
+        return _statistics.any(u & v, axis=-1)
     u = _elementwise.conj(u) if u.dtype.kind == "c" else u
     working = _dtypes.working(u.dtype)
     total = _statistics.sum(_common.cast(u, working) * v, axis=-1, dtype=working)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 from ..runtime.array import Array
 from ..stdlib.compact import flatnonzero
 from . import _common, _dtypes
 from ._common import array
+from ._elementwise import where
 from ._indexing import take
 from ._manipulation import reshape
 
@@ -26,17 +27,6 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     return (flat, *reversed(indices))
 
 
-def comparable(x1: Any, x2: Any, what: str, kinds: str) -> tuple[Array, Array]:
-    """Arrays or numbers, as arrays of the dtype in which they compare."""
-    backend, given = _common.operands((x1, x2), what)
-    dtype = _dtypes.require(_dtypes.common(*given, backend=backend), kinds, what)
-    a, b = (
-        _common.cast(x, dtype) if isinstance(x, Array) else _common.constant(backend, dtype, (), x)
-        for x in given
-    )
-    return a, b
-
-
 def searchsorted(
     x1: Array,
     x2: Array | int | float,
@@ -51,15 +41,32 @@ def searchsorted(
         raise ValueError(f"side is {side!r}, but it must be 'left' or 'right'")
     if array(x1, what).ndim != 1:
         raise ValueError(f"{what} searches a vector, not an array of shape {x1.shape}")
-    line, values = comparable(x1, x2, what, _dtypes.ORDERED)
+    backend, (line, values) = _common.operands((x1, x2), what)
+    dtype = _dtypes.require(_dtypes.common(line, values, backend=backend), _dtypes.ORDERED, what)
     if sorter is not None:
         if array(sorter, f"the sorter of {what}", _dtypes.INTEGER).shape != line.shape:
             raise ValueError(f"the sorter has shape {sorter.shape}, but the array has {line.shape}")
         line = take(line, sorter)
+    right = side == "right"
+    if not isinstance(values, Array):
+        if type(values) is int and dtype.kind in _dtypes.INTEGER:
+            info = _dtypes.iinfo(dtype)
+            if not info.min <= values <= info.max:  # so it goes at one end
+                values, right = (info.min, False) if values < 0 else (info.max, True)
+        values = _common.constant(backend, getattr(values, "dtype", dtype), (), values)
+    if dtype.kind == "f" and {line.dtype.kind, values.dtype.kind} == {"i", "u"}:
+        # No dtype holds both, so values are searched for in the line's, unless they lie beyond it.
+        info = _dtypes.iinfo(line)
+        inside = _search(line, _common.cast(values, line.dtype), right)
+        return where(values < info.min, 0, where(values > info.max, line.size, inside))
+    _dtypes.require_exact(backend, dtype, (line, values))
+    return _search(_common.cast(line, dtype), _common.cast(values, dtype), right)
+
+
+def _search(line: Array, values: Array, right: bool) -> Array:
     backend = line._layout.backend
     if not line.size or not values.size:
         return _common.constant(backend, _dtypes.int64, values.shape, 0)
     out = _common.fresh(backend, _dtypes.int64, values.shape)
-    search = _common.kernels("_searching").search
-    search(line, reshape(values, (-1,)), side == "right", out.reshape(-1))
-    return out
+    _common.kernels("_searching").search(line, reshape(values, (-1,)), right, out.reshape(-1))
+    return _common.result(out)

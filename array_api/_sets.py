@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..runtime.array import Array
-from . import _common, _dtypes, _elementwise
+from . import _common, _dtypes, _elementwise, _statistics
 from ._creation import ones_like
-from ._indexing import take
+from ._indexing import take, unsorted
 from ._manipulation import concat, reshape
-from ._searching import comparable, nonzero, searchsorted
+from ._searching import nonzero, searchsorted
 from ._sorting import argsort, sort
 from ._statistics import cumulative_sum, diff
 
@@ -54,9 +54,7 @@ class _Runs:
         return diff(starts, append=end)
 
     def inverse(self) -> Array:
-        out = _common.fresh(self.order._layout.backend, _dtypes.int64, self.order.shape)
-        out[self.order] = cumulative_sum(self.first) - 1
-        return out.reshape(self.shape)
+        return unsorted(cumulative_sum(self.first) - 1, self.order).reshape(self.shape)
 
 
 def unique_all(x: Array, /) -> UniqueAllResult:
@@ -88,12 +86,17 @@ def unique_values(x: Array, /) -> Array:
 
 def isin(x1: Array | int, x2: Array | int, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals some element of `x2`; or with `invert`, none."""
-    values, others = comparable(x1, x2, "isin", _dtypes.ANY)
+    backend, (values, others) = _common.operands((x1, x2), "isin")
+    dtype = _dtypes.common(values, others, backend=backend)
+    compare = _elementwise.not_equal if invert else _elementwise.equal
+    if not isinstance(others, Array):
+        return compare(values, others)
+    if not isinstance(values, Array):
+        return (_statistics.all if invert else _statistics.any)(compare(others, values))
     if not values.size or not others.size:
-        return _common.constant(values._layout.backend, _dtypes.bool_, values.shape, bool(invert))
-    if values.dtype.kind == "c":  # which has no order, so each value stands for its run's number
+        return _common.constant(backend, _dtypes.bool_, values.shape, bool(invert))
+    if dtype.kind == "c":  # which has no order, so each value stands for its run's number
         numbers = _Runs(concat([values, others], axis=None), "isin", traced=True).inverse()
         values, others = reshape(numbers[: values.size], values.shape), numbers[values.size :]
     line = sort(reshape(others, (-1,)))
-    nearest = take(line, searchsorted(line[:-1], values))
-    return (_elementwise.not_equal if invert else _elementwise.equal)(nearest, values)
+    return compare(take(line, searchsorted(line[:-1], values)), values)

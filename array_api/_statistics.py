@@ -16,7 +16,7 @@ from ..stdlib.scan import scan
 from . import _common, _dtypes, _elementwise
 from ._common import Axes, along, array, axes_of, axis_of
 from ._creation import astype
-from ._dtypes import ANY, ORDERED, Number
+from ._dtypes import ANY, INTEGER, ORDERED, Number
 from ._manipulation import concat, reshape
 
 
@@ -36,7 +36,7 @@ def _reduce(
     if 0 in shape:
         if of_nothing is None and builtins.any(shape[k] == 0 for k in axes):
             raise ValueError(f"{name} of no elements has no value; the array has shape {shape}")
-        return _common.constant(backend, dtype, lengths, of_nothing or 0)
+        return _common.result(_common.constant(backend, dtype, lengths, of_nothing or 0))
     if shape and not axes:
         x, axes = x[..., None], (len(shape),)
     step = form(
@@ -125,7 +125,12 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
 
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: bool) -> Array:
     """Two passes, so that a large mean costs no accuracy."""
-    x = _as_floats(x, "std" if root else "var")
+    what = "std" if root else "var"
+    if array(x, what, ANY).dtype.kind in INTEGER and x.size and not x._layout.backend.target.f64:
+        # float32 would round large integers together, so only their spread is converted.
+        least = min(x, axis=axis, keepdims=True)
+        x = _common.cast(x, _dtypes.uint64) - _common.cast(least, _dtypes.uint64)
+    x = _as_floats(x, what)
     dtype = _dtypes.part(x.dtype)
     x = _common.cast(x, _dtypes.working(x.dtype))
     gaps = x - mean(x, axis=axis, keepdims=True)

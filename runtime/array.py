@@ -6,6 +6,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
 _new = object.__new__
 
 
+@cache
+def _elements() -> Any:
+    """Imported late, because it imports the lazy graph, which imports this."""
+    from . import elements
+
+    return elements
+
+
 def _picks(key: Any) -> bool:
     """Whether an index holds a mask or an array of integers. A 0-d one counts as an integer."""
     for item in key if isinstance(key, tuple) else (key,):
@@ -40,7 +49,8 @@ def _picks(key: Any) -> bool:
 class Array(Operators):
     """An array on a device. Make one with `gk.asarray`, `empty`, `zeros`, `full` or `from_dlpack`.
 
-    Slices are views, `np.asarray` downloads, and operators are those of `gk.array_api`.
+    Slices are views, single elements are values, `np.asarray` downloads, and operators are those of
+    `gk.array_api`.
     """
 
     __slots__ = (
@@ -52,12 +62,14 @@ class Array(Operators):
         "_lease",
         "_low",
         "_node",
+        "_origin",
         "_read",
         "_scalar",
         "_written",
     )
     _layout: Layout
     _scalar: bool  # it is 0-d, and stands where NumPy would give a scalar
+    _origin: Array  # of a struct element only: the view that it was read from
     _node: Node | None  # while its value is pending; it then has none of what follows
     _block: Block
     _lease: object  # keeps the block out of the pool
@@ -95,7 +107,8 @@ class Array(Operators):
     ) -> Array:
         old = self._layout
         if self._node is not None:
-            if shape == old.shape and strides == old.strides and not offset and dtype is None:
+            same = shape == old.shape and strides == old.strides and not offset and dtype is None
+            if same and not self._scalar:
                 return self  # it stays pending, so its users can still fuse with it
             old = self._stored()._layout
         address = self._address + offset
@@ -172,27 +185,58 @@ class Array(Operators):
             )
         return self._view(to, strides)
 
-    def __getitem__(self, key: Any, /) -> Array:
+    def _field(self, name: str) -> Array:
         layout = self._layout
-        if not isinstance(key, str):
-            if _picks(key):
-                picked: Array = namespace()._select(self, key)
-                return picked
-            return self._view(*views.index(layout.shape, layout.strides, key))
         fields = layout.dtype.fields
-        if not fields or key not in fields:
-            raise KeyError(f"the dtype {layout.dtype} has no field {key!r}")
-        field, offset = fields[key][:2]
+        if not fields or name not in fields:
+            raise KeyError(f"the dtype {layout.dtype} has no field {name!r}")
+        field, offset = fields[name][:2]
         strides = layout.strides + row_major(field.shape, field.base.itemsize)
         return self._view(layout.shape + field.shape, strides, offset, field.base)
+
+    @property
+    def _is_element(self) -> bool:
+        return self._scalar and not self._layout.writable
+
+    def __getitem__(self, key: Any, /) -> Array:
+        if isinstance(key, str):
+            view = self._field(key)
+            return _elements().value_of(view) if self._is_element and not view.shape else view
+        if _picks(key):
+            picked: Array = namespace()._select(self, key)
+            return picked
+        layout = self._layout
+        shape, strides, offset = views.index(layout.shape, layout.strides, key)
+        if shape or key is ... or (isinstance(key, tuple) and any(item is ... for item in key)):
+            return self._view(shape, strides, offset)
+        return self if self._scalar else _elements().value_of(self._view((), (), offset))
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
         from .creation import assign
 
-        if _picks(key):
+        if isinstance(key, str):
+            if self._is_element and self.dtype.names:
+                _elements().set_field(self, key, value)
+            else:
+                assign(self._field(key), value)
+        elif _picks(key):
             namespace()._place(self, key, value)
         else:
-            assign(self[key], value)
+            assign(self._view(*views.index(self.shape, self.strides, key)), value)
+
+    def _is_rebound(self) -> bool:
+        """Whether `x += y` means `x = x + y`, as for NumPy's scalars.
+
+        A replay cannot rebind a name, so a scalar from before a recording is updated in place.
+        """
+        return self._scalar and not _elements().predates_recording(self)
+
+    def __hash__(self) -> int:
+        """A scalar hashes as its value does, which waits."""
+        if not self._scalar or self.dtype.names:
+            raise TypeError("unhashable type: 'gk.Array'; only single numbers, such as a[k], hash")
+        value = self.item()
+        return hash(value) if value == value else id(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -207,7 +251,7 @@ class Array(Operators):
 
         if copy is False:
             raise ValueError("a gk.Array becomes a NumPy array by a copy; np.from_dlpack shares")
-        result = to_numpy(self)
+        result = _elements().download(self) if self._is_element else to_numpy(self)
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def item(self) -> Any:
@@ -256,6 +300,11 @@ class Array(Operators):
     def __deepcopy__(self, memo: object) -> Array:
         return self.__copy__()
 
+    def _exported(self) -> Array:
+        """Some libraries refuse read-only memory, so they may write to an element's own copy."""
+        exported: Array = _elements().writable(self) if self._is_element else self._stored()
+        return exported
+
     def __dlpack__(
         self,
         /,
@@ -267,7 +316,7 @@ class Array(Operators):
     ) -> object:
         from .exchange import export_dlpack
 
-        return export_dlpack(self._stored(), stream, max_version, dl_device, copy)
+        return export_dlpack(self._exported(), stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         from .exchange import dlpack_device
@@ -278,4 +327,4 @@ class Array(Operators):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         from .exchange import export_cuda_interface
 
-        return export_cuda_interface(self)
+        return export_cuda_interface(self._exported() if self._is_element else self)

@@ -14,7 +14,8 @@ from . import dtypes, exchange, pytorch, scope, transfer, values, views
 from .array import Array
 from .backend import Backend
 from .device import Device, backend_for
-from .lazy.graph import graph
+from .lazy.graph import graph, pending_layout
+from .lazy.nodes import conversion
 from .queue import Host
 from .streams import Event
 from .structs import StructValue
@@ -103,6 +104,10 @@ def asarray(
     backend = source._layout.backend if device is None else backend_for(device)
     wanted = source.dtype if dtype is None else dtypes.natural(dtype)
     if backend is source._layout.backend and wanted == source.dtype and not copy:
+        if copy is None and source._scalar:  # a value, which NumPy too would copy into an array
+            layout = pending_layout(backend, wanted, ())
+            source = graph.record(conversion(wanted, wanted), (source,), layout)
+            source._scalar = False
         return source
     if copy is False:
         raise ValueError("copy=False was given, but another dtype or device takes a copy")

@@ -60,7 +60,7 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
         return getattr(namespace(), name)(other, self)
 
     def in_place(self: Any, other: Any, /) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, _OPERANDS) or self._is_rebound():
             return NotImplemented
         return namespace()._update(self, getattr(namespace(), name)(self, other))
 
@@ -79,7 +79,7 @@ class Operators:
                 # NumPy's scalars come to comparisons as 0-d arrays.
                 compared = ufunc in _COMPARISONS and not first.ndim
                 return getattr(namespace(), _REFLECTED[ufunc])(
-                    first.item() if compared else first, second
+                    first[()] if compared else first, second
                 )
         written = (*options.get("out", ()), *inputs[: method == "at"])
         if any(isinstance(x, Operators) for x in written):
@@ -108,7 +108,6 @@ class Operators:
     __le__ = _forward("less_equal")
     __gt__ = _forward("greater")
     __ge__ = _forward("greater_equal")
-    __hash__ = object.__hash__
 
     __add__, __radd__, __iadd__ = _binary("add")
     __sub__, __rsub__, __isub__ = _binary("subtract")

@@ -145,7 +145,9 @@ def fill(
             return to
         if device is None:
             return np.empty(shape, dtype)
-        return creation.empty(shape, dtype, device=device)
+        result = creation.empty(shape, dtype, device=device)
+        result._scalar = not shape
+        return result
 
     targets = [room(to) for to in given]
     run(*targets)

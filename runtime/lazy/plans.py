@@ -77,6 +77,11 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
         value, *others = run(trace, roots, ())
         transfer.move(targets[0], value)
         return [*targets, *others]
+    if not first.shape and len(roots) == len(trace.leaves) == 1:
+        if all(step[0].text == "{0}" for step in trace.steps):  # a copy, which needs no new kernel
+            to = targets[0] if targets else scope.runner(backend).temporary(first.layout.dtype, ())
+            transfer.move(to, trace.leaves[0])
+            return [to]
     runner, inputs = scope.runner(backend), len(trace.leaves)
     written = list(map(trace.leaf, targets))
     arrays = trace.leaves

@@ -73,7 +73,11 @@ def write(
     steps: Sequence[Step], loop: Loop, stores: Sequence[tuple[int, int]], totals: Sequence[int]
 ) -> Text:
     """`stores` pairs steps with the arrays that they go to. The steps in `totals` are returned."""
-    uses = Counter(ref for step in steps for ref in step[1:] if ref is not None and ref >= 0)
+    uses: Counter[int] = Counter()
+    for form, *refs in steps:
+        for k, ref in enumerate(refs):
+            if ref is not None and ref >= 0:
+                uses[ref] += form.text.count(f"{{{k}}}")
     uses.update(step for step, _ in stores)
     defs = tuple(dict.fromkeys(name for step in steps for name in step[0].defs))
     kernel = _Definition(defs)

@@ -143,7 +143,7 @@ def test_dtype_functions():
 def test_promotion_beyond_the_standard():
     k, x = (xp.ones(2, dtype=dtype, device="reference") for dtype in (xp.int64, xp.float32))
     results = k * x, k / k, k * 0.5, xp.sqrt(k), (k > 0) * x, (k > 0) + 1, x * np.float64(2), x * 1j
-    assert " ".join(r.dtype.str[1:] for r in results) == "f4 f8 f8 f8 f4 i8 f4 c8"
+    assert " ".join(r.dtype.str[1:] for r in results) == "f8 f8 f8 f8 f4 i8 f8 c8"
     assert_same((np.float32(3) * x, np.arange(2) + k), ([3, 3], [1, 2]))
     assert_same(xp.sum(xp.full(4096, 8, dtype=xp.float16, device=x.device)), np.float16(32768))
 
@@ -152,8 +152,11 @@ def test_a_device_without_double_precision():
     device = gk.device("reference")._with_target(f64=False)
     x = xp.asarray([1.5], device=device)
     assert x.dtype == (xp.arange(2, device=device) / 2).dtype == xp.float32
-    with raises(gk.DeviceError, "double precision"):
-        xp.astype(x, xp.float64)
+    k = xp.asarray([1700000001, 1700000003], device=device)
+    assert_same(xp.var(k), np.float32(1))
+    for work in (lambda: xp.astype(x, xp.float64), lambda: x * k, lambda: k > 1.7e9):
+        with raises(gk.DeviceError, "double precision", "astype"):
+            work()
 
 
 def test_special_cases_where_numpy_differs(device):
@@ -185,11 +188,21 @@ def test_complex_results_that_are_finite_stay_so(device, dtype, far, tiny):
         assert_same(got.view(want.real.dtype), near(want.view(want.real.dtype), 2e-6))
 
 
-def test_clip_saturates_at_a_bound_past_the_dtype():
-    x = xp.asarray([1, 2], dtype=xp.int8, device="reference")
-    assert_same(xp.clip(x, np.array([200, 0])), np.int8([127, 2]))
-    assert_same(xp.clip(x, max=np.array([-200, 0])), np.int8([-128, 0]))
-    assert_same(xp.clip(x, 200), np.int8([127, 127]))
+@pytest.mark.parametrize("n", [7, 5000, 10**6])
+def test_a_repeated_position_takes_its_last_value(device, n):
+    rng = np.random.default_rng(0)
+    positions = rng.choice(rng.integers(-n, n, 700), (30, 100))
+    values = rng.random((30, 100, 2), np.float32)
+    want, x = np.zeros((n, 2), "f4"), xp.zeros((n, 2), dtype=xp.float32, device=device)
+    for position, value in zip(positions.ravel(), values.reshape(-1, 2), strict=True):
+        want[position] = value
+    x[xp.asarray(positions, device=device)] = values
+    assert_same(x, want)
+    x[[0, 0, 1], [1, -1, 0]] = [1, 2, 3]
+    assert_same(x[[0, 1], [1, 0]], [2, 3])
+    with raises(gk.BoundsError, str(n)):
+        x[xp.asarray([1, n], device=device)] = values[0, :2]
+        np.asarray(x)
 
 
 KEYS = [
@@ -263,12 +276,12 @@ ERRORS = [
     ("k + 40000", OverflowError, "int16"),
     ("x & x", TypeError, "float64"),
     ("x * 1j < 0", TypeError, "complex128"),
-    ("xp.astype(i, xp.uint64) + i", TypeError, "uint64 and int64"),
+    ("xp.astype(i, xp.uint64) & i", TypeError, "uint64 and int64"),
     ("xp.add(1, 2)", TypeError, "gk.Array"),
     ("xp.sin([1.0])", TypeError, "list"),
     ("v == [1, 2]", TypeError, "list"),
     ("x + 'a'", TypeError, "str"),
-    ("k.__iadd__(0.5)", TypeError, "f64"),
+    ("k.__iadd__(0.5)", TypeError, "float64"),
     ("v.__iadd__(x)", ValueError, "(4,)"),
     ("xp.broadcast_to(v, (2, 4)).__iadd__(1)", ValueError, "broadcast"),
     ("xp.max(x[:0])", ValueError, "no elements"),
@@ -279,7 +292,7 @@ ERRORS = [
     ("xp.repeat(v, i)", ValueError, "negative"),
     ("xp.repeat(v, [1, 2, 3, 4])", TypeError, "asarray"),
     ("k.__setitem__(0, 40000)", ValueError, "40000"),
-    ("xp.clip(k, 0.5)", TypeError, "int16"),
+    ("xp.clip(k, 1j)", TypeError, "complex"),
     ("xp.arange(0, 300, dtype=xp.uint8)", OverflowError, "299"),
     ("x[v]", IndexError, "float64"),
     ("x[v > 0]", IndexError, "mask"),

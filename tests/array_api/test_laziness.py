@@ -414,9 +414,9 @@ def indirect(x: int):
 
 def test_numpy_on_the_left():
     x, host = xp.asarray([0.1, 2], dtype=xp.float32, device="reference"), np.ones(2)
-    for got, want in ((host + x, np.float64), (np.float64(2) * x, np.float32), (host < x, bool)):
+    for got, want in ((host + x, np.float64), (np.float64(2) * x, np.float64), (host < x, bool)):
         assert isinstance(got, gk.Array) and got.dtype == want
-    assert_same(np.float64(0.1) == x, [True, False])
+    assert_same(np.float64(0.1) == x, [False, False])
     alias = host
     host *= x
     assert host is alias and host[1] == 2

@@ -82,7 +82,6 @@ def test_matrix_transpose(on):
         (lambda a: a @ a, ValueError, r"\(2, 3\) and \(2, 3\)"),
         (lambda a: a @ a[0, 0], ValueError, "shapes"),
         (lambda a: xp.matmul(a, 2), TypeError, "gk.Array"),
-        (lambda a: xp.matmul(a > 0, a.T > 0), TypeError, "bool"),
         (lambda a: xp.stack([a] * 2) @ xp.stack([a.T] * 3), ValueError, "stacks"),
         (lambda a: xp.tensordot(a, a, axes=3), ValueError, "3 axes"),
         (lambda a: xp.tensordot(a, a, axes=([0], [1])), ValueError, "pair"),

@@ -37,9 +37,7 @@ def sink_the_first_write(body, notes):
 
 def test_a_read_through_a_view_before_the_write(monkeypatch):
     monkeypatch.setattr(fuse, "fuse", sink_the_first_write)
-    with pytest.raises(
-        AssertionError, match=r"pass `fuse`: y is read at .*:6.* before its"
-    ):
+    with pytest.raises(AssertionError, match=r"pass `fuse`: y is read at .*:6.* before its"):
         compile_for_cuda()
     monkeypatch.delenv("GK_VERIFY")
     assert "__global__" in compile_for_cuda()

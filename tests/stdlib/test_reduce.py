@@ -50,7 +50,7 @@ def test_a_correction_has_the_precision_of_the_result(on):
 
 def test_any_view_into_any_element(small_device):
     ones, out = gk.full(2052, 1, "u1", device=small_device), gk.zeros(3, "u8", device=small_device)
-    reduce.sum(ones[4:], out=out[1])
+    reduce.sum(ones[4:], out=out[1, ...])
     assert_same(out, [0, 2048, 0])
     twos = gk.full(100_000, 2, "f4", device=small_device)
     assert_same(stats.dot(twos, twos), np.float32(400_000))
@@ -88,8 +88,8 @@ def test_types_and_destinations(on):
     assert_same(stats.dot(up(x, on), x), np.uint64(300 * 200 * 200))
     assert_same(reduce.max(up(np.array([-1.5, 2.5]), on), dtype="i4"), np.int32(2))
     a = up(np.arange(5.0), on)
-    reduce.sum(a, out=a[0])
-    stats.minmax(a[2:], out=(a[1], a[2]))
+    reduce.sum(a, out=a[0, ...])
+    stats.minmax(a[2:], out=(a[1, ...], a[2, ...]))
     assert_same(a, [10, 2, 4, 3, 4])
     host = np.zeros(2)
     reduce.sum(a, out=host[1, ...])
