@@ -75,7 +75,7 @@ def lower_into(
     body = _prove(context, body)
     _finish(context, "prove", body, after)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
-    body = forms.keep_sequel(folds.run_serial_nests(body))
+    body = forms.keep_sequel(folds.run_serial_nests(body, context.facts))
     body = _with_failures(body)
     _finish(context, "failures", body, after)
     context.learn(body)

@@ -15,7 +15,7 @@ from ..dsl import build, ir, walk
 from ..dsl.effects import accesses
 from ..dsl.poly import Poly
 from ..dsl.types import BOOL, I32, I64, U64, Scalar, is_integer
-from . import low
+from . import low, singles
 from .effects import Effects, Pairs, has_long_loop
 from .facts import Facts
 from .ranges import Bound, Interval, Ranges, fits
@@ -368,7 +368,14 @@ class _Prover:
         type = I32 if self._narrows(expr, poly) else expr.type
         return low.to(build.select(condition, *(low.to(s, type) for s in sides)), expr.type), poly
 
+    def _fits_f32(self, integer: ir.Expr) -> bool:
+        poly, most = self.expr(integer)[1], singles.GREATEST_WHOLE
+        return self.ranges.proves(poly + most) and self.ranges.proves(-poly + most)
+
     def _operation(self, expr: ir.Op) -> Value:
+        wide = singles.candidate(expr)
+        if wide and (single := singles.in_f32(wide, self._fits_f32, self.facts.ask)):
+            return self.expr(single)
         operands = list(map(self.expr, expr.args))
         args, polys = [a for a, _ in operands], [p for _, p in operands]
         if not is_integer(expr.args[0].type) or expr.name == "bitcast":

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ..dsl import build, ir, walk
 from ..dsl.effects import written
 from ..dsl.ops import OPERATIONS
-from ..dsl.types import BOOL, is_integer
+from ..dsl.types import BOOL, F64, is_integer
+from . import singles
 from .effects import Pairs
 from .plan import Launch, Site
 from .simplify import prune
+
+_LARGEST_OFFERED = 24  # nodes
 
 
 class SiteMaker:
@@ -58,7 +62,23 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
             lets.append(ir.Let(named[expr], walk.substitute(expr, renamed)))
         return named[expr]
 
+    def offer(operand: ir.Expr) -> ir.Expr:
+        value = walk.substitute(operand, floats)
+        if isinstance(value, ir.Const) or singles.is_conversion(value) or not is_exact(value):
+            return operand
+        return singles.offered(value, lambda e: e if isinstance(e, ir.Var) else name_on_host(e))
+
+    def is_exact(expr: ir.Expr) -> bool:
+        return is_host(expr) and not _is_vendors(expr) and not build.can_fail(expr)
+
     def visit(node: Any) -> Any:
+        if isinstance(node, ir.Let) and node.var.type is F64:
+            value = walk.substitute(node.value, floats)
+            if walk.size(value) <= _LARGEST_OFFERED and is_exact(value):
+                floats[node.var] = value
+        if isinstance(node, ir.Op) and (wide := singles.candidate(node)) and not is_host(node):
+            new = replace(wide, args=tuple(map(offer, wide.args)))
+            node = new if wide is node else replace(node, args=(new,))
         if _is_slow_float(node) and is_host(node) and not build.can_fail(node):
             return name_on_host(node)
         if isinstance(node, ir.Dim | ir.Member | ir.Op) and is_integer(node.type):
@@ -80,15 +100,18 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
         return renamed.get(node, node) if isinstance(node, ir.Var) else node
 
     renamed: dict[ir.Var, ir.Var] = {}
+    floats: dict[ir.Var, ir.Expr] = {}  # the f64 lets that the host could work out
     return lets, walk.map_children(body, visit)
 
 
 def _is_slow_float(node: ir.Node) -> bool:
     """A division or a root, which takes a thread tens of steps and has one result everywhere."""
-    if not isinstance(node, ir.Op) or node.name not in ("div", "sqrt"):
-        return False
-    rows = (OPERATIONS.get(op.name) for op in walk.find(node, ir.Op))
-    return not any(row and row.vendor for row in rows)
+    return isinstance(node, ir.Op) and node.name in ("div", "sqrt") and not _is_vendors(node)
+
+
+def _is_vendors(expr: ir.Expr) -> bool:
+    rows = (OPERATIONS.get(op.name) for op in walk.find(expr, ir.Op))
+    return any(row and row.vendor for row in rows)
 
 
 def _name(expr: ir.Expr) -> str:

@@ -99,6 +99,12 @@ C64, C128 = (Scalar(f"c{8 * n}", "complex", np.dtype(f"c{n}")) for n in (8, 16))
 SCALARS = {
     t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
 }
+# Only the checker knows these. Each acts as the type that it is named after, but its constants keep
+# all of Python's digits, since `widths` may yet make it twice as wide.
+UNTYPED = Scalar("f32", "float", F64.dtype)
+UNTYPED_COMPLEX = Scalar("c64", "complex", C128.dtype)
+_WIDTHS = {UNTYPED: (F32, F64), UNTYPED_COMPLEX: (C64, C128)}
+
 _BY_WIDTH = {(t.kind, t.bits): t for t in SCALARS.values()}
 
 
@@ -114,6 +120,33 @@ def is_integer(type: Type) -> bool:
     return isinstance(type, Scalar) and type.is_integer
 
 
+def is_untyped(type: object) -> bool:
+    element = type.element if isinstance(type, Fixed) else type
+    return element is UNTYPED or element is UNTYPED_COMPLEX
+
+
+def with_width(type: Type, wide: bool = False) -> Type:
+    """An untyped float as f32 or f64, alone or in a complex number or a fixed array."""
+    if not is_untyped(type):
+        return type
+    if isinstance(type, Fixed):
+        return Fixed(with_width(type.item, wide), type.length)
+    assert isinstance(type, Scalar)
+    return _WIDTHS[type][wide]
+
+
+def untyped(type: Type) -> Type:
+    """The reverse of `with_width`, for f32. Any other type stays as it is."""
+    if isinstance(type, Fixed):
+        return Fixed(untyped(type.item), type.length)
+    return UNTYPED if type is F32 else UNTYPED_COMPLEX if type is C64 else type
+
+
+def may_match(a: Type, b: Type) -> bool:
+    """Whether two types are the same, or will be if an untyped float takes the other's width."""
+    return any(with_width(a, wide) == with_width(b, wide) for wide in (False, True))
+
+
 def has_floats(type: Type) -> bool:
     return any(isinstance(part, Scalar) and part.kind == "float" for part in contained(type))
 
@@ -125,7 +158,7 @@ def members(type: Type) -> tuple[tuple[str | int, Type], ...]:
     if isinstance(type, Fixed):
         return tuple((k, type.item) for k in range(type.length))
     if type.kind == "complex":
-        part = scalar("float", type.bits // 2)
+        part = UNTYPED if type is UNTYPED_COMPLEX else scalar("float", type.bits // 2)
         return ("real", part), ("imag", part)
     return ()
 

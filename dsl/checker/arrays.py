@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import build, ir
-from ..types import I64, Fixed, Scalar, Type
+from ..types import I64, Fixed, Scalar, Type, with_width
 from . import extents, places, promotion, scalars
 from .context import Context, Nest, Storage
 from .values import (
@@ -180,6 +180,7 @@ def derived(cx: Context, array: Array, shape: Index, item: Callable[[Index], Val
     stays_fixed = array.fixed and can_be_fixed
     copies = array.copies or (array.fixed and not stays_fixed)
     array = array if can_be_fixed else replace(array, spilled=False)
+    array = replace(array, element_rank=0) if array.element_rank else array
     return replace(
         array, shape=shape, item=item, whole=False, table=None, fixed=stays_fixed, copies=copies
     )
@@ -238,6 +239,7 @@ def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
     if not (isinstance(sample, ir.Expr) or is_loose(sample)):
         raise cx.error(f"to work on arrays this must give one value, but gives {describe(sample)}")
     depth = 1 + max(array.depth for array in inputs)
+    element_rank = max(array.element_rank for array in inputs)
     if is_loose(sample):
         return replace(lazy(cx, shape, sample, item, is_fixed), depth=depth, spilled=spilled)
 
@@ -249,7 +251,8 @@ def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
 
     full = (*shape, *map(build.index, fixed_shape(sample.type)))
     dtype = element_dtype(sample.type)
-    return Array(full, dtype, typed_item, fixed=is_fixed, spilled=spilled, depth=depth)
+    result = Array(full, dtype, typed_item, fixed=is_fixed, spilled=spilled, depth=depth)
+    return replace(result, element_rank=element_rank) if element_rank else result
 
 
 def guarded(cx: Context, array: Array, index: Index, guard: ir.Expr | None) -> Value:
@@ -332,11 +335,11 @@ def compute(cx: Context, array: Array, name: str = "") -> Array:
 def materialise(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
     result = allocate(cx, array.shape, dtype or array.dtype, name)
     for_each(cx, array.shape, lambda at: places.store(cx, result.item(at), element(cx, array, at)))
-    return replace(result, spilled=array.spilled)
+    return replace(result, spilled=array.spilled, element_rank=array.element_rank)
 
 
 def check_fixed_size(cx: Context, sizes: tuple[int, ...], element: DType) -> None:
-    if math.prod(sizes) * stored(element).dtype.itemsize > _MOST_FIXED_BYTES:
+    if math.prod(sizes) * with_width(stored(element)).dtype.itemsize > _MOST_FIXED_BYTES:
         help = "in a kernel, use `zeros` or `empty`"
         raise cx.error("this is past the limit of 16 MB for a fixed array", help)
 

@@ -9,7 +9,7 @@ from functools import cache, partial, reduce
 import numpy as np
 
 from .. import build, ir, ops
-from ..types import BOOL, I64, SCALARS, Scalar, member_type, members
+from ..types import BOOL, I64, SCALARS, Scalar, member_type, members, with_width
 from . import (
     arrays,
     calls,
@@ -125,7 +125,7 @@ def _real_scalar(cx: Context, type: Value, name: str) -> Scalar:
 
 
 def _bitcast(cx: Context, x: Value, dtype: Value, /) -> Value:
-    to = _real_scalar(cx, computed(manipulation.dtype_of(cx, dtype)), "bitcast")
+    to = _real_scalar(cx, with_width(computed(manipulation.dtype_of(cx, dtype))), "bitcast")
 
     def run(value: Value) -> Value:
         if is_literal(value) and not isinstance(value, bool | complex):
@@ -133,7 +133,7 @@ def _bitcast(cx: Context, x: Value, dtype: Value, /) -> Value:
             value = promotion.convert(
                 cx, value, SCALARS.get(f"{kind}{to.bits}", promotion.real(cx))
             )
-        value = promotion.typed(cx, value)
+        value = promotion.convert(cx, value, with_width(promotion.typed(cx, value).type))
         if _real_scalar(cx, value.type, "bitcast").bits != to.bits:
             raise cx.error(f"`bitcast` needs types of one width, not {value.type} and {to}")
         return build.bitcast(value, to)
@@ -157,7 +157,7 @@ def _isdtype(cx: Context, dtype: Value, kind: Value) -> bool:
     if isinstance(kind, tuple):
         return any(_isdtype(cx, dtype, item) for item in kind)
     if isinstance(kind, TYPES):
-        return type == computed(kind)
+        return with_width(type) == with_width(computed(kind))
     if not isinstance(kind, str) or kind not in _KINDS:
         raise cx.error("this is no kind of type", f"the kinds are {', '.join(map(repr, _KINDS))}")
     return isinstance(type, Scalar) and type.kind in _KINDS[kind]
@@ -176,7 +176,7 @@ def _finfo(cx: Context, x: Value, /) -> Record:
     if not isinstance(type, Scalar) or promotion.level(type) < 2:
         raise cx.error(f"`finfo` needs a float or complex type, but this is {type}")
     part = member_type(type, "real") if members(type) else type
-    info = np.finfo(part.dtype)
+    info = np.finfo(with_width(part).dtype)
     limits = {name: float(getattr(info, name)) for name in ("eps", "min", "max", "smallest_normal")}
     return Record("finfo", {"bits": info.bits, "dtype": part, **limits})
 

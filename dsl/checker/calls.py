@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from .. import build, ir, scoping, syntax, walk
+from .. import build, ir, scoping, syntax, walk, widths
 from ..errors import Diagnostic
 from ..span import Span
-from ..types import BOOL, Fixed, Scalar, Struct, is_integer
-from . import arrays, expressions, parameters, places, promotion, statements, structs, variables
+from ..types import BOOL, Fixed, Scalar, Struct, Type, is_integer, is_untyped, untyped, with_width
+from . import (
+    arrays,
+    expressions,
+    handles,
+    parameters,
+    places,
+    promotion,
+    statements,
+    structs,
+    variables,
+)
 from .context import Context, Frame, Refusal, TooBig, suggestion
 from .hints import Hints
 from .values import (
@@ -176,12 +187,20 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
     function = compiled.function
     args = [signature.args[param.name] for param in callee.node.params if not param.const]
     args += map(cx.uniform, compiled.uniforms)
-    match function.body:
+    written = function
+    if all(isinstance(arg, ir.Const) for arg in args):
+        written = widths.version(function, wide=True)  # so that the constant keeps every digit
+    match written.body:
         case [ir.Return(value=value)] if _expands(value, args):
-            given = dict(zip(function.params, map(cx.reusable, args), strict=True))
-            return walk.rewrite(
+            pairs = zip(written.params, args, strict=True)
+            given = {p: cx.reusable(promotion.convert(cx, arg, p.type)) for p, arg in pairs}
+            value = walk.rewrite(
                 value, lambda n: given.get(n, n) if isinstance(n, ir.Var) else build.refold(n)
             )
+            if written is function:
+                return value
+            if isinstance(value, ir.Const):
+                return widths.convert(value, function.type)
     return ir.Call(function.type, function, tuple(args))
 
 
@@ -219,7 +238,12 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
     """Computes array expressions, which are otherwise good for one statement only."""
     # The built-in library writes to nothing that a lazy argument can read.
     lazily = callee.module.prelude
-    writes = any(param.mutable for param in callee.node.params)
+    written = [signature.args[param.name].root for param in callee.node.params if param.mutable]
+    writes = bool(written)
+
+    def is_written(array: Array) -> bool:
+        return any(handles.may_overlap(cx, array.root, root) for root in written)
+
     for param in callee.node.params:
         array = signature.args[param.name]
         if param.const or not isinstance(array, Array):
@@ -229,7 +253,7 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
         if array.fixed and not param.mutable:
             array = promotion.typed(cx, array)
         elif (not array.is_view and not (lazily and not param.mutable)) or (
-            array.copies and writes
+            writes and (array.copies or (array.spilled and is_written(array)))
         ):
             array = arrays.materialise(cx, array, param.name)
         signature.args[param.name] = array
@@ -285,6 +309,14 @@ def _run_body(
     frame = Frame(callee.module, dict(signature.types), hints, signature.frame.site)
     frame.base, frame.region, frame.on_return = cx.block, cx.region, returned
     frame.version = hints.version
+    # A helper that is checked with no caller may yet be given a fixed array, which `=` fills.
+    alone = world.depth == 0 and not node.kernel
+    frame.writable = frozenset(
+        name
+        for name, value in signature.args.items()
+        if isinstance(value, Array) and any(p.mutable and p.name == name for p in node.params)
+        if not (alone and arrays.constant_shape(value.shape))
+    )
     world.inlined = world.inlined if world.depth else 0
     world.depth += 1
     try:
@@ -325,7 +357,8 @@ def compile_function(
     node, world = callee.node, cx.world
     values = [signature.args[param.name] for param in node.params if not param.const]
     plain = all(
-        isinstance(v, ir.Expr) and (any_size or v.type.dtype.itemsize <= _LARGEST_BY_VALUE)
+        isinstance(v, ir.Expr)
+        and (any_size or with_width(v.type).dtype.itemsize <= _LARGEST_BY_VALUE)
         for v in values
     )
     if node.kernel or not plain or not all(map(is_constant, signature.sizes.values())):
@@ -334,9 +367,10 @@ def compile_function(
     if key not in world.functions:
         inlined = world.inlined
         try:
-            world.functions[key] = _function(
-                Context(world, Frame(callee.module), node.span), callee, signature
-            )
+            has_untyped = any(_at_width(v, False) is not v for v in _given(signature))
+            compile = _for_each_width if has_untyped else _function
+            own = Context(world, Frame(callee.module), node.span)
+            world.functions[key] = compile(own, callee, signature)
         except _NotPlain:
             world.functions[key] = None
         except Refusal as refusal:
@@ -347,6 +381,48 @@ def compile_function(
     if isinstance(outcome, Refusal):
         raise Refusal(*outcome.diagnostics, python=outcome.python)
     return outcome
+
+
+def _given(signature: parameters.Signature) -> list[Value]:
+    return [*signature.types.values(), *signature.args.values()]
+
+
+def _at_width(value: Value, wide: bool) -> Value:
+    """A type or a stand-in for a value, with an untyped float made f32 or f64."""
+    if isinstance(value, ir.Expr) and is_untyped(value.type):
+        type = with_width(value.type, wide)
+        return widths.convert(value, type) if isinstance(value, ir.Const) else ir.Var(type, "given")
+    return with_width(value, wide) if is_untyped(value) else value
+
+
+def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
+    """A helper that is given untyped floats. Its code may depend on their width, as `exp` does."""
+
+    def version(wide: bool) -> Compiled | None:
+        statics, types, args = (
+            {name: _at_width(value, wide) for name, value in names.items()}
+            for names in (signature.frame.statics, signature.types, signature.args)
+        )
+        frame = replace(signature.frame, statics=statics)
+        own = parameters.Signature(frame, types, signature.sizes, args)
+        return compile_function(cx, callee, own, any_size=True)
+
+    if (narrow := version(False)) is None:
+        raise _NotPlain
+
+    def wide() -> ir.Function | None:
+        with suppress(Refusal):
+            if (compiled := version(True)) and compiled.uniforms == narrow.uniforms:
+                return widths.version(compiled.function, True)
+        return None
+
+    node, function = callee.node, widths.version(narrow.function, False)
+    params: list[Type] = [signature.args[p.name].type for p in node.params if not p.const]
+    params += (param.type for param in function.params[len(params) :])
+    follows = node.result is None or parameters.depends_on_call(callee, node.result)
+    result = untyped(function.type) if follows else function.type
+    cancels = callee.module.prelude and node.name in ("_float_mod", "_float_floordiv")
+    return Compiled(widths.flexible(function, wide, params, result, cancels), narrow.uniforms)
 
 
 def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
@@ -380,7 +456,7 @@ def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Comp
     uniforms = {uniform: var for uniform, var in cx.uniforms.items() if var in mentioned}
     name = node.name.lstrip("_") if callee.module.prelude else node.name
     function = ir.Function(name, (*params.values(), *uniforms.values()), types[-1], body, node.span)
-    return Compiled(function, tuple(uniforms))
+    return Compiled(widths.resolve_function(function), tuple(uniforms))
 
 
 def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import ir, scoping, syntax
+from .. import ir, scoping, syntax, widths
 from ..signature import DefRef
-from ..types import SCALARS, Fixed, Struct, Type, members
+from ..types import SCALARS, Fixed, Struct, Type, members, with_width
 from . import arrays, calls, expressions, promotion, variables
 from .context import Context, Refusal
 from .values import NUMBERS, TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
@@ -46,6 +46,7 @@ def folded(cx: Context, value: Value) -> Value:
     from ..interpreter import interpret
 
     kernel = ir.Kernel("constant", (), scoping.tidy(tuple(cx.block.stmts), (value,)), (value,))
+    kernel = widths.resolve(kernel, cx.widths, wide_results=True)
     try:
         (result,) = interpret(kernel, [], {}, (), most_steps=_MOST_STEPS)
     except TimeoutError:
@@ -120,10 +121,16 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
     return calls.call(cx, type, [], {k: _shaped(cx, v, fields.get(k)) for k, v in value.items()})
 
 
+def _narrowed(value: Value) -> Value:
+    """Python sees an untyped float as `real`."""
+    return widths.convert(value, with_width(value.type)) if isinstance(value, ir.Const) else value
+
+
 def to_numpy(value: ir.Const) -> NDArray[Any]:
     """An array that cannot be written, since every call shares it."""
     from ..interpreter.values import constant
 
+    value = _narrowed(value)
     array = constant(value.type, value.value)[0, ...]
     array.flags.writeable = False
     return array
@@ -133,9 +140,9 @@ def to_python(cx: Context, value: Value) -> object:
     if isinstance(value, tuple):
         return tuple(to_python(cx, item) for item in value)
     if isinstance(value, Array):
-        return promotion.typed(cx, value)
+        return _narrowed(promotion.typed(cx, value))
     if isinstance(value, Def | Builtin):
         return DefRef(value.name)
     if isinstance(value, TYPES):
-        return computed(value)
-    return value if is_literal(value) or isinstance(value, ir.Const | str) else None
+        return with_width(computed(value))
+    return _narrowed(value) if is_literal(value) or isinstance(value, ir.Const | str) else None

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from .. import build, ir, walk
+from .. import build, ir, syntax, walk
 from ..errors import Diagnostic
 from ..poly import Poly
 from ..span import Span
@@ -134,6 +134,10 @@ class Frame:
     claimed: list[ir.Buffer] = field(default_factory=list)  # by its rebound array names
     swapping: bool = False  # those names are just trading arrays
     naming: str = ""  # the name that the array now being made is for
+    # The statement being checked: its block and its place there, within each block around it.
+    position: list[tuple[syntax.Block, int]] = field(default_factory=list)
+    writable: frozenset[str] = frozenset()  # the parameters that are `mut` arrays
+    copied: dict[str, syntax.Expr] = field(default_factory=dict)  # what names were last read from
     on_return: Callable[[Value], None] | None = None
 
     def lookup(self, name: str) -> Any:
@@ -156,6 +160,7 @@ class Context:
         self.outermost: set[ir.Axis] = set()  # the first axis of each loop that a region would cut
         self.uniforms: dict[Uniform, ir.Var] = {}
         self.storage: dict[ir.Buffer, Storage] = {}
+        self.widths: dict[ir.Buffer, Type] = {}  # of untyped arrays that an annotation settles
         # By the id of a statement, what stands for it; see `updates.keep_precision`.
         self.precise: dict[int, tuple[ir.Stmt, ir.Buffer, ir.Block]] = {}
         # Generic structs as built, each with a way to build it as another of their instances.

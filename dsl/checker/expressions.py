@@ -8,13 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 from .. import build, ir, syntax
-from ..types import BOOL, Struct, members
+from ..types import BOOL, Struct, is_integer, members, with_width
 from . import (
     advice,
     arrays,
     calls,
     extents,
     indexing,
+    lists,
     manipulation,
     places,
     promotion,
@@ -70,7 +71,7 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
         case syntax.Literal():
             return node.value
         case syntax.Chain():
-            return _chain(cx, node)
+            return lists.as_value(cx, _chain(cx, node))
         case syntax.Subscript():
             return _subscript(cx, node, store)
         case syntax.Call():
@@ -243,11 +244,28 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
 
 
 def _chain(cx: Context, node: syntax.Chain) -> Value:
-    result = evaluate(cx, node.operands[0])
+    """Its value, which is a `lists.List` if the operators only join and repeat lists."""
+    result = _operand(cx, node.operands[0])
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
-        result = hold(cx, result, [operand]) if has_effects(cx, operand) else result
-        result = cx.shallow(operate(cx, scalars.BINARY[op], result, evaluate(cx, operand)))
+        if has_effects(cx, operand):
+            listed = isinstance(result, lists.List)
+            result = lists.List(hold(cx, result.items)) if listed else hold(cx, result, [operand])
+        right = _operand(cx, operand)
+        if (joined := lists.combine(cx, op, result, right)) is not None:
+            result = joined
+        else:
+            values = (lists.as_value(cx, value) for value in (result, right))
+            result = cx.shallow(operate(cx, scalars.BINARY[op], *values))
     return result
+
+
+def _operand(cx: Context, node: syntax.Expr) -> Value:
+    if not isinstance(node, syntax.List | syntax.Chain):
+        return evaluate(cx, node)
+    with cx.at(node.span):
+        if isinstance(node, syntax.List):
+            return lists.List(tuple(operands(cx, node.items)))
+        return _chain(cx, node)
 
 
 def _is_number(value: Value) -> bool:
@@ -272,7 +290,7 @@ def _relation(cx: Context, op: str, a: Value, b: Value) -> Value:
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
         equal = _every(cx, [_relation(cx, "==", x, y) for x, y in zip(a, b, strict=True)])
     elif isinstance(a, TYPES) and isinstance(b, TYPES):
-        equal = computed(a) == computed(b)
+        equal = with_width(computed(a)) == with_width(computed(b))
     else:
         equal = a is b or (isinstance(a, str) and a == b)
     return equal if op in ("==", "is") else scalars.apply(cx, "not", equal)
@@ -389,7 +407,32 @@ def _subscript(cx: Context, node: syntax.Subscript, store: bool) -> Value:
     spans = [item.span for item in node.items]
     if len(items) == 1 and isinstance(items[0], tuple):
         items, spans = list(items[0]), spans * len(items[0])
-    return indexing.subscript(cx, arrays.as_array(cx, owner), items, spans, store)
+    array = arrays.as_array(cx, owner)
+    if len(node.items) == len(items) == 1 and not isinstance(node.items[0], syntax.List):
+        _refuse_coordinates(cx, node, array, items[0])
+    return indexing.subscript(cx, array, items, spans, store)
+
+
+def _refuse_coordinates(cx: Context, node: syntax.Subscript, array: Array, item: Value) -> None:
+    """A short vector picks slices in NumPy, but one cell in most languages for simulations."""
+    if not arrays.is_array(item):
+        return
+    with cx.gather():
+        vector = arrays.as_array(cx, item)
+    length = build.value_of(vector.shape[0]) if vector.rank == 1 else None
+    if length is None or not is_integer(vector.type):
+        return
+    if 2 <= length <= array.rank - array.element_rank:
+        owner, given = node.value.text, node.items[0]
+        name = given.id if isinstance(given, syntax.Name) else "v"
+        parts = ", ".join(f"{name}[{k}]" for k in range(length))
+        naming = "" if isinstance(given, syntax.Name) else f" with `v = {given.text}`"
+        raise cx.error(
+            f"`{given.text}` could be the coordinates of one place in `{owner}`, "
+            f"or {length} positions along its first axis",
+            f"for the coordinates, write `{owner}[{parts}]`{naming}; "
+            f"for the positions, write `{owner}[{given.text}, ...]`",
+        )
 
 
 def _fixed_type(cx: Context, item: Value, sizes: list[Value]) -> Value:

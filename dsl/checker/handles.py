@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from .. import build, ir, walk
 from ..poly import Poly
-from ..types import I64
+from ..types import I64, may_match
 from . import arrays, extents
 from .context import Block, Context, Frame, Storage
 from .hints import Hint
@@ -39,7 +39,7 @@ def may_overlap(cx: Context, a: object, b: object) -> bool:
     if a is b or not (isinstance(a, ir.Buffer) and isinstance(b, ir.Buffer)):
         return a is b
     first, second = cx.storage[a], cx.storage[b]
-    if a.type != b.type or not (first.handle or second.handle):
+    if not may_match(a.type, b.type) or not (first.handle or second.handle):
         return False
     if _apart(first) and _apart(first) is _apart(second):
         return False
@@ -152,8 +152,9 @@ def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
     array = _sized_early(cx, handle, array)
     place, origin, steps = _window(cx, array)
     assert isinstance(place.root, ir.Buffer)
-    alike = place.root.type == handle.buffer.type and place.path == handle.path
-    if not alike or array.rank != handle.buffer.rank or stored(array.dtype) != stored(handle.dtype):
+    types = [(place.root.type, handle.buffer.type), (stored(array.dtype), stored(handle.dtype))]
+    alike = all(may_match(*pair) for pair in types) and place.path == handle.path
+    if not alike or array.rank != handle.buffer.rank:
         message = f"`{handle.buffer.name}` is rebound to an array of another type, rank or layout"
         raise cx.error(message, _COPY_HELP)
     if place.guard is not None:

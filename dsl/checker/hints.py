@@ -34,6 +34,8 @@ class Hint:
         self.typed: Type | None = None  # the promoted element type of the typed values assigned
         self.literal: type | None = None  # the widest kind of the literals assigned
         self.counts = False  # it starts from an integer literal
+        # It starts from a literal or is given an integer, so a float's width is not its own.
+        self.untyped = False
         self.shape: tuple[int, ...] = ()
         self.pending = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -213,11 +214,28 @@ def subscript(
 
     full_shape = (*shape[:lead], *picked, *shape[lead:])
     result = arrays.derived(cx, array, full_shape, item_at)
+    if array.element_rank:
+        leading = array.rank - array.element_rank
+        inner = range(leading, array.rank)
+        if not pickers and all(axis in positions for axis in range(leading)):
+            return _as_value(result)
+        if all(axis in strides for axis in inner) and items[-1][0] is not None:
+            result = replace(result, element_rank=array.element_rank)
     if pickers:
         is_fixed = result.fixed and all(picker.fixed for picker in pickers.values())
         acts_fixed = result.acts_fixed and all(picker.acts_fixed for picker in pickers.values())
         return replace(result, gather=True, fixed=is_fixed, spilled=acts_fixed and not is_fixed)
     return arrays.tabulated(cx, result) if array.table is not None else result
+
+
+def _as_value(element: Array) -> Array:
+    """One element of an array of fixed arrays, which a new name copies."""
+    sizes = arrays.constant_shape(element.shape)
+    if not sizes or 0 in sizes:
+        return replace(element, copies=True)
+    if math.prod(sizes) <= arrays.UNROLLED:
+        return replace(element, fixed=True, copies=False)
+    return replace(element, spilled=True, copies=True)
 
 
 def _along(stride: _Stride, k: ir.Expr) -> ir.Expr:

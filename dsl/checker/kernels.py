@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import ir, lifetimes, scoping, walk
+from .. import ir, lifetimes, scoping, sums, walk, widths
 from ..signature import Argument, ArrayArg, ConstArg
 from ..span import Span
-from ..types import I64, Scalar
+from ..types import I64, Scalar, is_untyped, with_width
 from . import arrays, calls, constants, parameters, promotion
 from .context import Context, Storage
 from .modules import Module
@@ -35,6 +35,8 @@ def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
         if not (own and item.whole) or item.root in results:
             item = arrays.materialise(cx, item, "result")
         assert isinstance(item.root, ir.Buffer)
+        if is_untyped(item.root.type):  # the caller's dtype must not depend on the kernel's body
+            cx.widths.setdefault(item.root, with_width(item.root.type))
         results.append(item.root)
     return results
 
@@ -127,11 +129,12 @@ def elaborate(
     value = calls.inline(cx, kernel, signature)
     results = tuple(_results(cx, value))
     body = lifetimes.extend(scoping.tidy(tuple(cx.block.stmts), results), results)
+    body = sums.widen_halves(body)
     _check_expansion(cx, node.name, body)
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)
     mentioned = walk.names((body, results)) if cx.uniforms else {}
-    return ir.Kernel(
+    result = ir.Kernel(
         node.name,
         tuple(params[k] for k in sorted(params)),
         body,
@@ -141,3 +144,4 @@ def elaborate(
         cx.selection or (),
         node.span,
     )
+    return widths.resolve(result, cx.widths)

@@ -8,7 +8,7 @@ from functools import partial
 
 from .. import build, ir
 from ..poly import Poly
-from ..types import I64, Scalar
+from ..types import F32, I64, UNTYPED, Scalar
 from . import arrays, expressions, extents, indexing, parameters, places, promotion, scalars
 from .context import Context
 from .values import (
@@ -19,6 +19,7 @@ from .values import (
     Value,
     describe,
     element_dtype,
+    fixed_dtype,
     fixed_shape,
     is_loose,
     known,
@@ -78,22 +79,34 @@ def _shape(cx: Context, shape: Value) -> Index:
     return tuple(result)
 
 
+def _or_default(cx: Context, dtype: Value) -> DType:
+    if dtype is not None:
+        return dtype_of(cx, dtype)
+    return UNTYPED if cx.world.real is F32 else cx.world.real
+
+
 def _layout(cx: Context, shape: Value, dtype: Value) -> tuple[Index, DType]:
-    dtype = cx.world.real if dtype is None else dtype_of(cx, dtype)
+    dtype = _or_default(cx, dtype)
     return _shape(cx, shape) + tuple(map(build.index, fixed_shape(dtype))), element_dtype(dtype)
 
 
+def _element_rank(dtype: Value) -> int:
+    return 0 if dtype is None else len(fixed_shape(dtype))
+
+
 def empty(cx: Context, shape: Value, dtype: Value = None) -> Array:
-    return replace(arrays.allocate(cx, *_layout(cx, shape, dtype), cx.frame.naming), name="")
+    array = arrays.allocate(cx, *_layout(cx, shape, dtype), cx.frame.naming)
+    return replace(array, name="", element_rank=_element_rank(dtype))
 
 
 def full(cx: Context, shape: Value, fill_value: Value, dtype: Value = None) -> Array:
     value = arrays.as_array(cx, fill_value)
     if dtype is None and not (value.loose and value.loose.kind is float):
         dtype = value.dtype
-    sizes, dtype = _layout(cx, shape, dtype)
+    sizes, element = _layout(cx, shape, dtype)
     extents.require_fit(cx, value.shape, sizes)
-    result = parameters.converted(cx, arrays.stretched(cx, value, sizes), dtype)
+    result = parameters.converted(cx, arrays.stretched(cx, value, sizes), element)
+    result = replace(result, element_rank=_element_rank(dtype))
     return replace(result, fixed=False, spilled=False) if sizes else _stored(cx, result)
 
 
@@ -102,7 +115,7 @@ def _stored(cx: Context, array: Array) -> Array:
 
 
 def filled(number: int, cx: Context, shape: Value, dtype: Value = None) -> Array:
-    dtype = cx.world.real if dtype is None else dtype_of(cx, dtype)
+    dtype = _or_default(cx, dtype)
     element = stored(element_dtype(dtype))
     is_number = isinstance(element, Scalar) and element.kind != "bool"
     return full(cx, shape, number if is_number else build.filled(element, number), dtype)
@@ -110,7 +123,12 @@ def filled(number: int, cx: Context, shape: Value, dtype: Value = None) -> Array
 
 def like(cx: Context, x: Value, dtype: Value) -> dict[str, Value]:
     array = arrays.as_array(cx, x)
-    return {"shape": array.shape, "dtype": array.dtype if dtype is None else dtype}
+    if dtype is not None:
+        return {"shape": array.shape, "dtype": dtype}
+    leading = array.rank - array.element_rank
+    if not (inner := arrays.constant_shape(array.shape[leading:])) or 0 in inner:
+        return {"shape": array.shape, "dtype": array.dtype}
+    return {"shape": array.shape[:leading], "dtype": fixed_dtype(array.dtype, inner)}
 
 
 def _detached(cx: Context, array: Array) -> Array:
@@ -118,7 +136,8 @@ def _detached(cx: Context, array: Array) -> Array:
     if array.root is None:
         return array
     item = partial(arrays.element, cx, array)
-    return Array(array.shape, array.dtype, item, fixed=array.fixed, spilled=array.spilled)
+    detached = Array(array.shape, array.dtype, item, fixed=array.fixed, spilled=array.spilled)
+    return replace(detached, element_rank=array.element_rank)
 
 
 def copy(cx: Context, x: Value, /) -> Value:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from .. import build, ir, syntax, walk
 from ..poly import Poly
 from ..span import Span
-from ..types import I64, Scalar, Struct
+from ..types import I64, Scalar, Struct, is_untyped, may_match
 from . import arrays, expressions, extents, places, promotion, statements, structs, variables
 from .context import Context, Frame, Refusal
 from .values import (
@@ -90,6 +90,19 @@ def resolve(cx: Context, frame: Frame, node: syntax.Expr) -> tuple[DType, Dims]:
     return element_dtype(type), dims
 
 
+def _element_rank(frame: Frame, node: syntax.Expr, dims: Dims) -> int:
+    """How many of an annotation's `dims` belong to its element type, as one does in `vec3[n]`."""
+    return len(dims) - len(node.items) if split(frame, node)[1] and hasattr(node, "items") else 0
+
+
+def _is_fixed(frame: Frame, dims: Dims) -> bool:
+    """Whether these sizes are made of literals and the module's constants alone."""
+    nodes = list(syntax.walk(dims))
+    names = [node.id for node in nodes if isinstance(node, syntax.Name)]
+    constant = all(name not in frame.statics and frame.module.is_value(name) for name in names)
+    return constant and not any(map(is_dots, nodes))
+
+
 def mentions(node: syntax.Expr, names: Sequence[str]) -> bool:
     return any(isinstance(n, syntax.Name) and n.id in names for n in syntax.walk(node))
 
@@ -166,12 +179,14 @@ def infer(
                 loose.setdefault(name, []).append(found())
             elif not (is_firm or isinstance(sort, Struct)):
                 loose.setdefault(name, []).append(ir.Var(computed(found), name))
-            elif computed((first := firm.setdefault(name, (found, param.name)))[0]) != computed(
-                found
-            ):
-                message = f"`{name}` is {first[0]} for `{first[1]}`, but {found} for `{param.name}`"
-                with blame(cx, f"`{owner.name}`", cx.span, from_python):
-                    raise cx.error(message)
+            else:
+                first, other = firm.setdefault(name, (found, param.name))
+                if not may_match(computed(first), computed(found)):
+                    message = f"`{name}` is {first} for `{other}`, but {found} for `{param.name}`"
+                    with blame(cx, f"`{owner.name}`", cx.span, from_python):
+                        raise cx.error(message)
+                if is_untyped(first):
+                    firm[name] = found, param.name
     types = {}
     for name in owner.type_params:
         with blame(cx, f"`{name}` of `{owner.name}`", cx.span, from_python):
@@ -286,11 +301,16 @@ def converted(cx: Context, array: Array, dtype: DType) -> Array:
     with cx.gather():
         promotion.convert(cx, array.loose or ir.Var(array.type, "sample"), stored(dtype))
     depth = array.depth + 1
-    return Array(array.shape, dtype, item, fixed=array.fixed, spilled=array.spilled, depth=depth)
+    result = Array(array.shape, dtype, item, fixed=array.fixed, spilled=array.spilled, depth=depth)
+    return replace(result, element_rank=array.element_rank)
+
+
+def _stores_alike(array: Array, dtype: DType) -> bool:
+    return stored(array.dtype) == stored(dtype)
 
 
 def _retyped(array: Array, dtype: DType) -> Array:
-    """The same storage, read as f32 or as the `real` of mixed precision."""
+    """The same storage, read as mixed precision's `real` or as f32, or untyped as either width."""
     if array.dtype == dtype:
         return array
     return replace(array, dtype=dtype, item=lambda index: replace(array.item(index), dtype=dtype))
@@ -306,11 +326,13 @@ def _array_argument(
         raise cx.error(f"expected {param.annotation.text}, but this is {describe(value)}")
     array = arrays.as_array(cx, value)
     _check_rank(cx, array, dims)
-    if array.root is not None and stored(array.dtype) == stored(dtype) and not array.loose:
+    open = is_untyped(array.dtype) and may_match(array.type, stored(dtype))
+    in_place = open and isinstance(array.root, ir.Buffer)
+    if array.root is not None and not array.loose and (in_place or _stores_alike(array, dtype)):
         array = _retyped(array, dtype)
-    elif array.loose or (array.fixed and not param.mutable):
+    elif array.loose or (array.fixed and not param.mutable) or (open and array.root is None):
         return array if array.loose and array.root else converted(cx, array, computed(dtype))
-    elif array.type != computed(dtype):
+    elif not may_match(array.type, computed(dtype)):
         raise cx.error(f"expected an array of {dtype}, but this is an array of {array.dtype}")
     if param.mutable and array.root is not None:
         places.require_writable(cx, array)
@@ -327,7 +349,9 @@ def _value_argument(cx: Context, param: syntax.Param, value: Value, dtype: DType
     places.require_writable(cx, value)
     if isinstance(value.root, variables.Local) and not value.path:
         variables.note_type(cx, value.root, ir.Var(computed(dtype), "sample"))
-    if computed(value.dtype) != computed(dtype) and stored(value.dtype) != stored(dtype):
+    if not may_match(computed(value.dtype), computed(dtype)) and stored(value.dtype) != stored(
+        dtype
+    ):
         raise cx.error(
             f"it is marked `mut`, so it needs exactly {dtype}, but this is {value.dtype}"
         )
@@ -372,6 +396,9 @@ def match(
                 raise cx.error(f"expected {param.annotation.text}, but this is {describe(value)}")
             if dims:
                 value = _array_argument(cx, param, value, dtype, dims)
+                value = replace(value, element_rank=_element_rank(frame, param.annotation, dims))
+                if not (node.kernel or param.mutable or value.fixed) and _is_fixed(frame, dims):
+                    value = replace(value, spilled=True)  # a value, whatever the caller passed
                 title = f"`{value.name if callee.module.prelude and value.name else param.name}`"
                 shaped.append(Shaped(title, value.shape, dims, param.annotation, span))
                 names.append(param.name)
@@ -387,7 +414,9 @@ def match(
     for name, shape in zip(names, bind_sizes(cx, frame, shaped), strict=True):
         if name in frame.statics:
             raise cx.error(f"`{name}` is both an array and a size", span=node.span)
-        signature.args[name] = replace(signature.args[name], shape=shape)
+        array = signature.args[name]
+        spilled = array.spilled and arrays.constant_shape(shape) is not None
+        signature.args[name] = replace(array, shape=shape, spilled=spilled)
     signature.sizes = {name: size for name, size in frame.statics.items() if name not in before}
     return signature
 
@@ -411,13 +440,19 @@ def conform(
     _check_rank(cx, array, dims)
     (shape,) = bind_sizes(cx, frame, [Shaped(title, array.shape, dims, node, cx.span)])
     array = replace(array, shape=shape, spilled=array.spilled and not kernel)
+    array = replace(array, element_rank=_element_rank(frame, node, dims))
     is_small = all(isinstance(n, syntax.Literal) and not is_dots(n) for n in dims) and (
         build.value_of(extents.product(cx, shape)) in range(1, arrays.UNROLLED + 1)
     )
     if not kernel and (array.fixed or is_small):
         return arrays.pack(cx, array, computed(dtype))
-    if array.is_view and stored(array.dtype) == stored(dtype):
+    if array.is_view and _stores_alike(array, dtype):
         return _retyped(array, dtype)
+    if array.is_view and is_untyped(array.dtype) and may_match(array.type, stored(dtype)):
+        assert isinstance(array.root, ir.Buffer)
+        if array.root.type == array.type:  # and not one part of a complex number
+            if cx.widths.setdefault(array.root, stored(dtype)) == stored(dtype):
+                return _retyped(array, dtype)
     return arrays.materialise(cx, converted(cx, array, dtype), "result")
 
 

@@ -6,7 +6,23 @@ from collections.abc import Sequence
 from functools import reduce
 
 from .. import build, ir
-from ..types import BOOL, F64, I64, U64, Fixed, Scalar, Type, member_type, scalar
+from ..types import (
+    BOOL,
+    F32,
+    F64,
+    I64,
+    U64,
+    UNTYPED,
+    UNTYPED_COMPLEX,
+    Fixed,
+    Scalar,
+    Type,
+    is_untyped,
+    member_type,
+    scalar,
+    untyped,
+    with_width,
+)
 from . import arrays
 from .context import Context
 from .values import NUMBERS, Array, Value, Weak, computed, describe, is_loose, kind_of
@@ -26,11 +42,13 @@ def real(cx: Context) -> Scalar:
 
 
 def _complex_of(type: Scalar) -> Scalar:
-    return scalar("complex", 2 * max(type.bits, 32))
+    return UNTYPED_COMPLEX if type is UNTYPED else scalar("complex", 2 * max(type.bits, 32))
 
 
 def default(cx: Context, kind: type) -> Scalar:
-    return (BOOL, I64, real(cx), _complex_of(real(cx)))[level(kind)]
+    """The type of a number that has met none. A float is at least `real`."""
+    floating = UNTYPED if real(cx) is F32 else real(cx)
+    return (BOOL, I64, floating, _complex_of(floating))[level(kind)]
 
 
 def join(cx: Context, a: Type, b: Type) -> Type:
@@ -38,6 +56,8 @@ def join(cx: Context, a: Type, b: Type) -> Type:
         return a
     if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
         raise cx.error(f"{a} and {b} have no common type")
+    if is_untyped(a) or is_untyped(b):
+        return untyped(join(cx, with_width(a), with_width(b)))
     low, high = sorted((a, b), key=lambda t: (level(t), t.bits))
     if (low.kind, high.kind) == ("float", "complex"):
         return scalar("complex", max(2 * low.bits, high.bits))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from .. import build, ir, ops
-from ..types import BOOL, Scalar, Type
+from .. import build, ir, ops, sums, widths
+from ..types import BOOL, F16, F32, Scalar, Type, is_untyped, may_match, members, with_width
 from . import arrays, calls, extents, manipulation, parameters, promotion, scalars, updates
 from .context import Context
 from .values import Array, Builtin, Def, Index, Value, computed, describe
@@ -50,9 +51,15 @@ def reducer(cx: Context, op: updates.Operator, type: Type) -> ir.Reducer:
         message = f"the reduction `{op.name}` may use only its arguments and constants"
         raise cx.error(message, "it cannot read a uniform, make an array or raise an error")
     function = compiled.function
-    if any(other != type for other in (function.type, *(param.type for param in function.params))):
+    types = (function.type, *(param.type for param in function.params))
+    if not all(may_match(other, type) for other in types):
         raise cx.error(f"`{op.name}` reduces {function.type}, but this is {type}")
     identity = op.module.constant(mark.identity, type, signature.frame.statics)
+    if not isinstance(function, widths.Flexible):
+        if is_untyped(type):
+            function = widths.flexible(function, lambda: None, (type, type), type)
+    elif not is_untyped(type):  # only its result was untyped
+        function = widths.version(function, with_width(function.type) != type)
     return ir.Reducer(function, identity, mark.commutative)
 
 
@@ -78,6 +85,13 @@ def reduce(
     cx: Context, op: Value, x: Value, /, axis: Value = None, keepdims: Value = False
 ) -> Value:
     folder, array = _prepare(cx, op, x)
+    type = folder.type
+    if type is F16 and folder.op in ("add", "mul"):  # whose running total would soon stall
+        folder = reducer(cx, folder.op, F32)
+    # The two parts of a complex sum are float sums, which one thread can keep accurate.
+    parts = [folder]
+    if _operator(cx, op) == "add" and members(type) and (cx.nest or array.fixed):
+        parts = [reducer(cx, "add", part) for _, part in members(type)]
     gone = sorted(manipulation.axes_of(cx, axis, array.rank))
     kept = [k for k in range(array.rank) if k not in gone]
     shape, inner = (tuple(array.shape[k] for k in part) for part in (kept, gone))
@@ -89,16 +103,22 @@ def reduce(
         return promotion.convert(cx, item, folder.type)
 
     def total(outer: Index) -> ir.Expr:
+        return promotion.convert(cx, folded(outer), type)
+
+    def folded(outer: Index) -> ir.Expr:
         if not gone:
             return at(outer, ())
         if array.fixed:
-            return _in_order(cx, folder, arrays.constant_shape(inner) or (), lambda k: at(outer, k))
-        var = cx.variable(folder.type, name)
-        with arrays.nest(cx, inner, (ir.Reduction(var, folder),), cooperate=bool(kept)) as index:
-            cx.emit(ir.Fold(var, at(outer, index)))
-        return var
+            sizes = arrays.constant_shape(inner) or ()
+            return _in_order(cx, folder, parts, sizes, lambda k: at(outer, k))
+        reductions = tuple(ir.Reduction(cx.variable(part.type, name), part) for part in parts)
+        with arrays.nest(cx, inner, reductions, cooperate=bool(kept)) as index:
+            value = at(outer, index) if len(parts) == 1 else cx.let(at(outer, index))
+            for reduction, term in zip(reductions, _split(value, parts), strict=True):
+                cx.emit(ir.Fold(reduction.var, term))
+        return _joined(folder.type, [reduction.var for reduction in reductions])
 
-    result = Array(shape, folder.type, total, fixed=array.fixed, spilled=array.spilled)
+    result = Array(shape, type, total, fixed=array.fixed, spilled=array.spilled)
     result = arrays.compute(cx, result, name) if kept else arrays.as_array(cx, total(()))
     if manipulation.flag(cx, keepdims, "`keepdims`"):
         full = tuple(extents.ONE if k in gone else array.shape[k] for k in range(array.rank))
@@ -107,10 +127,22 @@ def reduce(
     return replace(result, name="") if result.rank else arrays.element(cx, result, ())
 
 
+def _split(value: ir.Expr, parts: list[ir.Reducer]) -> list[ir.Expr]:
+    return [value] if len(parts) == 1 else [build.member(value, k) for k, _ in members(value.type)]
+
+
+def _joined(type: Type, totals: list[ir.Expr]) -> ir.Expr:
+    return totals[0] if len(totals) == 1 else build.make(type, totals)
+
+
 def _in_order(
-    cx: Context, folder: ir.Reducer, sizes: tuple[int, ...], at: Callable[[Index], ir.Expr]
+    cx: Context,
+    folder: ir.Reducer,
+    parts: list[ir.Reducer],
+    sizes: tuple[int, ...],
+    at: Callable[[Index], ir.Expr],
 ) -> ir.Expr:
-    """A fixed array folds left to right."""
+    """A fixed array folds as a serial nest does."""
     if math.prod(sizes) <= arrays.UNROLLED:
         items: list[ir.Expr] = []
         arrays.in_order(cx, sizes, lambda index: items.append(at(index)))
@@ -118,10 +150,30 @@ def _in_order(
         for item in items[1:]:
             result = cx.shallow(build.combine(folder, result, item))
         return result
-    var = cx.declare(folder.type, "total")
-    cx.emit(ir.Assign(var, folder.identity))
-    arrays.in_order(cx, sizes, lambda k: cx.emit(ir.Assign(var, build.combine(folder, var, at(k)))))
-    return cx.let(var, "total")
+
+    def variable(name: str, start: ir.Expr) -> ir.Var:
+        var = cx.declare(start.type, name)
+        cx.emit(ir.Assign(var, start))
+        return var
+
+    running = [variable("total", part.identity) for part in parts]
+    in_blocks = sums.is_compensated(parts[0])
+    carried = [variable("blocks", part.identity) for part in parts if in_blocks]
+
+    def step(index: Index) -> None:
+        for var, part, term in zip(running, parts, _split(cx.let(at(index)), parts), strict=True):
+            cx.emit(ir.Assign(var, build.combine(part, var, term)))
+        if in_blocks:
+            flat: ir.Expr = extents.ZERO
+            for subscript, size in zip(index, sizes, strict=True):
+                flat = build.op("add", build.op("mul", flat, size), subscript)
+            last = build.op("eq", build.op("and", flat, sums.BLOCK - 1), sums.BLOCK - 1)
+            carries = map(sums.carry, carried, running)
+            cx.emit(ir.If(last, tuple(stmt for carry in carries for stmt in carry)))
+
+    arrays.in_order(cx, sizes, step)
+    totals = map(partial(build.op, "add"), carried, running) if in_blocks else running
+    return cx.let(_joined(folder.type, list(totals)), "total")
 
 
 def scan(cx: Context, op: Value, x: Value, /, axis: Value = 0, exclusive: Value = False) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from .. import build, ir, ops
 from ..syntax import MOST_LITERAL_BITS
-from ..types import BOOL, F16, F64, I64, Scalar
+from ..types import BOOL, F16, F32, F64, I64, UNTYPED, Scalar, is_integer
 from . import calls, promotion, reproducible
 from .context import Block, Context
 from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
@@ -55,7 +56,9 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
 }
 _ROUNDING = ("floor", "ceil", "trunc", "round")
 _COUNTING = ("add", "sub", "mul", "floordiv", "mod", "pow", "neg", "pos", "shl", "shr")
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _DEEPEST_WEAK = 6
+_GREATEST_F16 = 65504
 
 
 def _refuse(cx: Context, name: str, what: object) -> Exception:
@@ -134,7 +137,7 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
         return _shift(cx, name, *args)
 
     if name == "div" and all(promotion.level(_sort(cx, arg)) < 2 for arg in args):
-        type = promotion.real(cx)
+        type = promotion.default(cx, float)
     else:
         common = promotion.common(cx, args)
         assert isinstance(common, Scalar)
@@ -149,19 +152,66 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
     if whole and name in ("fmin", "fmax"):
         return apply(cx, name[1:], *args)
     if whole and name != "pow" and kinds == ("float",):
-        type = promotion.real(cx)
+        type = promotion.default(cx, float)
+    if type is UNTYPED and name == "nextafter":  # whose result depends on the width
+        type = F32
+    if ops.OPERATIONS[name].test and (exact := _compare_exactly(cx, name, type, args)):
+        return exact
+    if type is F16 and any(map(_is_past_f16, args)):
+        wide = apply(cx, name, *(promotion.convert(cx, arg, F32) for arg in args))
+        return wide if wide.type is BOOL else build.cast(wide, F16)
 
     operands = [promotion.convert(cx, arg, type) for arg in args]
     if type.kind in kinds and not (type is F16 and name == "nextafter"):
         if cx.options.math == "reproducible" and ops.OPERATIONS[name].vendor:
             return reproducible.function(cx, name, operands)
         return build.op(name, *operands)
+    if whole and name == "pow" and (build.value_of(operands[1]) or 0) <= 0:
+        operands = [cx.let(operands[0], "base"), cx.let(operands[1], "exponent")]
+        _check_power(cx, *operands)
     family = "integer" if type.is_integer else type.kind
     try:
         helper = cx.world.library_def(f"_{family}_{name}")
     except KeyError:
         raise _refuse(cx, name, type) from None
     return calls.call(cx, helper, operands)
+
+
+def _check_power(cx: Context, base: ir.Expr, exponent: ir.Expr) -> None:
+    if getattr(exponent.type, "kind", "") != "int" or build.value_of(exponent) == 0:
+        return
+    whole = build.op("or", build.op("ge", exponent, 0), build.op("eq", build.op("abs", base), 1))
+    message = "an integer to a negative power is not an integer"
+    help = "make the base a float, as in `10.0 ** k`"
+    if whole == build.FALSE and cx.frame.decided:
+        raise cx.error(message, help)
+    cx.check(whole, f"{message}: {help}")
+
+
+def _is_past_f16(value: Value) -> bool:
+    """Whether this is an integer that f16 may round, or a literal one that it overflows."""
+    if isinstance(value, ir.Expr):
+        return is_integer(value.type) and value.type.dtype.itemsize > 1
+    return kind_of(value) is int and not (is_literal(value) and abs(value) <= _GREATEST_F16)
+
+
+def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]) -> ir.Expr | None:
+    """Compares an integer with a float that has fewer digits, if that is what these are."""
+    long = [isinstance(a, ir.Expr) and is_integer(a.type) and a.type.bits > 16 for a in args]
+    if type.kind != "float" or not any(long):
+        return None
+    integer, other = args if long[0] else reversed(args)
+    if not (is_literal(other) and math.isfinite(other)):
+        typed = type in (F16, F32)  # `widths` sees to an untyped float
+        return build.op(name, *(promotion.convert(cx, a, F64) for a in args)) if typed else None
+    # Against a literal, no float is needed at all.
+    name = name if long[0] else _MIRRORED[name]
+    bound = math.ceil(other) if name in ("lt", "ge") else math.floor(other)
+    low, high = integer.type.limits
+    if low <= bound <= high and (bound == other or name not in ("eq", "ne")):
+        return build.op(name, integer, bound)
+    # Every integer of the type compares alike. The operand stays, since reading it may fail.
+    return build.op("ge" if _IN_PYTHON[name](low, other) else "lt", integer, low)
 
 
 def _sort(cx: Context, value: Value) -> Scalar | type:

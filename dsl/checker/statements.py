@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -14,7 +15,9 @@ from . import (
     extents,
     handles,
     indexing,
+    lists,
     loops,
+    lost,
     parameters,
     places,
     promotion,
@@ -24,18 +27,19 @@ from . import (
     variables,
 )
 from .context import MOST_ERRORS, Block, Context, Refusal
-from .values import POISON, Array, Builtin, Def, Place, Value, describe
+from .values import POISON, Array, Builtin, Def, Place, Value, describe, fixed_shape
 
 _LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
 
 
 def run(cx: Context, block: syntax.Block) -> None:
     """An error spoils only its own statement and the names that it would have bound."""
-    for node in block:
+    for position, node in enumerate(block):
         if not cx.frame.live:
             return
         if cx.errors and sum(bool(e.diagnostics) for e in cx.errors[-MOST_ERRORS:]) == MOST_ERRORS:
             return
+        cx.frame.position.append((block, position))
         try:
             with cx.at(node.span):
                 _statement(cx, node)
@@ -49,6 +53,8 @@ def run(cx: Context, block: syntax.Block) -> None:
                 _poison(cx, node.target)
             elif isinstance(node, syntax.Return | syntax.Raise):
                 cx.frame.live = False
+        finally:
+            cx.frame.position.pop()
 
 
 def _poison(cx: Context, *targets: syntax.Expr) -> None:
@@ -64,6 +70,7 @@ def _statement(cx: Context, node: syntax.Stmt) -> None:
             _assign(cx, node)
         case syntax.Augmented():
             _augmented(cx, node)
+            lost.after_change(cx, node.target)
         case syntax.Annotated():
             parameters.annotate(cx, node)
         case syntax.If():
@@ -86,6 +93,10 @@ def _statement(cx: Context, node: syntax.Stmt) -> None:
             value = expressions.evaluate(cx, node.value)
             if isinstance(value, ir.Expr):
                 cx.let(value, "unused")  # it is dropped later, unless it can fail
+            if isinstance(call := node.value, syntax.Call) and isinstance(
+                call.function, syntax.Name
+            ):
+                lost.after_call(cx, call, expressions.evaluate(cx, call.function))
 
 
 # Assignment
@@ -107,18 +118,39 @@ def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
             variables.freeze(cx, item, _name_of(node) if isinstance(item, Array) else "")
             for node, item in zip(target.items, items, strict=True)
         ]
+        # An earlier store must not change what a later one reads, as in `x[i], y[i] = y[i], x[i]`.
+        stores = [k for k, node in enumerate(target.items) if _stores(cx, node)]
+        for k in stores[1:]:
+            frozen[k] = _copied(cx, frozen[k])
         cx.frame.swapping = handles.is_swap(owned, items)
         try:
             for node, item in zip(target.items, frozen, strict=True):
                 bind(cx, node, item)
         finally:
             cx.frame.swapping = False
-    elif isinstance(target, syntax.Name) and not isinstance(
-        cx.frame.lookup(target.id), Place | Array
-    ):
+    elif isinstance(target, syntax.Name) and not _stores(cx, target):
         variables.assign(cx, target.id, value)
     else:
         updates.assign(cx, _writable(cx, target), value)
+
+
+def _stores(cx: Context, target: syntax.Expr) -> bool:
+    """Whether assigning to the target writes elements, and does not just bind names."""
+    if isinstance(target, syntax.Tuple):
+        return any(_stores(cx, item) for item in target.items)
+    is_name = isinstance(target, syntax.Name)
+    return not is_name or isinstance(cx.frame.lookup(_name_of(target)), Place | Array)
+
+
+def _copied(cx: Context, value: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple(_copied(cx, item) for item in value)
+    if not (isinstance(value, Array) and value.is_view) or handles.is_new(cx, value):
+        return value
+    sizes = arrays.constant_shape(value.shape)
+    if sizes is not None and 0 < math.prod(sizes) <= arrays.UNROLLED:
+        return cx.let(arrays.pack(cx, value))
+    return arrays.materialise(cx, value)
 
 
 def _unpack(cx: Context, value: Value, count: int) -> tuple[Value, ...]:
@@ -141,6 +173,7 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
     first = node.targets[0]
     if cx.nest and len(node.targets) == 1 and _try_update(cx, first, node.value):
         return
+    windows = lost.views_rebound(cx, node)
     cx.frame.naming = _name_of(first)
     try:
         if isinstance(first, syntax.Tuple) and isinstance(node.value, syntax.Tuple):
@@ -158,6 +191,7 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
         bind(cx, target, value)
         if isinstance(value, Array) and value.spilled:
             value = replace(value, copies=True)
+    lost.after_assignment(cx, node, value, windows)
 
 
 def _steps(
@@ -224,9 +258,17 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     return True
 
 
+def _holds_fixed(target: Value) -> bool:
+    return isinstance(target, Place) and bool(fixed_shape(target.dtype))
+
+
 def _augmented(cx: Context, node: syntax.Augmented) -> None:
     op = scalars.BINARY[node.op]
     target = expressions.locate(cx, node.target, store=True)
+    if op == "add" and isinstance(node.value, syntax.List) and isinstance(node.target, syntax.Name):
+        with cx.gather():
+            array = places.items(cx, target) if _holds_fixed(target) else target
+            lists.refuse_appending(cx, array, len(node.value.items))
     if not isinstance(target, Place | Array):
         value = expressions.evaluate(cx, node.value)
         return bind(cx, node.target, expressions.operate(cx, op, target, value))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from .. import build, ir, syntax
-from ..types import Fixed, Scalar, Struct, Type, member_type
+from ..types import Fixed, Scalar, Struct, Type, is_untyped, member_type, with_width
 from . import arrays, calls, parameters, promotion
 from .context import Context, Frame, Refusal
 from .values import (
@@ -78,7 +78,7 @@ def define(
 
 
 def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
-    node, key = generic.node, tuple(args)
+    node, key = generic.node, tuple(with_width(a) if is_untyped(a) else a for a in args)
     if len(key) != len(node.type_params) or not all(isinstance(arg, TYPES) for arg in key):
         wanted, given = ", ".join(node.type_params), ", ".join(map(describe, key))
         raise cx.error(f"`{node.name}[{wanted}]` takes a type for each parameter, but got {given}")

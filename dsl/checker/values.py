@@ -124,6 +124,7 @@ class Array:
     fixed: bool = False  # it is a value, with a constant shape
     copies: bool = False  # a new name gets a copy, although there is a root
     spilled: bool = False  # it would be fixed, if an array that it comes from were not in memory
+    element_rank: int = 0  # its last axes that make one fixed array, as the 3 in `vec3[n]` does
     gather: bool = False  # it was made by an integer-array index
     whole: bool = False  # it is all of its root, in order
     loose: Weak | None = None  # its elements are like this, and `dtype` is only their default

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from .. import build, ir
-from ..types import BOOL, F64, I64, U64, Scalar, Type
+from ..types import BOOL, F16, F32, F64, I64, U64, Scalar, Type, is_integer, may_match, untyped
 from . import arrays, extents, handles, places, promotion
 from .context import Context, Nest, Refusal
 from .hints import Hint
@@ -50,6 +50,7 @@ class Local:
     handle: handles.Handle | None = None
     memory: Array | None = None  # of a fixed array that has to live there
     const: bool = False
+    whole: bool = False  # for now it holds an integer, though its type is a float's
     read_only: str | None = None  # why its parts cannot be written
 
 
@@ -105,7 +106,7 @@ def rejoin(cx: Context, local: Local) -> None:
                 array = replace(array, spilled=True, copies=old.copies)
             else:
                 cx.storage[part.handle.buffer].local = None
-            part.value = array
+            part.value = replace(array, element_rank=getattr(old, "element_rank", 0))
 
 
 # Types
@@ -116,14 +117,16 @@ def _note(cx: Context, local: Local, value: Value, first: bool) -> None:
     hint = local.hint
     if hint.declared:
         return
-    before = hint.typed, hint.literal
+    before = hint.typed, hint.literal, hint.untyped
     sort = promotion.sort_of(cx, value)
     sort = BOOL if sort is bool else sort
     if first and "several" not in hint:
         hint.typed = hint.literal = None
     if hint.typed is None and hint.literal is None:
         hint.counts = sort is int
+        hint.untyped = isinstance(sort, type) and local.key == (local.name, cx.frame.owner)
         hint.shape = _shape(value)
+    hint.untyped |= isinstance(sort, Scalar) and sort.is_integer and sort.bits > 8
     try:
         if isinstance(sort, type):
             literal = max(sort, hint.literal or sort, key=promotion.level)
@@ -137,7 +140,7 @@ def _note(cx: Context, local: Local, value: Value, first: bool) -> None:
         reason = refusal.diagnostics[0]
         message = f"`{local.name}` has one type, but {reason.message}"
         raise cx.error(message, reason.help or "give the new value another name") from None
-    if before != (hint.typed, hint.literal) and "several" in hint:
+    if before != (hint.typed, hint.literal, hint.untyped) and "several" in hint:
         hint.owner.version += 1
 
 
@@ -162,7 +165,11 @@ def _refresh(cx: Context, local: Local) -> Type:
         hint.pending = open and "several" in hint and "settled" not in hint
         if hint.pending and hint.literal:
             local.pending = placeholder(hint.literal)
+        if hint.untyped:
+            element = untyped(F32 if element is F16 else element)
         local.type = fixed(element, hint.shape)
+    if local.whole:
+        local.value, local.whole = promotion.convert(cx, local.value, local.type), False
     if not isinstance(local.value, ir.Expr) or local.value.type != local.type:
         local.value = ir.Var(local.type, local.name)  # until it is set, or the body is run again
     return local.type
@@ -373,7 +380,7 @@ def _unshared(cx: Context, name: str) -> Local:
 
 
 def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
-    hint = local.hint
+    hint, local.whole = local.hint, False
     if isinstance(value, tuple):
         value = arrays.from_items(cx, value)
     if isinstance(value, Array):
@@ -395,6 +402,11 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
     type = _refresh(cx, local)
     if local.pending:
         return
+    # No float holds every 64-bit integer, and straight-line code has no need to convert it.
+    if isinstance(value, ir.Expr) and value.type in (I64, U64) and not is_integer(type):
+        if "mutable" not in hint and not hint.declared:
+            local.value, local.type, local.whole = cx.let(value, local.name), value.type, True
+            return
     value = promotion.convert(cx, value, type)
     if "in_memory" in hint:
         _put_in_memory(cx, local, value)
@@ -462,8 +474,8 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
     array = arrays.as_array(cx, value)
     dtype = local.handle.dtype if local.handle else array.dtype
     if not first and isinstance(old, Array):
-        dtype = old.dtype if array.loose else dtype
-        if (array.type != old.type and not array.loose) or array.rank != old.rank:
+        dtype = old.dtype if array.loose or array.type != old.type else dtype
+        if not (array.loose or may_match(array.type, old.type)) or array.rank != old.rank:
             message = f"`{local.name}` is {describe(old)}, so it cannot become {describe(array)}"
             raise cx.error(message, "a name can be rebound only to the same type and shape")
         equal = [extents.same(cx, *pair) for pair in zip(old.shape, array.shape, strict=True)]
@@ -476,6 +488,7 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
     alone = spilled and not cx.frame.module.prelude
     if alone and not array.spilled and not _can_take(cx, array):
         array = replace(array, copies=True)
+    element_rank = max(array.element_rank, old.element_rank if isinstance(old, Array) else 0)
     narrows = _narrows(cx, local, array)
     if narrows or not array.is_view or array.copies:
         dtype = Soft() if narrows else dtype
@@ -485,7 +498,8 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
     else:
         local.handle = local.handle or handles.declare(cx, local.name, array, local.hint)
         array = handles.point(cx, local.handle, array, first)
-    local.value = replace(array, spilled=spilled, copies=alone and not array.read_only)
+    copies = alone and not array.read_only
+    local.value = replace(array, spilled=spilled, copies=copies, element_rank=element_rank)
     if local.value.copies and local.key is not None:
         assert isinstance(array.root, ir.Buffer)
         cx.storage[array.root].local = local

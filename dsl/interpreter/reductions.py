@@ -76,3 +76,9 @@ class Subtrees:
 
     def _merge(self) -> None:
         self.open[-2:] = [self.combine(*self.open[-2:])]
+
+
+def carry(total: Values, part: Values) -> tuple[Values, Values]:
+    """The new total and part at the end of a block; see `dsl.sums`."""
+    new = total + part
+    return new, np.where(np.isfinite(new), part - (new - total), new.dtype.type(-0.0))

@@ -1,0 +1,54 @@
+"""`+` and `*` on lists that are written out, as in `[1 / 3] + [1 / 18] * 6`.
+
+As in Python, these join and repeat. Any other use makes the list a fixed array.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import ir
+from ..types import F32, is_integer
+from . import arrays, promotion, variables
+from .context import Context
+from .values import Value, Weak, is_loose, kind_of
+
+
+@dataclass(frozen=True)
+class List:
+    items: tuple[Value, ...]
+
+
+def as_value(cx: Context, value: Value) -> Value:
+    return arrays.from_items(cx, value.items) if isinstance(value, List) else value
+
+
+def combine(cx: Context, op: str, a: Value, b: Value) -> List | None:
+    """The joined or repeated list, or None if this is arithmetic."""
+    if not (isinstance(a, List) or isinstance(b, List)):
+        return None
+    listed, other = (a, b) if isinstance(a, List) else (b, a)
+    if op == "+" and isinstance(other, List):
+        arrays.check_fixed_size(cx, (len(a.items) + len(b.items),), F32)
+        return List(a.items + b.items)
+    if op == "+":
+        refuse_appending(cx, other, len(listed.items))
+    whole = is_integer(other.type) if isinstance(other, ir.Expr) else False
+    if op != "*" or not (whole or (is_loose(other) and kind_of(other) is int)):
+        return None
+    if isinstance(other, ir.Expr | Weak) and not isinstance(other, ir.Const):
+        message = "`*` repeats a list, as in Python, so the count must be known at compile time"
+        help = "to multiply the elements, give the list a name first; for an array, use `full`"
+        raise cx.error(message, help)
+    count = max(promotion.constant_integer(cx, other, "the count of a repeated list"), 0)
+    arrays.check_fixed_size(cx, (len(listed.items) * count,), F32)
+    return List(variables.freeze(cx, listed.items) * count)
+
+
+def refuse_appending(cx: Context, array: Value, length: int) -> None:
+    """Python would append a list of one item where NumPy would add the item to each element."""
+    if length == 1 and arrays.is_array(array):
+        other = arrays.as_array(cx, array)
+        if other.acts_fixed and arrays.constant_shape(other.shape) != (1,):
+            help = "to add to each element, drop the brackets; to join, write out both lists"
+            raise cx.error("`+` does not append to a fixed array", help)

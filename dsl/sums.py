@@ -1,0 +1,63 @@
+"""Keeps float sums accurate where a plain running total would stall.
+
+A total stops growing once it is 2^11 times its terms in f16, or 2^24 times in f32, and it drifts
+long before that. So f16 terms are added in f32. And a thread that adds many terms on its own, with
+no tree, keeps two numbers: it adds terms to `part`, and after each `BLOCK` of them it moves `part`
+into `total`. What that addition rounded off stays in `part`, as in Kahan's summation. The sum is
+`total + part`, which for one block or less is the plain sum from left to right.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from . import build, ir, walk, widths
+from .types import F16, F32, Fixed, Scalar, Type
+
+BLOCK = 64
+
+
+def is_compensated(reducer: ir.Reducer) -> bool:
+    """Whether a serial nest adds this reduction's terms in blocks."""
+    type = reducer.type
+    return reducer.op == "add" and isinstance(type, Scalar) and type.kind == "float"
+
+
+def carry(total: ir.Var, part: ir.Var) -> ir.Block:
+    """Ends a block. Before the first term, when both are -0.0, it changes nothing."""
+    new = ir.Var(total.type, f"{total.name}_new")
+    lost = build.op("sub", part, build.op("sub", new, total))
+    kept = build.select(build.op("isfinite", new), lost, build.identity("add", total.type))
+    return ir.Let(new, build.op("add", total, part)), ir.Assign(part, kept), ir.Assign(total, new)
+
+
+def widen_halves(body: ir.Block) -> ir.Block:
+    """Makes each nest's sums and products of f16 run in f32, and round once."""
+    wide = {
+        reduction.var: replace(reduction.var, type=_in_f32(reduction.var.type))
+        for reduction in walk.find(body, ir.Reduction)
+        if reduction.reducer.op in ("add", "mul") and ir.element_of(reduction.var.type) is F16
+    }
+
+    def change(node: Any) -> Any:
+        if isinstance(node, ir.Fold) and node.var in wide:
+            value = widths.convert(node.value, _in_f32(node.value.type))
+            return replace(node, var=wide[node.var], value=value)
+        if not isinstance(node, ir.Nest):
+            return node
+        halves = [reduction.var for reduction in node.reductions if reduction.var in wide]
+        rounded = (ir.Let(v, widths.convert(wide[v], v.type), span=node.span) for v in halves)
+        return replace(node, reductions=tuple(map(widened, node.reductions))), *rounded
+
+    def widened(reduction: ir.Reduction) -> ir.Reduction:
+        if (var := wide.get(reduction.var)) is None:
+            return reduction
+        op = str(reduction.reducer.op)
+        return ir.Reduction(var, ir.Reducer(op, build.identity(op, var.type)))
+
+    return walk.rewrite(body, change) if wide else body
+
+
+def _in_f32(type: Type) -> Type:
+    return Fixed(_in_f32(type.item), type.length) if isinstance(type, Fixed) else F32
