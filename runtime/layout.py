@@ -89,10 +89,12 @@ def at_address(
     address: int, dtype: DType, shape: Shape, strides: Shape, owner: object, writable: bool = True
 ) -> np.ndarray[Any, Any]:
     """A NumPy array over this address, which keeps `owner` alive."""
+    raw = f"|V{dtype.itemsize}"
     interface = {
         "version": 3,
         "data": (address or 256, not writable),
-        "typestr": f"|V{dtype.itemsize}",
+        "typestr": raw,
+        "descr": [("", raw)],  # the default, but NumPy 2.1 crashes without it
         "shape": shape,
         "strides": strides,
     }
