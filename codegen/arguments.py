@@ -6,7 +6,7 @@ from collections import Counter
 
 from ..dsl import ir, walk
 from ..dsl.errors import DeviceError
-from . import low
+from . import low, tables
 from .c.printer import ArrayParam, EntryPoint, uses_faults
 from .context import Context
 from .effects import Effects
@@ -19,6 +19,8 @@ _WORD = 8
 def lay_out(
     context: Context, name: str, threads: int, body: ir.Block
 ) -> tuple[EntryPoint, tuple[Argument, ...]]:
+    body, moved = tables.move_out(body, context.target.constant_limit)
+    has_tables = bool(moved.values)
     inputs = walk.free(body)
     arrays = _arrays(context, [memory for memory in inputs if isinstance(memory, Memory)], body)
     values = [var for var in inputs if isinstance(var, ir.Var)]
@@ -27,7 +29,7 @@ def lay_out(
     def size(var: ir.Var) -> int:
         return -(-var.type.dtype.itemsize // _WORD) * _WORD
 
-    fixed = _WORD * (sum(1 + array.offset for array in arrays) + 2 * has_faults)
+    fixed = _WORD * (sum(1 + array.offset for array in arrays) + has_tables + 2 * has_faults)
     spilled: list[tuple[ir.Var, int]] = []
     end, limit = 0, context.target.argument_limit
     while fixed + sum(map(size, values)) + _WORD * bool(spilled) > limit:
@@ -41,7 +43,7 @@ def lay_out(
         end += size(largest)
 
     def host(var: ir.Var) -> ir.Expr:
-        return context.facts.params.get(var, var)
+        return var.value if isinstance(var, low.FromHost) else context.facts.params.get(var, var)
 
     arguments: list[Argument] = []
     for array in arrays:
@@ -51,8 +53,11 @@ def lay_out(
     arguments += (Value(host(var)) for var in values)
     if spilled:
         arguments.append(Spilled(tuple((host(var), at) for var, at in spilled), end))
+    arguments += [moved] * has_tables
     arguments += (Faults(), FirstFailure()) * has_faults
-    entry = EntryPoint(name, threads, arrays, tuple(values), tuple(spilled), has_faults, body)
+    entry = EntryPoint(
+        name, threads, arrays, tuple(values), tuple(spilled), has_tables, has_faults, body
+    )
     return entry, tuple(arguments)
 
 

@@ -44,6 +44,20 @@ class Builtin(ir.Expr):
 
 
 @ir.node
+class FromHost(ir.Var):
+    """An argument that the host works out from floats, so that no guard may ask about it."""
+
+    value: ir.Expr
+
+
+@ir.node
+class Table(ir.Expr):
+    """The constant that starts `offset` bytes into the launch's buffer of tables."""
+
+    offset: int
+
+
+@ir.node
 class Shuffle(ir.Expr):
     """`value` in the thread `distance` further on in the warp. The whole warp must get here."""
 

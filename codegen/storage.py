@@ -12,7 +12,7 @@ from ..dsl.effects import Access, accesses
 from ..dsl.errors import DeviceError, excerpt
 from ..dsl.poly import Poly
 from ..dsl.types import I32, I64
-from . import low
+from . import frames, low
 from .context import Context, Slotted
 from .effects import Effects, families, has_long_loop, inner_nests
 from .layout import Layout, flatten, host_layout
@@ -52,6 +52,7 @@ def place(
 ) -> Placed:
     """`group` is the nest whose iterations are groups of `threads`, if there is one."""
     site = context.site
+    frames.reserve(context, body, has_groups=group is not None)
     kin = families(site.overlapping)
     family: dict[object, object] = {}
 

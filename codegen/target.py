@@ -21,11 +21,15 @@ class Target:
     shared_limit: int = 32768  # bytes in a group
     extra_shared: int = 0  # further bytes that a launch may ask for, as CUDA allows
     argument_limit: int = 1024  # bytes
+    constant_limit: int | None = None  # bytes of tables in the source; the rest are an argument
+    # The driver's own fill must end before this byte of a buffer. Past it, a kernel clears.
+    clear_limit: int | None = None
     index_limit: int = 2**30  # counts and spans below this use 32-bit indices
     # Fewer iterations than this are bound by latency, and share one plain variant.
     tuned_from: int = 2**14
     f64: bool = True
     atomics64: bool = True
+    subnormals: bool = True  # of f32 are kept, and not flushed to zero
     # The CPU compiler vectorises across work-items rather than along loops, as Intel's does.
     vectorises_items: bool = False
 

@@ -214,7 +214,7 @@ def test_a_device_that_lacks_a_feature_names_the_line(real_device, lacking, line
     for i in parallel(n):
         x[i] = f64(x[i]) / 3
     for i in parallel(n):
-        total[0] += i
+        x[i] = atomic_add(total[0], i)
 """
     device = real_device._with_target(**{lacking: False})
     x, total = gk.zeros(4, np.float32, device=device), gk.zeros(1, np.int64, device=device)
@@ -250,20 +250,3 @@ def test_no_printf_has_more_values_than_cuda_takes():
     source = kernel.dump(np.arange(70), target="cuda")
     assert [call.count("%lld") for call in source.split("printf(")[1:]] == [32, 32, 6]
     assert source.count("\\n") == 1
-
-
-MANY_BINS = """
-kernel f(x: i32[n]) -> f32:
-    bins: f32[16384]
-    for i in parallel(n):
-        bins[x[i]] += 1
-    return bins[x[0]]
-"""
-
-
-def test_a_reduction_too_large_for_the_stack_is_refused(real_device):
-    if real_device.is_gpu:
-        pytest.skip("a GPU's threads have no such stack")
-    device = real_device._with_target(vectorises_items=False)
-    with pytest.raises(gk.DeviceError, match=r":4:.* bytes in each thread"):
-        gk.compile(MANY_BINS, device=device).f(np.arange(5, dtype=np.int32))

@@ -8,11 +8,12 @@ from ...dsl import build, ir
 from ...dsl.types import BOOL, I32, Fixed, Scalar, Type, member_type
 from .. import low
 from ..low import Memory
+from ..tables import LARGEST_LITERAL
 from .arithmetic import AND, ATOM, CHOICE, OR, UNARY, Arithmetic, Code, call, infix, prefix
 from .memory import MemoryHelpers
 
 FAULTS = "gk_faults"
-_LARGEST_LITERAL = 64  # bytes; a larger constant is a table
+TABLES = "gk_tables"
 
 
 class File(Protocol):
@@ -62,6 +63,10 @@ class Expressions:
             case low.Builtin():
                 name = self.unit.dialect.builtins[expr.name].format(axis=expr.axis)
                 return prefix(f"({self.unit.type(expr.type)})", Code(name))
+            case low.Table():
+                space = self.unit.dialect.pointer_space["global"]
+                pointer = f"{space}const {self.unit.type(expr.type)}*"
+                return Code(f"(*({pointer})({TABLES} + {expr.offset}))")
             case low.Shuffle():
                 shuffle = self.file.helpers.shuffle(expr.type)
                 return call(shuffle, self.code(expr.value), self.code(expr.distance))
@@ -128,7 +133,7 @@ class Expressions:
         return f"*({dialect.pointer_space[memory.space]}{name}*)&{self.element(memory, at)}"
 
     def _is_table(self, const: ir.Const) -> bool:
-        large = const.type.dtype.itemsize > _LARGEST_LITERAL
+        large = const.type.dtype.itemsize > LARGEST_LITERAL
         return large and self.unit.braces(const.type, const.value) != "{0}"
 
     def _const(self, const: ir.Const) -> Code:

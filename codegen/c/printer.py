@@ -9,13 +9,13 @@ from ...dsl import ir, walk
 from ...dsl.signature import Math
 from ...dsl.span import Span
 from ...dsl.types import I64
-from .. import faults
+from .. import faults, tables
 from ..low import Memory
 from ..target import Target
 from . import lines
 from .arithmetic import Arithmetic, Code, call
 from .dialects import DIALECTS
-from .expressions import FAULTS
+from .expressions import FAULTS, TABLES
 from .memory import MemoryHelpers
 from .names import ascii_name, comment, paragraph
 from .statements import Statements
@@ -34,13 +34,14 @@ class ArrayParam:
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """Its arguments are the arrays, the values, the block of `spilled` values, and the faults."""
+    """Its arguments are the arrays, the values, the `spilled` values, the tables and the faults."""
 
     name: str
     threads: int
     arrays: tuple[ArrayParam, ...]
     values: tuple[ir.Var, ...]
     spilled: tuple[tuple[ir.Var, int], ...]
+    has_tables: bool
     has_faults: bool
     body: ir.Block
 
@@ -59,7 +60,7 @@ class Printer:
         self.helpers = MemoryHelpers(self.arithmetic)
         self.failures: dict[ir.Failure, int] = {}
         self._functions: dict[ir.Function, str] = {}
-        self._takes_faults: dict[ir.Function, bool] = {}
+        self._passed_on: dict[ir.Function, list[str]] = {}  # arguments that no source names
 
     def failure_number(self, failure: ir.Failure) -> int:
         return self.failures.setdefault(failure, len(self.failures))
@@ -71,13 +72,17 @@ class Printer:
             self._functions[function] = self.unit.define(
                 text, f"def_{ascii_name(function.name)}", lambda name: text.replace(_NAME, name)
             )
-        return call(self._functions[function], *args, *[FAULTS] * self._takes_faults[function])
+        return call(self._functions[function], *args, *self._passed_on[function])
 
     def _function(self, function: ir.Function) -> str:
         unit, out = self.unit, Statements(self, function.span)
-        self._takes_faults[function] = uses_faults(function.body)
+        passed_on = self._passed_on[function] = []
         params = [f"{unit.type(param.type)} {out.bind(param)}" for param in function.params]
-        if self._takes_faults[function]:
+        if tables.reads_buffer(function.body):
+            passed_on.append(TABLES)
+            params.append(f"{unit.dialect.pointer_space['global']}const char* {TABLES}")
+        if uses_faults(function.body):
+            passed_on.append(FAULTS)
             params.append(f"{self.helpers.faults_type()}* {FAULTS}")
         out.body(function.body)
         head = f"{unit.dialect.function} {unit.type(function.type)} {_NAME}"
@@ -124,6 +129,8 @@ class Printer:
             name, pointer = out.bind(var), f"{space}const {unit.type(var.type)}*"
             out.line(f"{pointer} {name} = ({pointer})(gk_values + {at});")
             out.expressions.names[var] = f"(*{name})"
+        if entry.has_tables:
+            params[TABLES] = f"{space}const char* {dialect.restrict}"
         if entry.has_faults:
             params |= {"gk_record": f"{space}{long}*", "gk_first_failure": "const int"}
             state = self.helpers.faults_type()
