@@ -8,6 +8,8 @@ import warnings
 
 from ..runtime.device import device, survey
 
+_LACKS = {"f64": "no f64", "atomics64": "no 64-bit atomics", "subnormals": "flushes f32 subnormals"}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """It takes no options."""
@@ -20,6 +22,8 @@ def run(args: argparse.Namespace) -> int:
             total = found.device.memory_info().total
             facts = ["GPU" if found.device.is_gpu else "CPU"]
             facts += [f"{total / 2**30:.1f} GiB"] if total else []
+            target = found.device._backend.target
+            facts += [text for field, text in _LACKS.items() if not getattr(target, field)]
             print(f"{found.spec:10} {found.name} ({', '.join(facts)})")
         else:
             print(f"{found.spec:10} {f'{found.name}: broken' if found.name else 'missing'}")

@@ -38,16 +38,15 @@ def is_suspect(device: Any) -> bool:
     return tuple(map(int, re.findall(r"\d+", _version(device)))) >= _FIRST_FAULTY
 
 
-def warning(device: Any, absent: list[bool]) -> str:
-    """For a device that shows faults. `absent` says which it does not."""
+def advice(device: Any, absent: list[bool]) -> str:
+    """Why a device shows faults, and what to do. `absent` says which it does not show."""
     given = options_for(device)
     needed = [o for o, right in zip(_OPTIONS, absent, strict=True) if o in given or not right]
     setting = f'{_VARIABLE}="{" ".join(needed)}"'
-    harm = "can give a wrong integer min or max, sum or complex product, since"
     if needed != given:
-        return f"{harm} this release of Intel's runtime has faulty passes. Set {setting}"
+        return f"this release of Intel's runtime has faulty passes. Set {setting}"
     return (
-        f"{harm} Intel's runtime was started before gk could turn off faulty passes in it. "
+        "Intel's runtime was started before gk could turn off faulty passes in it. "
         f"Call gk.devices() before making a PyOpenCL context, or set {setting}"
     )
 

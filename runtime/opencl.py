@@ -9,6 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache as once
 from functools import partial
 from pathlib import Path
@@ -208,8 +209,11 @@ class OpenCL(CompilingBackend):
             # NVIDIA's driver takes a few bytes for itself.
             shared_limit=handle.local_mem_size - (64 if ptx else 0),
             argument_limit=min(handle.max_parameter_size, 4096),
+            constant_limit=handle.max_constant_buffer_size,
+            clear_limit=2**31 if ptx else None,  # NVIDIA's fill of that much never ends
             f64="cl_khr_fp64" in extensions,
             atomics64="cl_khr_int64_base_atomics" in extensions,
+            subnormals=bool(handle.single_fp_config & self.cl.device_fp_config.DENORM),
             vectorises_items=not self.is_gpu and "Intel" in handle.platform.vendor,
         )
 
@@ -218,16 +222,26 @@ class OpenCL(CompilingBackend):
         block = self.allocate_on_host(4 * selftest.SIZE)
         assert block is not None
         array = Array._over(dense(self, np.dtype(np.float32), (selftest.SIZE,)), block, 0, None)
-        result = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
-        in_place = host_bytes(block.address, result.nbytes).tobytes() == result.tobytes()
-        self.shares_host = in_place and not self.is_gpu
+        outcome = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
+        self.shares_host = outcome.works_in_place and not self.is_gpu
+        if not outcome.keeps_subnormals:
+            self.target = replace(self.target, subnormals=False)
         if intel.is_suspect(self.handle):
-            # A cached binary would speak for the process that built it.
-            right = selftest.intel_faults_absent(self, array, self._compile)
-            self._identity += [*intel.options_for(self.handle), str(right)]
-            if not all(right):
-                message = f"{self.spec} {intel.warning(self.handle, right)}"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            self._avoid_faulty_passes(array)
+
+    def _avoid_faulty_passes(self, array: Array) -> None:
+        """Where Intel's runtime has one left on, builds without the optimiser, or gives up."""
+        # A cached binary would speak for the process that built it.
+        absent = selftest.intel_faults_absent(self, array, self._compile)
+        self._identity += intel.options_for(self.handle)
+        if all(absent):
+            return
+        advice = intel.advice(self.handle, absent)
+        self.options += " -cl-opt-disable"
+        if not all(selftest.intel_faults_absent(self, array, self._compile)):
+            raise DeviceError(f"it gives wrong results, since {advice}")
+        message = f"{self.spec} will be slow: gk builds without its optimiser, since {advice}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def new_queue(self) -> Queue:
         return _Queue(self)

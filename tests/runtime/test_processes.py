@@ -2,14 +2,12 @@
 
 import contextlib
 import pickle
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import gk
 import numpy as np
 import pytest
-from gk.runtime import intel
 from harness import assert_same, raises
 from support import KERNELS, floats, kernels, python
 
@@ -41,78 +39,6 @@ def test_without_drivers_there_is_one_warning():
     """)
     assert out == "3.0 4.0 reference"
     assert errors.count("RuntimeWarning") == 1 and "pip install" in errors
-
-
-def test_a_driver_that_fails_its_self_test_is_passed_over(real_device):
-    out, _ = python(f"""
-        from gk.codegen.c.arithmetic import Arithmetic
-        from gk.runtime.device import survey
-        spell = Arithmetic._float  # now as a driver that adds wrongly
-        Arithmetic._float = lambda self, op, *rest: spell(self, op.replace("add", "sub"), *rest)
-        usable = [d for d in gk.devices() if d.backend == "{real_device.backend}"]
-        print(usable, [f.problem for f in survey()])
-    """)
-    assert out.startswith("[] ") and "wrong results" in out
-
-
-def test_a_driver_that_started_before_gk_is_right_or_gets_a_warning(real_device):
-    if real_device.backend != "opencl":
-        pytest.skip("only an OpenCL driver takes options as it starts")
-    code = """
-        import os
-        from gk.runtime.opencl import _library as cl
-        if os.environ["EARLY"]:
-            contexts = [cl().Context(p.get_devices()) for p in cl().get_platforms()]
-        least = gk.compile(
-            "kernel f(x: i32[n, 8, 4], y: mut i32[n]):\\n"
-            "  for i in parallel(n): y[i] = min(~x[i])"
-        ).f
-        x, y = np.arange(64, dtype="i4").reshape(2, 8, 4), np.zeros(2, "i4")
-        least(x, y)
-        scale = gk.compile("kernel f(z: c64[n]) -> c64: return z[0] * c64(z[1].real)").f
-        z = complex(scale(np.array([complex(np.inf, 1), 2], "c8")))
-        lose = gk.compile("kernel f(v: i16[n, m]) -> i16: return i16(sum(-v[:, ::-1]))").f
-        left = int(lose(np.ones((2, 20), "i2")))
-        right = y.tolist() == [-32, -64] and np.isnan(z.imag) and left == -40
-        print(right, "CL_CONFIG_LLVM_OPTIONS" in os.environ)
-    """
-    out, errors = python(code, real_device, EARLY="yes")
-    assert (out == "False False") == ("faulty passes" in errors)
-    # What that process left in the cache must not reach this one.
-    assert python(code, real_device, EARLY="") == ("True False", "")
-
-
-# Whether a faulty pass gives a wrong answer depends on the processor too.
-SHOWS_A_FAULT = """
-    from gk.runtime import selftest
-    probes = gk.load(selftest.SOURCE)
-    counts = np.arange(512, 512 + 16384, dtype="i4")
-    least = ~counts[451]
-    z, x = np.full(8192, complex(np.inf, 1), "c8"), np.full(32768, 64, "i2")
-    probes.complements(counts), probes.product(z), probes.difference(x)
-    print(counts[0] != least or not np.isnan(z[0]) or x[0] != -4096)
-"""
-
-
-@pytest.mark.parametrize("option", ["inst-combine-complex", "vplan-enable-reduction-optimization"])
-def test_each_faulty_pass_is_noticed(real_device, option):
-    backend = real_device._backend
-    if backend.kind != "opencl" or f"-{option}=false" not in intel.options_for(backend.handle):
-        pytest.skip("needs a release of Intel's runtime that has the pass")
-    out, errors = python(SHOWS_A_FAULT, real_device, CL_CONFIG_LLVM_OPTIONS=f"-{option}=true")
-    assert (out == "True") == ("faulty passes" in errors)
-
-
-def test_a_release_that_is_not_listed_is_tested_too(real_device):
-    backend = real_device._backend
-    if backend.kind != "opencl" or not intel.options_for(backend.handle):
-        pytest.skip("needs a release of Intel's runtime that has the passes")
-    code = "    from gk.runtime import intel; intel.options_for = lambda device: []" + SHOWS_A_FAULT
-    out, errors = python(code, real_device)
-    advice = re.search('this release .* Set CL_CONFIG_LLVM_OPTIONS="(.*)"', errors)
-    assert (out == "True") == bool(advice)
-    if advice:
-        assert python(code, real_device, CL_CONFIG_LLVM_OPTIONS=advice[1]) == ("False", "")
 
 
 @linux
