@@ -23,6 +23,7 @@ from ._tables import Host
 Map = Callable[..., Iterator[Any]]
 
 _PIECE = 1 << 17  # events that a host thread takes at a time
+_DEVICE_PIECE = 2**31 - 1  # rows that 32 bits can number, since some devices have no wider atomics
 _MOST_THREADS = 8
 
 
@@ -73,10 +74,15 @@ class Events:
         on_device = {n: c for n, c in self.columns.items() if isinstance(c, Array)}
         found: list[tuple[int, str]] = []
         if on_device:
-            firsts = creation.asarray(np.full(len(on_device), self.count), device=device)
-            for k, (name, column) in enumerate(on_device.items()):
-                load("psf")._find_bad(column, name != "radius", firsts[k : k + 1])
-            found += zip(np.asarray(firsts).tolist(), on_device, strict=True)
+            pieces = [(n, s) for n, c in on_device.items() for s in range(0, len(c), _DEVICE_PIECE)]
+            firsts = creation.asarray(np.full(len(pieces), _DEVICE_PIECE, np.int32), device=device)
+            for k, (name, start) in enumerate(pieces):
+                rows = on_device[name]
+                if len(rows) > _DEVICE_PIECE:
+                    rows = rows[start : start + _DEVICE_PIECE]
+                load("psf")._find_bad(rows, name != "radius", firsts[k : k + 1])
+            for (name, start), first in zip(pieces, np.asarray(firsts).tolist(), strict=True):
+                found.append((start + first if first < _DEVICE_PIECE else self.count, name))
         for name, values in self.columns.items():
             if isinstance(values, np.ndarray):
                 search = partial(self._find_bad, values, name != "radius")
