@@ -198,7 +198,7 @@ def _is_past_f16(value: Value) -> bool:
 def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]) -> ir.Expr | None:
     """Compares an integer with a float that has fewer digits, if that is what these are."""
     long = [isinstance(a, ir.Expr) and is_integer(a.type) and a.type.bits > 16 for a in args]
-    if type.kind != "float" or not any(long):
+    if type.kind != "float" or len(args) != 2 or not any(long):
         return None
     integer, other = args if long[0] else reversed(args)
     if not (is_literal(other) and math.isfinite(other)):
