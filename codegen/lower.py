@@ -17,6 +17,7 @@ from . import (
     features,
     folds,
     forms,
+    frames,
     intel,
     layout,
     low,
@@ -65,7 +66,6 @@ def lower_into(
 ) -> Variant:
     """Adds a site's entry points to a file. The variant has no source of its own."""
     target = printer.target
-    features.require_of(site.body, target)
     context = Context(site, target, Facts(site.scalars, sample))
     bytewise = {buffer for buffer in site.buffers if layout.is_bytewise(context, buffer)}
     _size_up(context, bytewise)
@@ -75,6 +75,7 @@ def lower_into(
     body = _prove(context, body)
     _finish(context, "prove", body, after)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
+    body = features.fit(context, body, printer.math)
     body = forms.keep_sequel(folds.run_serial_nests(body, context.facts))
     body = _with_failures(body)
     _finish(context, "failures", body, after)
@@ -87,10 +88,9 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = _for_the_driver(clean(stage.body), target, printer.math)
+        code = _for_the_driver(frames.fit(context, clean(stage.body)), target, printer.math)
         _finish(context, "schedule", code)
         after("schedule", name, code)
-        features.require_stack(code, target, span)
         point, arguments = lay_out(context, name, stage.threads, code)
         after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
