@@ -88,6 +88,15 @@ class Struct:
         return self.name
 
 
+@dataclass(frozen=True, kw_only=True)
+class UntypedStruct(Struct):
+    """An instance of a generic struct that holds untyped floats, with those for f32 and f64."""
+
+    widths: tuple[Struct, Struct]
+
+    __hash__ = Struct.__hash__
+
+
 Type = Scalar | Fixed | Struct
 
 BOOL = Scalar("bool", "bool", np.dtype(np.bool_))
@@ -122,15 +131,17 @@ def is_integer(type: Type) -> bool:
 
 def is_untyped(type: object) -> bool:
     element = type.element if isinstance(type, Fixed) else type
-    return element is UNTYPED or element is UNTYPED_COMPLEX
+    return element is UNTYPED or element is UNTYPED_COMPLEX or isinstance(element, UntypedStruct)
 
 
 def with_width(type: Type, wide: bool = False) -> Type:
-    """An untyped float as f32 or f64, alone or in a complex number or a fixed array."""
+    """An untyped float as f32 or f64, alone or as part of another type."""
     if not is_untyped(type):
         return type
     if isinstance(type, Fixed):
         return Fixed(with_width(type.item, wide), type.length)
+    if isinstance(type, UntypedStruct):
+        return type.widths[wide]
     assert isinstance(type, Scalar)
     return _WIDTHS[type][wide]
 

@@ -51,8 +51,8 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
         passed = set[ir.Buffer]().union(*(behind(view.source) for view in views))
         for view in views:
             storage[view.buffer] |= passed
-        for write in walk.find(loop, WRITES):
-            blank.difference_update(behind(write.buffer))
+        for write in accesses(loop):
+            blank.difference_update(behind(write.buffer) if isinstance(write, WRITES) else ())
 
     run(body, False, True)
     return found

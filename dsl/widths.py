@@ -25,7 +25,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from . import build, ir, ops, walk
@@ -411,9 +411,8 @@ class _Writer:
     def _write(self, stmt: Any, target: Name) -> Any:
         if not is_untyped(target.type):
             return walk.map_children(stmt, self.node)
-        wide, type = target in self.needs.wide, self.name(target).type
-        for step in getattr(stmt, "path", ()):
-            type = member_type(type, step)
+        wide = target in self.needs.wide
+        type = reduce(member_type, getattr(stmt, "path", ()), self.name(target).type)
         values = (stmt.value, getattr(stmt, "expected", None))
         return walk.map_children(
             stmt,
@@ -469,15 +468,13 @@ class _Writer:
             return named
         if isinstance(expr, ir.Load):
             load = walk.map_children(expr, self.node)
-            type = load.buffer.type
-            for step in load.path:
-                type = member_type(type, step)
+            type = reduce(member_type, load.path, load.buffer.type)
             return load if type == load.type else replace(load, type=type)
         if isinstance(expr, ir.Member):  # of the value as it is, lest all of it be converted
             table = isinstance(expr.value, ir.Const)
             value = (self.expr if table else self._at_own_width)(expr.value, wide)
             member = walk.map_children(expr, lambda c: value if c is expr.value else self.node(c))
-            type = with_width(expr.type, _holds(value.type, F64))
+            type = reduce(member_type, expr.path, value.type)
             return member if type == member.type else replace(member, type=type)
         if isinstance(expr, ir.Op) and expr.name == "cast":
             value = self.expr(expr.args[0], wide)
@@ -498,7 +495,7 @@ class _Writer:
 
 
 def convert(value: ir.Expr, to: Type) -> ir.Expr:
-    """Changes the width of a float, or of all those in a complex number or a fixed array."""
+    """Changes the width of a float, or of all those in a larger value."""
     if value.type == to:
         return value
     if not members(to):
@@ -514,7 +511,7 @@ def _converter(source: Type, to: Type) -> ir.Function:
     value = ir.Var(source, "value")
     if not isinstance(to, Fixed):
         parts = (convert(build.member(value, key), part) for key, part in members(to))
-        return ir.Function(f"to_{to}", (value,), to, (ir.Return(build.make(to, parts)),))
+        return ir.Function("converted", (value,), to, (ir.Return(build.make(to, parts)),))
     out, k = ir.Var(to, "out"), ir.Var(I64, "k")
     item = ir.Assign(out, convert(build.member(value, k), to.item), (k,))
     each = ir.For(k, build.index(0), build.index(to.length), build.index(1), (item,))

@@ -420,7 +420,8 @@ def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -
     params: list[Type] = [signature.args[p.name].type for p in node.params if not p.const]
     params += (param.type for param in function.params[len(params) :])
     follows = node.result is None or parameters.depends_on_call(callee, node.result)
-    result = untyped(function.type) if follows else function.type
+    like = (type for type in params if with_width(type) == function.type)
+    result = next(filter(is_untyped, like), untyped(function.type)) if follows else function.type
     cancels = callee.module.prelude and node.name in ("_float_mod", "_float_floordiv")
     return Compiled(widths.flexible(function, wide, params, result, cancels), narrow.uniforms)
 

@@ -16,8 +16,10 @@ from ..types import (
     UNTYPED_COMPLEX,
     Fixed,
     Scalar,
+    Struct,
     Type,
     is_untyped,
+    may_match,
     member_type,
     scalar,
     untyped,
@@ -54,6 +56,9 @@ def default(cx: Context, kind: type) -> Scalar:
 def join(cx: Context, a: Type, b: Type) -> Type:
     if a == b:
         return a
+    if isinstance(a, Struct) and may_match(a, b):  # it stays untyped unless the other is f64
+        open, other = (a, b) if is_untyped(a) else (b, a)
+        return open if with_width(open) == other else other
     if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
         raise cx.error(f"{a} and {b} have no common type")
     if is_untyped(a) or is_untyped(b):
@@ -162,6 +167,9 @@ def convert(cx: Context, value: Value, to: Type) -> ir.Expr:
         return convert(cx, arrays.element(cx, value, ()), to)
     if id(value) in cx.inferred and (rebuilt := cx.inferred[id(value)][1](to)):
         return rebuilt
+    if isinstance(to, Struct) and isinstance(value, ir.Expr) and may_match(value.type, to):
+        whole = cx.let(value)
+        return build.make(to, (convert(cx, build.member(whole, f), part) for f, part in to.fields))
     sort = value.type if isinstance(value, ir.Expr) else is_loose(value) and kind_of(value)
     if not (isinstance(to, Scalar) and isinstance(sort, Scalar | type)):
         raise cx.error(f"expected {to}, but this is {describe(value)}")

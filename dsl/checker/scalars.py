@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import build, ir, ops
 from ..syntax import MOST_LITERAL_BITS
-from ..types import BOOL, F16, F32, F64, I64, UNTYPED, Scalar, is_integer
+from ..types import BOOL, F16, F32, F64, I32, I64, U32, U64, UNTYPED, Scalar, is_integer
 from . import calls, promotion, reproducible
 from .context import Block, Context
 from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
@@ -197,7 +197,7 @@ def _is_past_f16(value: Value) -> bool:
 
 def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]) -> ir.Expr | None:
     """Compares an integer with a float that has fewer digits, if that is what these are."""
-    long = [isinstance(a, ir.Expr) and is_integer(a.type) and a.type.bits > 16 for a in args]
+    long = [isinstance(a, ir.Expr) and a.type in (I32, I64, U32, U64) for a in args]
     if type.kind != "float" or len(args) != 2 or not any(long):
         return None
     integer, other = args if long[0] else reversed(args)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from .. import build, ir, syntax
-from ..types import Fixed, Scalar, Struct, Type, is_untyped, member_type, with_width
+from ..types import Fixed, Scalar, Struct, Type, UntypedStruct, is_untyped, member_type, with_width
 from . import arrays, calls, parameters, promotion
 from .context import Context, Frame, Refusal
 from .values import (
@@ -78,13 +78,22 @@ def define(
 
 
 def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
-    node, key = generic.node, tuple(with_width(a) if is_untyped(a) else a for a in args)
+    node, key = generic.node, tuple(args)
     if len(key) != len(node.type_params) or not all(isinstance(arg, TYPES) for arg in key):
         wanted, given = ", ".join(node.type_params), ", ".join(map(describe, key))
         raise cx.error(f"`{node.name}[{wanted}]` takes a type for each parameter, but got {given}")
     if key not in generic.instances:
         with generic.module.defining(node):
-            generic.instances[key] = define(cx, node, generic.module, key)
+            struct = define(cx, node, generic.module, key)
+        if any(is_untyped(type) for _, type in struct.fields):
+            narrow, wide = (
+                instance(cx, generic, [with_width(a, wide) if is_untyped(a) else a for a in key])
+                for wide in (False, True)
+            )
+            declared = cx.world.structs.pop(struct)
+            struct = UntypedStruct(struct.name, struct.fields, widths=(narrow, wide))
+            cx.world.structs[struct] = declared
+        generic.instances[key] = struct
     return generic.instances[key]
 
 
