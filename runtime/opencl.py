@@ -228,6 +228,8 @@ class OpenCL(CompilingBackend):
             self.target = replace(self.target, subnormals=False)
         if intel.is_suspect(self.handle):
             self._avoid_faulty_passes(array)
+        if "Mesa" in self.handle.platform.vendor:
+            selftest.require_fixed_reductions(self, array)
 
     def _avoid_faulty_passes(self, array: Array) -> None:
         """Where Intel's runtime has one left on, builds without the optimiser, or gives up."""

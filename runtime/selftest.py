@@ -18,7 +18,6 @@ from .backend import CompilingBackend, host_bytes
 from .dtypes import DType, type_of
 from .queue import Host
 
-SOURCE = Path(__file__).with_name("selftest.gk")
 SIZE = 16384  # elements of f32
 # Pairs of operands. Only the first has a subnormal, which a device may flush.
 _EDGES = [(1e-40, 1), (1, np.nan), (1, np.inf), (1, -1)]
@@ -32,7 +31,8 @@ def _plan(name: str, dtype: DType) -> Plan:
     from ..dsl.signature import ArrayArg
     from .module import load_builtin
 
-    program = getattr(load_builtin(SOURCE), name)._state.compiled.program
+    source = Path(__file__).with_name("selftest.gk" if name == "self_test" else "probes.gk")
+    program = getattr(load_builtin(source), name)._state.compiled.program
     return plan(program.specialise(name, (ArrayArg(type_of(dtype), 1),)))
 
 
@@ -78,6 +78,15 @@ def intel_faults_absent(backend: CompilingBackend, array: Array, build: Build) -
     # Long enough for a loop of the widest vectors, with some left over for narrower ones.
     left = after("difference", np.full(2 * SIZE, 2047, np.int16))[0]
     return [np.array_equal(least, ~counts[:, 7, 3]), bool(np.isnan(product)), int(left) == 4095]
+
+
+def require_fixed_reductions(backend: CompilingBackend, array: Array) -> None:
+    """For Mesa's drivers."""
+    odd = np.arange(1, 2 * SIZE, 2, dtype=np.uint32)
+    rows = odd[:30].reshape(10, 3)
+    result, _ = _after("columns", odd, backend, array, backend.build)
+    if not np.array_equal(result[:6], [*rows.sum(0), *rows.prod(0, np.uint32)]):
+        raise DeviceError(f"a reduction into a fixed array gave wrong results; {_ANOTHER}")
 
 
 @dataclass(frozen=True)

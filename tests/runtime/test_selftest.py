@@ -6,8 +6,10 @@ processor. gk's printer is changed to write what a faulty compiler would make of
 
 import re
 
+import gk
+import numpy as np
 import pytest
-from gk.runtime import intel
+from gk.runtime import intel, selftest
 from support import python
 
 
@@ -44,6 +46,12 @@ def test_a_driver_with_wrong_arithmetic_is_passed_over(real_device, op, code, re
 def test_a_driver_that_flushes_subnormals_is_noticed(real_device):
     words = with_fault(real_device, "sub", "({1} < 1e-38f ? 0.0f : {0} - {1})")
     assert "broken" not in words and "flushes f32 subnormals" in words
+
+
+def test_a_good_driver_passes_the_test_for_mesa(real_device):
+    array = gk.zeros(selftest.SIZE, "f4", device=real_device)
+    selftest.require_fixed_reductions(real_device._backend, array)
+    assert np.asarray(array)[:3].view("u4").tolist() == [280, 300, 320]
 
 
 # Intel's runtime
