@@ -171,7 +171,9 @@ class Launcher(Writer):
             for argument in entry.arguments:
                 if isinstance(argument, plan.Spilled):
                     name = self.fresh()
-                    before.append(f"{name} = {self.bind(_Spill())}(q, {self.spilled(argument)})")
+                    upload = f"{self.bind(_Spill())}(q, {self.spilled(argument)})"
+                    varies = walk.names([value for value, _ in argument.values])
+                    before.append(f"{name} = {upload if varies else self.prepared(upload)}")
                     slots.append(Slot(name, None, False))
                 elif isinstance(argument, plan.Faults):
                     slots.append(Slot(f"{record}.cell", None, False))

@@ -93,7 +93,10 @@ def share(backend: Backend, host: Host) -> Array:
 def clear(array: Array) -> None:
     """Zeroes a contiguous array."""
     block, offset, size = array._block, _offset(array), array.nbytes
-    if size:
+    limit = array._layout.backend.target.clear_limit
+    if size and limit is not None and offset + size >= limit:
+        _builtin().fill(*_as_words(array), 0)
+    elif size:
         runner = scope.runner(array._layout.backend)
         step = Command(lambda queue: queue.clear(block, offset, size))
         runner.using((), (array,), lambda: runner.submit(step, "(clear)"))
