@@ -80,7 +80,8 @@ class Function(binding.Definition):
             texts.append(f"{{{len(operands)}}}")
             given = next(types)
             if isinstance(item, Array | np.ndarray):
-                item = creation.asarray(item, given.dtype, device=backend.device)
+                if not isinstance(item, Array) or item.dtype != given.dtype:
+                    item = creation.asarray(item, given.dtype, device=backend.device)
                 operands.append(item._stored() if apart else item)
             else:
                 operands.append(self._value(param, given, item))

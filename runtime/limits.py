@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 from ..codegen.facts import Facts, evaluate
 from ..codegen.plan import Sample, Site
-from ..dsl import build, ir, walk
+from ..dsl import build, effects, ir, walk
 from ..dsl.errors import OutOfMemoryError
 from ..dsl.limits import MOST_ITERATIONS, require_countable
 from ..dsl.types import I64
@@ -22,18 +24,23 @@ class Limits:
     """
 
     def __init__(self, site: Site, sample: Sample) -> None:
-        facts = Facts(site.scalars, sample)
         self._sized: list[tuple[ir.Nest | ir.Alloc, list[ir.Expr]]] = []
-        for node in walk.walk(site.body):
-            if isinstance(node, ir.Let) and facts.is_host(node.value):
-                facts.params[node.var] = facts.on_host(node.value)
-            elif isinstance(node, ir.Nest | ir.Alloc):
-                sizes = node.shape if isinstance(node, ir.Alloc) else [a.count for a in node.axes]
-                if known := [facts.on_host(size) for size in sizes if facts.is_host(size)]:
-                    self._sized.append((node, known))
+        self._find(site.body, Facts(site.scalars, sample))
         self.guard = tuple(
             dict.fromkeys(_within(sizes, _most(node)) for node, sizes in self._sized)
         )
+
+    def _find(self, block: ir.Block, facts: Facts) -> None:
+        """Sizes in a branch may be anything, since it may not be taken."""
+        for stmt in effects.unconditional(block):
+            if isinstance(stmt, ir.Let) and facts.is_host(stmt.value):
+                facts.params[stmt.var] = facts.on_host(stmt.value)
+            elif isinstance(stmt, ir.Nest | ir.Alloc):
+                sizes = stmt.shape if isinstance(stmt, ir.Alloc) else [a.count for a in stmt.axes]
+                if known := [facts.on_host(size) for size in sizes if facts.is_host(size)]:
+                    self._sized.append((stmt, known))
+                if isinstance(stmt, ir.Nest):
+                    self._find(stmt.body, facts)
 
     def check(self, sample: Sample) -> None:
         for node, sizes in self._sized:
@@ -47,6 +54,20 @@ class Limits:
                     f"{where}an iteration cannot have an array of {' x '.join(map(str, counts))} "
                     f"elements of {node.buffer.type}"
                 )
+
+
+def wrapping(guard: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
+    """The guard with its narrow integers wrapping, as they did when lowering answered it.
+
+    The host skips that for an `exact` operation. But one may be exact only inside some branch, and
+    a launch that does not take the branch can give it any value.
+    """
+
+    def change(node: Any) -> Any:
+        is_narrow = isinstance(node, ir.Op) and node.exact and node.type is not I64
+        return replace(node, exact=False) if is_narrow else node
+
+    return tuple(walk.rewrite(test, change) for test in guard)
 
 
 def _most(node: ir.Nest | ir.Alloc) -> int:

@@ -105,7 +105,7 @@ class SiteState:
 
     def variant(self, target: Target, inputs: tuple[Any, ...]) -> Lowered:
         from ..codegen.lower import lower
-        from .limits import Limits
+        from .limits import Limits, wrapping
 
         with self._lock:
             known = self._variants.setdefault(target, [])
@@ -116,17 +116,17 @@ class SiteState:
             limits = Limits(self.site, sample)
             limits.check(sample)
             variant = lower(self.site, target, self._math, sample)
-            variant = replace(variant, guard=(*limits.guard, *variant.guard))
-            lowered = Lowered(self.site, variant, self._math)
+            guard = (*limits.guard, *variant.guard)
+            lowered = Lowered(self.site, replace(variant, guard=guard), self._math)
             if not lowered.holds(inputs):
-                # Lowering answered the guard in 64 bits, so the host's exact answer differs only
-                # if that overflowed.
-                raise self._overflow(inputs)
+                lowered = Lowered(self.site, replace(variant, guard=wrapping(guard)), self._math)
+                if not lowered.holds(inputs):  # lowering's own 64-bit arithmetic has wrapped
+                    raise self._overflow(inputs)
             known.append(lowered)
             return lowered
 
     def _overflow(self, inputs: tuple[Any, ...]) -> ValueError:
-        """For the sizes that `Limits` cannot see, since they also depend on an iteration."""
+        """For the sizes that `Limits` cannot see, such as those that depend on an iteration."""
         sample = self._sample(inputs)
         sizes = [f"{var.name} = {value}" for var, value in sample.scalars.items()]
         sizes += [f"{buffer.name} has shape {b.shape}" for buffer, b in sample.buffers.items()]

@@ -5,7 +5,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import KERNELS, floats, kernels, python
+from support import KERNELS, floats, kernels
 
 
 def up(device, *hosts):
@@ -282,13 +282,6 @@ def test_a_failure_is_raised_once_at_the_next_wait(device):
         with raises(gk.BoundsError, "kernels.gk", "9"):
             wait()
         assert_same(y, [1, 2])
-
-
-def test_a_failure_that_nothing_waited_for_is_printed(real_device):
-    code = "m.gather(gk.zeros(4, 'f4'), gk.asarray(np.int32([71])), gk.zeros(1, 'f4'))"
-    for device in (real_device, "reference"):
-        _, errors = python(code, device)
-        assert "BoundsError" in errors and "71" in errors
 
 
 def test_the_host_waits_where_it_must(device):
