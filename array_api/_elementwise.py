@@ -14,6 +14,8 @@ from ._operations import Operation, binary, comparison, unary
 
 _SAME = "{0}"
 _TEST: dict[str, Any] = {"gives": "bool"}
+_ALWAYS: dict[str, Any] = {**_TEST, "on_integers": "({0} == {0})"}
+_NEVER: dict[str, Any] = {**_TEST, "on_integers": "({0} != {0})"}
 _WHOLE: dict[str, Any] = {"on_integers": _SAME, "ufunc": False}
 
 add = binary("add", "`x1 + x2`.", ANY, "+", on_bools="({0} | {1})")
@@ -76,9 +78,9 @@ ceil = unary("ceil", "The least whole number that is not below.", ORDERED, **_WH
 floor = unary("floor", "The greatest whole number that is not above.", ORDERED, **_WHOLE)
 trunc = unary("trunc", "The whole number towards zero.", ORDERED, **_WHOLE)
 
-isfinite = unary("isfinite", "Whether it is neither infinite nor NaN.", ANY, **_TEST)
-isinf = unary("isinf", "Whether it, or a part of it, is infinite.", ANY, **_TEST)
-isnan = unary("isnan", "Whether it, or a part of it, is NaN.", ANY, **_TEST)
+isfinite = unary("isfinite", "Whether it is neither infinite nor NaN.", ANY, **_ALWAYS)
+isinf = unary("isinf", "Whether it, or a part of it, is infinite.", ANY, **_NEVER)
+isnan = unary("isnan", "Whether it, or a part of it, is NaN.", ANY, **_NEVER)
 signbit = unary("signbit", "Whether the sign bit is set.", REAL_FLOATING, **_TEST)
 
 sqrt = unary("sqrt", "The principal square root.", FLOATING)

@@ -203,6 +203,15 @@ def test_an_integer_to_a_negative_power_is_an_error(device):
         with raises(ValueError, "negative", "-1.0"):
             k**exponent
     assert_same(k**-1.0, near(np.float64([1 / 2, -1 / 3]), 1e-15))
+    for work in (lambda: 10**k, lambda: xp.sum(k**k + 1), lambda: 10 ** k[1], lambda: k ** k[1]):
+        with raises(ValueError, "negative"):
+            np.asarray(work())
+    with raises(ValueError, "negative"):
+        np.asarray(k ** xp.full(2, -1, device=device))
+    with raises(ValueError, "negative"):
+        y = xp.asarray([2, 2], device=device)
+        y **= k
+        np.asarray(y)
     assert_same(10 ** abs(k), [100, 1000])
 
 

@@ -124,6 +124,30 @@ def test_sums_of_weights_never_fall_inside_loops(device):
         assert_steady(sums, x)
 
 
+@pytest.mark.parametrize("shape", [(1, 9000, 1), (1, 900, 16)])
+def test_sums_of_weights_never_fall_whatever_their_type(device, shape):
+    source = """
+kernel stored(x: real[...]) -> f64[...]:
+    return cumulative_sum(x, 1)
+
+kernel in_groups(x: real[n, k, m], out: mut f64[n, k, m]):
+    for i, j in parallel(n, m):
+        for _ in parallel(1):
+            pass
+        out[i, :, j] = cumulative_sum(x[i, :, j])
+
+kernel untyped(k: int[...]) -> f64[...]:
+    return cumulative_sum(k / 7, 1)
+"""
+    m, x = gk.compile(source, precision="mixed", device=device), weights(shape)
+    single = gk.compile(source[source.index("kernel untyped") :], device=device)
+    counts, grouped = (x * 100).astype(int), np.zeros(shape)
+    m.in_groups(x, grouped)
+    for sums, terms in [(m.stored(x), x), (grouped, x), (single.untyped(counts), counts / 7)]:
+        assert_steady(sums, terms)
+        assert_same(sums, near(terms.cumsum(1, np.float64), 1e-12))
+
+
 def test_half_floats_add_in_single_precision(device):
     x = np.ones((2, 5000), "f2")
     want = x.cumsum(1, "f4").astype("f2")
