@@ -141,7 +141,7 @@ def common(*operands: Array | DType | Scalar, backend: Backend | None = None) ->
 def loop(ufunc: np.ufunc, operands: Sequence[Array | Scalar], backend: Backend) -> list[DType]:
     """The dtype to which NumPy's function converts each operand. TypeError if it has none."""
     typed = _typed(operands)
-    weak = {builtins.bool: bool_, int: int, float: float, complex: complex}
+    weak: dict[type, Any] = {builtins.bool: bool_, int: int, float: float, complex: complex}
     *found, _ = ufunc.resolve_dtypes((*(weak.get(type(x), x) for x in typed), None))
     return [_on_device(natural(dtype), typed, backend) for dtype in found]
 

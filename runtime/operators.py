@@ -79,7 +79,7 @@ class Operators:
                 # NumPy's scalars come to comparisons as 0-d arrays.
                 compared = ufunc in _COMPARISONS and not first.ndim
                 return getattr(namespace(), _REFLECTED[ufunc])(
-                    first[()] if compared else first, second
+                    np.asarray(first)[()] if compared else first, second
                 )
         written = (*options.get("out", ()), *inputs[: method == "at"])
         if any(isinstance(x, Operators) for x in written):
