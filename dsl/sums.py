@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from . import build, ir, walk, widths
+from . import build, flexible, ir, walk
 from .types import F16, F32, Fixed, Scalar, Type
 
 BLOCK = 64
@@ -42,12 +42,12 @@ def widen_halves(body: ir.Block) -> ir.Block:
 
     def change(node: Any) -> Any:
         if isinstance(node, ir.Fold) and node.var in wide:
-            value = widths.convert(node.value, _in_f32(node.value.type))
+            value = flexible.convert(node.value, _in_f32(node.value.type))
             return replace(node, var=wide[node.var], value=value)
         if not isinstance(node, ir.Nest):
             return node
         halves = [reduction.var for reduction in node.reductions if reduction.var in wide]
-        rounded = (ir.Let(v, widths.convert(wide[v], v.type), span=node.span) for v in halves)
+        rounded = (ir.Let(v, flexible.convert(wide[v], v.type), span=node.span) for v in halves)
         return replace(node, reductions=tuple(map(widened, node.reductions))), *rounded
 
     def widened(reduction: ir.Reduction) -> ir.Reduction:

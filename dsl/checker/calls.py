@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from .. import build, ir, scoping, syntax, walk, widths
+from .. import build, flexible, ir, scoping, syntax, walk, widths
 from ..errors import Diagnostic
 from ..span import Span
 from ..types import BOOL, Fixed, Scalar, Struct, Type, is_integer, is_untyped, untyped, with_width
@@ -189,7 +189,7 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
     args += map(cx.uniform, compiled.uniforms)
     written = function
     if all(isinstance(arg, ir.Const) for arg in args):
-        written = widths.version(function, wide=True)  # so that the constant keeps every digit
+        written = flexible.version(function, wide=True)  # so that the constant keeps every digit
     match written.body:
         case [ir.Return(value=value)] if _expands(value, args):
             pairs = zip(written.params, args, strict=True)
@@ -200,7 +200,7 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
             if written is function:
                 return value
             if isinstance(value, ir.Const):
-                return widths.convert(value, function.type)
+                return flexible.convert(value, function.type)
     return ir.Call(function.type, function, tuple(args))
 
 
@@ -391,7 +391,9 @@ def _at_width(value: Value, wide: bool) -> Value:
     """A type or a stand-in for a value, with an untyped float made f32 or f64."""
     if isinstance(value, ir.Expr) and is_untyped(value.type):
         type = with_width(value.type, wide)
-        return widths.convert(value, type) if isinstance(value, ir.Const) else ir.Var(type, "given")
+        return (
+            flexible.convert(value, type) if isinstance(value, ir.Const) else ir.Var(type, "given")
+        )
     return with_width(value, wide) if is_untyped(value) else value
 
 
@@ -413,17 +415,17 @@ def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -
     def wide() -> ir.Function | None:
         with suppress(Refusal):
             if (compiled := version(True)) and compiled.uniforms == narrow.uniforms:
-                return widths.version(compiled.function, True)
+                return flexible.version(compiled.function, True)
         return None
 
-    node, function = callee.node, widths.version(narrow.function, False)
+    node, function = callee.node, flexible.version(narrow.function, False)
     params: list[Type] = [signature.args[p.name].type for p in node.params if not p.const]
     params += (param.type for param in function.params[len(params) :])
     follows = node.result is None or parameters.depends_on_call(callee, node.result)
     like = (type for type in params if with_width(type) == function.type)
     result = next(filter(is_untyped, like), untyped(function.type)) if follows else function.type
     cancels = callee.module.prelude and node.name in ("_float_mod", "_float_floordiv")
-    return Compiled(widths.flexible(function, wide, params, result, cancels), narrow.uniforms)
+    return Compiled(flexible.make(function, wide, params, result, cancels), narrow.uniforms)
 
 
 def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import ir, scoping, syntax, widths
+from .. import flexible, ir, scoping, syntax, widths
 from ..signature import DefRef
 from ..types import SCALARS, Fixed, Struct, Type, members, with_width
 from . import arrays, calls, expressions, promotion, variables
@@ -123,7 +123,7 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
 
 def _narrowed(value: Value) -> Value:
     """Python sees an untyped float as `real`."""
-    return widths.convert(value, with_width(value.type)) if isinstance(value, ir.Const) else value
+    return flexible.convert(value, with_width(value.type)) if isinstance(value, ir.Const) else value
 
 
 def to_numpy(value: ir.Const) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from .. import build, ir, ops, sums, widths
+from .. import build, flexible, ir, ops, sums
 from ..types import BOOL, F16, F32, Scalar, Type, is_untyped, may_match, members, with_width
 from . import arrays, calls, extents, manipulation, parameters, promotion, scalars, updates
 from .context import Context
@@ -55,11 +55,11 @@ def reducer(cx: Context, op: updates.Operator, type: Type) -> ir.Reducer:
     if not all(may_match(other, type) for other in types):
         raise cx.error(f"`{op.name}` reduces {function.type}, but this is {type}")
     identity = op.module.constant(mark.identity, type, signature.frame.statics)
-    if not isinstance(function, widths.Flexible):
+    if not isinstance(function, flexible.Flexible):
         if is_untyped(type):
-            function = widths.flexible(function, lambda: None, (type, type), type)
+            function = flexible.make(function, lambda: None, (type, type), type)
     elif not is_untyped(type):  # only its result was untyped
-        function = widths.version(function, with_width(function.type) != type)
+        function = flexible.version(function, with_width(function.type) != type)
     return ir.Reducer(function, identity, mark.commutative)
 
 
