@@ -40,10 +40,22 @@ def widen_halves(body: ir.Block) -> ir.Block:
         if reduction.reducer.op in ("add", "mul") and ir.element_of(reduction.var.type) is F16
     }
 
+    def unrounded(value: ir.Expr) -> ir.Expr:
+        if not is_total(value):
+            return flexible.convert(value, _in_f32(value.type))
+        new = walk.substitute(value, wide)
+        return replace(new, type=_in_f32(value.type)) if isinstance(new, ir.Member) else new
+
+    def is_total(value: ir.Expr) -> bool:
+        whole = value.value if isinstance(value, ir.Member) else value
+        return isinstance(whole, ir.Var) and whole in wide
+
     def change(node: Any) -> Any:
         if isinstance(node, ir.Fold) and node.var in wide:
-            value = flexible.convert(node.value, _in_f32(node.value.type))
-            return replace(node, var=wide[node.var], value=value)
+            return replace(node, var=wide[node.var], value=unrounded(node.value))
+        if isinstance(node, ir.Op) and node.name in ("add", "mul") and is_total(node.args[1]):
+            # The starting value joins before the rounding, too.
+            return build.cast(build.op(node.name, *map(unrounded, node.args)), F16)
         if not isinstance(node, ir.Nest):
             return node
         halves = [reduction.var for reduction in node.reductions if reduction.var in wide]

@@ -3,10 +3,14 @@
 The need for f64 travels backwards, from each use to the values that feed it. It starts at
 
 - a conversion to f64, and any use of a variable or an array that is given an f64;
-- a conversion to an integer;
-- a sum, difference, remainder or comparison with an integer, whose low digits f32 would lose.
+- a conversion to a long integer;
+- a sum, difference, remainder or comparison with a long integer, whose low digits f32 would lose.
 
 The last two hold only where no typed f16 or f32 takes part, so that f32 programs stay f32.
+
+The need stops at an operation with a typed f16 or f32 operand, which is f32 as in NumPy. Otherwise
+`d = x[i] * h` would differ from its own copy in an f32 array. The exception is the step of a
+running sum or product, `t += x[i]`, which is as wide as `t`.
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ from enum import IntEnum
 
 from . import ir, ops, walk
 from .errors import CompileError, Diagnostic
-from .flexible import Flexible
+from .flexible import Flexible, convert
 from .types import (
     F16,
     F32,
@@ -28,12 +32,14 @@ from .types import (
     contained,
     is_integer,
     is_untyped,
+    with_width,
 )
 
 Name = ir.Var | ir.Buffer
 
 _EXACT_BITS = 16  # f32 holds every integer of a type this narrow
 _SMALL = 4096  # adding a constant up to this cannot cancel the leading digits of a large number
+_RISING = ("sqrt", "log", "log2", "log10")
 _PICKING = ("min", "max", "fmin", "fmax", "neg", "abs", "floor", "ceil", "trunc", "round")
 
 
@@ -41,6 +47,7 @@ _PICKING = ("min", "max", "fmin", "fmax", "neg", "abs", "floor", "ceil", "trunc"
 class Wide:
     names: Set[Name] = frozenset()
     operations: Set[int] = frozenset()  # by `id`: those that are f64 whatever reads them
+    stops: Set[int] = frozenset()  # those that are f32 although their reader is f64
 
 
 def find_wide(kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wide_results: bool) -> Wide:
@@ -50,7 +57,7 @@ def find_wide(kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wide_results: 
     returned = [stmt.value for stmt in walk.find(kernel.body, ir.Return)]
     values = [result for result in kernel.results if isinstance(result, ir.Expr)]
     needs = _Needs(kernel, fixed, [*returned, *values] if wide_results else [])
-    return Wide(needs.wide, needs.wide_operations)
+    return Wide(needs.wide, needs.wide_operations, needs.stops)
 
 
 def types_in(tree: object) -> set[Type]:
@@ -62,7 +69,7 @@ def _may_need_f64(tree: object) -> bool:
     """A quick test that spares most f32 programs the search."""
     if any(_holds(type, F64) for type in types_in(tree)):
         return True
-    changes = (node for node in walk.find(tree, (ir.Op, ir.Call)) if node.args)
+    changes: Iterator[ir.Op | ir.Call] = walk.find(tree, (ir.Op, ir.Call))
     kinds = ({node.type, *(arg.type for arg in node.args)} for node in changes)
     return any(any(map(is_untyped, types)) and any(map(is_integer, types)) for types in kinds)
 
@@ -71,7 +78,7 @@ class _Digits(IntEnum):
     """How far a float is made of an integer that may have more digits than f32."""
 
     NONE = 0
-    SCALED = 1  # a multiple or a quotient of one that comes from data, such as `k / 2`
+    SCALED = 1  # a multiple, quotient, root or logarithm of one that comes from data
     WHOLE = 2
 
 
@@ -95,6 +102,12 @@ def _parts(expr: ir.Expr) -> Iterator[ir.Expr]:
     if is_untyped(expr.type):
         for operand in operands_of(expr):
             yield from _parts(operand)
+
+
+def _is_arithmetic(expr: ir.Expr) -> bool:
+    """Whether this computes new digits, and does not just pick or convert a value."""
+    picks = isinstance(expr, ir.Op) and expr.name in (*_PICKING, "cast")
+    return isinstance(expr, ir.Op | ir.Call) and not picks
 
 
 def _name_read(expr: ir.Expr) -> Name | None:
@@ -133,6 +146,8 @@ class _Needs:
     ) -> None:
         self.wide: set[Name] = set()
         self.wide_operations: set[int] = set()
+        self.stops: set[int] = set()
+        self._running: set[Name] = set()  # sums and products that are added to step by step
         self._values: defaultdict[Name, list[ir.Expr]] = defaultdict(list)
         self._readers: defaultdict[Name, list[Name]] = defaultdict(list)
         self._tied: defaultdict[Name, list[Name]] = defaultdict(list)  # to the same width
@@ -154,12 +169,17 @@ class _Needs:
         self._rounded = self._spread(self._narrow, self._meets_f32, floats=True)
         self._digits: defaultdict[Name, _Digits] = defaultdict(lambda: _Digits.NONE)
         self._find_digits()
+        whole = {name for name, digits in self._digits.items() if digits is _Digits.WHOLE}
+        # These hold values that were rounded to f32, so a wider type would add nothing.
+        self._single = self._spread(
+            self._narrow, self._meets_f32, floats=True, barred=self._running | whole
+        )
 
         # As if they had been declared f64, these also widen all that is computed from them.
         self._doubles = self._spread(forced, self._is_f64, floats=True) - self._narrow
         self._widen(self._doubles)
         for expr in wanted:
-            self._widen(sources_of(expr))
+            self._widen(self._wanted(expr))
         for node in nodes:
             self._start(node)
         # A comparison follows its operands, and widening it may widen those of another.
@@ -176,6 +196,11 @@ class _Needs:
             self._values[name].append(node.value)
             for source in walk.names(node.value):
                 self._readers[source].append(name)
+            adds = isinstance(node, ir.Scatter | ir.Atomic) and node.op == "add"
+            if adds or (name in sources_of(node.value) and _is_arithmetic(node.value)):
+                self._running.add(name)
+        elif isinstance(node, ir.Nest) and node.explicit:
+            self._running |= {r.var for r in node.reductions if r.reducer.op not in _PICKING}
         pair: tuple[Name, Name] | None = None
         if isinstance(node, ir.View):
             pair = node.buffer, node.source
@@ -196,7 +221,11 @@ class _Needs:
         return found
 
     def _spread(
-        self, names: Iterable[Name], starts: Callable[[ir.Expr], bool], floats: bool = False
+        self,
+        names: Iterable[Name],
+        starts: Callable[[ir.Expr], bool],
+        floats: bool = False,
+        barred: Set[Name] = frozenset(),
     ) -> set[Name]:
         """`names`, those that are given a value which `starts`, and all that these flow into."""
         given = self._values.items()
@@ -204,7 +233,7 @@ class _Needs:
         waiting = [*names, *(n for n in wanted if any(map(starts, self._values[n])))]
         found: set[Name] = set()
         while waiting:
-            if (name := waiting.pop()) not in found:
+            if (name := waiting.pop()) not in found and name not in barred:
                 found.add(name)
                 waiting += self._tied[name]
                 waiting += (r for r in self._readers[name] if not floats or self._feeds(name, r))
@@ -215,6 +244,9 @@ class _Needs:
 
     def _meets_f32(self, expr: ir.Expr) -> bool:
         return any(_holds(part.type, F16, F32) for part in _parts(expr))
+
+    def _is_single(self, expr: ir.Expr) -> bool:
+        return self._meets_f32(expr) or not self._single.isdisjoint(sources_of(expr))
 
     def _is_f64(self, expr: ir.Expr) -> bool:
         """Whether this is an f64, stored as it is."""
@@ -243,19 +275,24 @@ class _Needs:
         if is_long_integer(expr):
             return _Digits.WHOLE
         operands = operands_of(expr)
-        if not operands or not is_untyped(expr.type) or isinstance(expr, ir.Call):
+        if not operands or not is_untyped(expr.type):
             return _Digits.NONE
-        if not isinstance(expr, ir.Op) or expr.name in _PICKING:
+        if not _is_arithmetic(expr):
             return max(map(self._digits_of, operands))
-        if expr.name not in ("add", "sub", "mul", "div"):
+        assert isinstance(expr, ir.Op | ir.Call)
+        operation = expr.name if isinstance(expr, ir.Op) else expr.function.name
+        if operation in _RISING or (operation == "pow" and isinstance(operands[1], ir.Const)):
+            return self._scaled(operands[0])
+        if operation not in ("add", "sub", "mul", "div") or isinstance(expr, ir.Call):
             return _Digits.NONE
         main, other = operands[::-1] if isinstance(operands[0], ir.Const) else operands
-        if expr.name == "div":
+        if operation == "div":
             scales = main is operands[0] and (isinstance(other, ir.Const) or is_long_integer(other))
         else:
             scales = isinstance(other, ir.Const)
-        if not scales:
-            return _Digits.NONE
+        return self._scaled(main) if scales else _Digits.NONE
+
+    def _scaled(self, main: ir.Expr) -> _Digits:
         if is_long_integer(main):  # sizes and indices have few digits to lose
             data = walk.holds(main, ir.Load) or not self._from_data.isdisjoint(walk.names(main))
             return _Digits.SCALED if data else _Digits.NONE
@@ -280,9 +317,10 @@ class _Needs:
                 cancels = not any(size <= _SMALL for size in sizes)
             else:
                 cancels = node.name == "fmod"
+            is_long = is_integer(node.type) and 8 * node.type.dtype.itemsize > _EXACT_BITS
             if (
                 _holds(node.type, F64)
-                or (is_integer(node.type) and all(map(self._is_pure, node.args)))
+                or (is_long and all(map(self._is_pure, node.args)))
                 or any(name in self._doubles for arg in node.args for name in sources_of(arg))
                 or (cancels and self._keeps_digits(node.args))
             ):
@@ -292,16 +330,43 @@ class _Needs:
         wide = self.wide.intersection(name for arg in test.args for name in sources_of(arg))
         if all(map(self._is_pure, test.args)):
             return bool(wide) or any(map(self._digits_of, test.args))
-        return not self._rounded.isdisjoint(wide)
+        return bool(wide) and not any(map(self._is_single, test.args))
 
     def _widen_operation(self, node: ir.Op | ir.Call) -> None:
         self.wide_operations.add(id(node))
-        self._widen(name for arg in node.args for name in sources_of(arg))
+        self._widen(name for arg in node.args for name in self._wanted(arg))
+
+    def _wanted(self, expr: ir.Expr, target: Name | None = None) -> list[Name]:
+        """The names that must be f64 if `expr` is. `target` is the name that it is given to."""
+        if not is_untyped(expr.type):
+            return []
+        if name := _name_read(expr):
+            return [name]
+        is_step = target in self._running and target in sources_of(expr)
+        if _is_arithmetic(expr) and self._is_single(expr) and not is_step:
+            self.stops.add(id(expr))
+            return []
+        return [name for operand in operands_of(expr) for name in self._wanted(operand, target)]
+
+    def _gains(self, name: Name) -> bool:
+        """Whether the name may be given a value that f32 would round."""
+
+        def is_single(value: ir.Expr) -> bool:
+            if isinstance(value, ir.Const):
+                return convert(convert(value, with_width(value.type)), value.type) == value
+            if _is_arithmetic(value) or not is_untyped(value.type):
+                return self._is_single(value)
+            return not _name_read(value) and all(map(is_single, operands_of(value)))
+
+        if name in self._narrow:
+            return False
+        plain = name in self._single and name not in self._doubles and not self._tied[name]
+        return not (plain and all(map(is_single, self._values[name])))
 
     def _widen(self, names: Iterable[Name]) -> None:
         waiting = list(names)
         while waiting:
-            if (name := waiting.pop()) not in self.wide and name not in self._narrow:
+            if (name := waiting.pop()) not in self.wide and self._gains(name):
                 self.wide.add(name)
                 waiting += self._tied[name]
-                waiting += (source for value in self._values[name] for source in sources_of(value))
+                waiting += (n for value in self._values[name] for n in self._wanted(value, name))

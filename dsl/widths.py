@@ -168,7 +168,7 @@ class _Writer:
         return convert(self._at_own_width(expr, wide and is_untyped(expr.type)), wanted)
 
     def _at_own_width(self, expr: ir.Expr, wide: bool) -> ir.Expr:
-        wide = wide or id(expr) in self.wide.operations
+        wide = (wide and id(expr) not in self.wide.stops) or id(expr) in self.wide.operations
         if isinstance(expr, ir.Var):
             named: ir.Expr = self.name(expr)
             return named

@@ -137,6 +137,7 @@ class Frame:
     # The statement being checked: its block and its place there, within each block around it.
     position: list[tuple[syntax.Block, int]] = field(default_factory=list)
     writable: frozenset[str] = frozenset()  # the parameters that are `mut` arrays
+    rebound: set[str] = field(default_factory=set)  # names that have left the array they had
     copied: dict[str, syntax.Expr] = field(default_factory=dict)  # what names were last read from
     on_return: Callable[[Value], None] | None = None
 

@@ -11,7 +11,7 @@ from .. import ir
 from ..types import F32, is_integer
 from . import arrays, promotion, variables
 from .context import Context
-from .values import Value, Weak, is_loose, kind_of
+from .values import Array, Value, Weak, is_loose, kind_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ def as_value(cx: Context, value: Value) -> Value:
 
 def combine(cx: Context, op: str, a: Value, b: Value) -> List | None:
     """The joined or repeated list, or None if this is arithmetic."""
+    if op in ("+", "*"):
+        _refuse_single(cx, op, a, b)
+        _refuse_single(cx, op, b, a)
     if not (isinstance(a, List) or isinstance(b, List)):
         return None
     listed, other = (a, b) if isinstance(a, List) else (b, a)
@@ -50,5 +53,16 @@ def refuse_appending(cx: Context, array: Value, length: int) -> None:
     if length == 1 and arrays.is_array(array):
         other = arrays.as_array(cx, array)
         if other.acts_fixed and arrays.constant_shape(other.shape) != (1,):
-            help = "to add to each element, drop the brackets; to join, write out both lists"
+            help = "to add to each element, use a plain number; to join, write out both lists"
             raise cx.error("`+` does not append to a fixed array", help)
+
+
+def _refuse_single(cx: Context, op: str, single: Value, other: Value) -> None:
+    """A named list of one literal is there to be joined or repeated, which a name cannot be."""
+    if not isinstance(single, Array) or single.table is None or single.table.shape != (1,):
+        return
+    if op == "+":
+        refuse_appending(cx, as_value(cx, other), 1)
+    elif type(other) is int and other != 1:
+        help = "to repeat it, write out the list; to multiply, use its one element"
+        raise cx.error("`*` does not repeat a fixed array", help)

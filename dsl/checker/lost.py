@@ -9,11 +9,9 @@ Each is fine if the name is read later. If it never is, the line can only be a m
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from .. import ir, syntax
 from ..types import Scalar
-from . import variables
+from . import expressions, variables
 from .context import Context
 from .values import Array, Def, Value
 
@@ -53,9 +51,11 @@ def after_assignment(cx: Context, node: syntax.Assign, value: Value, windows: li
             is_view = isinstance(given, Array) and given.is_view and bool(given.name)
             if item.id in windows and not _is_read_later(cx, item.id, writes_count=is_view):
                 unread.append((item.id, is_view))
-        # `old, u = u, new` may well leave one name unused.
+        # `old, u = u, new` may well leave one name unused, and the last of several swaps both.
+        again = not cx.frame.rebound.isdisjoint(windows)
+        cx.frame.rebound.update(windows)
         for name, is_view in unread:
-            if not is_view or len(unread) == len(pairs):
+            if not is_view or (len(unread) == len(pairs) and not again):
                 message = f"this only rebinds the name `{name}`, which is never read again"
                 raise cx.error(message, f"to write to the array, assign to `{name}[...]`")
 
@@ -94,21 +94,19 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
     def outcome(block: syntax.Block) -> bool | None:
         nonlocal can_end
         for stmt in block:
-            if name in _reads(stmt, writes_count):
+            if _reads(stmt, name, writes_count) or _passes_on(cx, stmt, name):
                 return True
             can_end = can_end and not any(isinstance(n, syntax.Jump) for n in syntax.walk(stmt))
-            targets = stmt.targets if isinstance(stmt, syntax.Assign) else ()
-            if can_end and any(n.id == name for t in targets for n in syntax.target_names(t)):
-                return False
+            if can_end and isinstance(stmt, syntax.Assign) and not _mentions(stmt.value, name):
+                if any(n.id == name for t in stmt.targets for n in syntax.target_names(t)):
+                    return False
         return None
 
     for depth, (block, position) in enumerate(reversed(cx.frame.position)):
         if depth and isinstance(loop := block[position], syntax.For | syntax.While):
-            test = (
-                (syntax.Evaluate(loop.span, loop.condition),) if hasattr(loop, "condition") else ()
-            )
             before = can_end
-            if outcome((*test, *loop.body)):
+            tested = isinstance(loop, syntax.While) and _mentions(loop.condition, name)
+            if (tested and not _only_changes(loop, name)) or outcome(loop.body):
                 return True
             can_end = before
         if (found := outcome(block[position + 1 :])) is not None:
@@ -116,16 +114,60 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
     return False
 
 
-def _reads(stmt: syntax.Stmt, writes_count: bool) -> Iterator[str]:
-    """The names that a statement reads. Writing through a name reads it only if `writes_count`."""
-    written = set()
-    for node in syntax.walk(stmt):
-        targets = list(node.targets) if isinstance(node, syntax.Assign) else []
-        targets += [node.target] if isinstance(node, syntax.Augmented) and not writes_count else []
-        for target in targets:
-            if isinstance(target, syntax.Tuple):
-                targets += target.items
-            elif isinstance(target, syntax.Name) or not writes_count:
-                written.add(id(_root(target)))
-        if isinstance(node, syntax.Name) and id(node) not in written:
-            yield node.id
+def _passes_on(cx: Context, stmt: syntax.Stmt, name: str) -> bool:
+    """Whether a statement gives the name to a helper that writes to an argument."""
+    calls = (node for node in syntax.walk(stmt) if isinstance(node, syntax.Call))
+    return any(_mentions(call, name) and expressions.has_effects(cx, call) for call in calls)
+
+
+def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:
+    """Whether a statement lets the name's value reach anything but the name itself.
+
+    Writing through the name counts only if `writes_count`.
+    """
+    if not _mentions(stmt, name) or (not writes_count and _only_changes(stmt, name)):
+        return False
+    match stmt:
+        case syntax.If():
+            tests, blocks = zip(*stmt.branches, strict=True)
+            inner = [node for block in (*blocks, stmt.otherwise) for node in block]
+        case syntax.For() | syntax.While():
+            tests, inner = (_header(stmt),), list(stmt.body)
+        case syntax.Assign():
+            targets = [item for target in stmt.targets for item in _items(target)]
+            plain = [t for t in targets if isinstance(t, syntax.Name) or not writes_count]
+            roots = {id(_root(target)) for target in plain}
+            names = (node for node in syntax.walk(stmt) if isinstance(node, syntax.Name))
+            return any(node.id == name and id(node) not in roots for node in names)
+        case _:
+            return True
+    return _mentions(tests, name) or any(_reads(node, name, writes_count) for node in inner)
+
+
+def _only_changes(stmt: syntax.Stmt, name: str) -> bool:
+    """Whether all that a statement does is change the name's own value."""
+    match stmt:
+        case syntax.Assign() | syntax.Augmented():
+            targets = stmt.targets if isinstance(stmt, syntax.Assign) else (stmt.target,)
+            roots = [_root(item) for target in targets for item in _items(target)]
+            return all(root is not None and root.id == name for root in roots)
+        case syntax.If():
+            blocks = (*(block for _, block in stmt.branches), stmt.otherwise)
+            return all(_only_changes(node, name) for block in blocks for node in block)
+        case syntax.For() | syntax.While():
+            return all(_only_changes(node, name) for node in stmt.body)
+    return False
+
+
+def _header(loop: syntax.For | syntax.While) -> syntax.Expr:
+    return loop.over if isinstance(loop, syntax.For) else loop.condition
+
+
+def _items(target: syntax.Expr) -> list[syntax.Expr]:
+    if not isinstance(target, syntax.Tuple):
+        return [target]
+    return [part for item in target.items for part in _items(item)]
+
+
+def _mentions(tree: object, name: str) -> bool:
+    return any(isinstance(node, syntax.Name) and node.id == name for node in syntax.walk(tree))
