@@ -44,15 +44,6 @@ def require(kernel: ir.Kernel, target: Target) -> None:
         _refuse(kernel.body, lambda n: isinstance(n, ir.Atomic) and _is_wide(n), _NO_ATOMICS)
 
 
-def require_of(body: ir.Block, target: Target) -> None:
-    if not target.atomics64:
-        _refuse(body, _needs_atomics64, _NO_ATOMICS)
-
-
-def require_stack(entry: ir.Block, target: Target, span: Span | None) -> None:
-    """Superseded by `frames.fit`."""
-
-
 def fit(context: Context, body: ir.Block, math: Math) -> ir.Block:
     """A site's code without the features that the device lacks, or an error."""
     target = context.target
