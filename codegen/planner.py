@@ -15,7 +15,7 @@ from .aliasing import overlaps
 from .effects import Effects, has_long_loop, prints
 from .placement import Placement, own_parts
 from .plan import Fetch, Free, Plan
-from .scatters import make_plain
+from .scatters import expand_updates, make_plain
 from .simplify import map_blocks, map_functions, map_own, simplify
 from .sites import SiteMaker
 
@@ -46,7 +46,7 @@ def optimise(
         after(name, whole(body))
         return body
 
-    body = done("simplify", simplify((*kernel.body, _Results(kernel.results))))
+    body = done("simplify", simplify((*expand_updates(kernel.body), _Results(kernel.results))))
     body = done("scatters", make_plain(body, overlaps(body)))
     return whole(done("fuse", fusion.fuse(body, notes) if fuse else body))
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from . import ir, walk
 
-Access = ir.Load | ir.Store | ir.Scatter | ir.Atomic
-WRITES = (ir.Store, ir.Scatter, ir.Atomic)
+Access = ir.Load | ir.Store | ir.Scatter | ir.Atomic | ir.Update
+INDIVISIBLE = (ir.Scatter, ir.Atomic, ir.Update)
+WRITES = (ir.Store, *INDIVISIBLE)
+Families = dict[ir.Buffer, frozenset[ir.Buffer]]
 
 
 def accesses(tree: object) -> Iterator[Access]:
@@ -23,9 +25,29 @@ def written(tree: object) -> set[ir.Buffer]:
     return found
 
 
+def families(tree: object) -> Families:
+    """For each buffer that takes part in a `View`, all that a chain of views links it to."""
+    found: Families = {}
+    for view in walk.find(tree, ir.View):
+        ends = view.buffer, view.source
+        if view.source not in found.get(view.buffer, ()):
+            family = frozenset(ends).union(*(found.get(end, ()) for end in ends))
+            found.update(dict.fromkeys(family, family))
+    return found
+
+
+def may_meet(a: Access, b: Access) -> bool:
+    """Whether no field and no constant subscript keeps two accesses to one array apart."""
+    fixed = (str, ir.Const)
+    pairs = zip((*a.index, *a.path), (*b.index, *b.path), strict=False)
+    return not any(isinstance(x, fixed) and isinstance(y, fixed) and x != y for x, y in pairs)
+
+
 def conflict(a: Access, b: Access) -> bool:
     """Whether two iterations race if they make these accesses to one scalar."""
-    if isinstance(a, ir.Scatter | ir.Atomic) and isinstance(b, ir.Scatter | ir.Atomic):
+    if isinstance(a, INDIVISIBLE) and isinstance(b, INDIVISIBLE):
+        if isinstance(a, ir.Update) or isinstance(b, ir.Update):
+            return False
         return a.op != b.op and not (isinstance(a, ir.Atomic) and isinstance(b, ir.Atomic))
     return isinstance(a, WRITES) or isinstance(b, WRITES)
 
@@ -36,6 +58,8 @@ def verb(access: Access) -> str:
         return f"updates (with {access.op})"
     if isinstance(access, ir.Atomic):
         return f"updates (with atomic_{access.op})"
+    if isinstance(access, ir.Update):
+        return "updates"
     return "reads" if isinstance(access, ir.Load) else "writes"
 
 

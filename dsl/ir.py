@@ -4,9 +4,9 @@ What every pass may assume, and must keep:
 
 - Expressions are trees, at most `DEEPEST` levels deep. A value used twice is bound by a `Let`.
 - Operands have the types that their operation takes: every conversion is an explicit `cast`.
-- A `Var` is bound in one place: a parameter, `Let`, `Declare`, `For`, `Axis`, `Atomic` or
-  `Reduction`. It is in scope for the rest of that block. Only a declared one is ever assigned, and
-  it is assigned before it is read. A `Nest` never assigns a variable from outside itself.
+- A `Var` is bound in one place: a parameter, `Let`, `Declare`, `For`, `Axis`, `Atomic`, `Update`
+  or `Reduction`. It is in scope for the rest of that block. Only a declared one is ever assigned,
+  and it is assigned before it is read. A `Nest` never assigns a variable from outside itself.
 - Arrays are `Buffer`s with one i64 subscript per axis. Slices, transposes and broadcasts are gone:
   they have become arithmetic on subscripts.
 - An access without a `guard` is inside its array. A guard is a conjunction of `InBounds`; when it
@@ -278,8 +278,28 @@ class Atomic(Stmt):
     buffer: Buffer
     index: tuple[Expr, ...]
     value: Expr
-    op: str  # add, min, max, exchange, or cas, which stores if the bits equal `expected`'s
+    # add, min, max, exchange; cas, which stores if the bits equal `expected`'s; or load, which
+    # stores nothing.
+    op: str
     expected: Expr | None = None
+    path: Path = ()
+    guard: Expr | None = None
+
+
+@node
+class Update(Stmt):
+    """Replaces a real scalar by any function of it in one step, and binds `var` to what it held.
+
+    `body` works out `value` from `var`. A device runs it again whenever another iteration changed
+    the scalar first, so it sets nothing outside itself and does not print. Code generation starts
+    by making it a loop around a compare-and-swap, so its passes never meet one.
+    """
+
+    var: Var
+    buffer: Buffer
+    index: tuple[Expr, ...]
+    body: Block
+    value: Expr  # in the scope of `body`
     path: Path = ()
     guard: Expr | None = None
 
@@ -427,7 +447,8 @@ class Nest(Stmt):
 
     A nest that holds nests which are not `serial` runs each iteration as a cooperating group; there
     are at most two such levels. A `serial` nest lies inside another and runs in row-major order,
-    and its reductions combine left to right. Counts do not depend on the nest's own axes.
+    and its reductions combine left to right. Counts do not depend on the nest's own axes. A loop
+    of the `library`, which has its own tests, is not searched for races at each compilation.
     """
 
     axes: tuple[Axis, ...]
@@ -436,6 +457,7 @@ class Nest(Stmt):
     serial: bool = False
     explicit: bool = False
     threads: int | None = None
+    library: bool = False
 
 
 @dataclass(frozen=True)
@@ -446,8 +468,8 @@ class Kernel:
     same `Buffer` twice. `uniforms` pairs the key of each uniform read with the variable that holds
     it. `region` has, for each axis, the i64 start, stop and step (0 <= start, 0 <= stop, 0 < step)
     of the selected index values. `results` are read after `body`; an array result is a whole buffer
-    that no parameter shares. If float scatters have been made into integer sums, `as_written` is
-    the kernel before that.
+    that no parameter shares. If a pass has hidden the user's own accesses, as by making float
+    scatters into integer sums, `as_written` is the kernel before that, for the sanitizer.
     """
 
     name: str

@@ -131,7 +131,7 @@ class _Splitter:
                 return self.branch(stmt, unsure or self.on_device(stmt.condition), jumps)
             case ir.For() | ir.Loop() | ir.Scope():
                 return self.labelled(stmt, unsure, jumps)
-            case ir.Atomic():
+            case ir.Atomic() | ir.Update():
                 self.tainted.add(stmt.var)
             case ir.Nest():
                 self.tainted.update(reduction.var for reduction in stmt.reductions)

@@ -11,13 +11,22 @@ from functools import partial
 from pathlib import Path
 
 from . import ir, source, syntax
-from .checker import calls, constants, declarations, kernels, promotion, reproducible, structs
+from .checker import (
+    calls,
+    constants,
+    declarations,
+    kernels,
+    promotion,
+    reproducible,
+    sharing,
+    structs,
+)
 from .checker.context import MOST_ERRORS, Refusal, TooBig, suggestion
 from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
 from .errors import CompileError, Diagnostic
 from .preflight import hoist_checks
-from .races import check_races, touches_own_element
+from .races import touches_own_element
 from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
 from .span import Source, Span
 from .types import Scalar, Struct, Type
@@ -267,8 +276,7 @@ class Program:
         strict = self.options.math == "reproducible"
         if strict:
             result = _run_pass("atomics", reproducible.without_atomics, result)
-        if races := check_races(result):
-            raise Refusal(*races)
+        result = _run_pass("updates", partial(sharing.settle, reproducible=strict), result)
         if strict:
             result = _run_pass("bins", partial(reproducible.with_binned_scatters, kernel), result)
         self._specialised[key] = _run_pass("preflight", hoist_checks, result)

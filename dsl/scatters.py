@@ -62,10 +62,7 @@ class _Binner:
     def __init__(self, kernel: ir.Kernel, library: Library) -> None:
         self.library, self.numbering = library, _numbering(kernel.body)
         self.sums = _sums(kernel.body)
-        self.families: dict[ir.Buffer, _Family] = {}
-        for view in walk.find(kernel.body, ir.View):
-            family = self.family(view.buffer) | self.family(view.source)
-            self.families.update(dict.fromkeys(family, family))
+        self.families = effects.families(kernel.body)
         self.params = kernel.params
         self.allocs = {alloc.buffer: alloc for alloc in walk.find(kernel.body, ir.Alloc)}
         self.shapes: dict[ir.Buffer, tuple[ir.Expr, ...]] = {}
@@ -185,7 +182,8 @@ def _through(nest: ir.Nest, twins: dict[ir.Buffer, Slots]) -> ir.Nest:
         slots = twins[node.buffer]
         if isinstance(node, ir.Load):
             return slots.load(node)
-        assert not isinstance(node, ir.Atomic)
+        if isinstance(node, ir.Atomic | ir.Update):  # on a field that takes no sums
+            return node
         return slots.add(node) if _is_sum(node) else slots.write(node)
 
     return replace(nest, body=walk.rewrite(nest.body, change))

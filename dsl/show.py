@@ -63,7 +63,7 @@ class _Printer:
     def path(self, path: ir.Path) -> str:
         return "".join(f".{s}" if isinstance(s, str) else f"[{self.text(s)}]" for s in path)
 
-    def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic) -> str:
+    def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic | ir.Update) -> str:
         return f"{self.name(node.buffer)}[{self.joined(node.index) or '()'}]{self.path(node.path)}"
 
     def guarded(self, text: str, guard: ir.Expr | None) -> str:
@@ -171,6 +171,11 @@ class _Printer:
                 yield from self.suite(f"scope as {self.name(stmt.label)}", stmt.body)
             case ir.Nest():
                 yield from self.suite(self.nest(stmt), stmt.body)
+            case ir.Update():
+                head = (
+                    f"{self.typed(stmt.var)} = update({self.guarded(self.place(stmt), stmt.guard)})"
+                )
+                yield from self.suite(head, (*stmt.body, ir.Return(stmt.value)))
             case _:
                 inner: list[ir.Stmt] = []
                 line = self.simple(stmt) or self.unknown(stmt, inner)

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from . import build, ir, ops, walk
+from . import build, effects, ir, ops, walk
 from .show import show
 from .types import BOOL, F16, I64, Fixed, Scalar, Type, is_integer, member_type, members
 from .unwritten import unwritten_reads
@@ -20,7 +20,7 @@ _Name = ir.Var | ir.Buffer
 _Set = frozenset[_Name] | None
 
 _SCATTERS = ("add", "min", "max", "and", "or", "xor")
-_ATOMICS = ("add", "min", "max", "exchange", "cas")
+_ATOMICS = ("add", "min", "max", "exchange", "cas", "load")
 
 
 def is_wanted() -> bool:
@@ -181,7 +181,7 @@ class Verifier:
             type = member_type(type, step)
         return type
 
-    def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic, depth: int = 1) -> Type:
+    def place(self, node: effects.Access, depth: int = 1) -> Type:
         self.read(node.buffer)
         self.indices(node.index, node.buffer.rank, depth)
         return self.part(node.buffer.type, node.path, node.guard, depth)
@@ -300,6 +300,8 @@ class Verifier:
                 self.operator(stmt.op, stmt.value.type)
             case ir.Atomic():
                 self.atomic(stmt)
+            case ir.Update():
+                self.update(stmt)
             case ir.If():
                 self.typed([stmt.condition], [BOOL])
                 self.block(stmt.then)
@@ -366,6 +368,16 @@ class Verifier:
         if atomic.op in ops.OPERATIONS:
             self.operator(atomic.op, type)
         self.bind(atomic.var)
+
+    def update(self, update: ir.Update) -> None:
+        type = self.place(update)
+        self.need(_is_real(type) and update.var.type == type, "an update gives its real scalar")
+        outward: set[_Name] = set(effects.written(update.body))
+        outward |= {assign.var for assign in walk.find(update, ir.Assign)}
+        outward -= set(walk.bound(update.body))
+        self.need(not outward and not effects.jumps_out(update), "an update has other effects")
+        self.bind(update.var)
+        self.block((*update.body, ir.Let(ir.Var(type, "new"), update.value)))
 
     def fold(self, fold: ir.Fold) -> None:
         reducers = {r.var: r.reducer for nest in self.nests[-1:] for r in nest.reductions}

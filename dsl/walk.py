@@ -16,7 +16,7 @@ N = TypeVar("N", bound=ir.Node)
 
 _LEAVES = (ir.Var, ir.Const, ir.Buffer)
 _NAMES = (ir.Var, ir.Buffer)
-_BINDERS = (ir.Let, ir.For, ir.Axis, ir.Atomic, ir.Reduction, ir.Declare, ir.Alloc)
+_BINDERS = (ir.Let, ir.For, ir.Axis, ir.Atomic, ir.Update, ir.Reduction, ir.Declare, ir.Alloc)
 _NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "exact"}
 
 

@@ -65,12 +65,12 @@ def test_a_race_names_both_lines_the_element_and_both_iterations():
 
 def test_two_writes_race_however_far_apart_and_whatever_they_write():
     source = """
-        kernel k(flag: mut f32[1], n: int):
+        kernel k(flag: mut f32[1], n: int, at: int[2]):
             for i in parallel(n):
-                if i == 5 or i == n - 1:
+                if i == at[0] or i == at[1]:
                     flag[0] = 1
     """
-    assert report(source, ones(1), 200_000) == [
+    assert report(source, ones(1), 200_000, [5, 199_999]) == [
         "t.gk:4: race on flag[0]: iteration (i=199999) writes it here",
         "t.gk:4: and iteration (i=5) writes it here",
     ]
@@ -83,7 +83,7 @@ def test_a_variable_made_from_the_index_is_not_taken_for_it():
                 right = i + 1
                 u[i] = u[right{}]
     """
-    assert report(source.format(" % n"), ones(3)) == [
+    assert report(source.format(" * int(u[2])"), ones(3)) == [
         "t.gk:4: race on u[1]: iteration (i=1) writes it here",
         "t.gk:4: and iteration (i=0) reads it here",
     ]

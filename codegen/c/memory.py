@@ -10,6 +10,7 @@ from .names import ascii_name
 
 _CUDA_ATOMICS = {"exchange": "Exch", "cas": "CAS"}
 _OPENCL_ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
+_TINY = (127 - 100) << 23  # the bits of the f32 2^-100
 
 
 class MemoryHelpers:
@@ -101,19 +102,15 @@ class MemoryHelpers:
         arithmetic, floats = self.arithmetic, type.kind == "float"
         if op == "add_binned":
             return self._add_binned(type, space)
+        if op == "load":
+            bits = scalar("uint", type.bits)
+            pointer = f"volatile {self.unit.dialect.pointer_space[space]}{self.unit.type(bits)}*"
+            seen = f"const {self.unit.type(bits)} seen = *({pointer})p;"
+            return f"{seen}\nreturn {arithmetic.bitcast(Code('seen'), bits, type).text};"
         if type.bits < 32 or (floats and op in ("min", "max")):
             return None
         if floats and op == "add":
-            if self.cuda:
-                return "return atomicAdd(p, value);"
-            if not self.target.ptx:
-                return None
-            r = "f" if type is F32 else "d"
-            instruction = f"atom.{space}.add.{type.name} %0, [%1], %2;"
-            address = '"l"(p)' if space == "global" else '"r"((uint)(size_t)p)'
-            operands = f'"={r}"(old) : {address}, "{r}"(value) : "memory"'
-            add = f'asm volatile("{instruction}" : {operands});'
-            return f"{self.unit.type(type)} old;\n{add}\nreturn old;"
+            return self._add_floats(type, space) if self.cuda or self.target.ptx else None
         if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
             return None
         word = type if op in ("min", "max") else scalar("uint", type.bits)
@@ -121,6 +118,31 @@ class MemoryHelpers:
         values = [arithmetic.bitcast(Code(name), type, word).text for name in names]
         old = Code(self._builtin(op, word, space, "p", *values))
         return f"return {arithmetic.bitcast(old, word, type).text};"
+
+    def _add_floats(self, type: Scalar, space: str) -> str:
+        """NVIDIA's own instruction. In global memory, that for f32 flushes subnormals to zero.
+
+        Beside an addend of 2^-100 or more, a subnormal is less than a quarter of the last place, so
+        flushing it changes nothing; nor can the sum be subnormal. A smaller addend takes the
+        compare-and-swap loop, in which a zero costs just a load.
+        """
+        item = self.unit.type(type)
+        if self.cuda:
+            add = "return atomicAdd(p, value);"
+        else:
+            r = "f" if type is F32 else "d"
+            instruction = f"atom.{space}.add.{type.name} %0, [%1], %2;"
+            address = '"l"(p)' if space == "global" else '"r"((uint)(size_t)p)'
+            operands = f'"={r}"(old) : {address}, "{r}"(value) : "memory"'
+            add = f'{item} old;\nasm volatile("{instruction}" : {operands});\nreturn old;'
+        if type is not F32 or space != "global" or self.arithmetic.math == "fast":
+            return add
+        params = f"{self.unit.dialect.pointer_space[space]}{item}* p, {item} value"
+        exact = self.unit.helper(
+            "atomic_add_tiny", item, params, lambda: self._retried("add", type, space)
+        )
+        bits = self.arithmetic.bitcast(Code("value"), type, U32).text
+        return f"if (({bits} & 0x7fffffffU) < {_TINY:#010x}U) return {exact}(p, value);\n{add}"
 
     def _add_binned(self, type: Scalar, space: str) -> str:
         """Only raising a word's bin needs a swap, so a crowded word is as quick as any sum.
@@ -151,8 +173,8 @@ if ((int)(seen & {BIN_MASK}) != bin) do {{
 return seen;"""
 
     def _next(self, op: str, type: Scalar) -> str:
-        if op == "exchange":
-            return "value"
+        if op in ("exchange", "load"):
+            return "value" if op == "exchange" else "old"
         if op != "cas":
             return self.arithmetic.operation(op, type, [Code("old"), Code("value")]).text
         bits = scalar("uint", type.bits)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeAlias
 
 from .. import build, ir, walk
 from ..races import touches_own_element
 from ..span import Span
-from ..types import Scalar, Type, members
+from ..types import I64, Scalar, Type, members
 from . import (
     arrays,
     calls,
@@ -21,6 +22,7 @@ from . import (
     places,
     promotion,
     reductions,
+    repeats,
     tallies,
     variables,
 )
@@ -66,9 +68,12 @@ def is_outside(cx: Context, target: Place | Array) -> bool:
     return tallies.is_kept(cx, target)
 
 
+def is_shared(cx: Context, target: Place | Array) -> bool:
+    return isinstance(target.root, ir.Buffer) and handles.is_shared(cx, target.root)
+
+
 def is_scatter(cx: Context, target: Place | Array, op: Operator) -> bool:
-    root = target.root
-    return op in SCATTERS and isinstance(root, ir.Buffer) and handles.is_shared(cx, root)
+    return op in SCATTERS and is_shared(cx, target)
 
 
 def assign(cx: Context, target: Place | Array, value: Value) -> None:
@@ -119,20 +124,29 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
     if not source.rank:
         source = arrays.as_array(cx, variables.freeze(cx, arrays.element(cx, source, ())))
     extents.require_fit(cx, source.shape, target.shape)
-    if op and target.gather and not (is_scatter(cx, target, op) or is_outside(cx, target)):
-        # As in NumPy, an index that appears twice is updated once.
-        return _each(cx, target, arrays.compute(cx, combine(cx, op, target, value)), None)
+
+    def element(index: Index) -> Value:
+        return arrays.element(cx, source, extents.spread(cx, index, target.shape, source.shape))
+
+    picks = repeats.Picks.of(cx, target)
+    differ = picks is not None and picks.varies(element)
+    if op and target.gather and not (is_shared(cx, target) or is_outside(cx, target)):
+        # As in NumPy, all the old values are read first.
+        source, op = arrays.compute(cx, combine(cx, op, target, value)), None
     written: list[Place] = []
 
-    def body(index: Index) -> None:
-        at = extents.spread(cx, index, target.shape, source.shape)
-        item = arrays.element(cx, source, at)
+    def write(index: Index) -> None:
+        item = element(index)
         written.append(place := target.item(index))
         if op:
             update(cx, place, op, item)
         else:
             places.store(cx, place, item)
 
+    body: repeats.Write = write
+    if picks and (op or (is_shared(cx, target) and picks.reads_target(element))):
+        body = picks.by_search(write)
+    searches = body is not write
     if target.fixed or not isinstance(target.root, ir.Buffer) or is_outside(cx, target):
         sizes = arrays.constant_shape(target.shape)
         if sizes is None:
@@ -144,26 +158,50 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
                 arrays.as_array(cx, arrays.pack(cx, source)) if all(sizes) and sizes else source
             )
         return arrays.in_order(cx, sizes, body)
+    each = arrays.for_each
+    if picks and differ and not searches:
+        if cx.nest is None:
+            body = picks.by_table(write)
+        elif cx.nest.is_group:
+            each = arrays.one_by_one
     with cx.gather() as block:
-        arrays.for_each(cx, target.shape, body)
-    if target.rank and _conflict(cx, block, written[0]):
+        each(cx, target.shape, body)
+    if target.rank and _conflict(cx, block, written[0], distinct=searches):
         source = arrays.materialise(cx, source)
-        return arrays.for_each(cx, target.shape, body)
+        return each(cx, target.shape, body)
     cx.splice(block)
 
 
-def _conflict(cx: Context, block: Block, place: Place) -> bool:
-    """Whether the statements read what `place` is for another element."""
+def _unguarded(node: ir.Node) -> ir.Node:
+    return replace(node, guard=None) if isinstance(node, ir.Load | ir.Member) else node
+
+
+def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
+    """Whether the statements read what `place` is for another element.
+
+    `distinct` says that an element which an index array names twice is written once.
+    """
+    moving = set(walk.bound(block.stmts))
+    values: dict[ir.Var, ir.Expr] = {}
+    for let in walk.find(block.stmts, ir.Let) if distinct else ():
+        if let.var.type is I64 and walk.size(value := walk.substitute(let.value, values)) < 64:
+            values[let.var] = walk.rewrite(value, _unguarded)
+
+    def alike(a: str | ir.Expr, b: str | ir.Expr) -> bool:
+        """Subscripts that no element changes pick the same row, or rows that are apart."""
+        first, second = walk.substitute((a, b), values)
+        return first == second or moving.isdisjoint(walk.names((a, b)))
+
     for load in walk.find(block.stmts, ir.Load):
         if handles.may_overlap(cx, load.buffer, place.root):
             steps = list(zip(load.path, place.path, strict=False))
             if any(isinstance(a, str) and a != b for a, b in steps):
                 continue
-            same = load.buffer is place.root and load.index == place.index
+            same = load.buffer is place.root and all(map(alike, load.index, place.index))
             covers = len(load.path) >= len(place.path) or all(
                 isinstance(s, str) for s in place.path
             )
-            if not (same and covers and all(a == b for a, b in steps)):
+            if not (same and covers and all(alike(a, b) for a, b in steps)):
                 return True
     return False
 
@@ -188,10 +226,22 @@ def _operand(cx: Context, op: Operator, value: Value, type: Type) -> tuple[Opera
     if op in ("min", "max") and isinstance(value, ir.Expr) and isinstance(type, Scalar):
         wide = promotion.join(cx, value.type, type)
         if type.is_integer and wide is not type:
-            limit = type.limits[op == "min"]
-            value = build.op(str(op), promotion.convert(cx, value, wide), limit)
+            value = _within(cx, str(op), cx.let(promotion.convert(cx, value, wide)), type)
     operand = promotion.convert(cx, value, type)
     return ("add", expressions.operate(cx, "neg", operand)) if op == "sub" else (op, operand)
+
+
+def _within(cx: Context, op: str, value: ir.Expr, type: Scalar) -> ir.Expr:
+    """An operand of `min` or `max` that is wider than its target.
+
+    Past one of the target's limits it loses anyway. Past the other it would win, and not fit.
+    """
+    losing, winning = type.limits[::-1] if op == "min" else type.limits
+    assert isinstance(value.type, Scalar)
+    if cx.options.checks and winning not in value.type.limits:
+        fits = build.op("ge" if op == "min" else "le", value, winning)
+        cx.check(fits, f"the result of this `{op}` does not fit in {type}; give it a wider type")
+    return build.op(op, value, losing)
 
 
 def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
@@ -234,7 +284,12 @@ def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[N
 
 
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
-    """Makes plain updates of the scatters that round early, if iterations cannot collide."""
+    """Makes plain updates of the scatters that round early, if iterations cannot collide.
+
+    Every outermost loop passes through here, so it also marks those of the library.
+    """
+    if Path(cx.frame.module.source.path).parent == cx.world.library.absolute():
+        nest = replace(nest, library=True)
     stmts = walk.find(nest, ir.Stmt) if cx.precise else ()
     found = [cx.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.precise]
     if not found:

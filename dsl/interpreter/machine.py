@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir, order, walk
+from ..limits import MOST_ITERATIONS, require_countable
 from ..ops import Values
 from ..types import FLOAT_FORMATS, Scalar
 from . import reductions, values
@@ -136,6 +137,7 @@ class _Machine(Evaluator):
             ir.Store: self.store,
             ir.Scatter: self.scatter,
             ir.Atomic: self.atomic,
+            ir.Update: self.update,
             ir.Check: self.check,
             ir.Print: (lambda stmt, lanes: None) if quiet else self.print,
             ir.Fold: self.fold,
@@ -247,6 +249,19 @@ class _Machine(Evaluator):
         if self.sanitizer and atomic.op == "add":
             self.apply("add", type, [found.read(lanes), value.read(lanes)])  # to see any new NaN
 
+    def update(self, update: ir.Update, lanes: Lanes) -> None:
+        """Lanes that meet at a scalar take turns, and all others run together."""
+        found = Cell(lanes)
+        for place, those in self.places(update, lanes):
+            for rows in place.turns():
+                some, part = those.pick(rows), place.pick(rows)
+                old = part.load()
+                found.write(some, old)
+                some.bind(update.var, old)
+                self.block(update.body, some)
+                part.store(self.value(update.value, some))
+        lanes.bind(update.var, found.read(lanes))
+
     def check(self, check: ir.Check, lanes: Lanes) -> None:
         if failed := lanes.where(~self.value(check.condition, lanes)):
             raise check.failure.error(values.at_lane(self.each(check.values, failed), 0))
@@ -338,6 +353,9 @@ class _Machine(Evaluator):
     def nest(self, nest: ir.Nest, lanes: Lanes) -> None:
         counts = self.each([axis.count for axis in nest.axes], lanes)
         assert all((count >= 0).all() for count in counts), "a count is negative"
+        if math.prod(max(int(count.max()), 1) for count in counts) > MOST_ITERATIONS:
+            for shape in zip(*np.broadcast_arrays(*counts), strict=True):
+                require_countable([int(count) for count in shape], nest.span)
         totals = [Cell(lanes, self.value(r.reducer.identity, lanes)) for r in nest.reductions]
         if nest.serial:
             self.in_turn(nest, lanes, counts, totals)

@@ -140,6 +140,19 @@ class Place:
         array, index = self.storage.locate(self.address, self.steps)
         array[index] = value
 
+    def pick(self, rows: Values) -> Place:
+        steps = [step if isinstance(step, str) else values.take(step, rows) for step in self.steps]
+        return Place(self.storage, self.address[rows], steps)
+
+    def turns(self) -> list[Values]:
+        """The rows of the first lane to reach each scalar, then those of the second, and so on."""
+        type = self.storage.type
+        scalars = self.address * values.scalars(type) + values.scalar_range(type, self.steps)[0]
+        rows = np.argsort(scalars, kind="stable")
+        turn = np.empty_like(rows)
+        turn[rows] = np.arange(len(rows)) - np.searchsorted(scalars[rows], scalars[rows])
+        return np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1])
+
     def scatter(self, op: str, value: Values) -> None:
         array, index = self.storage.locate(self.address, self.steps)
         index = tuple(np.broadcast_arrays(*index))
@@ -165,6 +178,6 @@ class Place:
             old, new = found[lane : lane + 1], value[lane : lane + 1]
             if op in ops.OPERATIONS:
                 array[where] = ops.apply(op, type, [old, new])[0]
-            elif op == "exchange" or old.tobytes() == expected[lane : lane + 1].tobytes():
+            elif op == "exchange" or (op == "cas" and old.tobytes() == expected[lane].tobytes()):
                 array[where] = new[0]
         return found

@@ -24,6 +24,14 @@ def _report(span: Span | None, message: str) -> list[str]:
     return [f"{span}: {message}", *excerpt(span)] if span else [message]
 
 
+def _picks(nest: ir.Nest) -> bool:
+    """Whether this is an assignment through an index array, which settles its own repeats."""
+    if nest.explicit:
+        return False
+    places = [(write.index, write.path) for write in walk.find(nest, effects.WRITES)]
+    return any(let.var in walk.names(places) for let in walk.find(nest, ir.Let))
+
+
 class _Visits:
     """For each scalar of a storage, two of the iterations that made one kind of access to it.
 
@@ -86,7 +94,7 @@ class Sanitizer:
         # What an iteration allocates is not bound yet, and so is not watched at this level.
         inside = set(walk.bound(nest))
         shared = {s for b in effects.written(nest) - inside for s in lanes.frame.behind(b)}
-        self.levels.append(_Level(nest, shared))
+        self.levels.append(_Level(nest, set() if _picks(nest) else shared))
         try:
             yield self.levels[-1].indices
         finally:

@@ -1,0 +1,177 @@
+"""Assignment through an index array that may name an element more than once.
+
+As in NumPy, the element is written once, with the last of its values. Outside loops, two passes
+over the indices find each element's last position. An iteration cannot afford the table that they
+use, so it writes in order; or, where every write would count, it looks through the later indices.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .. import build, ir, walk
+from ..types import BOOL, I64, U32, Fixed, member_type
+from . import arrays, extents
+from .context import Context
+from .values import Array, Index, Place, Value
+
+Write = Callable[[Index], None]
+
+
+def _steps(place: Place) -> ir.Path:
+    return (*place.index, *place.path)
+
+
+def _behind(tree: object, stmts: list[ir.Stmt]) -> set[ir.Var | ir.Buffer]:
+    """The names that `tree` depends on, through the statements that came before it."""
+    found = set(walk.names(tree))
+    for stmt in reversed(stmts):
+        if not isinstance(stmt, ir.Let) or stmt.var in found:
+            found.update(walk.names(stmt))
+    return found
+
+
+@dataclass(frozen=True)
+class Picks:
+    """The `axes` of a target that run over index arrays, and the subscripts (`keys`) they decide.
+
+    Two elements of the target are one only if they agree in their keys and in all other axes.
+    """
+
+    cx: Context
+    target: Array
+    axes: tuple[int, ...]
+    keys: tuple[int, ...]
+
+    @staticmethod
+    def of(cx: Context, target: Array) -> Picks | None:
+        """None if no element can be named twice."""
+        if not target.gather:
+            return None
+        with cx.gather() as block:
+            index = tuple(cx.variable(I64, "axis") for _ in target.shape)
+            steps = _steps(target.item(index))
+        bound = set(walk.bound(block.stmts))
+        reads = [_behind(step, block.stmts) for step in steps]
+        keys = {k for k, names in enumerate(reads) if names & bound}
+        for _ in steps:  # a reshape may tie further axes to these
+            axes = {a for a, var in enumerate(index) if any(var in reads[k] for k in keys)}
+            keys |= {k for k, names in enumerate(reads) if any(index[a] in names for a in axes)}
+        picks = Picks(cx, target, tuple(sorted(axes)), tuple(sorted(keys))) if keys else None
+        return picks if picks and picks.axes and not picks._are_distinct() else None
+
+    @property
+    def shape(self) -> Index:
+        return tuple(self.target.shape[axis] for axis in self.axes)
+
+    def _key(self, position: Index) -> tuple[Index, ir.Expr | None]:
+        given = dict(zip(self.axes, position, strict=True))
+        place = self.target.item(tuple(given.get(a, extents.ZERO) for a in range(self.target.rank)))
+        steps = (_steps(place)[k] for k in self.keys)
+        return tuple(step for step in steps if not isinstance(step, str)), place.guard
+
+    def _are_distinct(self) -> bool:
+        """Whether the indices are a few constants, all different."""
+        sizes, keys = arrays.constant_shape(self.shape), list[Index]()
+        if sizes is None or math.prod(sizes) > arrays.UNROLLED:
+            return False
+        with self.cx.gather():
+            arrays.in_order(self.cx, sizes, lambda position: keys.append(self._key(position)[0]))
+        return not walk.names(keys) and len(set(keys)) == len(keys)
+
+    def _sample(self, element: Callable[[Index], Value]) -> tuple[Index, Value, list[ir.Stmt]]:
+        with self.cx.gather() as block:
+            index = tuple(self.cx.variable(I64, "axis") for _ in self.target.shape)
+            return index, element(index), block.stmts
+
+    def varies(self, element: Callable[[Index], Value]) -> bool:
+        """Whether two values for one element may differ."""
+        index, value, stmts = self._sample(element)
+        if not isinstance(value, ir.Expr):
+            return not isinstance(value, int | float | complex)
+        return not _behind(value, stmts).isdisjoint(index[axis] for axis in self.axes)
+
+    def reads_target(self, element: Callable[[Index], Value]) -> bool:
+        """Whether a value comes from the target's array by way of an index array."""
+        _, value, stmts = self._sample(element)
+        bound = set(walk.bound(stmts))
+        loads = walk.find([stmts, value], ir.Load)
+        return any(x.buffer is self.target.root and bound & set(walk.names(x)) for x in loads)
+
+    def _number(self, position: Index) -> ir.Expr:
+        """A position's place in row-major order."""
+        number: ir.Expr = extents.ZERO
+        for at, extent in zip(position, self.shape, strict=True):
+            number = build.op("add", build.op("mul", number, extent), at)
+        return number
+
+    def _only_if(self, is_last: Callable[[Index], ir.Expr], write: Write) -> Write:
+        def body(index: Index) -> None:
+            condition = is_last(tuple(index[axis] for axis in self.axes))
+            with self.cx.gather(control=True) as block:
+                write(index)
+            self.cx.emit(ir.If(condition, tuple(block.stmts)))
+
+        return body
+
+    def by_table(self, write: Write) -> Write:
+        """Emits the passes that note each element's last position, and gives the writing body."""
+        cx, root = self.cx, self.target.root
+        assert isinstance(root, ir.Buffer)
+        sizes, type = list(cx.storage[root].shape), root.type
+        with cx.gather():
+            path = self.target.item((extents.ZERO,) * self.target.rank).path
+        for step in path:
+            sizes.append(build.index(type.length if isinstance(type, Fixed) else 1))
+            type = member_type(type, step)
+        few = build.op("le", extents.product(cx, self.shape), 2**32)
+        cx.check(few, "an assignment can take at most 2^32 indices")
+        table = arrays.allocate(cx, tuple(sizes[k] for k in self.keys), U32, "last").root
+        assert isinstance(table, ir.Buffer)
+
+        def entry(position: Index) -> tuple[ir.Load, ir.Expr]:
+            key, guard = self._key(position)
+            return ir.Load(U32, table, key, (), guard, cx.site), build.cast(
+                self._number(position), U32
+            )
+
+        def claim(position: Index) -> None:
+            """Any one claim wins. So the table needs no clearing, and only repeats need atomics."""
+            held, number = entry(position)
+            cx.emit(ir.Store(table, held.index, number, (), held.guard))
+
+        def outbid(position: Index) -> None:
+            held, number = entry(position)
+            higher = ir.Scatter(table, held.index, number, "max", (), held.guard, span=cx.site)
+            cx.emit(ir.If(build.op("lt", held, number), (higher,)))
+
+        arrays.for_each(cx, self.shape, claim)
+        arrays.for_each(cx, self.shape, outbid)
+        return self._only_if(lambda position: build.op("eq", *entry(position)), write)
+
+    def by_search(self, write: Write) -> Write:
+        """A body that skips an element if a later position names it again."""
+        cx = self.cx
+
+        def is_last(position: Index) -> ir.Expr:
+            key = [cx.let(step, "index") for step in self._key(position)[0]]
+            last, label = cx.declare(BOOL, "last"), ir.Label("search")
+            cx.emit(ir.Assign(last, build.TRUE))
+            count = extents.product(cx, self.shape)
+            with cx.gather(control=True) as block:
+                later = cx.variable(I64, "later")
+                rest: ir.Expr = later
+                at: Index = ()
+                for extent in reversed(self.shape[1:]):
+                    at = (cx.let(build.op("mod", rest, extent)), *at)
+                    rest = cx.let(build.op("floordiv", rest, extent))
+                pairs = zip(key, self._key((rest, *at))[0], strict=True)
+                same = build.all_of(build.op("eq", *pair) for pair in pairs)
+                cx.emit(ir.If(same, (ir.Assign(last, build.FALSE), ir.Break(label))))
+            start = build.op("add", self._number(position), 1)
+            cx.emit(ir.For(later, start, count, extents.ONE, tuple(block.stmts), label))
+            return last
+
+        return self._only_if(is_last, write)
