@@ -101,7 +101,7 @@ class _Pass(ABC):
             near = loop.accesses.get(loop.array(write), [])
             near = [access for access in near if self.addresses.may_meet(access, write)]
             read = {self.addresses.of(a) for a in near if isinstance(a, ir.Load)}
-            rivals = [a for a in near if isinstance(a, effects.INDIVISIBLE)]
+            rivals: list[Access] = [a for a in near if isinstance(a, effects.INDIVISIBLE)]
             for store in near:
                 steps = self.addresses.of(store) if isinstance(store, ir.Store) else None
                 if steps is not None and any(steps[:k] in read for k in range(len(steps) + 1)):

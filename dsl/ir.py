@@ -447,8 +447,9 @@ class Nest(Stmt):
 
     A nest that holds nests which are not `serial` runs each iteration as a cooperating group; there
     are at most two such levels. A `serial` nest lies inside another and runs in row-major order,
-    and its reductions combine left to right. Counts do not depend on the nest's own axes. A loop
-    of the `library`, which has its own tests, is not searched for races at each compilation.
+    and its reductions combine left to right, its float sums as `dsl.sums` says. Counts do not
+    depend on the nest's own axes. A loop of the `library`, which has its own tests, is not searched
+    for races at each compilation.
     """
 
     axes: tuple[Axis, ...]

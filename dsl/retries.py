@@ -353,5 +353,5 @@ def _scatters(update: ir.Update) -> ir.Block | None:
     if is_integer(type) or name != "add":
         operands = [reduce(lambda a, b: build.op(name, a, b), operands)]
     lets = [ir.Let(ir.Var(type, "term"), operand, span=update.span) for operand in operands]
-    where, rest = (update.buffer, update.index), (name, update.path, update.guard)
-    return (*lets, *(ir.Scatter(*where, let.var, *rest, span=update.span) for let in lets))
+    first = ir.Scatter(update.buffer, update.index, lets[0].var, name, update.path, update.guard)
+    return (*lets, *(replace(first, value=let.var, span=update.span) for let in lets))

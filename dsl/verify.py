@@ -181,7 +181,7 @@ class Verifier:
             type = member_type(type, step)
         return type
 
-    def place(self, node: effects.Access, depth: int = 1) -> Type:
+    def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic, depth: int = 1) -> Type:
         self.read(node.buffer)
         self.indices(node.index, node.buffer.rank, depth)
         return self.part(node.buffer.type, node.path, node.guard, depth)
@@ -370,7 +370,9 @@ class Verifier:
         self.bind(atomic.var)
 
     def update(self, update: ir.Update) -> None:
-        type = self.place(update)
+        type = self.place(
+            ir.Store(update.buffer, update.index, update.var, update.path, update.guard)
+        )
         self.need(_is_real(type) and update.var.type == type, "an update gives its real scalar")
         outward: set[_Name] = set(effects.written(update.body))
         outward |= {assign.var for assign in walk.find(update, ir.Assign)}

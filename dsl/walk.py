@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import compress, repeat
 from operator import attrgetter
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from . import ir
 
@@ -92,7 +92,11 @@ def children(node: ir.Node | tuple[Any, ...]) -> list[ir.Node]:
     return found
 
 
-def find(tree: object, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
+@overload
+def find(tree: object, kind: type[N]) -> Iterator[N]: ...
+@overload
+def find(tree: object, kind: tuple[type[ir.Node], ...]) -> Iterator[Any]: ...
+def find(tree: object, kind: Any) -> Iterator[Any]:
     return _only(_flatten([tree]), kind)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...dsl.ops import BIN_MASK
 from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
+from ..features import BY_HALVES
 from ..plan import FAULT_WORDS
 from .arithmetic import Arithmetic, Code
 from .names import ascii_name
@@ -109,8 +110,11 @@ class MemoryHelpers:
             return f"{seen}\nreturn {arithmetic.bitcast(Code('seen'), bits, type).text};"
         if type.bits < 32 or (floats and op in ("min", "max")):
             return None
+        if type.bits == 64 and not self.target.atomics64:
+            return self._by_halves(op, space)
         if floats and op == "add":
-            return self._add_floats(type, space) if self.cuda or self.target.ptx else None
+            native = self.target.ptx >= 60 if type.bits == 64 else self.cuda or self.target.ptx
+            return self._add_floats(type, space) if native else None
         if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
             return None
         word = type if op in ("min", "max") else scalar("uint", type.bits)
@@ -143,6 +147,17 @@ class MemoryHelpers:
         )
         bits = self.arithmetic.bitcast(Code("value"), type, U32).text
         return f"if (({bits} & 0x7fffffffU) < {_TINY:#010x}U) return {exact}(p, value);\n{add}"
+
+    def _by_halves(self, op: str, space: str) -> str:
+        """A 64-bit integer scatter from two 32-bit atomics. It cannot give the old value."""
+        assert op in BY_HALVES
+        word, where = self.unit.type(U32), self.unit.dialect.pointer_space[space]
+        low = self._builtin(op, U32, space, "p", "low")
+        high = self._builtin(op, U32, space, f"(({where}{word}*)p + 1)", "high")
+        halves = f"const {word} low = ({word})value;\n{word} high = ({word})(value >> 32);"
+        if op == "add":  # whoever wraps the low half carries the one
+            return f"{halves}\nhigh += {low} + low < low;\nif (high) {high};\nreturn 0;"
+        return f"{halves}\n{low};\n{high};\nreturn 0;"
 
     def _add_binned(self, type: Scalar, space: str) -> str:
         """Only raising a word's bin needs a swap, so a crowded word is as quick as any sum.

@@ -338,10 +338,12 @@ class Statements:
             if isinstance(piece, str):
                 template += format_text(piece)
                 continue
-            if self.file.arithmetic.target.ptx and len(args) == _MOST_PRINTED:
+            in_letters = piece.type is BOOL and not self.file.arithmetic.cuda
+            wanted = len("False") if in_letters else 1
+            if self.file.arithmetic.target.ptx and len(args) + wanted > _MOST_PRINTED:
                 self.line(f'printf("{template}"{"".join(args)});')
                 template, args = "", []
-            if piece.type is BOOL and self.file.arithmetic.target.ptx:
+            if piece.type is BOOL and not in_letters:
                 template += "%s"
                 args.append(f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"')
             elif piece.type is BOOL:

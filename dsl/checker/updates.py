@@ -11,7 +11,7 @@ from typing import TypeAlias
 from .. import build, ir, walk
 from ..races import touches_own_element
 from ..span import Span
-from ..types import I64, Scalar, Type, members
+from ..types import I64, Scalar, Type, members, with_width
 from . import (
     arrays,
     calls,
@@ -267,7 +267,8 @@ def rounds_early(place: Place | Array, result: Value) -> bool:
     """Whether a scatter would round an operand that a plain update keeps wider."""
     type = result.type if isinstance(result, ir.Expr | Array) else None
     floats = isinstance(type, Scalar) and promotion.level(type) >= 2
-    return floats and type != ir.element_of(stored(place.dtype))
+    element = ir.element_of(stored(place.dtype))
+    return type is not None and floats and with_width(type) != with_width(element)
 
 
 @contextmanager

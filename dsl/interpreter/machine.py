@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from .. import ir, order, walk
+from .. import ir, order, sums, walk
 from ..limits import MOST_ITERATIONS, require_countable
 from ..ops import Values
 from ..types import FLOAT_FORMATS, Scalar
@@ -354,8 +355,8 @@ class _Machine(Evaluator):
         counts = self.each([axis.count for axis in nest.axes], lanes)
         assert all((count >= 0).all() for count in counts), "a count is negative"
         if math.prod(max(int(count.max()), 1) for count in counts) > MOST_ITERATIONS:
-            for shape in zip(*np.broadcast_arrays(*counts), strict=True):
-                require_countable([int(count) for count in shape], nest.span)
+            for column in zip(*np.broadcast_arrays(*counts), strict=True):
+                require_countable([int(count) for count in column], nest.span)
         totals = [Cell(lanes, self.value(r.reducer.identity, lanes)) for r in nest.reductions]
         if nest.serial:
             self.in_turn(nest, lanes, counts, totals)
@@ -381,6 +382,10 @@ class _Machine(Evaluator):
         self, nest: ir.Nest, lanes: Lanes, counts: Sequence[Values], totals: Sequence[Cell]
     ) -> None:
         sizes = math.prod(counts, start=np.ones(1, np.int64))
+        compensated = (sums.is_compensated(reduction.reducer) for reduction in nest.reductions)
+        blocks = [
+            (total, Cell(lanes, total.read(lanes))) for total in compress(totals, compensated)
+        ]
         for flat in range(int(sizes.max())):
             going = lanes.where(sizes > flat)
             assert going is not None
@@ -391,6 +396,12 @@ class _Machine(Evaluator):
             for reduction, total in zip(nest.reductions, totals, strict=True):
                 operands = total.read(going), batch.get(reduction.var)
                 total.write(going, self.combine(reduction.reducer, *operands))
+            for total, carried in blocks if (flat + 1) % sums.BLOCK == 0 else ():
+                new, rest = reductions.carry(carried.read(going), total.read(going))
+                carried.write(going, new)
+                total.write(going, rest)
+        for total, carried in blocks:
+            total.write(lanes, carried.read(lanes) + total.read(lanes))
 
     def side_by_side(
         self,
