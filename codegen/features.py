@@ -23,8 +23,14 @@ from .target import Target
 # Scatters of 64-bit integers that can be made of two 32-bit atomics.
 BY_HALVES = ("add", "and", "or", "xor")
 _MOST_NODES = 96  # in a value for the host, where each use of a let repeats its value
-_NO_F64 = "this line needs f64, which the device does not have"
-_NO_ATOMICS = "this line needs 64-bit atomics, which the device does not have"
+_NO_F64 = (
+    "this line needs f64, which the device does not have",
+    'use precision="single" and f32; where an integer `k` meets a float, write `f32(k)`',
+)
+_NO_ATOMICS = (
+    "this line needs 64-bit atomics, which the device does not have",
+    "give the array a 32-bit type",
+)
 
 
 def require(kernel: ir.Kernel, target: Target) -> None:
@@ -81,14 +87,16 @@ def _statements(body: ir.Block) -> Iterator[ir.Stmt]:
     return walk.find([body, *(function.body for function in walk.functions(body))], ir.Stmt)
 
 
-def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], problem: str) -> None:
+def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], why: tuple[str, str]) -> None:
     """Names the first line that has such a node. A declaration stands for no line of its own."""
     found = [stmt for stmt in _statements(body) if any(map(needs, walk.walk(own_parts(stmt))))]
     if not found:
         return
     uses = [stmt for stmt in found if not isinstance(stmt, ir.Declare | ir.Nest)]
     span: Span | None = next((s.span for s in (*uses, *found, *body) if s.span), None)
-    raise DeviceError("\n".join([f"{span}: {problem}", *excerpt(span)]) if span else problem)
+    problem, remedy = why
+    lines = [f"{span}: {problem}", *excerpt(span)] if span else [problem]
+    raise DeviceError("\n".join([*lines, f"   help: {remedy}"]))
 
 
 def _f64_on_host(context: Context, body: ir.Block) -> ir.Block:
