@@ -8,6 +8,7 @@ from harness import DTYPES
 
 PLANES = [(1, 1), (2, 3), (5, 4), (7, 16), (8, 8), (33, 20), (36, 64), (17, 131), (40, 36), (64, 1)]
 PLANES += [(1, 70), (3, 1100), (2, 2052), (300, 5), (130, 132), (70, 64), (9, 12), (12, 33)]
+SMALL_PLANES = [(n, m) for n, m in PLANES if n * m <= 1500]
 INTEGERS = [0, 1, 1, 2, 3, 5, 17, -1, -2, 63, 64, 2**30, 2**31 - 1, -(2**31)]
 LONG_INTEGERS = [2**32 + 1, 2**44 + 1, 2**63 - 1, -(2**63)]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1.0, 3e38]
@@ -91,6 +92,12 @@ class Call:
         results = results if isinstance(results, tuple) else () if results is None else (results,)
         return tuple(map(np.asarray, (*results, *wholes)))
 
+    def run_as_python(self, oracle):
+        wholes = [whole.copy() for whole in self.wholes]
+        views = [view.of(whole) for view, whole in zip(self.views, wholes, strict=True)]
+        results = oracle.run(*views, *self.scalars, uniforms=self.uniforms, region=self.region)
+        return tuple(map(np.asarray, (*results, *wholes)))
+
 
 def calls(program, module, seed, count):
     """A first call, and then neighbours, each of which differs from it in what guards test."""
@@ -110,8 +117,10 @@ def calls(program, module, seed, count):
         axes = [0, 3, slice(None), slice(1, None), slice(2, 7), slice(0, 40, 2), slice(1, 999, 3)]
         return tuple(pick(axes) for _ in range(program.region_rank)) or None
 
+    # The oracle runs iterations one by one, and packs and tiles are for straight code.
+    planes = PLANES if program.straight or rng.random() < 0.2 else SMALL_PLANES
     plain, resident = rng.random() < 0.6, pick([0, 1, 2, *[None] * 17])
-    first = dict(zip("nm", pick(PLANES), strict=True), k=pick([1, 3, 8, 8, 13]))
+    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13]))
     first_views = [View.draw(rng, len(shape), plain) for _, _, shape in program.arrays]
     first_scalars = scalars()
     for number in range(count):
@@ -122,7 +131,7 @@ def calls(program, module, seed, count):
             size = sizes[name]
             sizes[name] = pick([size + 1, size - 1, size + 2, size + 4, size * 2, size // 2, 1, 0])
         elif change == "sizes":
-            sizes |= zip("nm", pick(PLANES), strict=True)
+            sizes |= zip("nm", pick(planes), strict=True)
         elif change == "view":
             k = rng.integers(len(views))
             views[k] = View.draw(rng, len(views[k].steps), False)

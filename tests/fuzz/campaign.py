@@ -1,8 +1,8 @@
 """Runs many generated programs, and logs each one's outcome on each driver.
 
-    campaign.py run LOG --seeds 0:20000 --drivers intel,pocl/4 --seconds 600 --jobs 2
+    campaign.py run LOG --seeds 0:20000 --drivers intel,pocl/4 --seconds 600 --jobs 2 --optimise
     campaign.py counts LOG...
-    campaign.py shrink SEED DRIVER
+    campaign.py shrink SEED DRIVER [--optimise]
 
 `run` skips what LOG already holds. A worker process that crashes or hangs is replaced.
 """
@@ -26,11 +26,12 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).resolve().parent.parent))
 
 OUTCOMES = ("agreed", "refused", "cut off", "crashed", "failed", "not run")
+_WRONG = ("refused", "crashed", "failed")
 _FRESH_EVERY = 400  # programs, since drivers leak and caches grow
 _STALLED = 900  # seconds, for a hang that uses no processor
 
 
-def _serve(pipe, folder, cpu_seconds):
+def _serve(pipe, folder, cpu_seconds, optimise):
     """Answers each request, a seed and a driver and perhaps another source, with a record."""
     os.environ.update(GK_CACHE_DIR=f"{folder}/gk", POCL_CACHE_DIR=f"{folder}/pocl")
     os.environ.update(POCL_WORK_GROUP_SPECIALIZATION="0", OPENBLAS_NUM_THREADS="1")
@@ -39,7 +40,7 @@ def _serve(pipe, folder, cpu_seconds):
     from generator import Seeded
 
     def find(name):
-        found = [gk.device("cuda")] if name == "cuda" else gk.devices()
+        found = [gk.device(name)] if name in ("cuda", "reference") else gk.devices()
         return next((device for device in found if driver(device) == name), None)
 
     devices, case, latest = {}, None, None
@@ -57,9 +58,9 @@ def _serve(pipe, folder, cpu_seconds):
             if latest != (seed, source):
                 case, latest = Case(Seeded(seed)), (seed, source)
                 case.program = replace(case.program, source=source or case.program.source)
-            compared, reported = case.check(devices[name])
-            outcome = "agreed" if compared or reported else "not run"
-            record = {"outcome": outcome, "compared": compared, "reported": reported}
+            calls = case.check(devices[name], optimise)
+            record = {"outcome": "agreed" if calls else "not run", **calls}
+            record["optimised"] = optimise or case.settings.driver_optimises
             record["variants"] = case.variants
         except gk.CompileError as error:
             record = {"outcome": "refused", "detail": str(error)}
@@ -71,14 +72,14 @@ def _serve(pipe, folder, cpu_seconds):
 
 
 class Worker:
-    def __init__(self, cpu_seconds):
-        self._cpu_seconds, self._process = cpu_seconds, None
+    def __init__(self, cpu_seconds, optimise):
+        self._options, self._process = (cpu_seconds, optimise), None
 
     def _start(self):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._folder, self._served = tempfile.mkdtemp(prefix="gk-fuzz-"), 0
-        args = (theirs, self._folder, self._cpu_seconds)
+        args = (theirs, self._folder, *self._options)
         self._process = context.Process(target=_serve, args=args, daemon=True)
         self._process.start()
         theirs.close()
@@ -120,14 +121,14 @@ def read(*logs):
     return {(record["seed"], record["driver"]): record for record in records}
 
 
-def run(log, seeds, drivers, seconds, jobs, cpu_seconds, first_failure):
+def run(log, seeds, drivers, seconds, jobs, cpu_seconds, optimise, first_failure):
     done, deadline, lock = read(log), time.monotonic() + seconds, threading.Lock()
     every = {name: int(n or 1) for name, _, n in (d.partition("/") for d in drivers.split(","))}
     waiting, ended = iter(range(*map(int, seeds.split(":")))), threading.Event()
     missing = set()
 
     def work(file):
-        worker = Worker(cpu_seconds)
+        worker = Worker(cpu_seconds, optimise)
         for seed in waiting:
             for name in every:
                 if seed % every[name] or (seed, name) in done or name in missing:
@@ -140,7 +141,7 @@ def run(log, seeds, drivers, seconds, jobs, cpu_seconds, first_failure):
                     continue
                 with lock:
                     print(json.dumps({"seed": seed, "driver": name, **record}), file=file)
-                if first_failure and record["outcome"] in ("failed", "crashed"):
+                if first_failure and record["outcome"] in _WRONG:
                     ended.set()
         return worker.stop()
 
@@ -166,23 +167,31 @@ def counts(logs):
         seconds = sum(record.get("seconds", 0) for record in own)
         print(f"{name}: {len(own)} programs in {seconds:.0f} s of processor time: ", end="")
         print(", ".join(f"{tally[outcome]} {outcome}" for outcome in OUTCOMES))
-        compared = [record["compared"] for record in own if record.get("compared")]
-        print(f"  {len(compared)} had values compared, in {sum(compared)} calls;", end=" ")
-        print(f"{tally['agreed'] - len(compared)} only failed their checks, on both sides")
-        print(f"  {sum(record.get('variants') == 0 for record in own)} needed no device code")
+        agreed = [record for record in own if record["outcome"] == "agreed"]
+        judged = [record for record in agreed if record.get("oracle")]
+        interpreted = sum("interpreter" in r and "oracle" not in r for r in agreed)
+        print(f"  {len(judged)} had values compared with the oracle,", end=" ")
+        print(f"in {sum(record['oracle'] for record in judged)} calls")
+        print(f"    {sum(r['optimised'] for r in judged)} with the driver's optimiser on")
+        print(f"    {sum(r['variants'] == 0 for r in judged)} needed no device code")
+        print(f"  {interpreted} had values compared with the interpreter alone")
+        print(
+            f"  {len(agreed) - len(judged) - interpreted} only failed their checks, on both sides"
+        )
+        print(f"  {tally['cut off'] + tally['not run']} were skipped: cut off, or not run")
         for outcome in OUTCOMES[1:-1]:
             if seeds := [str(record["seed"]) for record in own if record["outcome"] == outcome]:
                 print(f"  {outcome}: {' '.join(seeds[:40])}{' ...' * (len(seeds) > 40)}")
-    return int(any(record["outcome"] in ("failed", "crashed") for record in records))
+    return int(any(record["outcome"] in _WRONG for record in records))
 
 
-def shrink(seed, driver, cpu_seconds):
+def shrink(seed, driver, cpu_seconds, optimise):
     """Hypothesis cannot outlive a driver's crash, so this shrinks the text, through a worker."""
     from compare import Case
     from generator import Seeded
     from reduce import reduce
 
-    worker, case = Worker(cpu_seconds), Case(Seeded(seed))
+    worker, case = Worker(cpu_seconds, optimise), Case(Seeded(seed))
     last = first = worker.check(seed, driver)
 
     def fails(source):
@@ -220,6 +229,9 @@ def main():
     shrinking.add_argument("driver")
     for command in (running, shrinking):
         command.add_argument("--cpu-seconds", type=float, default=30, help="for one program")
+        command.add_argument(
+            "--optimise", action="store_true", help="keep the driver's optimiser on"
+        )
     options = vars(parser.parse_args())
     return options.pop("function")(**options)
 

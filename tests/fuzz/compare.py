@@ -1,5 +1,9 @@
-"""Runs a generated program on the interpreter and on a device, which must agree bit for bit."""
+"""Runs a generated program on a device and as Python on NumPy, which must agree bit for bit.
 
+Where the manual does not specify the bits, the interpreter stands in for Python.
+"""
+
+import collections
 import contextlib
 import functools
 from dataclasses import dataclass
@@ -12,6 +16,7 @@ from generator import generate
 from gk.codegen import lower, planner
 from gk.runtime import nvrtc
 from gk.runtime.opencl import OpenCL
+from oracle import FAILURES, Oracle, Unspecified
 
 CALLS = 5
 # If several checks fail, timing decides which is reported.
@@ -24,6 +29,8 @@ LIMITS = {
 
 
 def driver(device):
+    if device.backend == "reference":
+        return "reference"
     if device.backend == "cuda" or device.is_gpu:
         return "cuda" if device.backend == "cuda" else "opencl-gpu"
     platform = device._backend.handle.platform.name
@@ -77,6 +84,10 @@ class Case:
 
     @functools.cached_property
     def oracle(self):
+        return Oracle(self.program.source, self.program.options["precision"])
+
+    @functools.cached_property
+    def checked(self):
         if self.program.options["checks"]:
             return self.module
         return gk.compile(self.program.source, **self.program.options | {"checks": True})
@@ -86,6 +97,8 @@ class Case:
         return list(calls(self.program, self.module, self.seed, CALLS))
 
     def twin(self, device):
+        if device.backend == "reference":
+            return device
         settings = self.settings
         fields = {**LIMITS[settings.limits], "tuned_from": 0 if settings.tuned else 2**40}
         # PoCL can take minutes over barriers in a random program's branches.
@@ -94,36 +107,60 @@ class Case:
         return device._with_target(**fields)
 
     def wanted(self, number):
+        """Who judges a call, "oracle" or "interpreter", and its results or its error."""
         if number not in self._wanted:
-            self._wanted[number] = _outcome(self.calls[number], self.oracle, gk.device("reference"))
+            self._wanted[number] = self._judge(self.calls[number])
         return self._wanted[number]
 
-    def check(self, device):
-        """Gives how many calls had their values compared, and how many failed on both sides.
+    def _judge(self, call):
+        if not self.program.scatters_floats:
+            try:
+                return "oracle", call.run_as_python(self.oracle)
+            except FAILURES as error:
+                return "oracle", error
+            except Unspecified:
+                pass
+        return "interpreter", self._interpreted(call)
+
+    def _interpreted(self, call):
+        return _outcome(call, self.checked, gk.device("reference"))
+
+    def check(self, device, optimise=False):
+        """Counts the calls whose values agreed with the "oracle" or with the "interpreter", and
+        those that "reported" a failed check on both sides. `optimise` is for the driver.
 
         The later calls run only if they pass the guards of variants made for another call, which
         costs nothing and is where a missing guard shows.
         """
-        settings, twin, compared, reported = self.settings, self.twin(device), 0, 0
+        settings, twin, counts = self.settings, self.twin(device), collections.Counter()
         plan = functools.partial(planner.plan, fuse=settings.fused)
         self.variants = 0
-        quick = not settings.driver_optimises
+        quick = not (optimise or settings.driver_optimises)
         with mock.patch.object(planner, "plan", plan), _building(device, quick):
             for number, call in enumerate(self.calls):
                 if not self.program.options["checks"] and self._fails(number):
                     continue
                 try:
-                    with self._lowering(allowed=compared < settings.builds):
+                    with self._lowering(counts.total() - counts["reported"] < settings.builds):
                         got = _outcome(call, self.module, twin)
-                    _compare(got, self.wanted(number))
+                    self._compare(got, number)
                 except _NeedsVariant:
                     continue
                 except Exception as error:
                     error.add_note(f"on {driver(device)}, in call {number}: {call}")
                     raise
-                compared += not self._fails(number)
-                reported += self._fails(number)
-        return compared, reported
+                counts["reported" if self._fails(number) else self.wanted(number)[0]] += 1
+        return counts
+
+    def _compare(self, got, number):
+        judge, want = self.wanted(number)
+        if difference := _difference(got, want, judge):
+            if judge == "oracle":
+                same = not _difference(self._interpreted(self.calls[number]), want, judge)
+                difference += (
+                    f"\nThe interpreter {'agrees' if same else 'disagrees'} with the oracle."
+                )
+            raise AssertionError(difference)
 
     def _lowering(self, allowed):
         usual = lower.lower
@@ -137,14 +174,14 @@ class Case:
         return mock.patch.object(lower, "lower", counted)
 
     def _fails(self, number):
-        return isinstance(self.wanted(number), Exception)
+        return isinstance(self.wanted(number)[1], Exception)
 
 
 def _building(device, quick):
     if quick and device.backend == "cuda":
         usual = nvrtc.options
         return mock.patch.object(nvrtc, "options", lambda *a: [*usual(*a), "--Ofast-compile=max"])
-    if quick and not device.is_gpu:
+    if quick and device.backend == "opencl" and not device.is_gpu:
         return mock.patch.object(OpenCL, "options", f"{OpenCL.options} -cl-opt-disable")
     return contextlib.nullcontext()
 
@@ -158,9 +195,13 @@ def _outcome(call, module, device):
         return error
 
 
-def _compare(got, want):
-    if isinstance(got, Exception) or isinstance(want, Exception):
-        assert isinstance(want, Exception), f"only the device reports {got!r}"
-        assert isinstance(got, Exception), f"only the interpreter reports {want!r}"
-    else:
-        harness.assert_same(got, want, "result")
+def _difference(got, want, judge):
+    if isinstance(got, Exception) != isinstance(want, Exception):
+        who, error = ("device", got) if isinstance(got, Exception) else (judge, want)
+        return f"only the {who} reports {error!r}"
+    try:
+        if not isinstance(got, Exception):
+            harness.assert_same(got, want, f"against the {judge}, result")
+    except AssertionError as error:
+        return str(error)
+    return None

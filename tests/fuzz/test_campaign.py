@@ -1,5 +1,6 @@
 """The runner of long campaigns, and its shrinker."""
 
+import json
 import subprocess
 import sys
 
@@ -24,7 +25,32 @@ def test_a_campaign_outlives_its_worker_and_resumes(tmp_path):
     assert "0 agreed, 0 refused, 2 cut off" in run("--seeds=0:2", "--cpu-seconds=0.001")
     with log.open("a") as file:
         file.write('{"seed": 2, "dri')
-    assert "2 agreed, 0 refused, 2 cut off, 0 crashed, 0 failed" in run("--seeds=0:4")
+    printed = run("--seeds=0:4", "--optimise")
+    assert "2 agreed, 0 refused, 2 cut off, 0 crashed, 0 failed" in printed
+    assert "2 with the driver's optimiser on" in printed
+
+
+def test_only_values_count_as_compared(tmp_path, capsys):
+    agreed = {"outcome": "agreed", "optimised": True, "variants": 1}
+    records = [
+        agreed | {"oracle": 3, "reported": 1},
+        agreed | {"oracle": 1, "interpreter": 2, "optimised": False},
+        agreed | {"interpreter": 2},
+        agreed | {"reported": 5},
+        {"outcome": "cut off"},
+    ]
+    log = tmp_path / "log"
+    lines = [json.dumps({"seed": k, "driver": "d", **record}) for k, record in enumerate(records)]
+    log.write_text("\n".join(lines))
+    assert campaign.counts([log]) == 0
+    assert capsys.readouterr().out.splitlines()[1:7] == [
+        "  2 had values compared with the oracle, in 4 calls",
+        "    1 with the driver's optimiser on",
+        "    0 needed no device code",
+        "  1 had values compared with the interpreter alone",
+        "  1 only failed their checks, on both sides",
+        "  1 were skipped: cut off, or not run",
+    ]
 
 
 def test_the_shrinker_keeps_only_what_fails():

@@ -1,4 +1,4 @@
-"""Random programs give the interpreter's answers on every device. Hypothesis shrinks a failure.
+"""Random programs give Python's answers on every device. Hypothesis shrinks a failure.
 
 `campaign.py` runs the same generator for as long as you like.
 """
@@ -15,16 +15,25 @@ from hypothesis import given
 PROGRAMS = {"pocl": 25}  # it takes four times as long over a build as the others
 
 
-def test_random_programs(real_device):
-    compared = []
+def _check_programs(device):
+    judged = []
 
-    @examples(PROGRAMS.get(driver(real_device), 100))
+    @examples(PROGRAMS.get(driver(device), 100))
     @given(made_by(Case))
     def agrees(case):
-        compared.append(case.check(real_device)[0])
+        judged.append(case.check(device)["oracle"] > 0)
 
     agrees()
-    assert sum(map(bool, compared)) > len(compared) / 2, "most programs only fail their checks"
+    assert sum(judged) > 0.7 * len(judged), "too few programs had values for the oracle to judge"
+
+
+def test_random_programs(real_device):
+    _check_programs(real_device)
+
+
+@pytest.mark.skipif(not harness.selected(["reference"]), reason="it is not selected")
+def test_random_programs_on_the_interpreter():
+    _check_programs(gk.device("reference"))
 
 
 @pytest.mark.skipif(not harness.selected(["reference"]), reason="it is not selected")

@@ -1,7 +1,8 @@
 """Makes random programs that are well typed and free of races, so that they have one answer.
 
 Each program draws a few types and a style, and then statements, with a chance for every part of
-the language that has the same bits everywhere. That leaves out `print` and `math="fast"`.
+the language that has the same bits everywhere. That leaves out `print` and `math="fast"`. Most keep
+to results whose bits the manual specifies, so that the oracle can give them.
 """
 
 import re
@@ -26,6 +27,7 @@ class Program:
     scalars: dict  # name to type
     region_rank: int  # 0 if it takes no region
     straight: bool  # no branch or loop surrounds its parallel work or stands in an iteration
+    scatters_floats: bool  # whose sum depends on whether the compiler proves that none collide
 
 
 class _Generator(Loops):
@@ -33,9 +35,14 @@ class _Generator(Loops):
         super().__init__(choices)
         self.precision = self.pick(["single", "single", "double", "mixed"])
         self.math = self.pick(MATH)
+        # Whether it may use what only the interpreter knows the bits of, such as a scan's order.
+        self.unspecified = self.chance(0.25 if self.math == "reproducible" else 0.02)
+        self.scatters_floats = False
         # The type that arrays hold narrower than expressions do.
         self.widened = "real" if self.precision == "mixed" else None
-        self.risk = self.pick([0, 0, 0, 0.04, 0.15])  # of a subscript that may be out of bounds
+        self.risk = self.pick(
+            [0, 0, 0, 0, 0, 0.04, 0.15]
+        )  # of a subscript that may be out of bounds
         self.simple = not self.chance(0.6)  # straight code, which is what schedules pack and merge
         self.single = self.chance(0.15)  # one parallel loop, so that it takes a region
         self.palette = [self.pick(FLOATS), self.pick(INTEGERS)] * 2
@@ -68,7 +75,7 @@ class _Generator(Loops):
         outputs = [output for output in outputs if self.chance(0.5)] + [("u", plane, ("n", "m"))]
         if self.chance(0.12):
             outputs.append(("o", self.type(), self.pick([("n", "3", "m"), ("n", "m", "2")])))
-        scope.add(*(Array(*output, depth=0) for output in outputs))
+        scope.add(*(Array(*output, rebindable=True) for output in outputs))
         scope.arrays += (Array(*input) for input in inputs)
         scalars = dict(SCALARS)
         if self.fields:
@@ -77,10 +84,16 @@ class _Generator(Loops):
             scalars["q"] = "S"
             scope.records.append("q")
             scope.values |= {f"q{path}": type for path, type in self.fields}
+        if self.chance(0.15):
+            self.triples, scope.triple = self.ordered_type(), ""
+            outputs.append(("f", self.triples, ("n", "3")))
         listed = [
             f"{name}: {'mut ' * (k >= len(inputs))}{type}[{', '.join(shape)}]"
             for k, (name, type, shape) in enumerate(inputs + outputs)
         ]
+        if scope.triple is not None and self.chance(0.6):
+            self.declarations["vec3"] = f"const vec3 = {self.triples}[3]"
+            listed[-1] = "f: mut vec3[n]"
         listed += (f"{name}: {type}" for name, type in scalars.items())
         return tuple(inputs + outputs), scalars, ", ".join(listed)
 
@@ -94,7 +107,7 @@ class _Generator(Loops):
             if self.single or (uses > 1 and array not in rebound and not self.chance(0.3)):
                 continue
             if self.chance(0.3):
-                value = self.reduced(array.type, array.name)
+                value = self.reduced(scope, array.type, array.name, array.shape)
                 results.append((self.define(scope, array.type, value), array.type))
             else:
                 results.append((array.name, f"{array.type}[{', '.join(array.shape)}]"))
@@ -111,11 +124,11 @@ class _Generator(Loops):
         self.indent = 1
         if self.single:
             self.let(scope)
-            self.pick([self.nest, self.nest, self.group, self.stencil])(scope)
+            self.pick([self.nest] * 3 + [self.group, self.stencil] * 2 + [self.by_rows])(scope)
         else:
             self.statements(scope, 0.45, 0)
             last = [self.nest] * 3 + [self.array_statement] * 3 + [self.group] * 2 + [self.stencil]
-            self.pick(last)(scope)
+            self.pick(last + [self.by_rows] * 3 * (not self.simple))(scope)
         if self.chance(0.2):
             self.pick([self.store, self.let])(scope)
         returns = ""
@@ -127,7 +140,8 @@ class _Generator(Loops):
         options["checks"] = bool(self.risk) or not self.chance(0.1)
         source = "\n\n".join([*self.declarations.values(), kernel]) + "\n"
         straight = not re.search(r"^ +(if|while|for \w+ in range)\b", source, re.MULTILINE)
-        return Program(source, options, arrays, scalars, self.rank * self.single, straight)
+        rank = self.rank * self.single
+        return Program(source, options, arrays, scalars, rank, straight, self.scatters_floats)
 
 
 def generate(choices):

@@ -31,9 +31,15 @@ def last[T](a: T, b: T) -> T:
 class Arrays(Statements):
     def operand(self, scope, shape, slices):
         """An array of this shape, cut by `slices`, and its type."""
-        array = self.recent([a for a in scope.arrays if a.shape == shape])
-        cuts = [self.pick(slices) for _ in shape]
-        text, sizes = array.name, ", ".join(shape)
+        fitting = [a for a in scope.arrays if a.shape == shape]
+        taller = [a for a in scope.arrays if a.shape[1:] == shape]
+        if taller and (not fitting or self.chance(0.4 if scope.loops else 0.1)):
+            array = self.recent(taller)
+            text = f"{array.name}[{self.position(scope, array.shape[0])}]"
+        else:
+            array = self.recent(fitting)
+            text = array.name
+        cuts, sizes = [self.pick(slices) for _ in shape], ", ".join(shape)
         if self.chance(0.25):
             axis = self.choices.below(len(shape))
             forms = [f"roll({text}, {self.pick(['1', '-2', 't'])}, axis={axis})"]
@@ -81,16 +87,32 @@ class Arrays(Statements):
             return convert(f"{name}({part(params[0])}, {part(params[1])})", result, type)
         return self.operation(type, part, other)
 
-    def reduced(self, type, value, options=""):
-        """A reduction of an array of this type, converted back to it."""
+    def summable(self, type, value):
+        """Makes floats small whole numbers, which have one sum in any order."""
+        if self.unspecified or kind(type) in ("int", "bool"):
+            return value
+        if kind(type) == "complex":
+            return f"{type}(round(clip(({value}).real * 4, -30, 30)))"
+        return f"round(clip({value} * 4, -30, 30))"
+
+    def has_order(self, scope, sizes):
+        """Whether the manual gives the order of a float reduction over axes of these sizes."""
+        short = all(size == "k" or size.isdigit() for size in sizes) and "300" not in sizes
+        return self.unspecified or scope.level != "iteration" or (short and "12" not in sizes)
+
+    def reduced(self, scope, type, value, sizes, options=""):
+        """A reduction of an array of this type over axes of these sizes, converted back to it."""
+        ordered = self.has_order(scope, sizes)
         if type == "bool":
             names = ["any", "all", "count_nonzero"]
         elif kind(type) == "complex":
             names = ["sum"]
         else:
             names = ["sum", "sum", "sum", "max", "min", "argmax", "argmin", "count_nonzero"]
-            names += ["prod", "last"] if type in INTEGERS else ["mean", "var", "chain"]
+            names += ["prod", "last"] if type in INTEGERS else ["mean"] + ["var", "chain"] * ordered
         name = self.pick(names)
+        if name in ("sum", "mean") and not ordered:
+            value = self.summable(type, value)
         if name == "last":
             self.declarations["last"] = LAST
             return f"reduce(last, {value}{options})"
@@ -100,11 +122,12 @@ class Arrays(Statements):
         return f"{type}({name}({value}{options}))"
 
     def scanned(self, type, value, axis):
+        terms = self.summable(type, value)
         forms = [
-            f"{type}(cumulative_sum({value}, axis={axis}))",
+            f"{type}(cumulative_sum({terms}, axis={axis}))",
             f"scan(max, {value}, axis={axis})",
         ]
-        forms += [f"scan(add, {value}, axis={axis}, exclusive=True)"]
+        forms += [f"scan(add, {terms}, axis={axis}, exclusive=True)"]
         return self.pick(forms)
 
     def array_statement(self, scope):
@@ -134,36 +157,34 @@ class Arrays(Statements):
             self.emit(f"{target.name}[{to}] {self.operator(type)} {value(depth=1)}[{source}]")
 
         def total():
-            self.define(scope, type, self.reduced(type, value(self.pick(SLICES[:3]))))
+            self.define(scope, type, self.reduced(scope, type, value(self.pick(SLICES[:3])), shape))
 
         def along():
             if len(shape) == 1:
                 return total()
             rest = shape[:axis] + shape[axis + 1 :]
-            self.new_array(scope, type, rest, self.reduced(type, value(), f", axis={axis}"))
+            reduced = self.reduced(scope, type, value(), [shape[axis]], f", axis={axis}")
+            self.new_array(scope, type, rest, reduced)
 
         def centre():
-            kept = self.reduced(type, value(depth=1), f", axis={axis}, keepdims=True")
+            options = f", axis={axis}, keepdims=True"
+            kept = self.reduced(scope, type, value(depth=1), [shape[axis]], options)
             self.emit(f"{target.name}[...] = {self.operation(type, value, lambda: kept)}")
 
         def product():
             rows = [a for a in scope.arrays if a.shape == shape[-1:]]
             if len(shape) != 2 or not rows or type == "bool":
                 return along()
-            row = self.whole(scope, shape[-1:], type, WHOLE, 1)
+            operands = value(depth=0), self.whole(scope, shape[-1:], type, WHOLE, 1)
+            if not self.has_order(scope, shape[-1:]):
+                operands = (self.summable(type, operand) for operand in operands)
             form = self.pick(["{} @ {}", "vecdot({}, {})"])
-            self.new_array(scope, type, shape[:1], f"{type}({form.format(value(depth=0), row)})")
+            self.new_array(scope, type, shape[:1], f"{type}({form.format(*operands)})")
 
         def scan():
             if not is_ordered(type) or not self.chance(0.5):
                 return temporary()
             self.new_array(scope, type, shape, self.scanned(type, value(depth=1), axis))
-
-        def rebind():
-            if target.depth is None or type == self.widened:
-                return store()
-            self.rebound.add(target.name)
-            self.emit(f"{target.name} = copy({value(SLICES[1])})")
 
         def view():
             """It takes the array's place, so that no two names share memory."""
@@ -184,23 +205,11 @@ class Arrays(Statements):
             self.pick([store, lambda: self.store(scope)])()
             self.emit(f"{target.name}[...] = {self.operation(type, lambda: name, value)}")
 
-        kinds = [
-            store,
-            store,
-            store,
-            stale,
-            stale,
-            temporary,
-            temporary,
-            total,
-            total,
-            along,
-            along,
-        ]
-        self.pick([*kinds, centre, product, scan, rebind, view, window])()
+        kinds = [store] * 3 + [stale, temporary, total, along] * 2
+        self.pick([*kinds, centre, product, scan, view, window])()
 
     def new_array(self, scope, type, shape, value):
-        array = Array(self.name("w"), "f64" if type == self.widened else type, shape, scope.depth)
+        array = Array(self.name("w"), "f64" if type == self.widened else type, shape, True)
         # Without `copy`, a name or a slice would be a view.
         self.emit(f"{array.name} = copy({array.type}({value}))")
         scope.add(array)
@@ -209,31 +218,21 @@ class Arrays(Statements):
         def view(path):
             return name + path.replace("[", "[..., ")
 
-        return [Array(view(path), type, shape, None, name, path) for path, type in self.fields]
+        return [Array(view(path), type, shape, False, name, path) for path, type in self.fields]
 
     def local_array(self, scope):
         shape, type = self.pick(SHAPES[scope.level]), self.type()
-        sizes = f"({', '.join(shape)},)"
         if self.fields and self.chance(0.3):
             name = self.name("w")
-            self.emit(f"{name} = zeros({sizes}, S)")
+            self.emit(f"{name} = zeros(({', '.join(shape)},), S)")
             return scope.add(*self.fields_of(name, shape))
         for _ in range(self.pick([1, 1, 2])):
-            array = Array(self.name("w"), type, shape, scope.depth)
-            self.emit(f"{array.name} = full({sizes}, {self.expression(scope, type, 0)}, {type})")
-            scope.add(array)
+            self.blank_array(scope, shape, type)
 
-    def swap(self, scope):
-        named = [array for array in scope.free if array.depth is not None]
-        pairs = [
-            (a.name, b.name)
-            for a in named
-            for b in named
-            if a != b and (a.type, a.shape) == (b.type, b.shape)
-            # In a parallel loop, a name cannot outlive the array behind it.
-            if scope.level == "kernel" or a.depth == b.depth in (scope.top, scope.depth)
-        ]
-        if pairs:
-            a, b = self.pick(pairs)
-            self.rebound |= {a, b} if "w" in a + b else set()
-            self.emit(f"{a}, {b} = {b}, {a}")
+    def blank_array(self, scope, shape, type):
+        array, sizes = Array(self.name("w"), type, shape, rebindable=True), f"({', '.join(shape)},)"
+        if self.chance(0.3):
+            self.emit(f"{array.name} = zeros({sizes}, {type})")
+        else:
+            self.emit(f"{array.name} = full({sizes}, {self.expression(scope, type, 0)}, {type})")
+        scope.add(array)

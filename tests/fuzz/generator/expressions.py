@@ -25,7 +25,8 @@ _EITHER = ["clip({0}, {1}, {2})", "sign({0})", "({0} ** 2)", "min({0}, {1}, {2})
 UNUSUAL = {
     "int": [
         *_EITHER,
-        *["(~{0})", "({0} // 4)", "({0} % 7)", "({0} >> 1)", "({0} << i64({1}))", "({0} ** {1})"],
+        *["(~{0})", "({0} // 4)", "({0} % 7)", "({0} >> 1)", "({0} << i64({1}))"],
+        "({0} ** ({1} & 63))",
         *["{T}(popcount({0}))", "{T}(clz({0}))"],
     ],
     "float": [
@@ -96,9 +97,11 @@ class Expressions(Writer):
     def operation(self, type, first, other):
         """Applies an operation to `first()` and to as many `other()` as it needs."""
         forms = (UNUSUAL if self.chance(0.2) else USUAL)[kind(type)]
-        if self.math == "reproducible" and type in FLOATS and self.chance(0.15):
+        if self.math == "reproducible" and self.unspecified and type in FLOATS and self.chance(0.3):
             forms = TRANSCENDENTAL
         form = self.pick(forms)
+        if type in INTEGERS and self.chance(self.risk / 3):
+            form = "({0} ** {1})"  # which fails its check if the power is negative
         rest = [other() for k in (1, 2) if f"{{{k}}}" in form]
         return form.format(first(), *rest, T=type)
 
@@ -119,7 +122,12 @@ class Expressions(Writer):
         def promotion():
             types = [self.ordered_type(), self.ordered_type()]
             a, b = (part("u32" if t == "u64" else t) for t in types)
-            return f"{type}({a} {self.pick('+-*/')} {b})"
+            # The quotient of two integers is an untyped float.
+            operator = self.pick("+-*/" if set(types) & set(FLOATS) else "+-*")
+            return f"{type}({a} {operator} {b})"
+
+        def untyped():
+            return self.from_untyped(scope, type, part)
 
         def helper():
             if not self.helpers:
@@ -146,7 +154,7 @@ class Expressions(Writer):
 
         if self.chance(0.35):
             forms = [cast, cast, choice, choice, choice, promotion, helper, helper]
-            return self.pick([*forms, generic, table, item])()
+            return self.pick([*forms, untyped, untyped, generic, table, item])()
         return self.operation(type, part, other)
 
     def condition(self, scope, depth=1):
@@ -164,6 +172,10 @@ class Expressions(Writer):
             return a
         if type in FLOATS and self.chance(0.1):
             return f"{self.pick(['isnan', 'isinf', 'isfinite'])}({a})"
+        if self.chance(0.06):
+            return self.from_untyped(scope, "bool", None)
+        if is_ordered(type) and self.chance(0.15):
+            type = self.pick(FLOATS) if type in INTEGERS else self.pick(INTEGERS)
         comparison = self.pick(COMPARISONS if is_ordered(type) else ["==", "!="])
         return f"({a} {comparison} {self.expression(scope, type, depth - 1)})"
 
@@ -203,6 +215,13 @@ class Expressions(Writer):
             tests += self.pick(slack) if self.chance(self.risk) else [low, high]
             return at
         return f"{at} % {size}" if way == "%" else f"clip({at}, 0, {size} - 1)"
+
+    def position(self, scope, size):
+        """A subscript that needs no test."""
+        fitting = [name for name, bound in scope.indices.items() if bound == size]
+        if fitting and not self.chance(0.15):
+            return self.pick(fitting)
+        return self.pick([f"{self.term(scope)} % {size}", "0", "-1"])
 
     def element(self, scope, array, tests, depth=0):
         return array.at([self.subscript(scope, size, tests, depth) for size in array.shape])

@@ -6,7 +6,8 @@ only by one kind of scatter, and may read the others anywhere. So it has no race
 
 from contextlib import contextmanager
 
-from .arrays import LAST, LINE, WHOLE, Arrays
+from .arrays import LAST, LINE, WHOLE
+from .bindings import Bindings
 from .expressions import convert
 from .scope import INTEGERS, Array, Scope, is_ordered, kind
 
@@ -21,7 +22,7 @@ _FOLDS = {
 }
 
 
-class Loops(Arrays):
+class Loops(Bindings):
     def reduction(self, scope, inner, after):
         """Starts a reduction that `inner` may feed, and has `after` hold its result."""
         name, type = self.name("x"), self.type()
@@ -43,16 +44,18 @@ class Loops(Arrays):
 
         def write(scope):
             place = f"{name}[{self.term(scope)} % 3]" if binned else name
-            self.emit(form.format(place, self.output(scope, type)))
+            self.emit(form.format(place, self.output(scope, type, 4)))
 
         inner.updates.append(write)
 
     def scatter(self, inner, array, *, counts=False):
         """With `counts`, the array holds small whole numbers, which add exactly in any order."""
         forms = [*_EXTREMES, "atomic_max({0}, {1})", "atomic_min({0}, {1})"]
-        if array.type in INTEGERS or self.math == "reproducible":
-            forms += [*_SUMS, *_SUMS, "atomic_add({0}, {1})"]
+        sums = [*_SUMS, *_SUMS, "atomic_add({0}, {1})"]
+        if array.type in INTEGERS or (self.math == "reproducible" and self.unspecified):
+            forms += sums
         form = self.pick(_SUMS if counts else forms + _BITS * (array.type in INTEGERS))
+        self.scatters_floats |= form in sums and array.type not in INTEGERS and not counts
 
         def write(scope):
             tests = []
@@ -110,12 +113,14 @@ class Loops(Arrays):
         for array in scope.free:
             rest, place = array.shape[len(shape) :], array.at(names)
             fits = array.shape[: len(shape)] == shape
-            if fits and not rest and not self.chance(0.35):
+            if fits and not rest and not self.chance(0.1 if array == scope.free[-1] else 0.35):
                 inner.arrays.remove(array)
                 inner.owned[place] = array.type
-            elif fits and rest and self.chance(0.7 if inner.level == "group" else 0.15):
+            elif fits and rest and self.chance(0.7 if inner.level == "group" else 0.3):
                 inner.arrays.remove(array)
-                rows[Array(self.name("w"), array.type, rest)] = f"{array.name}[{', '.join(names)}]"
+                place = f"{array.name}[{', '.join(names)}]"
+                rows[Array(self.name("w"), array.type, rest, not array.record)] = place
+                inner.rows.append((place, (array.type, rest)))
             elif is_ordered(array.type) and self.chance(0.15):
                 if array.type in INTEGERS and self.math != "reproducible" and self.chance(0.2):
                     self.tickets(scope, inner, array, after)
@@ -128,16 +133,25 @@ class Loops(Arrays):
     @contextmanager
     def parallel(self, scope, shape, level, hint=""):
         """Opens a loop over `shape`, with its reductions, scatters and own elements."""
-        inner = scope.inner(level=level, variables={}, free=[], owned={}, updates=[])
+        if scope.level != "iteration" and not self.single and self.chance(0.2):
+            self.blank_array(scope, shape, self.type())  # whose filling may fuse with the loop
+        inner = scope.inner(level=level, variables={}, free=[], owned={}, updates=[], rows=[])
         inner.values |= scope.owned
-        inner.jumps, inner.top, after = ("continue",), inner.depth, {}
+        inner.jumps, after, reads = ("continue",), {}, []
+        inner.spanned, inner.loops = scope.spanned + shape, scope.loops + 1
         names = [self.name("j") for _ in shape]
+        inner.triple = f"f[{names[0]}]" if scope.triple == "" and shape == ("n",) else None
         rows = self.share_out(scope, inner, shape, names, after)
         if scope.updates and self.chance(0.2):
             inner.updates.append(self.pick(scope.updates))
         busy = inner.owned or rows or inner.updates
         for _ in range(self.pick([0, 0, 0, 0, 1, 1, 2] if busy else [1, 1, 2])):
-            self.reduction(scope, inner, after)
+            if self.chance(0.2):
+                update, read = self.running_total(scope)
+                inner.updates.append(update)
+                reads.append(read)
+            else:
+                self.reduction(scope, inner, after)
         axes = [(name, self.axis(scope, size)) for name, size in zip(names, shape, strict=True)]
         order, bounds = zip(*(axes[::-1] if self.chance(0.2) else axes), strict=True)
         inner.values |= dict.fromkeys(names, "i64")
@@ -147,13 +161,18 @@ class Loops(Arrays):
                 self.emit(f"{row.name} = {place}")
                 inner.add(row)
             yield inner
+            self.read_back(inner, scope)
+            if rows and not inner.owned and not inner.updates:
+                self.store(inner)
             if self.chance(0.05):
                 self.own_atomic(inner)
             for place, type in list(inner.owned.items())[:3]:
-                self.emit(f"{place} = {self.output(inner, type)}")
+                self.emit(f"{place} = {self.output(inner, type, 5)}")
             for update in inner.updates:
                 update(inner)
         scope.values |= after
+        for read in reads:
+            read()
         self.rank = len(shape)
 
     def nest(self, scope):
@@ -161,6 +180,15 @@ class Loops(Arrays):
         with self.parallel(scope, shape, "iteration") as inner:
             least = not (self.simple and (inner.owned or inner.updates))
             self.statements(inner, 0.3 if self.simple else 0.45, least)
+
+    def by_rows(self, scope):
+        """A loop whose iterations work on whole rows, often into an array made for the purpose."""
+        shape = (self.pick("nnnm"),)
+        if not self.single and self.chance(0.7):
+            self.blank_array(scope, shape, self.type())
+        with self.parallel(scope, shape, "iteration") as inner:
+            self.pick([self.carry] * 4 + [self.borrow, self.triple])(inner)
+            self.statements(inner, 0.25, 0)
 
     def group(self, scope):
         hint = self.pick(["", "", "", ", threads=32", ", threads=8"])
@@ -171,7 +199,7 @@ class Loops(Arrays):
             self.nest(inner)
             self.statements(inner, 0.55, 0)
             for array in inner.free:
-                if array.depth is not None and self.chance(0.7):
+                if array.rebindable and self.chance(0.7):
                     self.define(inner, array.type, self.leaf(inner, array.type, 0))
                     self.nest(inner)
                     break

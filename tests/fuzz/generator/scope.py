@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 INTEGERS = ["i32", "i64", "i32", "i64", "i32", "u32", "u8", "i8", "i16", "u16", "u64"]
-FLOATS = ["f32", "f32", "f32", "real", "real", "f64", "f16"]
+FLOATS = ["f32", "f32", "f32", "real", "real", "f64", "f16", "f16"]
 COMPLEX = ["c64", "c128"]
 
 
@@ -37,7 +37,7 @@ class Array:
     name: str
     type: str
     shape: tuple
-    depth: int | None = None  # of the block that makes it, if the name may be rebound
+    rebindable: bool = False
     record: str = ""  # the array of structs
     path: str = ""  # from one of its elements
 
@@ -57,10 +57,14 @@ class Scope:
     free: list = field(default_factory=list)  # to write anywhere
     owned: dict = field(default_factory=dict)  # element to type, to read and write
     updates: list = field(default_factory=list)  # functions that write a fold or a scatter
+    untyped: list = field(default_factory=list)  # variables that hold untyped floats
+    rows: list = field(default_factory=list)  # an iteration's own, with their types and shapes
+    triple: str | None = None  # the row of `f` that may be written, or "" for any
+    spanned: tuple = ()  # the sizes that the enclosing parallel loops run over
+    loops: int = 0  # how many of those loops there are
     jumps: tuple = ()
     level: str = "kernel"  # or group, iteration, helper
     depth: int = 0
-    top: int = 0  # the depth of the innermost parallel loop's body
 
     def inner(self, **changes):
         copies = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)}

@@ -1,12 +1,13 @@
 """Statements on scalars, and control flow."""
 
-from .expressions import Expressions, convert
+from .expressions import convert
 from .scope import Scope, kind
+from .untyped import Untyped
 
 _AUGMENTED = {"int": "+= -= *= ^= //=", "float": "+= -= *=", "complex": "+= *=", "bool": "|= &="}
 
 
-class Statements(Expressions):
+class Statements(Untyped):
     def statements(self, scope, more, least=1):
         """Writes `least` statements, and then up to four others, each with the chance `more`."""
 
@@ -26,14 +27,18 @@ class Statements(Expressions):
         if scope.depth < 4 and not (self.simple and scope.level == "iteration"):
             kinds += [self.branch, self.loop, self.jump, self.rarity, self.snapshot]
             kinds += [self.local_array] * (scope.level != "helper")
+            kinds += [self.untyped_variable, self.total] * self.chance(0.5)
+        names = [self.swap, self.rebind, self.carry] + [self.borrow] * self.chance(0.4)
+        names = names * (scope.depth < 4) + [self.triple] * 2 * (scope.triple is not None)
         if scope.level == "kernel" and not self.single:
-            kinds += [self.nest] * 4 + [self.group, self.stencil, self.stage, self.swap]
-            kinds += [self.array_statement] * 5
+            kinds += [self.nest] * 5 + [self.group, self.stencil, self.stage, self.beside]
+            kinds += [self.array_statement] * 5 + names + [self.by_rows] * 2 * (not self.simple)
         elif scope.level == "group":
-            kinds += [self.nest] * 5 + [self.array_statement] * 2 + [self.update, self.swap]
-        elif scope.level == "iteration" and scope.free and not self.simple:
-            kinds += [self.array_statement, self.array_statement, self.swap]
-            kinds += [self.nest] * (scope.depth == 2)
+            kinds += [self.nest] * 5 + [self.array_statement] * 2 + [self.update] + names
+            kinds += [self.beside] * (scope.depth < 3)
+        elif scope.level == "iteration" and not self.simple:
+            kinds += names + [self.array_statement] * 2 * bool(scope.free)
+            kinds += [self.nest] * (scope.depth == 2 and bool(scope.free))
         before = len(self.lines)
         for _ in range(3):
             self.pick(kinds)(scope)
@@ -55,10 +60,10 @@ class Statements(Expressions):
             scope.variables[name] = type
         return name
 
-    def output(self, scope, type):
+    def output(self, scope, type, most=2):
         """An expression to store or fold, which keeps earlier statements from being dead code."""
         text = self.expression(scope, type, 1 if self.unread else 2)
-        for name in [name for name in self.unread if name in scope.values][-2:]:
+        for name in [name for name in self.unread if name in scope.values][-most:]:
             self.unread.remove(name)
             value = convert(name, scope.values[name], type)
             text = f"({value} {'^' if type == 'bool' else '+'} {text})"
@@ -115,10 +120,11 @@ class Statements(Expressions):
         """A fixed array, which is a value."""
         name, type = self.name("x"), self.ordered_type()
 
-        def items():
-            return f"[{', '.join(self.expression(scope, type, 0) for _ in range(3))}]"
+        def items(form="[{}, {}, {}]"):
+            return form.format(*(self.expression(scope, type, 0) for _ in range(form.count("{"))))
 
-        self.emit(f"{name}: {type}[3] = {items()}")
+        first = items(self.pick(["[{}, {}, {}]", "[{}] * 3", "[{}] + [{}, {}]"]))
+        self.emit(f"{name}: {type}[3] = {first}")
         self.emit(f"{name} = {self.operation(type, lambda: name, items)}")
         self.emit(f"{name}[{self.term(scope)} % 3] += {self.expression(scope, type, 1)}")
         for known in (scope.values, scope.variables):
@@ -163,6 +169,7 @@ class Statements(Expressions):
     def body(self, scope, inner, more):
         """A block that ends by leaving a mark outside itself, or it would be dead code."""
         self.statements(inner, more)
+        self.read_back(inner, scope)
         if self.chance(0.7):
             inner.variables = {k: v for k, v in inner.variables.items() if k in scope.variables}
             self.pick([self.assign, self.store, self.update])(inner)
@@ -181,8 +188,29 @@ class Statements(Expressions):
         if scope.jumps:
             self.guarded([self.condition(scope)], self.pick(scope.jumps))
 
-    def loop(self, scope):
+    def around(self, scope, write):
+        """Has `write(inner)` fill a block that runs once, many times or never."""
+
+        def conditional(scope):
+            with self.block(f"if {self.condition(scope, 0)}"):
+                write(scope.inner())
+            if self.chance(0.2):
+                with self.block("else"):
+                    write(scope.inner())
+
+        way = self.pick(["loop", "if", "loop", "if", "both"])
+        if way == "if":
+            return conditional(scope)
+        self.loop(scope, write if way == "loop" else conditional)
+
+    def total(self, scope):
+        update, read = self.running_total(scope)
+        self.around(scope, update)
+        read()
+
+    def loop(self, scope, write=None):
         name = self.name("p")
+        write = write or (lambda inner: self.body(scope, inner, 0.35))
         inner = scope.inner(jumps=(*scope.jumps, "break", "continue"))
         few = f"{self.expression(scope, 'i64', 1)} % 4"
         if self.chance(0.25):
@@ -190,7 +218,7 @@ class Statements(Expressions):
             inner.values[name] = "i64"
             with self.block(f"while {name} < {few}"):
                 self.emit(f"{name} += 1")
-                self.body(scope, inner, 0.3)
+                write(inner)
             scope.values[name] = "i64"
             return
         at = self.term(scope)
@@ -201,7 +229,7 @@ class Statements(Expressions):
         bounds = self.pick(ranges)
         inner.values[name], inner.indices[name] = "i64", bounds
         with self.block(f"for {name} in range({bounds})"):
-            self.body(scope, inner, 0.4)
+            write(inner)
 
     def helper(self):
         name, params, result = self.name("g"), {"d": self.type(), "e": self.type()}, self.type()
