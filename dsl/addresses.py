@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from . import effects, ir, scoping, walk
+from . import build, effects, ir, scoping, walk
 from .effects import Access
+from .poly import Poly
+from .types import I64
 
 # A field's name, a constant subscript, or the number of a computed one.
 Step = str | ir.Const | int
@@ -27,6 +29,8 @@ class Addresses:
         self._families = families
         self._numbers: dict[Hashable, int] = {}
         self._current: dict[Hashable, Step] = {}  # of variables, buffers and arrays' contents
+        self._polys: dict[Step, Poly] = {}
+        self._values: dict[Poly, Step] = {}
         # By the id of a tuple of subscripts, which rewriting the rest of its access keeps.
         self._steps: dict[int, tuple[ir.Path, tuple[Step, ...] | None]] = {}
         self._block(nest.body)
@@ -81,6 +85,9 @@ class Addresses:
                 return self._number(("member", *map(self._value, (expr.value, *expr.path))))
             case ir.Op():
                 args = tuple(map(self._value, expr.args))
+                if expr.type is I64 and expr.name != "cast":
+                    if poly := Poly.apply(expr.name, list(map(self._poly, args))):
+                        return self._of_poly(poly)
                 unordered = expr.name in _COMMUTATIVE
                 return self._number((expr.name, expr.type, frozenset(args) if unordered else args))
             case ir.Select():
@@ -91,6 +98,22 @@ class Addresses:
             case ir.Call():
                 return self._number((expr.function, *map(self._value, expr.args)))
         return self._number(expr if isinstance(expr, ir.Dim) else object())
+
+    def _poly(self, value: Step) -> Poly:
+        if isinstance(value, ir.Const):
+            return Poly.number(value.value)
+        if value not in self._polys:
+            self._polys[value] = Poly.atom(ir.Var(I64, "value"))
+            self._values[self._polys[value]] = value
+        return self._polys[value]
+
+    def _of_poly(self, poly: Poly) -> Step:
+        """Index arithmetic goes by its polynomial, so that `k + 1 - 1` is `k`."""
+        if poly.constant is not None:
+            return build.const(I64, poly.constant)
+        value = self._values.setdefault(poly, self._number(poly))
+        self._polys.setdefault(value, poly)
+        return value
 
     def _changed(self, stmt: ir.Stmt) -> Iterator[Hashable]:
         for node in walk.find(stmt, (ir.Assign, ir.View, *effects.WRITES)):

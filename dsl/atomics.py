@@ -133,6 +133,9 @@ class _Splitter(_Pass):
                     continue
                 stmts = block[start : end + 1]
                 whole = any(members(expr.type) for expr in walk.find(stmts, ir.Expr))
+                # A loop over a long fixed array does not show which old item gives which new one.
+                loops = walk.find(list(walk.find(stmts, ir.For)), ir.Load)
+                whole = whole and not any(self.overlap(load, write) for load in loops)
                 if whole and self.apart(write) != build.TRUE:
                     chosen.update(range(start, end + 1))
         if not chosen:
@@ -218,12 +221,12 @@ class _Converter(_Pass):
     def _is_coupled(self, block: ir.Block, stmts: Sequence[ir.Stmt]) -> bool:
         """Whether one scalar that a statement writes depends on another of the same element."""
         writes = [stmt for stmt in stmts if isinstance(stmt, Write)]
-        lets = {let.var: let.value for let in block if isinstance(let, ir.Let)}
         for write in writes if len(writes) > 1 else ():
-            sources = dict.fromkeys(walk.find(write.value, ir.Var))
-            for var in reversed(lets):
-                sources |= dict.fromkeys(walk.find(lets[var], ir.Var) if var in sources else ())
-            loads = list(walk.find([lets.get(var) for var in sources], ir.Load))
+            sources, loads = set(walk.names(write.value)), list[ir.Load]()
+            for stmt in reversed(block):
+                if any(s.var in sources for s in walk.find(stmt, (ir.Let, ir.Assign))):
+                    sources.update(walk.names(stmt))
+                    loads += walk.find(stmt, ir.Load)
             for other in writes:
                 if not self.addresses.may_meet(write, other):
                     if any(self.overlap(load, other) for load in loads):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from . import build, effects, ir, walk
@@ -65,16 +65,33 @@ def mentions(poly: Poly, names: Names) -> bool:
 
 
 @dataclass(frozen=True)
-class _Digit:
-    """It adds `weight` times one of `count` values from 0. A count of None has no bound."""
+class _Part:
+    """`whole // unit % count`, or with no count `whole // unit`."""
 
-    weight: Poly
+    whole: Poly
+    unit: Poly
     count: Poly | None
-    axis: ir.Expr | None = None  # if it is one of the loop's own
 
 
-def _magnitude(weight: Poly) -> Poly:
-    return -weight if all(factor < 0 for factor in weight.terms.values()) else weight
+# What a subscript may tell about an iteration: one of its indices, or part of a sum of them.
+_Clue = ir.Expr | _Part
+
+
+@dataclass(frozen=True)
+class _Digit:
+    """It adds `slope` times one of `count` values from 0. A count of None has no bound."""
+
+    slope: Poly
+    count: Poly | None
+    clue: _Clue | None = None
+
+    @property
+    def weight(self) -> Poly:
+        return _magnitude(self.slope)
+
+
+def _magnitude(slope: Poly) -> Poly:
+    return -slope if all(factor < 0 for factor in slope.terms.values()) else slope
 
 
 def _likely_order(digit: _Digit) -> tuple[bool, int, int]:
@@ -83,21 +100,29 @@ def _likely_order(digit: _Digit) -> tuple[bool, int, int]:
     return digit.count is None, degree, max(terms.values())
 
 
+def _wholes(clues: Collection[_Clue]) -> Iterator[Poly]:
+    """The numbers that their parts decide, as `k // m` and `k % m` decide `k`."""
+    counts = {(part.whole, part.unit): part.count for part in clues if isinstance(part, _Part)}
+    for whole in dict.fromkeys(whole for whole, _ in counts):
+        unit = Poly.number(1)
+        for _ in counts:
+            if (whole, unit) not in counts:
+                break
+            if (count := counts[whole, unit]) is None:
+                yield whole
+                break
+            unit *= count
+
+
 class Ownership:
     """What can be shown about the iterations of one nest."""
 
     def __init__(self, nest: ir.Nest, known: Definitions) -> None:
         self.known, self.inside = known, set(walk.bound(nest))
-        self.own: set[ir.Expr] = {axis.var for axis in nest.axes if known.count(axis) != 1}
-        # The least value and the count of each index, of this nest or of a loop inside it.
-        self.ranges: dict[ir.Expr, tuple[Poly, Poly]] = {
-            axis.var: (Poly.number(0), known.count(axis)) for axis in walk.find(nest, ir.Axis)
-        }
-        for loop in walk.find(nest, ir.For):
-            if loop.var.type is I64 and (build.value_of(loop.step) or 0) > 0:
-                start = known.poly(loop.start)
-                self.ranges[loop.var] = start, known.poly(loop.stop) - start
-        self.steps: dict[ir.Expr, Poly] = {}  # a loop's own step is never 0
+        self.own: set[_Clue] = {axis.var for axis in nest.axes if known.count(axis) != 1}
+        self.axes: dict[ir.Expr, ir.Axis] = {axis.var: axis for axis in walk.find(nest, ir.Axis)}
+        self.loops: dict[ir.Expr, ir.For] = {loop.var: loop for loop in walk.find(nest, ir.For)}
+        self.steps: dict[_Clue | None, Poly] = {}  # a loop's own step is never 0
         for axis, let in zip(nest.axes, effects.loop_indices(nest), strict=True):
             if line := known.poly(let.value).split(axis.var):
                 self.steps[axis.var] = _magnitude(line[0])
@@ -114,11 +139,15 @@ class Ownership:
         for steps in zip(*(access.path for access in accesses), strict=False):
             polys = [self.known.poly(step) for step in steps if not isinstance(step, str)]
             columns += [polys] if len(polys) == len(steps) else []
-        answers = filter(None, (self._decides(list(dict.fromkeys(column))) for column in columns))
+        answers = [a for a in (self._decides(list(dict.fromkeys(c))) for c in columns) if a]
+        margins = [margin for _, more in answers for margin in more]
+        for whole in _wholes([clue for clues, _ in answers for clue in clues]):
+            if answer := self._decides([whole]):
+                answers.append((answer[0], answer[1] + margins))
         undecided, needed = set(self.own), list[Poly]()
-        for axes, margins in sorted(answers, key=lambda answer: len(answer[1])):
-            if undecided & axes:
-                undecided -= axes
+        for clues, margins in sorted(answers, key=lambda answer: len(answer[1])):
+            if undecided & clues:
+                undecided -= clues
                 needed += margins
         if undecided:
             return build.FALSE
@@ -127,46 +156,83 @@ class Ownership:
     def _varies(self, poly: Poly) -> bool:
         return mentions(poly, self.inside) or walk.holds(poly.atoms, ir.Load, ir.InBounds, ir.Call)
 
-    def _range(self, atom: ir.Expr) -> tuple[Poly, Poly | None]:
-        if atom in self.ranges and not any(map(self._varies, self.ranges[atom])):
-            return self.ranges[atom]
-        if isinstance(atom, ir.Op) and atom.name in ("mod", "and"):
-            if (bound := build.value_of(atom.args[1]) or 0) > 0:
-                return Poly.number(0), Poly.number(bound + (atom.name == "and"))
-        return Poly.number(0), None
+    def _most(self, count: Poly) -> Poly | None:
+        """A bound that is the same in all iterations, for a count that is not 0."""
+        if not self._varies(count):
+            return count
+        for atom in count.atoms:
+            line = count.split(atom)
+            if isinstance(atom, ir.Op) and line and line[0] == 1:
+                sides = [self.known.poly(arg) for arg in atom.args if atom.name in ("min", "max")]
+                if atom.name == "max":
+                    sides = sides[:1] if line[1] == 0 and sides[1] == 0 else []
+                if bound := next(filter(None, (self._most(s + line[1]) for s in sides)), None):
+                    return bound
+        return None
+
+    def _turns(self, loop: ir.For) -> tuple[Poly, Poly, Poly | None]:
+        """A start, a step and a count that cover the values of a sequential loop's index."""
+        start, stop, step = map(self.known.poly, (loop.start, loop.stop, loop.step))
+        if step.constant is not None:
+            low, high = (start, stop) if step.constant > 0 else (stop + 1, start + 1)
+            if count := self._most(high - low):
+                return low, Poly.number(1), count
+        return start, step, None
+
+    def _part(self, atom: ir.Expr) -> _Part | None:
+        if not (isinstance(atom, ir.Op) and atom.name in ("floordiv", "mod")):
+            return None
+        value, divisor = map(self.known.poly, atom.args)
+        if self._varies(divisor) or walk.holds(value.atoms, ir.Load):
+            return None
+        inner = self._part(value.atoms[0]) if len(value.atoms) == 1 else None
+        if not (inner and inner.count is None and value == Poly.atom(value.atoms[0])):
+            inner = _Part(value, Poly.number(1), None)
+        if atom.name == "mod":
+            return _Part(inner.whole, inner.unit, divisor)
+        return _Part(inner.whole, inner.unit * divisor, None)
+
+    def _digit(self, atom: ir.Expr, slope: Poly) -> _Digit:
+        if atom in self.axes:
+            count = self._most(self.known.count(self.axes[atom]))
+            return _Digit(slope, count, atom if atom in self.own else None)
+        if part := self._part(atom):
+            return _Digit(slope, part.count, part)
+        mask = build.value_of(atom.args[1]) if isinstance(atom, ir.Op) and atom.name == "and" else 0
+        return _Digit(slope, Poly.number(mask + 1) if mask and mask > 0 else None)
 
     def _digits(self, subscript: Poly) -> tuple[list[_Digit], Poly] | None:
         """The digits of a subscript, and the part of it that is the same in all iterations."""
         digits, rest = [], subscript
-        for atom in subscript.atoms:
-            if self._varies(Poly.atom(atom)):
-                line = rest.split(atom)
-                if line is None or self._varies(line[0]):
+        while varying := [atom for atom in rest.atoms if self._varies(Poly.atom(atom))]:
+            # A sequential loop may start from outer indices, so the innermost goes first.
+            atom = next((var for var in reversed(self.loops) if var in varying), varying[0])
+            line = rest.split(atom)
+            if line is None or self._varies(line[0]):
+                return None
+            slope, rest = line
+            if atom in self.loops:
+                start, step, count = self._turns(self.loops[atom])
+                if self._varies(step) or step == 0:
                     return None
-                (slope, rest), (least, count) = line, self._range(atom)
-                weight = _magnitude(slope)
-                # A digit that counts down is one that counts up from its other end.
-                rest += slope * (least if weight == slope or count is None else least + count - 1)
-                digits.append(_Digit(weight, count, atom if atom in self.own else None))
+                digit, rest = _Digit(slope * step, count), rest + slope * start
+            else:
+                digit = self._digit(atom, slope)
+            # A digit that counts down is one that counts up from its other end.
+            if digit.count is not None and digit.weight != digit.slope:
+                rest += digit.slope * (digit.count - 1)
+            digits.append(digit)
         return digits, rest
 
-    def _decides(self, subscripts: list[Poly]) -> tuple[set[ir.Expr], list[Poly]] | None:
-        """The axes that these subscripts tell apart, provided that no margin is negative."""
+    def _decides(self, subscripts: list[Poly]) -> tuple[set[_Clue], list[Poly]] | None:
+        """The clues that these subscripts decide, provided that no margin is negative."""
         parts = [part for part in map(self._digits, subscripts) if part]
-        if len(parts) < len(subscripts):
+        if len(parts) < len(subscripts) or any(len(set(d)) < len(d) for d, _ in parts):
             return None
         digits = list(dict.fromkeys(digit for found, _ in parts for digit in found))
-        axes = {digit.axis for digit in digits if digit.axis}
-        if not axes or any(len(set(found)) < len(found) for found, _ in parts):
-            return None
-        for axis in axes:
-            if len({line and line[0] for line in (poly.split(axis) for poly in subscripts)}) > 1:
-                return None
-        margins = [
-            digit.count - 1  # its loop may be empty while the other accesses still run
-            for digit in digits
-            if digit.count is not None and not all(digit in found for found, _ in parts)
-        ]
+        common = [digit for digit in digits if all(digit in found for found, _ in parts)]
+        # A digit that some accesses lack may have no values while the others still run.
+        margins = [d.count - 1 for d in digits if d.count is not None and d not in common]
         first, *others = dict.fromkeys(rest for _, rest in parts)
         gaps = [(other - first).constant for other in others]
         if constants := [gap for gap in gaps if gap is not None]:
@@ -175,21 +241,28 @@ class Ownership:
         if None in gaps:
             if len(others) > 1:
                 return None
-            digits.append(_Digit(_magnitude(others[0] - first), Poly.number(2)))
-        if len(digits) == 1 and digits[0].weight == self.steps.get(*axes):
-            return axes, []
+            digits.append(_Digit(others[0] - first, Poly.number(2)))
+        match common:
+            case [only] if (
+                only.clue and digits == common and only.weight == self.steps.get(only.clue)
+            ):
+                return {only.clue}, []
+        clues: set[_Clue] = set()
         reach: Poly | None = Poly.number(0)
-        wanted = False
-        for digit in sorted(digits, key=_likely_order):
+        for digit in (ordered := sorted(digits, key=_likely_order)):
             if reach is None:
                 return None
-            # Digits below the loop's own need not be told apart, but must not count down.
-            wanted = wanted or digit.axis is not None
-            margins.append(digit.weight - reach - 1 if wanted else digit.weight)
+            margin = digit.weight - reach - 1
+            if digit.clue and digit in common and (margin.constant or 0) >= 0:
+                clues.add(digit.clue)
+            # Digits below all the clues need not be told apart, but must not count down.
+            margins.append(margin if clues else digit.weight)
+            if isinstance(digit.clue, _Part) and digit.count and digit is not ordered[-1]:
+                margins.append(digit.count - 1)  # a remainder has its divisor's sign
             reach = None if digit.count is None else reach + digit.weight * (digit.count - 1)
-        if any((margin.constant or 0) < 0 for margin in margins):
+        if not clues or any((margin.constant or 0) < 0 for margin in margins):
             return None
-        return axes, [margin for margin in margins if margin.constant is None]
+        return clues, [margin for margin in margins if margin.constant is None]
 
 
 def _is_snapshot(view: ir.View) -> bool:
@@ -236,12 +309,8 @@ class Sharing:
             writes = [access for access in accesses if isinstance(access, effects.WRITES)]
             if writes and len(self.accesses.keys() & self.families.get(array, ())) > 1:
                 return True
-            for write in {
-                write.path[:1] if _is_field(write) else (): write for write in writes
-            }.values():
-                near = [
-                    a for a in accesses if not _is_field(a, write) or a.path[0] == write.path[0]
-                ]
+            for field in {_field(write) for write in writes}:
+                near = [a for a in accesses if field is None or _field(a) in (field, None)]
                 kinds = {effects.verb(access): access for access in near}.values()
                 conflicts = all_updates or any(effects.conflict(a, b) for a in kinds for b in kinds)
                 if conflicts and self.apart(near) != build.TRUE:
@@ -257,8 +326,9 @@ class Sharing:
                     yield from ((load, write) for load in loads if effects.may_meet(load, write))
 
 
-def _is_field(*accesses: Access) -> bool:
-    return all(access.path and isinstance(access.path[0], str) for access in accesses)
+def _field(access: Access) -> str | ir.Expr | None:
+    """The field of a struct that an access keeps to, if any."""
+    return access.path[0] if access.path and isinstance(access.path[0], str) else None
 
 
 def doubtful_loops(body: ir.Block, *, all_updates: bool = False) -> list[Sharing]:

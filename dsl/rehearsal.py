@@ -129,6 +129,7 @@ class Rehearsal:
         self.runs: list[Run] = []
         self.missed = False  # these sizes kept some access from running, or from running often
         self._open: list[Run] = []
+        self._span: Span | None = None
         self._inside: tuple[ir.Nest, ...] = ()  # nests of any kind
         self._turns: dict[ir.Var, int] = {}
         buffers = (param for param in script.kernel.params if isinstance(param, ir.Buffer))
@@ -291,7 +292,8 @@ class Rehearsal:
                 self.missed |= self._matters(block[k:])
                 return
             if self._open and not everything and self._matters(stmt):
-                self._accesses(stmt, stmt.span, frame.active)
+                self._span = stmt.span or self._span
+                self._accesses(stmt, self._span, frame.active)
             match stmt:
                 case ir.Let() if everything or stmt.var in self.script.needed:
                     frame.values[stmt.var] = self.value(stmt.value, frame)

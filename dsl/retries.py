@@ -274,7 +274,7 @@ class Step:
         atomic = (*(native or (update,)), *after)
         # With no span of its own, the plain write is not taken for the user's and converted again.
         plain = walk.rewrite(rest, lambda n: replace(n, span=None) if self._is_write(n) else n)
-        return (*ahead, *_either(build.all_of([_not(apart), made]), atomic, plain, live, span))
+        return (*ahead, *_either(build.any_of([apart, _not(made)]), plain, atomic, live, span))
 
 
 def _span(stmt: ir.Stmt) -> Span:
@@ -290,10 +290,10 @@ def _either(
     condition: ir.Expr, then: ir.Block, otherwise: ir.Block, live: set[Name], span: Span | None
 ) -> ir.Block:
     """One of two blocks that bind the same names."""
-    if condition == build.TRUE:
-        return then
-    lets = [let.var for let in otherwise if isinstance(let, ir.Let) and let.var in live]
-    if not live.isdisjoint(set(walk.bound(otherwise)) - set(lets)):
+    if condition == build.FALSE:
+        return otherwise
+    lets = [let.var for let in then if isinstance(let, ir.Let) and let.var in live]
+    if not live.isdisjoint(set(walk.bound(then)) - set(lets)):
         raise NotOneStepError
 
     def branch(block: ir.Block) -> ir.Block:

@@ -10,7 +10,8 @@ varied: equal sizes, each one far larger or smaller than the rest, and tiny valu
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, count, islice
 
@@ -29,6 +30,7 @@ _ROOM = 3  # turns of a loop, with fewer of which the lack of a race shows nothi
 _MIX = np.int64(0x2545F4914F6CDD1D)
 
 Choices = dict[ir.Expr, int]
+Plan = tuple[int, Choices]  # the usual value in a trial, and the exceptions
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,8 @@ class _Trials:
                     self.sources.table[side] = [value]
         return derived
 
-    def plans(self, extremes: bool = True) -> Iterator[tuple[int, Choices]]:
-        """The usual value and the exceptions of each trial. The first finds what to pick."""
+    def plans(self, extremes: bool = True) -> Iterator[Plan]:
+        """The first trial finds what there is to pick. The `extremes` are 0, 1 and 2."""
         size = max(_LEAST_SIZE, 1 << (4 * max(self.landmarks, default=1) - 1).bit_length())
         yield size, {}
         picks = list(islice(self.open, _MOST_VARIED))
@@ -167,6 +169,11 @@ class _Trials:
         except RefusedError:
             return None
 
+    def behind(self, *touches: Touch) -> set[ir.Node]:
+        """What the subscripts of these accesses and the loops around them depend on."""
+        places = tuple((touch.access.index, touch.access.path, *touch.turns) for touch in touches)
+        return set(self.sources.behind(places))
+
     def is_flattened(self, run: Run, touch: Touch) -> bool:
         """Whether a subscript joins two indices, as `2 * i + j` does. A short axis may suit it."""
         indices = {node.var for node in walk.find(run.nest, (ir.Axis, ir.For))}
@@ -186,8 +193,7 @@ class _Trials:
         steps = [step if isinstance(step, str) else int(step[at]) for step in a.steps]
         path = "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in steps[rank:])
         element = f"{a.array.name}[{', '.join(map(str, steps[:rank])) or '()'}]{path}"
-        places = tuple((touch.access.index, *touch.turns) for touch in (a, b))
-        used = set(self.sources.behind(places))
+        used = self.behind(a, b)
         names = {value: var.name for var, value in reversed(self.lets.items())}
         sizes = ", ".join(
             f"{names.get(expr) or _name(expr)} = {value[0]}"
@@ -207,17 +213,18 @@ def _name(expr: ir.Expr) -> str:
 
 
 def _identity(touch: Touch) -> object:
-    """The same in every trial, and for all accesses of one kind on one line."""
+    """The same in every trial, for all the reads or all the writes of one line."""
     line = touch.span and (touch.span.source.name, touch.span.line)
     fields = tuple(step if isinstance(step, str) else None for step in touch.steps)
-    return touch.array.name, line, effects.verb(touch.access), fields, *touch.turns
+    return touch.array.name, line, isinstance(touch.access, ir.Load), fields, *touch.turns
 
 
 def _by_line(touches: Sequence[Touch]) -> Iterator[Touch]:
     """Joins the accesses that are alike, so that there are few pairs."""
     groups: dict[object, list[Touch]] = {}
     for touch in touches:
-        groups.setdefault((touch.array, _identity(touch)), []).append(touch)
+        key = touch.array, effects.verb(touch.access), _identity(touch)
+        groups.setdefault(key, []).append(touch)
     for group in groups.values():
         columns = zip(*(touch.steps for touch in group), strict=True)
         steps = tuple(c[0] if isinstance(c[0], str) else np.concatenate(c) for c in columns)
@@ -283,32 +290,52 @@ def find_collisions(
     return met | set(spans) - reached
 
 
+class _Evidence:
+    """What the trials have shown of each pair of accesses."""
+
+    def __init__(self, trials: _Trials) -> None:
+        self.trials = trials
+        # For a pair that raced: the example, its trial, and the room that a trial needs to acquit.
+        self.suspects: dict[object, tuple[Race, Plan, list[int]]] = {}
+        self.clear: dict[object, list[list[int]]] = {}  # the room in each trial without a race
+        self.complete = False  # one trial has reached every access
+
+    def gather(self, plans: Iterable[Plan]) -> None:
+        for plan in plans:
+            if self.complete and not self.guilty():
+                return
+            if rehearsal := self.trials.rehearse(*plan):
+                self.complete |= not rehearsal.missed
+                for run in rehearsal.runs:
+                    self._weigh(rehearsal, run, plan)
+
+    def _weigh(self, rehearsal: Rehearsal, run: Run, plan: Plan) -> None:
+        for a, b in _pairs(run):
+            key = run.nest.axes[0].var, _identity(a), _identity(b)
+            if (met := _meeting(run, a, b)) is None:
+                self.clear.setdefault(key, []).append(_room(a, b))
+            elif key not in self.suspects:
+                enough = _ROOM - any(self.trials.is_flattened(run, touch) for touch in (a, b))
+                race = self.trials.describe(rehearsal, run, a, b, *met)
+                self.suspects[key] = race, plan, [min(turns, enough) for turns in _room(a, b)]
+
+    def guilty(self) -> list[tuple[Race, Plan]]:
+        return [
+            (race, plan)
+            for key, (race, plan, least) in self.suspects.items()
+            if not any(all(map(operator.ge, room, least)) for room in self.clear.get(key, ()))
+        ]
+
+
 def find_races(kernel: ir.Kernel, loops: Sequence[Sharing]) -> list[Race]:
     if not loops:
         return []
     trials = _Trials(kernel, loops, worst_case=False)
-    suspects: dict[object, tuple[Race, list[int]]] = {}  # with the room that would acquit them
-    clear: dict[object, list[list[int]]] = {}
-    guilty: list[Race] = []
-    complete = False
-    for plan in trials.plans():
-        if (rehearsal := trials.rehearse(*plan)) is None:
-            continue
-        for run in rehearsal.runs:
-            for a, b in _pairs(run):
-                key = run.nest.axes[0].var, _identity(a), _identity(b)
-                if (met := _meeting(run, a, b)) is None:
-                    clear.setdefault(key, []).append(_room(a, b))
-                elif key not in suspects:
-                    enough = _ROOM - (trials.is_flattened(run, a) or trials.is_flattened(run, b))
-                    race = trials.describe(rehearsal, run, a, b, *met)
-                    suspects[key] = race, [min(turns, enough) for turns in _room(a, b)]
-        guilty = [
-            race
-            for key, (race, least) in suspects.items()
-            if not any(all(map(int.__ge__, room, least)) for room in clear.get(key, ()))
-        ]
-        complete |= not rehearsal.missed
-        if complete and not guilty:
-            break
-    return guilty
+    evidence = _Evidence(trials)
+    evidence.gather(trials.plans())
+    # Code under `if mode == 2` ran in few of those. Its trials are repeated with `mode` held at 2.
+    for race, (_, choices) in evidence.guilty():
+        used = trials.behind(race.write, race.other)
+        if held := {pick: value for pick, value in choices.items() if pick not in used}:
+            evidence.gather((usual, others | held) for usual, others in trials.plans())
+    return [race for race, _ in evidence.guilty()]

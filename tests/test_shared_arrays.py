@@ -1,5 +1,6 @@
 """Races that are compile errors, loops that must still compile, and what becomes of updates."""
 
+import itertools
 import re
 import textwrap
 import time
@@ -8,6 +9,8 @@ import gk
 import numpy as np
 import pytest
 from gk.codegen.planner import optimise
+from gk.dsl import build, ir, walk
+from gk.dsl.ownership import Definitions, Ownership
 from gk.dsl.program import Program
 from gk.dsl.show import show
 from gk.dsl.signature import Options
@@ -127,6 +130,9 @@ SAFE = [
     "for i in parallel(range(s, n)):\n u[i] = u[0]",
     "par:\n flat[i * s] = u[i]",
     "par:\n flat[i & s] = u[i]",
+    "par:\n flat[i * s] *= 2\n u[i] = flat[i * s]",
+    "par:\n if t == 2:\n  flat[i // s] = u[i]",
+    "par:\n if t == 0 and not flag:\n  flat[i * s] = u[i]",
     "par:\n flat[i % size] = u[i]",
     "par:\n flat[(i * 6 + s) % n] = u[i]",
     "par:\n flat[i] = flat[size - 1 - i]",
@@ -181,6 +187,12 @@ def writes(statement, **options):
         ("x[i] = x[i] * 2", []),
         ("x[i, at[i]] *= 3", []),
         ("for j in range(m):\n  flat[i * m + j] *= 3", []),
+        ("for j in range(8 * i, min(8 * i + 8, size)):\n  flat[j] *= 3", []),
+        ("flat[8 * i : min(8 * i + 8, size)] *= 3", []),
+        ("x[i // m, i % m] *= 3", []),
+        ("flat[i // 4 * 8 + i % 4] *= 3", []),
+        ("for j in range(8 * i, min(8 * i + 9, size)):\n  flat[j] *= 3", ["atomic_cas"]),
+        ("x[i // 4, i % 3] *= 3", ["atomic_cas"]),
         ("both[i] *= 2\n both[n + i] *= 3", []),
         ("flat[2 * i] *= 2\n flat[2 * i + 1] *= 3", []),
         ("p[i].v *= 2\n p[at[i]].a += 1", ["scatter_add"]),
@@ -272,3 +284,54 @@ def test_the_sanitizer_accepts_a_repeated_index():
     module = gk.compile(text + "    b[k] += 1\n", device="reference", sanitize=True)
     module.f(np.array([1, 1, 0, 1]), a, b)
     assert (a.tolist(), b.tolist()) == ([2, 4], [1, 1])
+
+
+def test_iterations_that_are_proved_apart_never_meet():
+    """Random subscripts, against a count of the visits to each element."""
+    rng, proved = np.random.default_rng(0), 0
+    terms = [
+        "i",
+        "j",
+        "k",
+        "i // 2",
+        "i % 2",
+        "i % s",
+        "i // s",
+        "(i + j) % 2",
+        "(i & 1)",
+        "1",
+        "s",
+    ]
+    factors = ["0", "0", "1", "-1", "2", "3", "4", "-4", "6", "12", "s", "m"]
+    loops = ["2", "m", "i, i + 2", "3 * i, min(3 * i + 3, 8)", "i, 9, s", "2, 0, -1", "s - 2"]
+
+    def subscript():
+        return " + ".join(f"{rng.choice(factors)} * ({rng.choice(terms)})" for _ in range(3))
+
+    for _ in range(150):
+        first = subscript()
+        extra = f"{rng.choice(factors)} * ({rng.choice(terms)})"
+        places = [first, f"{first} + {extra}"][: rng.integers(1, 3)]
+        loop, width = rng.choice(loops), rng.choice(["1", "1", "m"])
+        text = "kernel f(a: mut int[size], n: int, m: int, s: int):\n"
+        text += f" for i, j in parallel(n, {width}):\n  for k in range({loop}):\n"
+        text += "".join(f"   a[{place}] += 1\n" for place in places)
+        program = Program.from_text(text, "t.gk", Options(checks=False), ROOT / "stdlib", None)
+        kernel = program.specialise("f", program.sample_arguments("f", {}, {}))
+        [nest] = walk.find(kernel.body, ir.Nest)
+        ownership = Ownership(nest, Definitions(kernel.body))
+        apart = ownership.apart(list(walk.find(nest, ir.Scatter)))
+        lets = {let.var: let.value for let in kernel.body if isinstance(let, ir.Let)}
+        for _ in lets:
+            apart = walk.substitute(apart, lets)
+        for n, m, s in itertools.product((2, 5), (1, 3), (-2, 1, 2, 7)):
+            given = dict(zip(kernel.params[1:], map(build.index, (n, m, s)), strict=True))
+            if walk.rewrite(walk.substitute(apart, given), build.refold) == build.TRUE:
+                proved, owners, names = proved + 1, {}, {"m": m, "s": s}
+                for i, j in itertools.product(range(n), range(eval(width, names))):
+                    for k, place in itertools.product(
+                        eval(f"range({loop})", names | {"i": i}), places
+                    ):
+                        element = eval(place, names | {"i": i, "j": j, "k": k})
+                        assert owners.setdefault(element, (i, j)) == (i, j), (text, n, m, s)
+    assert proved > 50

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from .. import build, ir, walk
 from ..races import touches_own_element
 from ..span import Span
-from ..types import I64, Scalar, Type, members, with_width
+from ..types import Scalar, Type, is_integer, members, with_width
 from . import (
     arrays,
     calls,
@@ -44,6 +44,7 @@ Operator: TypeAlias = str | Def
 
 SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
 FOLDS = (*SCATTERS, "mul")
+_MOST_COMPARED = 64  # nodes in a subscript that is written out, to compare it with another
 
 
 @dataclass(eq=False)
@@ -94,6 +95,13 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
         if op == "matmul":
             return assign(cx, target, arrays.compute(cx, combine(cx, op, target, value)))
         _each(cx, target, value, op)
+    elif (
+        fixed_shape(target.dtype)
+        and op != "matmul"
+        and isinstance(op, str)
+        and is_shared(cx, target)
+    ):
+        _each(cx, places.items(cx, target), value, op)  # so that each item's update is atomic
     elif not (outside or scatter):
         places.store(cx, target, combine(cx, op, places.load(cx, target), value))
     elif fixed_shape(target.dtype) and not (isinstance(op, Def) and calls.takes_array(cx, op)):
@@ -181,10 +189,15 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
 
     `distinct` says that an element which an index array names twice is written once.
     """
+    loads = walk.find(block.stmts, ir.Load)
+    near = [load for load in loads if handles.may_overlap(cx, load.buffer, place.root)]
+    if not near:
+        return False
     moving = set(walk.bound(block.stmts))
     values: dict[ir.Var, ir.Expr] = {}
     for let in walk.find(block.stmts, ir.Let) if distinct else ():
-        if let.var.type is I64 and walk.size(value := walk.substitute(let.value, values)) < 64:
+        value = walk.substitute(let.value, values)
+        if is_integer(value.type) and walk.size(value) < _MOST_COMPARED:
             values[let.var] = walk.rewrite(value, _unguarded)
 
     def alike(a: str | ir.Expr, b: str | ir.Expr) -> bool:
@@ -192,17 +205,14 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
         first, second = walk.substitute((a, b), values)
         return first == second or moving.isdisjoint(walk.names((a, b)))
 
-    for load in walk.find(block.stmts, ir.Load):
-        if handles.may_overlap(cx, load.buffer, place.root):
-            steps = list(zip(load.path, place.path, strict=False))
-            if any(isinstance(a, str) and a != b for a, b in steps):
-                continue
-            same = load.buffer is place.root and all(map(alike, load.index, place.index))
-            covers = len(load.path) >= len(place.path) or all(
-                isinstance(s, str) for s in place.path
-            )
-            if not (same and covers and all(alike(a, b) for a, b in steps)):
-                return True
+    for load in near:
+        steps = list(zip(load.path, place.path, strict=False))
+        if any(isinstance(a, str) and a != b for a, b in steps):
+            continue
+        same = load.buffer is place.root and all(map(alike, load.index, place.index))
+        covers = len(load.path) >= len(place.path) or all(isinstance(s, str) for s in place.path)
+        if not (same and covers and all(alike(a, b) for a, b in steps)):
+            return True
     return False
 
 
