@@ -49,7 +49,7 @@ class _Lowered(verify.Verifier):
         elif isinstance(expr, low.Shuffle):
             self.typed([expr.value], [expr.type])
             self.indices([expr.distance], 1)
-        elif not isinstance(expr, low.Builtin | low.Failed):
+        elif not isinstance(expr, low.Builtin | low.Failed | low.FromHost):
             super().expr(expr)
 
     @staticmethod

@@ -249,7 +249,11 @@ def _chain(cx: Context, node: syntax.Chain) -> Value:
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
         if has_effects(cx, operand):
             listed = isinstance(result, lists.List)
-            result = lists.List(hold(cx, result.items)) if listed else hold(cx, result, [operand])
+            result = (
+                replace(result, items=hold(cx, result.items))
+                if listed
+                else hold(cx, result, [operand])
+            )
         right = _operand(cx, operand)
         if (joined := lists.combine(cx, op, result, right)) is not None:
             result = joined

@@ -1,6 +1,7 @@
 """`+` and `*` on lists that are written out, as in `[1 / 3] + [1 / 18] * 6`.
 
-As in Python, these join and repeat. Any other use makes the list a fixed array.
+As in Python, these join and repeat. Any other use makes the list a fixed array. Where a line could
+as well be arithmetic on vectors, as `[a, b] * 2` and `[a, b] + [c, d]` could, it is refused.
 """
 
 from __future__ import annotations
@@ -10,13 +11,18 @@ from dataclasses import dataclass
 from .. import ir
 from ..types import F32, is_integer
 from . import arrays, promotion, variables
-from .context import Context
+from .context import Context, Refusal
 from .values import Array, Value, Weak, is_loose, kind_of
 
 
 @dataclass(frozen=True)
 class List:
     items: tuple[Value, ...]
+    joined: bool = False  # `+` or `*` made it
+
+    @property
+    def may_be_vector(self) -> bool:
+        return len(self.items) > 1 and not self.joined
 
 
 def as_value(cx: Context, value: Value) -> Value:
@@ -32,20 +38,28 @@ def combine(cx: Context, op: str, a: Value, b: Value) -> List | None:
         return None
     listed, other = (a, b) if isinstance(a, List) else (b, a)
     if op == "+" and isinstance(other, List):
+        if a.may_be_vector and b.may_be_vector and len(a.items) == len(b.items):
+            raise _ambiguous(cx, "`+` could join these lists or add their elements", "+ (c, d)")
         arrays.check_fixed_size(cx, (len(a.items) + len(b.items),), F32)
-        return List(a.items + b.items)
+        return List(a.items + b.items, joined=True)
     if op == "+":
         refuse_appending(cx, other, len(listed.items))
     whole = is_integer(other.type) if isinstance(other, ir.Expr) else False
     if op != "*" or not (whole or (is_loose(other) and kind_of(other) is int)):
         return None
+    if listed.may_be_vector:
+        raise _ambiguous(cx, "`*` could repeat this list or multiply its elements", "* 2")
     if isinstance(other, ir.Expr | Weak) and not isinstance(other, ir.Const):
         message = "`*` repeats a list, as in Python, so the count must be known at compile time"
-        help = "to multiply the elements, give the list a name first; for an array, use `full`"
-        raise cx.error(message, help)
+        raise cx.error(message, "for an array, use `full` or `zeros`")
     count = max(promotion.constant_integer(cx, other, "the count of a repeated list"), 0)
     arrays.check_fixed_size(cx, (len(listed.items) * count,), F32)
-    return List(variables.freeze(cx, listed.items) * count)
+    return List(variables.freeze(cx, listed.items) * count, joined=True)
+
+
+def _ambiguous(cx: Context, message: str, rest: str) -> Refusal:
+    help = f"for arithmetic, give a list a name first; for Python's meaning, write `(a, b) {rest}`"
+    return cx.error(message, help)
 
 
 def refuse_appending(cx: Context, array: Value, length: int) -> None:
