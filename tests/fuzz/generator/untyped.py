@@ -45,6 +45,8 @@ class Untyped(Expressions):
         operator = self.pick("+-*/")
         if type in ("f16", "f32") and self.chance(0.6):
             return f"{type}({part(type)} {operator} {self.exactly_held(scope)})"
+        if type in ("i8", "u8", "i16", "u16"):  # f32 would do for these
+            return f"{type}(int({self.untyped(scope)}))"
         if type in INTEGERS:
             return f"{type}({self.untyped(scope)})"
         if type == "bool":
