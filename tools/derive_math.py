@@ -180,7 +180,7 @@ def minimax(fit: Fit, type: str) -> tuple[list[Real], Real]:
     grid = [(x, fit.function(x), fit.weight(x)) for x in xs]
 
     def errors(coefficients: list[Real]) -> list[Real]:
-        return [w * (mp.polyval(coefficients, x, asc=True) - y) for x, y, w in grid]
+        return [w * (mp.fsum(c * x**k for k, c in enumerate(coefficients)) - y) for x, y, w in grid]
 
     chosen, earlier = list(range(SAMPLES // 2, count, SAMPLES)), []
     while chosen not in earlier:

@@ -17,7 +17,7 @@ from gk.dsl.types import F32, F64
 from gk.runtime.pysource import Source
 from harness import ROOT, assert_same, compile_cuda, near, raises
 
-pytest.importorskip("mpmath", minversion="1.4")
+pytest.importorskip("mpmath")
 measure = types.SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / "measure_math.py")))
 
 MOST_ULP = {"erfc": 4}  # and 2 for the others

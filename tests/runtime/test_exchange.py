@@ -76,7 +76,7 @@ def test_a_cpu_device_shares_with_numpy(device):
     assert_same(host, [2] * 64)
     again = gk.from_dlpack(host, device=device)
     with raises(ValueError, "overlaps"):
-        kernels().axpy(1, array[:40], again[24:])
+        kernels().axpy(1, again[24:], array[:40])
     del array, again
     gc.collect()
     gk.zeros(64, np.uint32, device=device)
