@@ -156,7 +156,8 @@ def _suggesting_precision(info: KernelInfo, arguments: dict[str, Any]) -> Iterat
     except TypeError as error:
         for p in info.params:
             dtype = getattr(arguments.get(p.name), "dtype", None)
-            if p.type and dtype is not None and re.match(r"(mut )?real\[", p.annotation):
+            is_real = p.annotation.removeprefix("mut ").startswith("real[")
+            if p.type and dtype is not None and is_real:
                 mode = {"f4": "single", "f8": "double"}.get(dtype.str[1:])
                 if mode and dtype.itemsize != p.type.dtype.itemsize:
                     raise TypeError(f"{error}\n   help: add --precision {mode}") from error

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl import annotations
-from ..dsl.annotations import Path
+from ..dsl.annotations import Path, annotated_type, type_paths
 from ..dsl.program import Program
 from ..dsl.signature import ConstArg, KernelInfo, Parameter
 from ..dsl.types import F32, F64, Fixed, Scalar, Struct, Type, contained
@@ -33,13 +32,12 @@ def _parts(value: Any, path: Path) -> Iterator[Any]:
     if not path:
         yield value
         return
-    step, inner = path[0], []
-    if step is None:
-        inner = [value.item] if isinstance(value, Fixed) else inner
-        inner = list(value) if isinstance(value, list | tuple) else inner
-    else:
-        fields = dict(value.fields) if isinstance(value, Struct) else value
-        inner = [fields[step]] if isinstance(fields, Mapping) and step in fields else inner
+    inner: Sequence[Any] = ()
+    fields = dict(value.fields) if isinstance(value, Struct) else value
+    if path[0] is None and isinstance(value, Fixed | list | tuple):
+        inner = [value.item] if isinstance(value, Fixed) else value
+    elif isinstance(fields, Mapping) and path[0] in fields:
+        inner = [fields[path[0]]]
     for part in inner:
         yield from _parts(part, path[1:])
 
@@ -56,13 +54,13 @@ class StructTypes:
         self.of_record = cache(self._of_record)
 
     def _find_paths(self, name: str, param: str) -> list[tuple[str, Path]]:
-        return annotations.type_paths(self._program, name, param)
+        return type_paths(self._program, name, param)
 
     def _find_annotated(
         self, name: str, param: str, types: tuple[tuple[str, Type], ...], consts: Consts
     ) -> Type:
         known = {**dict(types), **{key: arg.value for key, arg in consts}}
-        return annotations.annotated_type(self._program, name, param, known)
+        return annotated_type(self._program, name, param, known)
 
     def _candidates(self, record: Struct) -> Iterator[Struct]:
         parts = [t for t in contained(record) if isinstance(t, Scalar | Struct) and t != record]

@@ -158,8 +158,7 @@ class SiteState:
         except struct.error:  # an argument that the host worked out does not fit its type
             raise self._overflow(inputs) from None
 
-    def _prepare(self, runner: Queue, inputs: tuple[Any, ...]) -> Callable[..., None]:
-        prepared: Callable[..., None]
+    def _prepare(self, runner: Queue, inputs: tuple[Any, ...]) -> Any:
         backend = runner.backend
         for prepare in self._preparers.get(backend, ()):
             if prepared := prepare(runner, *inputs):

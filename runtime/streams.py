@@ -22,10 +22,13 @@ class Event:
 
     @property
     def done(self) -> bool:
-        """Whether the work before it has ended. This does not wait."""
+        """Whether the work before it has ended, without waiting. If it failed, this raises."""
         mark = self._mark
         mark.queue.backend.check()
-        return mark.done or mark.queue.backend.has_ended(mark.event)
+        ended = mark.done or mark.queue.backend.has_ended(mark.event)
+        if ended and self._causes:
+            mark.queue.wait_for(mark, self._causes)
+        return ended
 
     def synchronize(self) -> None:
         """Waits for the work before it, and raises that work's first failure."""

@@ -429,3 +429,9 @@ def test_the_demo_draws_a_picture(tmp_path):
     with image.open(tmp_path / "out" / "heat.png") as picture:
         before, after = np.hsplit(np.asarray(picture), 2)
     assert len(np.unique(before)) == 2 and len(np.unique(after)) > 100
+
+
+def test_run_takes_a_kernel_by_the_name_it_was_imported_under(command):
+    Path("lib.gk").write_text("kernel one() -> int:\n    return 1\n")
+    Path("main.gk").write_text("from lib import one as uno\nkernel one() -> int:\n    return 2\n")
+    assert command("run main.gk uno --device reference").out == "1\n"

@@ -22,7 +22,7 @@ from .. import scope
 from ..array import Array
 from ..dtypes import DType
 from ..faults import caller
-from ..layout import Layout, Shape, intern, row_major
+from ..layout import Layout, Shape, dense, intern, row_major
 from ..memory import READ, WRITTEN, Block
 from .interrupts import uninterrupted
 from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
@@ -358,24 +358,29 @@ class _Graph:
                 self._finish(node, result)
 
     def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-        lane, thread = roots[0].lane, caller.thread
+        lane, thread, own = roots[0].lane, roots[0].thread, caller.thread
         launching, self._launching = self._launching, True
         try:
-            caller.thread = roots[0].thread
+            if thread is not own:
+                caller.thread = thread
             if scope.current.get() is None and lane is lane.backend.queue:
                 results = _planner()(trace, roots, targets)
             else:
                 with scope.diverted(lane):
                     results = _planner()(trace, roots, targets)
         finally:
-            self._launching, caller.thread = launching, thread
+            self._launching = launching
+            if thread is not own:
+                caller.thread = own
         for node in trace.nodes:
             node.spent = True
         return results
 
     def _finish(self, node: Node, result: Array) -> None:
         array, old = node.owner(), node.layout
-        layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, old.writable)
+        layout = dense(old.backend, old.dtype, old.shape)
+        if not old.writable:
+            layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, False)
         node.value, node.inputs = result, []
         if node.used:
             result._block.lazy = READ

@@ -193,6 +193,18 @@ def test_a_failure_is_raised_before_the_data_leaves_gk(device):
         kernels().axpy(1.0, y, floats(1))
 
 
+@pytest.mark.parametrize("polling", [False, True])
+def test_the_event_of_a_copy_raises_the_failure_behind_it(device, polling):
+    with gk.Stream(device):
+        y = gathered(device)
+    event = gk.copy(gk.pinned_empty(1, np.float32, device=device), y, wait=False)
+    with raises(gk.BoundsError):
+        while polling and not event.done:
+            pass
+        assert not polling
+        event.synchronize()
+
+
 def test_a_call_that_writes_another_librarys_array_raises_its_failure(cuda_device):
     cupy = pytest.importorskip("cupy")
     x, y = cupy.arange(4, dtype="f4"), cupy.zeros(1, "f4")
