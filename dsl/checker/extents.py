@@ -111,9 +111,23 @@ def sign(cx: Context, value: Poly) -> Poly:
     return apply(cx, "max", apply(cx, "min", value, Poly.number(1)), Poly.number(-1))
 
 
+def _may_span_too_much(cx: Context, start: Poly, stop: Poly, direction: Poly) -> bool:
+    """Whether the distance between a range's ends may wrap, which would make it look empty."""
+    distance = (stop - start).constant
+    if distance is not None:
+        return abs(distance) >= 2**63
+    lower = {1: [start], -1: [stop]}.get(direction.constant or 0, [start, stop])
+    # A small offset cannot carry a size, or a product of sizes, past 64 bits.
+    return not all(abs(end.offset) < 2**32 and is_size(cx, end - end.offset) for end in lower)
+
+
 def steps(cx: Context, start: Poly, stop: Poly, step: Poly) -> Poly:
     """The length of a range."""
     direction = sign(cx, step)
+    if cx.nest is None and _may_span_too_much(cx, start, stop, direction):
+        first, last, distance = (bind(cx, value) for value in (start, stop, stop - start))
+        fits = build.op("eq", build.op("lt", last, first), build.op("lt", distance, 0))
+        cx.check(fits, "the range from ", first, " to ", last, " is too long for 64 bits")
     return count(cx, (stop - start) * direction, step * direction)
 
 

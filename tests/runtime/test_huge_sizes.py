@@ -39,6 +39,10 @@ kernel untaken(k: int, y: mut int[n]):
             t[y[i], y[i]] = 1
             y[i] = sum(t)
 
+kernel around(k: int, y: mut int[n]):
+    for i in parallel(range(-k, k)):
+        y[0] += 1
+
 kernel literal(y: mut int[n]):
     for i, j in parallel(4294967296, 4294967297):
         y[0] += 1
@@ -70,6 +74,14 @@ def test_a_size_in_a_branch_that_is_not_taken_may_be_anything(m, device):
     m.untaken(2**62, y)
     assert_same(y, [0])
     good(m.untaken, device, 3)
+
+
+def test_a_range_whose_length_wraps(m, device):
+    y = gk.zeros(1, np.int64, device=device)
+    with raises(ValueError, f"from {-(2**62) - 5} to {2**62 + 5}"):
+        m.around(2**62 + 5, y)
+    m.around(3, y), m.around(-3, y)
+    assert_same(y, [6])
 
 
 def test_sizes_that_are_constants(m, device):
