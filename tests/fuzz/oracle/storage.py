@@ -64,13 +64,13 @@ def bound(value):
     return snapshot(operand(value)) if type(value) in (Fixed, np.void, list) else value
 
 
-def augmented(variable, op, value, real):
+def augmented(variable, op, value):
     """What a name with no annotation holds after `name op= value`."""
     if type(variable) is np.ndarray:
         update(variable, ..., op, value)
         return variable
-    if type(variable) is float and isinstance(value, np.floating):  # a total is at least `real`
-        variable = np.promote_types(real.number, value.dtype).type(variable)
+    if type(variable) is float and type(value) is np.float16:  # such a total is at least f32
+        value = np.float32(value)
     return op(variable, value)
 
 

@@ -185,7 +185,7 @@ class _Function:
         elif target.id in self.types:
             yield self.assign(target, f"{op}({target.id}, {value})")
         else:
-            yield f"{target.id} = _augmented({target.id}, {op}, {value}, real)"
+            yield f"{target.id} = _augmented({target.id}, {op}, {value})"
 
     def Expr(self, node):
         call, value = node.value, _text(node.value)
