@@ -69,6 +69,8 @@ class _Pass(ABC):
         self.loops: list[Sharing] = []  # around the present block
         self.addresses: Addresses
         self.changed = False
+        self._indexed: ir.Block = ()
+        self._loads: dict[object, list[tuple[int, ir.Load]]] = {}  # of that block, by element
 
     def run(self) -> ir.Kernel:
         body = self._visit(self.kernel.body) if self.doubtful else ()
@@ -111,14 +113,19 @@ class _Pass(ABC):
 
     def first_read(self, block: ir.Block, end: int, write: Write) -> int | None:
         """The position of the first statement up to `end` that reads what `write` writes."""
-        for k in range(end + 1):
-            for load in walk.find(block[k], ir.Load):
-                if load.buffer is write.buffer and (
-                    self.across or _encloses(write.span, load.span)
-                ):
-                    if self.overlap(load, write):
-                        return k
+        if self._indexed is not block:
+            self._indexed, self._loads = block, {}
+            for k, stmt in enumerate(block):
+                for load in walk.find(stmt, ir.Load):
+                    self._loads.setdefault(self._element(load), []).append((k, load))
+        for k, load in self._loads.get(self._element(write), ()):
+            if k <= end and (self.across or _encloses(write.span, load.span)):
+                if self.overlap(load, write):
+                    return k
         return None
+
+    def _element(self, access: Access) -> object:
+        return access.buffer, (self.addresses.of(access) or ())[: access.buffer.rank]
 
 
 class _Splitter(_Pass):

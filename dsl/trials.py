@@ -26,6 +26,7 @@ from .types import I64
 _LEAST_SIZE = 16
 _LARGEST_LANDMARK = 1 << 24
 _MOST_VARIED = 12  # sizes and arguments that get trials of their own
+_MOST_SUSPECTS = 20  # at one time, which is enough to report
 _ROOM = 3  # turns of a loop, with fewer of which the lack of a race shows nothing
 _MIX = np.int64(0x2545F4914F6CDD1D)
 
@@ -212,19 +213,22 @@ def _name(expr: ir.Expr) -> str:
     return str(getattr(expr, "name", ""))
 
 
+def _fields(touch: Touch) -> tuple[str | None, ...]:
+    return tuple(step if isinstance(step, str) else None for step in touch.steps)
+
+
 def _identity(touch: Touch) -> object:
     """The same in every trial, for all the reads or all the writes of one line."""
     line = touch.span and (touch.span.source.name, touch.span.line)
-    fields = tuple(step if isinstance(step, str) else None for step in touch.steps)
-    return touch.array.name, line, isinstance(touch.access, ir.Load), fields, *touch.turns
+    return touch.array.name, line, isinstance(touch.access, ir.Load), _fields(touch), *touch.turns
 
 
-def _by_line(touches: Sequence[Touch]) -> Iterator[Touch]:
+def _joined(touches: Sequence[Touch], by_line: bool) -> Iterator[Touch]:
     """Joins the accesses that are alike, so that there are few pairs."""
     groups: dict[object, list[Touch]] = {}
     for touch in touches:
-        key = touch.array, effects.verb(touch.access), _identity(touch)
-        groups.setdefault(key, []).append(touch)
+        kind = _identity(touch) if by_line else _fields(touch)
+        groups.setdefault((touch.array, effects.verb(touch.access), kind), []).append(touch)
     for group in groups.values():
         columns = zip(*(touch.steps for touch in group), strict=True)
         steps = tuple(c[0] if isinstance(c[0], str) else np.concatenate(c) for c in columns)
@@ -254,9 +258,9 @@ def _same_part(a: Touch, b: Touch) -> bool:
     return a.array is b.array and not any(isinstance(x, str) and x != y for x, y in steps)
 
 
-def _pairs(run: Run) -> Iterator[tuple[Touch, Touch]]:
+def _pairs(touches: Iterable[Touch]) -> Iterator[tuple[Touch, Touch]]:
     """The accesses that race if they meet, with a write first."""
-    for a, b in combinations_with_replacement(_by_line(run.touches), 2):
+    for a, b in combinations_with_replacement(touches, 2):
         if _same_part(a, b) and effects.conflict(a.access, b.access):
             yield (a, b) if isinstance(a.access, effects.WRITES) else (b, a)
 
@@ -281,23 +285,44 @@ def find_collisions(
         rehearsal = trials.rehearse(*plan)
         for run in rehearsal.runs if rehearsal else ():
             writes = [touch for touch in run.touches if isinstance(touch.access, effects.WRITES)]
+            others = list(_joined(writes, by_line=False))
             for a in (write for write in writes if write.span in spans and write.span not in met):
                 reached.add(a.span)
-                rivals = (b for b in _by_line(writes) if _same_part(a, b))
+                rivals = (b for b in others if _same_part(a, b))
                 met.update([a.span] if any(_meeting(run, a, b) for b in rivals) else ())
         if met.issuperset(spans):
             break
     return met | set(spans) - reached
 
 
+@dataclass
+class _Suspect:
+    """A pair of accesses that raced in one trial. To acquit them, another needs this much room."""
+
+    race: Race
+    plan: Plan
+    room: list[int]
+    heard: int = 0  # how many of the runs so far have been weighed
+    acquitted: bool = False
+
+    def hear(self, run: Run) -> None:
+        wanted = _identity(self.race.write), _identity(self.race.other)
+        touches = [touch for touch in run.touches if _identity(touch) in wanted]
+        pairs = _pairs(_joined(touches, by_line=True))
+        pairs = ((a, b) for a, b in pairs if (_identity(a), _identity(b)) == wanted)
+        self.acquitted |= any(
+            all(map(operator.ge, _room(a, b), self.room)) and not _meeting(run, a, b)
+            for a, b in pairs
+        )
+
+
 class _Evidence:
-    """What the trials have shown of each pair of accesses."""
+    """What the trials have shown so far."""
 
     def __init__(self, trials: _Trials) -> None:
         self.trials = trials
-        # For a pair that raced: the example, its trial, and the room that a trial needs to acquit.
-        self.suspects: dict[object, tuple[Race, Plan, list[int]]] = {}
-        self.clear: dict[object, list[list[int]]] = {}  # the room in each trial without a race
+        self.runs: list[Run] = []
+        self.suspects: dict[tuple[ir.Var, object, object], _Suspect] = {}
         self.complete = False  # one trial has reached every access
 
     def gather(self, plans: Iterable[Plan]) -> None:
@@ -306,25 +331,32 @@ class _Evidence:
                 return
             if rehearsal := self.trials.rehearse(*plan):
                 self.complete |= not rehearsal.missed
+                self.runs += rehearsal.runs
                 for run in rehearsal.runs:
-                    self._weigh(rehearsal, run, plan)
+                    self._accuse(rehearsal, run, plan)
 
-    def _weigh(self, rehearsal: Rehearsal, run: Run, plan: Plan) -> None:
-        for a, b in _pairs(run):
+    def _accuse(self, rehearsal: Rehearsal, run: Run, plan: Plan) -> None:
+        if not any(_meeting(run, *pair) for pair in _pairs(_joined(run.touches, by_line=False))):
+            return
+        guilty = len(self.guilty())
+        for a, b in _pairs(_joined(run.touches, by_line=True)):
+            if guilty >= _MOST_SUSPECTS:
+                return
             key = run.nest.axes[0].var, _identity(a), _identity(b)
-            if (met := _meeting(run, a, b)) is None:
-                self.clear.setdefault(key, []).append(_room(a, b))
-            elif key not in self.suspects:
+            if key not in self.suspects and (met := _meeting(run, a, b)):
                 enough = _ROOM - any(self.trials.is_flattened(run, touch) for touch in (a, b))
                 race = self.trials.describe(rehearsal, run, a, b, *met)
-                self.suspects[key] = race, plan, [min(turns, enough) for turns in _room(a, b)]
+                room = [min(turns, enough) for turns in _room(a, b)]
+                self.suspects[key] = _Suspect(race, plan, room)
+                guilty = len(self.guilty())
 
-    def guilty(self) -> list[tuple[Race, Plan]]:
-        return [
-            (race, plan)
-            for key, (race, plan, least) in self.suspects.items()
-            if not any(all(map(operator.ge, room, least)) for room in self.clear.get(key, ()))
-        ]
+    def guilty(self) -> list[_Suspect]:
+        for (loop, *_), suspect in self.suspects.items():
+            for run in self.runs[suspect.heard :]:
+                if run.nest.axes[0].var is loop and not suspect.acquitted:
+                    suspect.hear(run)
+            suspect.heard = len(self.runs)
+        return [suspect for suspect in self.suspects.values() if not suspect.acquitted]
 
 
 def find_races(kernel: ir.Kernel, loops: Sequence[Sharing]) -> list[Race]:
@@ -334,8 +366,8 @@ def find_races(kernel: ir.Kernel, loops: Sequence[Sharing]) -> list[Race]:
     evidence = _Evidence(trials)
     evidence.gather(trials.plans())
     # Code under `if mode == 2` ran in few of those. Its trials are repeated with `mode` held at 2.
-    for race, (_, choices) in evidence.guilty():
-        used = trials.behind(race.write, race.other)
-        if held := {pick: value for pick, value in choices.items() if pick not in used}:
+    for suspect in evidence.guilty():
+        used = trials.behind(suspect.race.write, suspect.race.other)
+        if held := {pick: value for pick, value in suspect.plan[1].items() if pick not in used}:
             evidence.gather((usual, others | held) for usual, others in trials.plans())
-    return [race for race, _ in evidence.guilty()]
+    return [suspect.race for suspect in evidence.guilty()]
