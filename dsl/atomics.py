@@ -43,6 +43,30 @@ def across_statements(
     return converter.run(), converter.converted
 
 
+def row_updates(loops: Sequence[Sharing]) -> Iterator[Write]:
+    """The whole-array writes to a row whose statement also reads that row at other places."""
+    for loop in loops:
+        nests = (nest for nest in walk.find(loop.nest, ir.Nest) if not nest.explicit)
+        axes = {axis.var for nest in nests for axis in nest.axes}
+        pairs = [
+            (load, write)
+            for load, write in (loop.rewrites() if axes and not loop.library else ())
+            if _encloses(write.span, load.span) and not axes.isdisjoint(walk.names(write.index))
+        ]
+        if not pairs:
+            continue
+        addresses = Addresses(loop.nest, loop.families)
+        for load, write in pairs:
+            steps = list(zip(addresses.of(load) or (), addresses.of(write) or (), strict=False))
+            rows = (a == b and isinstance(a, int) for a, b in steps)
+            same_row = any(
+                is_same and axes.isdisjoint(walk.names(subscript))
+                for is_same, subscript in zip(rows, write.index, strict=False)
+            )
+            if same_row and any(a != b for a, b in steps):
+                yield write
+
+
 def _encloses(statement: Span | None, part: Span | None) -> bool:
     if statement is None or part is None or statement.source is not part.source:
         return False

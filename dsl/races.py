@@ -23,9 +23,12 @@ def check_races(kernel: ir.Kernel, loops: Sequence[Sharing] | None = None) -> li
     return list(found.values())
 
 
-def collisions(kernel: ir.Kernel, spans: Collection[Span | None]) -> set[Span | None]:
-    """Those of the writes at `spans` that two iterations may well make to one scalar."""
-    return find_collisions(kernel, doubtful_loops(kernel.body, all_updates=True), spans)
+def collisions(
+    kernel: ir.Kernel, spans: Collection[Span | None], *, with_reads: bool = False
+) -> set[Span | None]:
+    """Those of the writes at `spans` that may well meet another iteration's write, or its read."""
+    loops = doubtful_loops(kernel.body, all_updates=True)
+    return find_collisions(kernel, loops, spans, with_reads)
 
 
 def _diagnostic(span: Span, race: Race) -> Diagnostic:

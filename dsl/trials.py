@@ -213,14 +213,18 @@ def _name(expr: ir.Expr) -> str:
     return str(getattr(expr, "name", ""))
 
 
+def _line(touch: Touch) -> tuple[str, int] | None:
+    return (touch.span.source.name, touch.span.line) if touch.span else None
+
+
 def _fields(touch: Touch) -> tuple[str | None, ...]:
     return tuple(step if isinstance(step, str) else None for step in touch.steps)
 
 
 def _identity(touch: Touch) -> object:
     """The same in every trial, for all the reads or all the writes of one line."""
-    line = touch.span and (touch.span.source.name, touch.span.line)
-    return touch.array.name, line, isinstance(touch.access, ir.Load), _fields(touch), *touch.turns
+    reads = isinstance(touch.access, ir.Load)
+    return touch.array.name, _line(touch), reads, _fields(touch), *touch.turns
 
 
 def _joined(touches: Sequence[Touch], by_line: bool) -> Iterator[Touch]:
@@ -272,11 +276,12 @@ def _room(a: Touch, b: Touch) -> list[int]:
 
 
 def find_collisions(
-    kernel: ir.Kernel, loops: Sequence[Sharing], spans: Collection[Span | None]
+    kernel: ir.Kernel, loops: Sequence[Sharing], spans: Collection[Span | None], with_reads: bool
 ) -> set[Span | None]:
     """Those of the writes that meet another in some trial, if data decides for the worst.
 
-    A write that no trial reaches counts too.
+    `with_reads`, it is the reads of their own line that they must meet instead. A write that no
+    trial reaches counts too.
     """
     trials = _Trials(kernel, loops, worst_case=True)
     met: set[Span | None] = set()
@@ -285,11 +290,13 @@ def find_collisions(
         rehearsal = trials.rehearse(*plan)
         for run in rehearsal.runs if rehearsal else ():
             writes = [touch for touch in run.touches if isinstance(touch.access, effects.WRITES)]
-            others = list(_joined(writes, by_line=False))
+            reads = [touch for touch in run.touches if isinstance(touch.access, ir.Load)]
+            others = list(_joined(reads if with_reads else writes, by_line=with_reads))
             for a in (write for write in writes if write.span in spans and write.span not in met):
                 reached.add(a.span)
-                rivals = (b for b in others if _same_part(a, b))
-                met.update([a.span] if any(_meeting(run, a, b) for b in rivals) else ())
+                rivals = (b for b in others if not with_reads or _line(a) == _line(b))
+                if any(_same_part(a, b) and _meeting(run, a, b) for b in rivals):
+                    met.add(a.span)
         if met.issuperset(spans):
             break
     return met | set(spans) - reached

@@ -213,6 +213,8 @@ def test_an_update_is_no_dearer_than_it_must_be(statement, kinds):
     [
         "z[at[i]] *= 1 + 2j",
         "z[i % 3] *= 1 + 2j",
+        "x[at[i]] /= sum(x[at[i]])",
+        "x[at[i]] = x[at[i], ::-1]",
         "if u[i] > 0:\n  z[0] *= 1 + 2j",
         "p[at[i]] = P(p[at[i]].b, p[at[i]].a, [0, 0])",
     ],
@@ -222,7 +224,16 @@ def test_an_update_of_several_scalars_at_once_is_an_error(statement):
         writes(statement)
 
 
-@pytest.mark.parametrize("statement", ["z[i ^ 1] *= 1j", "old = z[at[i]]\n z[at[i]] = old * 1j"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "z[i ^ 1] *= 1j",
+        "old = z[at[i]]\n z[at[i]] = old * 1j",
+        "x[i ^ 1] = x[i ^ 1, ::-1]",
+        "x[at[i], :2] = x[at[i], 2:4]",
+        "old = copy(x[at[i]])\n x[at[i]] = old / sum(old)",
+    ],
+)
 def test_but_not_if_iterations_do_not_meet_or_the_program_says_so(statement):
     assert writes(statement) == []
 

@@ -28,8 +28,11 @@ def settle(kernel: ir.Kernel, *, reproducible: bool) -> ir.Kernel:
 
 def _with_updates(kernel: ir.Kernel, loops: list[Sharing], reproducible: bool) -> ir.Kernel:
     """An update that cannot be allowed is an error if iterations may meet, and else stays plain."""
+    rows = {write.span: _coupled(write, "row") for write in atomics.row_updates(loops)}
+    if rows and (met := collisions(kernel, rows.keys(), with_reads=True)):
+        raise Refusal(*(rows[span] for span in rows if span in met))
     atomic, coupled = atomics.within_statements(kernel, loops)
-    problems = {store.span: _coupled(store) for store in coupled}
+    problems = {store.span: _coupled(store, "element") for store in coupled}
     if reproducible:
         problems |= {update.span: _unordered(update) for update in atomics.order_dependent(atomic)}
     if not problems:
@@ -47,10 +50,10 @@ def _with_split_updates(kernel: ir.Kernel, loops: list[Sharing]) -> ir.Kernel:
     return kernel if joined is kernel else replace(joined, as_written=kernel)
 
 
-def _coupled(store: ir.Store) -> Diagnostic:
+def _coupled(store: ir.Store | ir.Scatter, what: str) -> Diagnostic:
     assert store.span is not None
     message = (
-        f"iterations may update the same element of `{store.buffer.name}` here, and that cannot be "
+        f"iterations may update the same {what} of `{store.buffer.name}` here, and that cannot be "
         "atomic, as its new parts depend on each other's old values"
     )
     return Diagnostic(store.span, message, f"update one real scalar at a time; or, {_IF_APART}")

@@ -132,7 +132,7 @@ def images(device):
 
 
 def planted(device):
-    """Iterations race in a group's shared memory, and then in an argument."""
+    """Iterations race in a group's shared memory, then in an argument, as only a run can show."""
     source = """
 kernel racy(x: mut f32[n, 256], shift: int):
     for r in parallel(n, threads=256):
@@ -140,7 +140,7 @@ kernel racy(x: mut f32[n, 256], shift: int):
         for j in parallel(256):
             tile[(j + shift) % 256] = x[r, j] + tile[j]
         for j in parallel(256):
-            x[(r * shift) % 2, j] = tile[255 - j] + r
+            x[int(isnan(tile[0])), j] = tile[255 - j] + r
 """
     gk.compile(source, name="planted.gk").racy(numbers(device, 4, 256)[1], 101)
     device.synchronize()
