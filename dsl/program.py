@@ -93,9 +93,13 @@ def _run_pass(name: str, run: Callable[[ir.Kernel], ir.Kernel], kernel: ir.Kerne
 
 
 class Program:
-    """Making one checks the whole file, and raises a CompileError with every error found."""
+    """Making one checks the whole file, and raises a CompileError with every error found.
 
-    def __init__(self, text: Source, world: World) -> None:
+    With `checked`, the text has passed that check before, as a pickle's has. Each kernel is then
+    checked when it is called, so the rest opens even if this release refuses one declaration.
+    """
+
+    def __init__(self, text: Source, world: World, checked: bool = False) -> None:
         _check_options(world.options)
         self.name, self.text, self.options = text.name, text.text, world.options
         self.path = text.path
@@ -108,7 +112,7 @@ class Program:
         self._world = world
         with _lock:
             self._main = world.add(text)
-            self._check()
+            self._check(checked)
         self.doc = self._main.doc
         self.files = world.files
         self.defs = tuple(
@@ -136,11 +140,12 @@ class Program:
         folder: Path | None = None,
         files: Mapping[str, str] | None = None,
         path: str = "",
+        checked: bool = False,
     ) -> Program:
         world = World(options, library, cache_dir, folder, files)
-        return cls(source.from_text(text, name, path), world)
+        return cls(source.from_text(text, name, path), world, checked)
 
-    def _check(self) -> None:
+    def _check(self, checked: bool) -> None:
         world, names = self._world, self._main.names
         declared = [
             name for name, entry in names.items() if isinstance(entry.node, syntax.Constant)
@@ -169,14 +174,15 @@ class Program:
         for module in modules:
             for entry in module.names.values():
                 # The library has its own tests, and is checked here only as far as it is used.
-                wanted = not module.in_library or isinstance(entry.written, syntax.Uniform)
+                wanted = not (module.in_library or checked)
+                wanted = wanted or isinstance(entry.written, syntax.Uniform)
                 if wanted and entry.module is module and len(world.errors) < MOST_ERRORS:
                     with reporting(entry.node.span):
                         self._check_entry(entry)
-        for name, entry in names.items() if not world.errors else ():
+        for name, entry in names.items() if checked or not world.errors else ():
             with reporting(entry.node.span):
                 self._publish(name, entry)
-        if world.errors:
+        if world.errors and not checked:
             raise _compile_error(world.errors)
 
     def _check_entry(self, entry: Entry) -> None:

@@ -149,9 +149,8 @@ class Module:
 def _recompile(source: bytes) -> Compiled:
     """Cached, since a worker may get the same kernel with every task."""
     text, name, path, options, files = pickle.loads(source)
-    return Compiled(
-        Program.from_text(text, name, options, LIBRARY, cache.folder(), files=files, path=path)
-    )
+    setting = options, LIBRARY, cache.folder()
+    return Compiled(Program.from_text(text, name, *setting, files=files, path=path, checked=True))
 
 
 def _restore(

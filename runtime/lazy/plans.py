@@ -38,6 +38,7 @@ def _module(text: source.Text, user: State | None) -> Module:
         LIBRARY,
         cache.folder(),
         files={**theirs.files, f"{_HIDDEN}.gk": text.source},
+        checked=True,
     )
     module = Module(Compiled(program), None, user.sanitize)
     module._Module__state.uniforms = user.uniforms
