@@ -288,6 +288,13 @@ def reshape(cx: Context, x: Value, /, shape: Value) -> Array:
         quotient = extents.bind(cx, extents.apply(cx, "floordiv", extents.poly(cx, total), rest))
         new = (*new[: unknown[0]], quotient, *new[unknown[0] + 1 :])
     fits = [extents.same(cx, total, extents.product(cx, new))]
+    if fits != [build.TRUE] and sum(size != extents.ONE for size in new) > 1:
+        # A product that has wrapped can equal the total too. Dividing it again shows that.
+        left = total
+        for size in new:
+            left = cx.shallow(build.op("floordiv", left, build.op("max", size, 1)))
+        empty = build.any_of(build.op("eq", size, 0) for size in new)
+        fits.append(build.any_of([empty, build.op("ge", left, 1)]))
     extents.require(cx, fits, "cannot reshape shape {} to {}", array.shape, new)
 
     # Axes that the two shapes share at either end keep their subscripts.

@@ -105,3 +105,9 @@ def test_explain_and_record_say_so_too(m, real_device):
             kernel.explain(2**32, y)
     with raises(ValueError, str(2**32)), gk.record(real_device):
         m.square(2**32, y)
+
+
+def test_a_reshape_whose_size_wraps_to_that_of_the_array(device):
+    source = "kernel f(k: int, y: int[n]) -> int:\n    return reshape(y[:0], (k, k))[5, 5]"
+    with raises(ValueError, "cannot reshape", str(2**32)):
+        gk.compile(source, device=device).f(2**32, np.zeros(1, np.int64))
