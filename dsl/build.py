@@ -121,14 +121,20 @@ def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
 
 def op(name: str, *args: ir.Expr | int, exact: bool = False) -> ir.Expr:
     """An operation of `ops.OPERATIONS`. A Python int takes the type of the other operands."""
-    type = next((a.type for a in args if isinstance(a, ir.Expr)), I64)
+    # The compiler spends much of its time here, hence plain loops.
+    type: Type = I64
+    for arg in args:
+        if not isinstance(arg, int):
+            type = arg.type
+            break
     assert isinstance(type, Scalar)
-    operands = tuple(a if isinstance(a, ir.Expr) else const(type, a) for a in args)
+    operands = tuple([const(type, a) if isinstance(a, int) else a for a in args])
     row = ops.OPERATIONS[name]
     result = BOOL if row.test else type
-    constants = [a for a in operands if isinstance(a, ir.Const)]
-    if len(constants) == len(operands) and not row.vendor:
-        return _fold(name, result, constants)
+    if isinstance(operands[0], ir.Const) and not row.vendor:
+        constants = [a for a in operands if isinstance(a, ir.Const)]
+        if len(constants) == len(operands):
+            return _fold(name, result, constants)
     return _trivial(name, operands) or ir.Op(result, name, operands, exact)
 
 
