@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
+
 from .. import build, ir, scoping, syntax
 from ..poly import Poly
 from ..types import I64
@@ -222,6 +225,8 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
         *(tally.reduction for tally in nest.tallies.values()),
     )
     result = ir.Nest(tuple(axes), body, totals, nest.serial, True, None if outer else over.threads)
+    if not outer and Path(frame.module.source.path).parent == cx.world.library.absolute():
+        result = replace(result, library=True)
     cx.emit(result if outer else updates.keep_precision(cx, result))
     updates.finish(cx, nest)
     tallies.finish(cx, nest, result)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TypeAlias
 
 from .. import build, ir, walk
@@ -152,6 +151,9 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
             places.store(cx, place, item)
 
     body: repeats.Write = write
+    # A scatter or a reduction takes every value, within an iteration as between iterations.
+    takes_all = op is not None and (is_scatter(cx, target, op) or is_outside(cx, target))
+    picks = None if takes_all else picks
     if picks and (op or (is_shared(cx, target) and picks.reads_target(element))):
         body = picks.by_search(write)
     searches = body is not write
@@ -295,12 +297,7 @@ def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[N
 
 
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
-    """Makes plain updates of the scatters that round early, if iterations cannot collide.
-
-    Every outermost loop passes through here, so it also marks those of the library.
-    """
-    if Path(cx.frame.module.source.path).parent == cx.world.library.absolute():
-        nest = replace(nest, library=True)
+    """Makes plain updates of the scatters that round early, if iterations cannot collide."""
     stmts = walk.find(nest, ir.Stmt) if cx.precise else ()
     found = [cx.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.precise]
     if not found:
