@@ -192,8 +192,8 @@ class _Prover:
             if (up or down) and all(fits(self.ranges.interval(e), stmt.var.type) for e in ends):
                 small = all(self._narrows(stmt.var, p) for p in (*ends, last, stride))
                 var = self._bind(stmt.var, poly, narrow=small)
-                start, stop, step = (low.to(bound, var.type) for bound in (start, stop, step))
                 if up or isinstance(step, ir.Const):
+                    start, stop, step = (low.to(bound, var.type) for bound in (start, stop, step))
                     body = self.block(stmt.body)
                     return replace(stmt, var=var, start=start, stop=stop, step=step, body=body)
             self._bind(stmt.var, poly, narrow=False)
