@@ -30,7 +30,7 @@ settings.load_profile("gk")
 ON_EVERY_DRIVER = (
     *("-arithmetic/floats", "-arithmetic/integers", "-basics/", "-regressions/", "-scatters/"),
     *("-reductions/builtin", "-safety/", "in_a_vector", "test_the_recorded"),
-    *("test_cases.py", "test_digest.py", "test_fuzz.py"),
+    *("test_cases.py", "test_device_limits.py", "test_digest.py", "test_fuzz.py"),
     *("test_arrays.py", "test_exchange.py", "test_processes.py", "test_streams.py"),
 )
 ON_EVERY_TWIN = ("regressions/groups",)
