@@ -38,6 +38,7 @@ class _Generator(Loops):
         # Whether it may use what only the interpreter knows the bits of, such as a scan's order.
         self.unspecified = self.chance(0.25 if self.math == "reproducible" else 0.02)
         self.scatters_floats = False
+        self.triples = None  # the type of the elements of `f`, whose rows have three
         # The type that arrays hold narrower than expressions do.
         self.widened = "real" if self.precision == "mixed" else None
         self.risk = self.pick(

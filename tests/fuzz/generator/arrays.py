@@ -1,5 +1,7 @@
 """Whole-array expressions and statements."""
 
+import math
+
 from .expressions import COMPARISONS, convert
 from .scope import INTEGERS, Array, is_ordered, kind
 from .statements import Statements
@@ -97,8 +99,9 @@ class Arrays(Statements):
 
     def has_order(self, scope, sizes):
         """Whether the manual gives the order of a float reduction over axes of these sizes."""
-        short = all(size == "k" or size.isdigit() for size in sizes) and "300" not in sizes
-        return self.unspecified or scope.level != "iteration" or (short and "12" not in sizes)
+        # One thread adds up to 64 terms from left to right, and `k` is always below that.
+        most = math.prod(int(n) if n.isdigit() else 64 if n == "k" else math.inf for n in sizes)
+        return self.unspecified or scope.level != "iteration" or most <= 64
 
     def reduced(self, scope, type, value, sizes, options=""):
         """A reduction of an array of this type over axes of these sizes, converted back to it."""
