@@ -77,6 +77,21 @@ class _Owned:
                 self.backend.call(self._destroy, self.handle)
 
 
+# When the garbage collector frees a cycle, an array in it gives its memory back to the pool, along
+# with the streams and events that the next user must wait for. Their finalisers have run by then.
+# So a stream is kept for reuse and not destroyed, and a destroyed event can be recorded again.
+
+
+class _Event(_Owned):
+    def __init__(self, backend: Cuda, handle: int, stream: int) -> None:
+        super().__init__(backend, handle, backend.runtime.eventDestroy)
+        self.stream, self.destroyed = stream, False
+
+    def __del__(self) -> None:
+        self.destroyed = True
+        super().__del__()
+
+
 class _Call:
     """The arguments of cuLaunchKernelEx: a configuration and parameters in one buffer."""
 
@@ -111,17 +126,22 @@ class _Queue(Queue):
 
     def __init__(self, backend: Cuda) -> None:
         self._runtime = runtime = backend.runtime
-        self.handle = backend.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
-        self._owned = _Owned(backend, self.handle, runtime.streamDestroy)
+        try:
+            self.handle: int = backend.spare_streams.pop()
+        except IndexError:
+            self.handle = backend.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
+        self._owned = _Owned(backend, self.handle, backend.spare_streams.append)
         super().__init__(backend)
 
     def finish(self) -> None:
         self.backend.call(self._runtime.streamSynchronize, self.handle)
 
-    def record_event(self, timed: bool) -> _Owned:
+    def record_event(self, timed: bool) -> _Event:
         return self.backend.event_on(self.handle, timed)
 
-    def wait_event(self, event: _Owned) -> None:
+    def wait_event(self, event: _Event) -> None:
+        if event.destroyed:
+            event = self.backend.event_on(event.stream, False)
         self.backend.call(self._runtime.streamWaitEvent, self.handle, event.handle)
 
     def _copy(self, to: int, source: int, size: int) -> None:
@@ -187,6 +207,7 @@ class Cuda(CompilingBackend):
             argument_limit=4096,
         )
         self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
+        self.spare_streams: list[int] = []
         self.start()
         array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
         selftest.run(self, array, "reinstall the NVIDIA driver")
@@ -273,16 +294,16 @@ class Cuda(CompilingBackend):
     def new_queue(self) -> Queue:
         return _Queue(self)
 
-    def event_on(self, stream: int, timed: bool) -> _Owned:
+    def event_on(self, stream: int, timed: bool) -> _Event:
         runtime = self.runtime
 
-        def record() -> _Owned:
+        def record() -> _Event:
             flags = runtime.eventDefault if timed else runtime.eventDisableTiming
-            event = _Owned(self, runtime.eventCreateWithFlags(flags), runtime.eventDestroy)
+            event = _Event(self, runtime.eventCreateWithFlags(flags), stream)
             runtime.eventRecord(event.handle, stream)
             return event
 
-        event: _Owned = self.call(record)
+        event: _Event = self.call(record)
         return event
 
     def hand_over(self, queue: Queue, stream: int) -> None:

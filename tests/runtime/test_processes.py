@@ -1,6 +1,7 @@
 """Devices, forks, threads, interrupts and leaks."""
 
 import contextlib
+import gc
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -122,6 +123,19 @@ def test_threads_with_streams_of_their_own(device):
     with ThreadPoolExecutor(4) as pool:
         totals = list(pool.map(work, range(4)))
     assert_same(np.array(totals), 9900.0 * np.outer(range(4), range(1, 31)))
+
+
+def test_memory_that_the_garbage_collector_frees_with_its_stream(real_device):
+    m, x = kernels(), gk.asarray(floats(100), device=real_device)
+    for _ in range(40):
+        with gk.Stream(real_device) as stream:
+            cycle = [m.doubled(x), m.doubled(x)]
+            stream.record()
+            cycle += [m.doubled(x), cycle]
+    del cycle, stream
+    gc.collect()
+    for doubled in [m.doubled(x) for _ in range(120)]:
+        assert_same(doubled, 2 * floats(100))
 
 
 @linux
