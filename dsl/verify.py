@@ -62,6 +62,10 @@ def _is_real(type: Type) -> bool:
 
 
 def _holds(type: Type, value: object) -> bool:
+    if isinstance(type, Fixed):  # a large array's items are mostly one object
+        whole = isinstance(value, tuple) and len(value) == type.length
+        items = {id(item): item for item in value} if isinstance(value, tuple) else {}
+        return whole and all(_holds(type.item, item) for item in items.values())
     if not _is_real(type):
         parts = members(type)
         if not isinstance(value, tuple) or len(value) != len(parts):

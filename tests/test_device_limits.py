@@ -53,13 +53,7 @@ def test_a_kernel_clears_past_the_limit_of_the_drivers_fill(real_device, monkeyp
 # Large values
 
 
-@pytest.fixture
-def unverified(monkeypatch):
-    """The verifier reads each of millions of zeros after every pass, which takes minutes."""
-    monkeypatch.delenv("GK_VERIFY")
-
-
-def test_a_fixed_array_of_twelve_megabytes(device, unverified):
+def test_a_fixed_array_of_twelve_megabytes(device):
     source = """
 kernel f(at: int, out: mut f32[n]):
     for i in parallel(n):
@@ -99,7 +93,7 @@ kernel f(at: int, out: mut i32[n]):
 """
 
 
-def test_large_values_are_passed_returned_chosen_and_copied(device, unverified):
+def test_large_values_are_passed_returned_chosen_and_copied(device):
     f, out = gk.compile(LARGE, device=device).f, np.empty(5, np.int32)
     f(2, out)
     assert_same(out, [2 + 1001, 2 + 1, 4 + 1, 2 - 1, 6 - 1])
@@ -107,7 +101,7 @@ def test_large_values_are_passed_returned_chosen_and_copied(device, unverified):
         f(299999, out)
 
 
-def test_many_iterations_take_turns_with_the_scratch(real_device, unverified):
+def test_many_iterations_take_turns_with_the_scratch(real_device):
     source = """
 kernel f(at: i32[n]) -> i32[n]:
     out = empty(n, i32)
