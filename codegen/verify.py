@@ -17,7 +17,7 @@ def verify_site(step: str, site: Site, body: ir.Block, params: Iterable[ir.Var])
         kernel = ir.Kernel(site.name, (*site.buffers, *hosted, *site.scalars, *params), body)
         # Once arrays are flat, a write may go through a pointer or come from another thread.
         before = body if walk.holds(body, low.Memory) else site.body
-        verify.verify_pass(step, before, kernel, _Lowered)
+        verify.verify_pass(step, before, kernel, _Scheduled if step == "schedule" else _Lowered)
 
 
 class _Lowered(verify.Verifier):
@@ -82,3 +82,10 @@ class _Lowered(verify.Verifier):
                 pass
             case _:
                 super().statement(stmt)
+
+
+class _Scheduled(_Lowered):
+    """A group's jumps have become flags, which hide the paths that assign a variable."""
+
+    def read(self, name: ir.Var | ir.Buffer) -> None:
+        self.need(name in self.scope, f"{name.name} is not in scope")

@@ -65,6 +65,15 @@ def test_a_float_sum_follows_the_order(n, batches):
     assert found.tobytes() == in_order(np.add, np.float32(-0.0), noise(n)).tobytes()
 
 
+def in_blocks(terms):
+    total = part = np.float32(-0.0)
+    for count, term in enumerate(terms, 1):
+        part += term
+        if count % 64 == 0:
+            total, part = total + part, part - (total + part - total)
+    return total + part
+
+
 @pytest.mark.parametrize("serial", [False, True])
 def test_inner_sums_of_ragged_rows(serial, batches):
     x, y, n = ir.Buffer("x", F32, 2), ir.Buffer("y", F32, 1), ir.Buffer("n", I64, 1)
@@ -81,7 +90,7 @@ def test_inner_sums_of_ragged_rows(serial, batches):
     call(kernel_of([x, y, n], [parallel([dim(y)], row)]), data, out, lengths)
     zero = np.float32(-0.0)
     rows = [data[r, :length] for r, length in enumerate(lengths)]
-    right = [reduce(np.add, r, zero) if serial else in_order(np.add, zero, r) for r in rows]
+    right = [in_blocks(r) if serial else in_order(np.add, zero, r) for r in rows]
     assert out.tobytes() == np.array(right).tobytes()
 
 
