@@ -250,7 +250,8 @@ class _Needs:
 
     def _is_f64(self, expr: ir.Expr) -> bool:
         """Whether this is an f64, stored as it is."""
-        if isinstance(expr, ir.Make) or (isinstance(expr, ir.Op) and expr.name == "cast"):
+        converts = isinstance(expr, ir.Make) or (isinstance(expr, ir.Op) and expr.name == "cast")
+        if converts and is_untyped(expr.type):
             return any(map(self._is_f64, operands_of(expr)))
         return _holds(expr.type, F64)
 
