@@ -115,7 +115,8 @@ def test_assignments_are_numpys(text):
     x, at = X.copy(), NUMPY["at"].copy()
     load(f"kernel f(x: mut f64[n, m], k: int, at: mut int[p]):\n    {text}").f(x, 2, at)
     names = {**NUMPY, "x": X.copy(), "at": NUMPY["at"].copy()}
-    exec(text, names)
+    # NumPy 2.1 reads an index array while it overwrites it.
+    exec(text.replace("at[at]", "at[at.copy()]"), names)
     same(x, names["x"])
 
 

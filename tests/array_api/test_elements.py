@@ -78,7 +78,8 @@ def test_an_element_of_shared_memory():
     first = gk.asarray(host, device="reference", copy=False)[0]
     host[0] = 5
     assert float(first) == 1
-    assert np.from_dlpack(first).flags.writeable
+    # NumPy 2.1 makes every import read-only, even of its own arrays.
+    assert np.from_dlpack(first).flags.writeable == np.from_dlpack(host).flags.writeable
 
 
 def test_results_of_kernels_are_values(device):
