@@ -42,8 +42,9 @@ def optimise(
         return replace(kernel, body=body[:-1], results=results.values)
 
     def done(name: str, body: ir.Block) -> ir.Block:
-        verify_pass(name, kernel.body, whole(body))
-        after(name, whole(body))
+        result = whole(body)
+        verify_pass(name, kernel.body, result)
+        after(name, result)
         return body
 
     body = done("simplify", simplify((*expand_updates(kernel.body), _Results(kernel.results))))

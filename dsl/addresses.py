@@ -11,17 +11,13 @@ from collections.abc import Hashable, Iterator
 from . import build, effects, ir, scoping, walk
 from .effects import Access
 from .poly import Poly
+from .scoping import header
 from .types import I64
 
 # A field's name, a constant subscript, or the number of a computed one.
 Step = str | ir.Const | int
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
-
-
-def header(stmt: ir.Stmt) -> ir.Stmt:
-    """The statement without those inside it."""
-    return scoping.with_blocks(stmt, dict.fromkeys(scoping.blocks_of(stmt), ()))
 
 
 class Addresses:

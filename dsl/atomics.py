@@ -14,10 +14,11 @@ from itertools import takewhile
 from typing import Any
 
 from . import build, effects, ir, leaves, scoping, walk
-from .addresses import Addresses, header
+from .addresses import Addresses
 from .effects import Access
 from .ownership import Sharing, doubtful_loops
 from .retries import NotOneStepError, Step, Write, chain
+from .scoping import header
 from .span import Span
 from .types import has_floats, members
 

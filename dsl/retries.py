@@ -14,8 +14,9 @@ from functools import reduce
 from typing import Any
 
 from . import build, effects, ir, scoping, walk
-from .addresses import Addresses, header
+from .addresses import Addresses
 from .effects import Access
+from .scoping import header
 from .span import Span
 from .types import BOOL, Scalar, is_integer
 

@@ -23,7 +23,8 @@ def with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:
     return replace(stmt, **blocks) if blocks else stmt  # type: ignore[arg-type]
 
 
-def _header(stmt: ir.Stmt) -> ir.Stmt:
+def header(stmt: ir.Stmt) -> ir.Stmt:
+    """The statement without those inside it."""
     return with_blocks(stmt, dict.fromkeys(blocks_of(stmt), ()))
 
 
@@ -85,7 +86,7 @@ def _needed(body: ir.Block, results: tuple[ir.Node, ...]) -> set[Name]:
         if (name := _written(stmt)) is not None:
             sources.setdefault(name, []).append(stmt)
         elif not isinstance(stmt, ir.Declare):
-            work += walk.names(_header(stmt))
+            work += walk.names(header(stmt))
             stack += [inner for block in blocks_of(stmt).values() for inner in block]
     needed: set[Name] = set()
 
@@ -139,11 +140,11 @@ def _declared(
     for k, stmt in enumerate(block):
         blocks = blocks_of(stmt) if k in starting else {}
         mentions = {key: walk.names(inner) for key, inner in blocks.items()}
-        header = walk.names(_header(stmt)) if blocks else {}
+        own = walk.names(header(stmt)) if blocks else {}
         moved: dict[str, list[Name]] = {key: [] for key in blocks}
         for name in starting.get(k, ()):
             inside = [key for key in blocks if name in mentions[key]]
-            if len(users[name]) == len(inside) == 1 and name not in header and name not in pinned:
+            if len(users[name]) == len(inside) == 1 and name not in own and name not in pinned:
                 moved[inside[0]].append(name)
             elif isinstance(stmt, ir.Assign) and stmt.var is name and writes[name] == 1:
                 stmt = ir.Let(stmt.var, stmt.value, span=stmt.span)

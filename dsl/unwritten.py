@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from . import ir, walk
 from .effects import WRITES, Access, accesses
-from .scoping import blocks_of, with_blocks
+from .scoping import blocks_of, header
 
 
 def unwritten_reads(body: ir.Block) -> list[Access]:
@@ -25,8 +25,7 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
 
     def run(block: ir.Block, in_loop: bool, sure: bool) -> None:
         for stmt in block:
-            blocks = blocks_of(stmt)
-            own = with_blocks(stmt, dict.fromkeys(blocks, ()))
+            own = header(stmt)
             optional = {id(a) for s in walk.find(own, ir.Select) for a in accesses(s)}
             for access in accesses(own):
                 waits = not sure or (in_loop and id(access) in optional)
@@ -39,7 +38,7 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
             elif isinstance(stmt, ir.View):
                 storage[stmt.buffer] |= behind(stmt.source)
             repeats = isinstance(stmt, ir.For | ir.Loop) or getattr(stmt, "serial", False)
-            for inner in blocks.values():
+            for inner in blocks_of(stmt).values():
                 run(inner, in_loop or repeats, sure and not (in_loop and isinstance(stmt, ir.If)))
             if repeats and walk.holds(stmt, ir.View):
                 settle(stmt)
