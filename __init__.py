@@ -13,31 +13,31 @@ if _TYPE_CHECKING:
         OutOfMemoryError,
         SanitizerError,
     )
-    from .runtime.array import Array
+    from .runtime.arrays.profiling import profile
+    from .runtime.arrays.recording import Graph, record
+    from .runtime.arrays.streams import Event, Stream
+    from .runtime.calls.kernel import Kernel
+    from .runtime.core.array import Array
     from .runtime.creation import asarray, copy, empty, from_dlpack, full, pinned_empty, zeros
     from .runtime.device import Device, device, devices
-    from .runtime.graph import Graph, record
-    from .runtime.kernel import Kernel
-    from .runtime.lazy.graph import eval
+    from .runtime.lazy.pending import eval
     from .runtime.module import Module, compile, load
-    from .runtime.profiling import profile
     from .runtime.regions import Domain
-    from .runtime.streams import Event, Stream
 else:
     # Each name is imported when it is first used, so that `import gk` costs nothing.
     _HOMES = {
         "dsl.errors": "BoundsError CompileError DeviceError Error KernelAssertionError "
         "OutOfMemoryError SanitizerError",
-        "runtime.array": "Array",
+        "runtime.core.array": "Array",
         "runtime.creation": "asarray copy empty from_dlpack full pinned_empty zeros",
         "runtime.device": "Device device devices",
-        "runtime.graph": "Graph record",
-        "runtime.kernel": "Kernel",
-        "runtime.lazy.graph": "eval",
+        "runtime.arrays.recording": "Graph record",
+        "runtime.calls.kernel": "Kernel",
+        "runtime.lazy.pending": "eval",
         "runtime.module": "Module compile load",
-        "runtime.profiling": "profile",
+        "runtime.arrays.profiling": "profile",
         "runtime.regions": "Domain",
-        "runtime.streams": "Event Stream",
+        "runtime.arrays.streams": "Event Stream",
     }
 
     def __getattr__(name: str) -> object:

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..runtime import creation, module, transfer, views
-from ..runtime.array import Array
-from ..runtime.backend import Backend
+from ..runtime import creation, module
+from ..runtime.arrays import transfer
+from ..runtime.core import views
+from ..runtime.core.array import Array
+from ..runtime.core.backend import Backend
+from ..runtime.core.layout import Shape
 from ..runtime.dtypes import DType
-from ..runtime.layout import Shape
-from ..runtime.lazy.graph import graph, pending_layout
 from ..runtime.lazy.nodes import conversion
+from ..runtime.lazy.pending import graph, pending_layout
 from . import _dtypes
 from ._dtypes import Scalar
 

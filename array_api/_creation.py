@@ -11,12 +11,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ..runtime import creation
-from ..runtime.array import Array
-from ..runtime.backend import Backend
+from ..runtime.core.array import Array
+from ..runtime.core.backend import Backend
+from ..runtime.core.layout import Shape
 from ..runtime.creation import DeviceLike
 from ..runtime.device import backend_for
 from ..runtime.dtypes import DType
-from ..runtime.layout import Shape
 from . import _common, _dtypes
 from ._elementwise import where
 from ._manipulation import broadcast_arrays, reshape

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..dsl.errors import DeviceError
-from ..runtime.array import Array
-from ..runtime.backend import Backend
+from ..runtime.core.array import Array
+from ..runtime.core.backend import Backend
 from ..runtime.dtypes import DType, natural
 
 Number = builtins.bool | int | float | complex

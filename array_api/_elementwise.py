@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from . import _common, _dtypes
 from ._dtypes import ANY, BITS, FLOATING, INTEGER, NUMERIC, ORDERED, REAL, REAL_FLOATING
 from ._operations import Operation, binary, comparison, unary

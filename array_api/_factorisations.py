@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from ..runtime import creation, scope
-from ..runtime.array import Array
+from ..runtime import creation
+from ..runtime.core import scope
+from ..runtime.core.array import Array
 from . import _common, _dtypes, _elementwise, _statistics
 from ._manipulation import broadcast_to
 from ._products import factors, matmul, matrices
 
 if TYPE_CHECKING:
-    from ..runtime.cuda import Cuda
+    from ..runtime.drivers.cuda import Cuda
 
 
 class EigResult(NamedTuple):

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..dsl.errors import BoundsError
-from ..runtime import creation, dtypes, transfer, views
-from ..runtime.array import Array
-from ..runtime.layout import Shape
-from ..runtime.queue import Host
+from ..runtime import creation, dtypes
+from ..runtime.arrays import transfer
+from ..runtime.core import views
+from ..runtime.core.array import Array
+from ..runtime.core.layout import Shape
+from ..runtime.core.queue import Host
 from ..stdlib.compact import compact, flatnonzero
 from . import _common, _dtypes, _statistics
 from ._common import array, axis_of

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import transfer, values, views
-from ..runtime.array import Array
-from ..runtime.layout import Shape
-from ..runtime.lazy.graph import graph
+from ..runtime import values
+from ..runtime.arrays import transfer
+from ..runtime.core import views
+from ..runtime.core.array import Array
+from ..runtime.core.layout import Shape
+from ..runtime.lazy.pending import graph
 from ..runtime.lazy.windows import is_large
 from . import _common, _dtypes
 from ._common import Axes, along, array, axes_of, axis_of

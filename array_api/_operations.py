@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.array import Array
-from ..runtime.backend import Backend
+from ..runtime.core.array import Array
+from ..runtime.core.backend import Backend
+from ..runtime.core.layout import Layout
 from ..runtime.dtypes import DType, type_of
-from ..runtime.layout import Layout
-from ..runtime.lazy.graph import graph, pending_layout
 from ..runtime.lazy.nodes import Form, converted, form
+from ..runtime.lazy.pending import graph, pending_layout
 from . import _common, _dtypes
 from ._dtypes import BITS
 

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from ..stdlib import _matmul
 from . import _common, _dtypes, _elementwise, _statistics
 from ._common import array, axes_of, axis_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from ..stdlib.compact import flatnonzero
 from . import _common, _dtypes
 from ._common import array

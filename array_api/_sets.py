@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from . import _common, _dtypes, _elementwise, _statistics
 from ._creation import ones_like
 from ._indexing import take, unsorted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from ..runtime.dtypes import DType
 from ..stdlib import sort as _radix
 from . import _common, _dtypes

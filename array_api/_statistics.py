@@ -7,10 +7,10 @@ import math
 import operator
 from typing import Any
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from ..runtime.dtypes import DType, type_of
-from ..runtime.lazy.graph import graph, pending_layout
 from ..runtime.lazy.nodes import converted, form
+from ..runtime.lazy.pending import graph, pending_layout
 from ..stdlib._call import widened
 from ..stdlib.scan import scan
 from . import _common, _dtypes, _elementwise

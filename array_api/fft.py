@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from ..runtime.creation import DeviceLike
 from ..runtime.device import backend_for
 from ..stdlib._fft import transform

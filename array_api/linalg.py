@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..runtime.array import Array
+from ..runtime.core.array import Array
 from . import _common, _creation, _dtypes, _elementwise, _factorisations, _products, _statistics
 from ._factorisations import (
     cholesky,

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..codegen.dump import PASSES, dump, dump_after
+from ..codegen.dump.listing import PASSES, dump, dump_after
 from ..dsl.errors import CompileError
 from ..dsl.program import Program
 from ..dsl.types import F32, F64, I64, SCALARS, Type

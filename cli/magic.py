@@ -12,7 +12,8 @@ from typing import Any
 from ..dsl.errors import CompileError, Error
 from ..dsl.program import Program
 from ..dsl.signature import Options
-from ..runtime import cache, module
+from ..runtime import module
+from ..runtime.drivers import cache
 
 _USAGE = 'write `%%gk [MODULE] [OPTION=VALUE]...`, as in `%%gk heat precision="double"`'
 

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from ..dsl import source, syntax
+from ..dsl import syntax
 from ..dsl.errors import CompileError
-from ..dsl.parser import parse
 from ..dsl.program import Program
 from ..dsl.signature import DefRef, KernelInfo, Math, Options, Precision
+from ..dsl.syntax import source
+from ..dsl.syntax.parser import parse
 from ..dsl.types import I64, SCALARS
-from ..runtime import cache
+from ..runtime.drivers import cache
 from ..runtime.module import LIBRARY
 from .report import CommandError, bad_arguments
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..dsl import ir, walk
+from ..dsl import ir
 from ..dsl.errors import DeviceError
-from . import low, tables
+from ..dsl.ir import walk
+from . import low
 from .c.printer import ArrayParam, EntryPoint, uses_faults
-from .context import Context
-from .effects import Effects
+from .common.footprint import Effects
 from .low import Memory
+from .lowering import tables
+from .lowering.context import Context
 from .plan import Argument, Faults, FirstFailure, Offset, Pointer, Spilled, Value
 
 _WORD = 8

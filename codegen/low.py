@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Literal
 
-from ..dsl import build, ir, walk
+from ..dsl import ir
+from ..dsl.ir import build, walk
 from ..dsl.types import BOOL, I32, I64, Scalar, Type
 
 Space = Literal["global", "shared", "private"]

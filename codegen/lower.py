@@ -6,38 +6,29 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from ..dsl import build, ir, walk
-from ..dsl.poly import Poly
+from ..dsl import ir
+from ..dsl.ir import build, walk
+from ..dsl.ir.poly import Poly
 from ..dsl.signature import Math
 from ..dsl.types import I64
-from . import (
-    axes,
-    cpu,
-    faults,
-    features,
-    folds,
-    forms,
-    frames,
-    intel,
-    layout,
-    low,
-    scatters,
-    storage,
-    vectors,
-)
+from . import low
 from .arguments import lay_out
 from .c.names import ascii_name
 from .c.printer import Printer
-from .context import Context, Stage
-from .effects import has_long_loop, inner_nests, prints
-from .facts import Facts
-from .gpu import groups
-from .gpu import schedule as gpu
+from .common import folds, scatters
+from .common.facts import Facts
+from .common.footprint import has_long_loop, inner_nests, prints
+from .common.simplify import clean, map_functions, simplify
+from .lowering import axes, failures, features, frames, intel_guards, offsets, storage
+from .lowering.context import Context, Stage
+from .lowering.invariants import verify_site
+from .lowering.prove import prove
 from .plan import Entry, Sample, Site, Value, Variant
-from .prove import prove
-from .simplify import clean, map_functions, simplify
+from .schedules import forms
+from .schedules.cpu import chunks, vectors
+from .schedules.gpu import groups
+from .schedules.gpu import schedule as gpu
 from .target import Target
-from .verify import verify_site
 
 # Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
 After = Callable[[str, str, ir.Block], None]
@@ -67,11 +58,11 @@ def lower_into(
     """Adds a site's entry points to a file. The variant has no source of its own."""
     target = printer.target
     context = Context(site, target, Facts(site.scalars, sample))
-    bytewise = {buffer for buffer in site.buffers if layout.is_bytewise(context, buffer)}
+    bytewise = {buffer for buffer in site.buffers if offsets.is_bytewise(context, buffer)}
     _size_up(context, bytewise)
 
     _finish(context, "cut", site.body)
-    body = layout.join_unravelled(context, site.body)
+    body = offsets.join_unravelled(context, site.body)
     body = _prove(context, body)
     _finish(context, "prove", body, after)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
@@ -133,7 +124,7 @@ def _finish(
 def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
     """Chooses the index width, and whether there is enough work to tune for."""
     facts, target = context.facts, context.target
-    small = [layout.is_small(context, b, b in bytewise) for b in context.site.buffers]
+    small = [offsets.is_small(context, b, b in bytewise) for b in context.site.buffers]
     nests = inner_nests(context.site.body)
     work: list[ir.Expr] = []
     for nest in nests:
@@ -163,9 +154,9 @@ def _prove(context: Context, body: ir.Block) -> ir.Block:
 
 
 def _with_failures(body: ir.Block) -> ir.Block:
-    if not faults.can_report(body):
+    if not failures.can_report(body):
         return body
-    return faults.lower_checks(map_functions(body, faults.lower_checks))
+    return failures.lower_checks(map_functions(body, failures.lower_checks))
 
 
 def _schedule(
@@ -194,11 +185,11 @@ def _schedule(
     if nest is None:
         return [Stage("", body, 1, (build.index(1),))]
     if rows:
-        return (gpu.reduce_stages if on_gpu else cpu.reduce_stages)(context, rows)
+        return (gpu.reduce_stages if on_gpu else chunks.reduce_stages)(context, rows)
     assert not sequel
     if group:
         return [groups.stage(context, before, nest, threads, placed.turns)]
-    return [(gpu.map_stage if on_gpu else cpu.map_stage)(context, before, nest)]
+    return [(gpu.map_stage if on_gpu else chunks.map_stage)(context, before, nest)]
 
 
 def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
@@ -211,9 +202,9 @@ def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
         body = vectors.vectorise(body, target)
         body = everywhere(lambda block: vectors.match_functions(block, target))
     if target.vectorises_items:
-        body = everywhere(intel.hide_divisors)
+        body = everywhere(intel_guards.hide_divisors)
         if math != "fast":
-            body = everywhere(intel.pin_order)
+            body = everywhere(intel_guards.pin_order)
     return body
 
 

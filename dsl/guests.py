@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from . import source
 from .checker.modules import World
 from .program import Program, elaborating
 from .span import Span
+from .syntax import source
 
 
 def admit(host: Program, guest: Program, prefix: str) -> None:

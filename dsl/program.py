@@ -10,7 +10,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import ir, source, syntax
+from . import ir, syntax
+from .analysis.races import touches_own_element
 from .checker import (
     calls,
     constants,
@@ -25,12 +26,12 @@ from .checker.context import MOST_ERRORS, Refusal, TooBig, suggestion
 from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
 from .errors import CompileError, Diagnostic
-from .preflight import hoist_checks
-from .races import touches_own_element
+from .ir.verify import verify_pass
+from .passes.preflight import hoist_checks
 from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
 from .span import Source, Span
+from .syntax import source
 from .types import Scalar, Struct, Type
-from .verify import verify_pass
 
 _FRAMES = 20_000
 

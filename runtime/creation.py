@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from ..dsl.types import BOOL, Struct, Type, is_integer
-from . import dtypes, exchange, pytorch, scope, transfer, values, views
-from .array import Array
-from .backend import Backend
+from . import dtypes, values
+from .arrays import exchange, transfer
+from .arrays.streams import Event
+from .core import pytorch, scope, views
+from .core.array import Array
+from .core.backend import Backend
+from .core.queue import Host
 from .device import Device, backend_for
-from .lazy.graph import graph, pending_layout
 from .lazy.nodes import conversion
-from .queue import Host
-from .streams import Event
+from .lazy.pending import graph, pending_layout
 from .structs import StructValue
 
 _MOST_AXES = 64  # NumPy's limit

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dsl.errors import DeviceError
-from . import scope
-from .backend import Backend, Candidate, starting_driver
-from .lazy.graph import graph
+from .core import scope
+from .core.backend import Backend, Candidate, starting_driver
+from .lazy.pending import graph
 
 _KINDS = ("cuda", "opencl", "reference")
 _SPEC = re.compile(r"cuda(:\d+)?|opencl(:(\d+|gpu|cpu))?|reference")
@@ -113,7 +113,7 @@ class Finding:
 def _candidates(kind: str) -> list[Candidate] | str:
     if kind not in _listed:
         try:
-            _listed[kind] = importlib.import_module(f".{kind}", __package__).candidates()
+            _listed[kind] = importlib.import_module(f".drivers.{kind}", __package__).candidates()
         except DeviceError as error:
             _listed[kind] = str(error)
     return _listed[kind]

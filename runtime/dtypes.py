@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl import ops
+from ..dsl.ir import ops
 from ..dsl.types import SCALARS, Fixed, Scalar, Struct, Type
 
 DType = np.dtype[Any]

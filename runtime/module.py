@@ -17,11 +17,13 @@ from ..dsl import ir
 from ..dsl.program import Program
 from ..dsl.signature import Math, Options, Precision
 from ..dsl.types import Fixed, Scalar, Struct
-from . import binding, cache, structs, values
-from .compiled import Compiled
+from . import structs, values
+from .calls import binding
+from .calls.compiled import Compiled
+from .calls.function import Function
+from .calls.kernel import Kernel
 from .device import Device, check_spec
-from .function import Function
-from .kernel import Kernel
+from .drivers import cache
 
 LIBRARY = Path(__file__).resolve().parent.parent / "stdlib"
 

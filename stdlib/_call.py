@@ -9,8 +9,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..runtime import creation, exchange, transfer, views
-from ..runtime.array import Array
+from ..runtime import creation
+from ..runtime.arrays import exchange, transfer
+from ..runtime.core import views
+from ..runtime.core.array import Array
 from ._load import load
 
 AnyArray = Array | np.ndarray[Any, Any]

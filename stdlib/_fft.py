@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import transfer
-from ..runtime.array import Array
+from ..runtime.arrays import transfer
+from ..runtime.core.array import Array
 from ._call import DType, regrouped
 from ._load import load
 

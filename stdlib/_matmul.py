@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codegen.target import Target
-from ..runtime import transfer, views
-from ..runtime.array import Array
+from ..runtime.arrays import transfer
+from ..runtime.core import views
+from ..runtime.core.array import Array
 from ._call import DType, Shape, regrouped
 from ._load import load
 

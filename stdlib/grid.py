@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime import exchange
+from ..runtime.arrays import exchange
 from ..runtime.regions import Domain
 from ._load import load
 

@@ -141,7 +141,7 @@ def selected(names):
 def compile_cuda(source, math="ieee"):
     """Compiles for an H100, which needs no GPU."""
     pytest.importorskip("cuda.bindings.nvrtc")
-    from gk.runtime import nvrtc
+    from gk.runtime.drivers import nvrtc
 
     assert nvrtc.compile_cuda(source, math, 90)
 
@@ -225,7 +225,7 @@ def raises(kind, *texts):
 
 def sum_in_order(x, op=np.add, identity=-0.0):
     """A commutative reduction of `x` in the order that `gk.dsl.order` defines."""
-    from gk.dsl.order import BLOCK, LANES, STEPS
+    from gk.dsl.ir.order import BLOCK, LANES, STEPS
 
     x = np.ravel(x)
     padded = np.full(max(1, -(-x.size // BLOCK)) * BLOCK, identity, x.dtype)

@@ -6,7 +6,8 @@ import textwrap
 import numpy as np
 import pytest
 from checking import body_of, load
-from gk.dsl import ir, walk
+from gk.dsl import ir
+from gk.dsl.ir import walk
 from gk.dsl.signature import ArrayArg, ValueArg
 from gk.dsl.types import F32, I64
 from hypothesis import given, settings

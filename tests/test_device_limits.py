@@ -4,8 +4,8 @@ import gk
 import harness
 import numpy as np
 import pytest
-from gk.codegen import frames
-from gk.codegen.dump import dump
+from gk.codegen.dump.listing import dump
+from gk.codegen.lowering import frames
 from gk.codegen.target import Target
 from gk.stdlib import histogram, psf
 from harness import assert_same, raises

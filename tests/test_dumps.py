@@ -8,11 +8,12 @@ import harness
 import numpy as np
 import pytest
 from gk.cli import main
-from gk.codegen import assumptions
 from gk.codegen.c.wrap import wrapped
-from gk.codegen.facts import evaluate
-from gk.dsl import build, ir
-from gk.dsl.show import show
+from gk.codegen.common.facts import evaluate
+from gk.codegen.dump import assumptions
+from gk.dsl import ir
+from gk.dsl.ir import build
+from gk.dsl.ir.show import show
 from gk.dsl.types import I64
 
 

@@ -68,7 +68,7 @@ def dumped(capsys, *args):
 def disassembled(source, folder):
     """Each instruction, with its file's name and line, then those of the calls that led there."""
     pytest.importorskip("cuda.bindings.nvrtc")
-    from gk.runtime import nvrtc
+    from gk.runtime.drivers import nvrtc
 
     try:
         files = importlib.metadata.files("nvidia-cuda-nvdisasm")

@@ -8,9 +8,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from gk.dsl import build, ir, ops, walk
+from gk.dsl import ir
 from gk.dsl.interpreter import interpret
-from gk.dsl.poly import Poly
+from gk.dsl.ir import build, ops, walk
+from gk.dsl.ir.poly import Poly
 from gk.dsl.span import Source, Span
 from gk.dsl.types import BOOL, C64, F16, F32, F64, I8, I32, I64, SCALARS, U8, U32, Fixed, Struct
 

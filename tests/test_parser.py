@@ -5,8 +5,9 @@ import codecs
 import re
 
 import pytest
-from gk.dsl import lexer, parser, source, syntax
+from gk.dsl import syntax
 from gk.dsl.errors import CompileError
+from gk.dsl.syntax import lexer, parser, source
 from hypothesis import given
 from hypothesis import strategies as st
 

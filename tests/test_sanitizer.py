@@ -10,10 +10,10 @@ import pytest
 from gk import stdlib
 from gk.dsl.errors import CompileError, SanitizerError
 from gk.dsl.interpreter import interpret
+from gk.dsl.ir.verify import verify
 from gk.dsl.program import Program
 from gk.dsl.signature import ArrayArg, Options, ValueArg
 from gk.dsl.types import SCALARS
-from gk.dsl.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("error")
 

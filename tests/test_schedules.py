@@ -151,10 +151,10 @@ def test_a_group_may_have_more_than_48_kib_of_arrays(real_device):
 
 
 def test_cuda_asks_for_extra_shared_memory(monkeypatch):
-    from gk.codegen import dump
+    from gk.codegen.dump import listing
 
-    roomy = replace(dump.GENERIC_CUDA, extra_shared=160 * 1024)
-    monkeypatch.setitem(dump._TARGETS, "cuda", roomy)
+    roomy = replace(listing.GENERIC_CUDA, extra_shared=160 * 1024)
+    monkeypatch.setitem(listing._TARGETS, "cuda", roomy)
     source = gk.compile(LARGE_GROUP).f.dump(random(5, 9000), target="cuda")
     assert "(gk_shared + 0)" in source and "(gk_shared + 50016)" in source
     compile_cuda(source)

@@ -8,11 +8,12 @@ import time
 import gk
 import numpy as np
 import pytest
-from gk.codegen.planner import optimise
-from gk.dsl import build, ir, walk
-from gk.dsl.ownership import Definitions, Ownership
+from gk.codegen.planning.planner import optimise
+from gk.dsl import ir
+from gk.dsl.analysis.ownership import Definitions, Ownership
+from gk.dsl.ir import build, walk
+from gk.dsl.ir.show import show
 from gk.dsl.program import Program
-from gk.dsl.show import show
 from gk.dsl.signature import Options
 from harness import ROOT
 

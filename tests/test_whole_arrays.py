@@ -12,12 +12,12 @@ import zlib
 import gk
 import numpy as np
 import pytest
-from gk.codegen import planner
+from gk.codegen.planning import planner
 from gk.dsl.interpreter import interpret
+from gk.dsl.ir.verify import verify
 from gk.dsl.program import Program
 from gk.dsl.signature import ArrayArg, Options
 from gk.dsl.types import I64
-from gk.dsl.verify import verify
 from gk.runtime.module import LIBRARY
 from harness import assert_same, raises
 from hypothesis import Phase, given, seed, settings

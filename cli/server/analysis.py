@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ...dsl import source, syntax
+from ...dsl import syntax
 from ...dsl.checker import calls, declarations, kernels, variables
 from ...dsl.checker.context import Context, Refusal
 from ...dsl.checker.modules import Entry, Module, World
@@ -18,8 +18,9 @@ from ...dsl.errors import CompileError, Diagnostic
 from ...dsl.program import Program, elaborating
 from ...dsl.signature import Options
 from ...dsl.span import Source, Span
+from ...dsl.syntax import source
 from ...dsl.types import F32, I32, SCALARS, Type
-from ...runtime import cache
+from ...runtime.drivers import cache
 from ...runtime.module import LIBRARY
 from . import scopes
 from .repair import repaired

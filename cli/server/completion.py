@@ -12,7 +12,7 @@ from ...dsl.checker.expressions import OF_ARRAYS
 from ...dsl.checker.values import TYPES, Array, Builtin, Place, Record, Value, fixed_shape
 from ...dsl.span import Span
 from ...dsl.types import members
-from ...runtime import cache
+from ...runtime.drivers import cache
 from ...runtime.module import LIBRARY
 from . import meaning, wording
 from .analysis import Analysis

@@ -9,7 +9,7 @@ from ...dsl import ir, syntax
 from ...dsl.checker.values import Array, Builtin, Def, Place, Value, computed, element_dtype
 from ...dsl.span import Span
 from ...dsl.types import Struct, Type
-from ...runtime import cache
+from ...runtime.drivers import cache
 from . import scopes, wording
 from .analysis import Analysis
 from .repair import UNKNOWN, repaired

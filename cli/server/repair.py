@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ...dsl import parser, syntax
+from ...dsl import syntax
 from ...dsl.errors import CompileError, Diagnostic
 from ...dsl.span import Source
+from ...dsl.syntax import parser
 
 # No file defines it, so whatever is made from it has no type rather than a wrong one.
 UNKNOWN = "gk_unknown_"

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Container
 from typing import Any
 
-from ...dsl import ir, ops, syntax, walk
+from ...dsl import ir, syntax
 from ...dsl.checker.context import Context
 from ...dsl.checker.values import (
     TYPES,
@@ -18,8 +18,9 @@ from ...dsl.checker.values import (
     describe,
     is_literal,
 )
-from ...dsl.poly import Poly
-from ...dsl.show import show
+from ...dsl.ir import ops, walk
+from ...dsl.ir.poly import Poly
+from ...dsl.ir.show import show
 
 _LONGEST_SIZE = 30  # characters
 _LONGEST_VALUE = 200

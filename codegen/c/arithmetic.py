@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dsl.ops import BIN_MASK, OPERATIONS
+from ...dsl.ir.ops import BIN_MASK, OPERATIONS
 from ...dsl.signature import Math
 from ...dsl.types import BOOL, F16, F32, F64, U32, Scalar, scalar
 from ..low import WIDTH

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ...dsl import build, ir
+from ...dsl import ir
+from ...dsl.ir import build
 from ...dsl.types import BOOL, I32, Fixed, Scalar, Type, member_type
 from .. import low
 from ..low import Memory
-from ..tables import LARGEST_LITERAL
+from ..lowering.tables import LARGEST_LITERAL
 from .arithmetic import AND, ATOM, CHOICE, OR, UNARY, Arithmetic, Code, call, infix, prefix
-from .memory import MemoryHelpers
+from .helpers import MemoryHelpers
 
 FAULTS = "gk_faults"
 TABLES = "gk_tables"

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...dsl.ops import OPERATIONS
+from ...dsl.ir.ops import OPERATIONS
 
 _KEYWORDS = [
     "alignas",

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...dsl import ir, walk
+from ...dsl import ir
+from ...dsl.ir import walk
 from ...dsl.signature import Math
 from ...dsl.span import Span
 from ...dsl.types import I64
-from .. import faults, tables
 from ..low import Memory
+from ..lowering import failures, tables
 from ..target import Target
 from . import lines
 from .arithmetic import Arithmetic, Code, call
 from .dialects import DIALECTS
 from .expressions import FAULTS, TABLES
-from .memory import MemoryHelpers
+from .helpers import MemoryHelpers
 from .names import ascii_name, comment, paragraph
 from .statements import Statements
 from .unit import Unit
@@ -47,7 +48,7 @@ class EntryPoint:
 
 
 def uses_faults(tree: object) -> bool:
-    return faults.can_report(tree) or faults.watches(tree)
+    return failures.can_report(tree) or failures.watches(tree)
 
 
 class Printer:

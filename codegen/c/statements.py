@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from ...dsl import build, ir, walk
+from ...dsl import ir
+from ...dsl.ir import build, walk
 from ...dsl.span import Span
 from ...dsl.types import BOOL, F16, F32, F64, FLOAT_FORMATS, I32, I64, U64, Scalar
 from .. import low

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import build, ir
+from .. import ir
+from ..ir import build
 from ..types import I64, Fixed, Scalar, Type, with_width
 from . import extents, places, promotion, scalars
 from .context import Context, Nest, Storage

@@ -8,7 +8,8 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from .. import build, ir, ops
+from .. import ir
+from ..ir import build, ops
 from ..types import BOOL, I64, SCALARS, Scalar, member_type, members, with_width
 from . import (
     arrays,

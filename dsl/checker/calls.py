@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from .. import build, flexible, ir, scoping, syntax, walk, widths
+from .. import ir, syntax
 from ..errors import Diagnostic
+from ..ir import build, scoping, walk
+from ..passes import flexible, widths
 from ..span import Span
 from ..types import BOOL, Fixed, Scalar, Struct, Type, is_integer, is_untyped, untyped, with_width
 from . import (

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import flexible, ir, scoping, syntax, widths
+from .. import ir, syntax
+from ..ir import scoping
+from ..passes import flexible, widths
 from ..signature import DefRef
 from ..types import SCALARS, Fixed, Struct, Type, members, with_width
 from . import arrays, calls, expressions, promotion, variables

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from .. import build, ir, syntax, walk
+from .. import ir, syntax
 from ..errors import Diagnostic
-from ..poly import Poly
+from ..ir import build, walk
+from ..ir.poly import Poly
 from ..span import Span
 from ..types import Type
 from .hints import Hint, Hints

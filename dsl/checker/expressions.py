@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from .. import build, ir, syntax
+from .. import ir, syntax
+from ..ir import build
 from ..types import BOOL, Struct, is_integer, members, with_width
 from . import (
     advice,

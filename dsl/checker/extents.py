@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import reduce
 
-from .. import build, ir, walk
-from ..poly import Poly
+from .. import ir
+from ..ir import build, walk
+from ..ir.poly import Poly
 from ..types import I64
 from .context import Context
 from .values import MOST_AXES, Index, show_shape

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .. import build, ir, walk
-from ..poly import Poly
+from .. import ir
+from ..ir import build, walk
+from ..ir.poly import Poly
 from ..types import I64, may_match
 from . import arrays, extents
 from .context import Block, Context, Frame, Storage

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .. import build, ir
-from ..poly import Poly
+from .. import ir
+from ..ir import build
+from ..ir.poly import Poly
 from ..span import Span
 from ..types import BOOL, is_integer
 from . import arrays, extents, handles, promotion

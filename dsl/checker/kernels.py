@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import ir, lifetimes, scoping, sums, walk, widths
+from .. import ir
+from ..ir import scoping, walk
+from ..passes import lifetimes, sums, widths
 from ..signature import Argument, ArrayArg, ConstArg
 from ..span import Span
 from ..types import I64, Scalar, is_untyped, with_width

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from .. import build, ir, scoping, syntax
-from ..poly import Poly
+from .. import ir, syntax
+from ..ir import build, scoping
+from ..ir.poly import Poly
 from ..types import I64
 from . import (
     calls,

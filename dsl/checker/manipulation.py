@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from .. import build, ir
-from ..poly import Poly
+from .. import ir
+from ..ir import build
+from ..ir.poly import Poly
 from ..types import F32, I64, UNTYPED, Scalar
 from . import arrays, expressions, extents, indexing, parameters, places, promotion, scalars
 from .context import Context

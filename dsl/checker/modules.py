@@ -10,10 +10,12 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from .. import build, parser, source, syntax
+from .. import syntax
 from ..errors import CompileError, Diagnostic
+from ..ir import build
 from ..signature import Options
 from ..span import Source
+from ..syntax import parser, source
 from ..types import F32, F64, Struct, Type
 from . import builtins, constants, parameters, structs
 from .context import Context, Frame, Refusal, suggestion

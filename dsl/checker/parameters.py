@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from .. import build, ir, syntax, walk
-from ..poly import Poly
+from .. import ir, syntax
+from ..ir import build, walk
+from ..ir.poly import Poly
 from ..span import Span
 from ..types import I64, Scalar, Struct, is_untyped, may_match
 from . import arrays, expressions, extents, places, promotion, statements, structs, variables

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import reduce
 
-from .. import build, ir, walk
+from .. import ir
+from ..ir import build, walk
 from ..types import Scalar, Struct, members
 from . import arrays, promotion, variables
 from .context import Context, suggestion

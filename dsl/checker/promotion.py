@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from .. import build, ir
+from .. import ir
+from ..ir import build
 from ..types import (
     BOOL,
     F32,

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from .. import build, flexible, ir, ops, sums
+from .. import ir
+from ..ir import build, ops
+from ..passes import flexible, sums
 from ..types import BOOL, F16, F32, Scalar, Type, is_untyped, may_match, members, with_width
 from . import arrays, calls, extents, manipulation, parameters, promotion, scalars, updates
 from .context import Context

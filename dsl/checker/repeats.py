@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .. import build, ir, walk
+from .. import ir
+from ..ir import build, walk
 from ..types import BOOL, I64, U32, Fixed, member_type
 from . import arrays, extents
 from .context import Context

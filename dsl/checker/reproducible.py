@@ -9,9 +9,10 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from .. import build, ir, ops, walk
+from .. import ir
 from ..errors import Diagnostic
-from ..scatters import bin_scatters
+from ..ir import build, ops, walk
+from ..passes.binned_scatters import bin_scatters
 from ..types import C128, F16, F32, F64
 from . import calls, constants, promotion, scalars
 from .context import Context, Frame, Refusal

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import build, ir, ops
+from .. import ir
+from ..ir import build, ops
 from ..syntax import MOST_LITERAL_BITS
 from ..types import BOOL, F16, F32, F64, I32, I64, U32, U64, UNTYPED, Scalar, is_integer
 from . import calls, promotion, reproducible

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .. import atomics, ir
+from .. import ir
+from ..analysis.ownership import Sharing, doubtful_loops
+from ..analysis.races import check_races, collisions
 from ..errors import Diagnostic
-from ..ownership import Sharing, doubtful_loops
-from ..races import check_races, collisions
+from ..passes import atomics
 from .context import Refusal
 
 _IF_APART = (

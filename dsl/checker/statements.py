@@ -8,7 +8,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from .. import build, ir, syntax
+from .. import ir, syntax
+from ..ir import build
 from . import (
     arrays,
     expressions,

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from .. import build, ir, syntax
+from .. import ir, syntax
+from ..ir import build
 from ..types import Fixed, Scalar, Struct, Type, UntypedStruct, is_untyped, member_type, with_width
 from . import arrays, calls, parameters, promotion
 from .context import Context, Frame, Refusal

@@ -10,8 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
-from .. import build, ir, walk
-from ..races import touches_own_element
+from .. import ir
+from ..analysis.races import touches_own_element
+from ..ir import build, walk
 from ..span import Span
 from ..types import I64, Fixed, Type, has_floats, member_type
 from . import arrays, extents, places, reductions, updates

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from .. import build, ir, walk
-from ..races import touches_own_element
+from .. import ir
+from ..analysis.races import touches_own_element
+from ..ir import build, walk
 from ..span import Span
 from ..types import Scalar, Type, is_integer, members, with_width
 from . import (

@@ -10,7 +10,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from .. import build, ir
+from .. import ir
+from ..ir import build
 from ..types import BOOL, F16, F32, F64, I64, U64, Scalar, Type, is_integer, may_match, untyped
 from . import arrays, extents, handles, places, promotion
 from .context import Context, Nest, Refusal

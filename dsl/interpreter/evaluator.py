@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import ir, ops
-from ..effects import Access
+from .. import ir
 from ..errors import BoundsError, excerpt
-from ..ops import Values
+from ..ir import ops
+from ..ir.effects import Access
+from ..ir.ops import Values
 from ..span import Span
 from ..types import Fixed, Scalar, Type, member_type
 from . import values

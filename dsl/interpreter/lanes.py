@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .. import ir
-from ..ops import Values
+from ..ir.ops import Values
 from . import values
 from .memory import Storage
 

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import ir, order, sums, walk
-from ..limits import MOST_ITERATIONS, require_countable
-from ..ops import Values
+from .. import ir
+from ..ir import order, walk
+from ..ir.limits import MOST_ITERATIONS, require_countable
+from ..ir.ops import Values
+from ..passes import sums
 from ..types import FLOAT_FORMATS, Scalar
 from . import reductions, values
 from .evaluator import Evaluator

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import ops
 from ..errors import OutOfMemoryError
-from ..ops import Values
+from ..ir import ops
+from ..ir.ops import Values
 from ..types import BOOL, Scalar, Type
 from . import values
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..ops import Values
-from ..order import BLOCK, LANES, STEPS
+from ..ir.ops import Values
+from ..ir.order import BLOCK, LANES, STEPS
 from .values import widen
 
 # Combines two values lane by lane.

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .. import effects, ir, ops, walk
-from ..effects import Access
+from .. import ir
 from ..errors import SanitizerError, excerpt
-from ..ops import Values
+from ..ir import effects, ops, walk
+from ..ir.effects import Access
+from ..ir.ops import Values
 from ..span import Span
 from ..types import I64
 from . import values

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ops import Values
+from ..ir.ops import Values
 from ..types import Fixed, Type, member_type, members
 
 # A path whose subscripts have been evaluated.

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ..array import Array
+from ..core.array import Array
+from ..core.faults import caller
+from ..core.layout import Layout, Shape
 from ..dtypes import DType, type_of
-from ..faults import caller
-from ..layout import Layout, Shape
 
 if TYPE_CHECKING:
+    from ..core.queue import Runner
     from ..module import State
-    from ..queue import Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Node:
 
 
 def _overlap(a: Array, b: Array) -> bool:
-    from ..transfer import overlap  # late, because it imports the graph
+    from ..arrays.transfer import overlap  # late, because it imports the graph
 
     return overlap(a, b)
 

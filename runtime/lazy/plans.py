@@ -10,12 +10,14 @@ import numpy as np
 
 from ...dsl.program import Program
 from ...dsl.signature import DefRef, Options
-from .. import cache, scope, transfer
-from ..array import Array
-from ..compiled import Compiled
-from ..layout import dense
+from ..arrays import transfer
+from ..calls.compiled import Compiled
+from ..core import scope
+from ..core.array import Array
+from ..core.layout import dense
+from ..drivers import cache
 from ..module import LIBRARY, Module, State
-from . import source, windows
+from . import kernel_text, windows
 from .nodes import Node, Trace
 
 _MOST_PLANS = 4096
@@ -25,14 +27,14 @@ _plans: dict[tuple[Any, ...], tuple[Callable[..., Any], list[windows.Window]]] =
 
 
 @lru_cache(maxsize=1024)
-def _module(text: source.Text, user: State | None) -> Module:
+def _module(text: kernel_text.Text, user: State | None) -> Module:
     if user is None:
         program = Program.from_text(text.source, "<array_api>", Options(), LIBRARY, cache.folder())
         return Module(Compiled(program), None, False)
     # The user's file imports the kernel, so that neither sees the other's names.
     theirs = user.compiled.program
     program = Program.from_text(
-        f"{theirs.text}\nfrom {_HIDDEN} import {source.NAME} as {_HIDDEN}\n",
+        f"{theirs.text}\nfrom {_HIDDEN} import {kernel_text.NAME} as {_HIDDEN}\n",
         theirs.name,
         theirs.options,
         LIBRARY,
@@ -45,9 +47,9 @@ def _module(text: source.Text, user: State | None) -> Module:
     return module
 
 
-def _kernel(text: source.Text, user: State | None) -> Any:
+def _kernel(text: kernel_text.Text, user: State | None) -> Any:
     if not text.defs:
-        return getattr(_module(text, None), source.NAME)
+        return getattr(_module(text, None), kernel_text.NAME)
     defs = (DefRef(item) if isinstance(item, str) else item for item in text.defs)
     return partial(getattr(_module(text, user), _HIDDEN), *defs)
 
@@ -108,7 +110,7 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
         loop = windows.arrange(
             first.shape, reduced, arrays, inputs, written[0] if written else None
         )
-        text = source.write(trace.steps, loop, stores, totals)
+        text = kernel_text.write(trace.steps, loop, stores, totals)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         plan = _plans[key] = _kernel(text, first.module), loop.windows

@@ -10,9 +10,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .. import views
-from ..array import Array
-from ..layout import Layout, Shape, extent, intern, repeats_elements
+from ..core import views
+from ..core.array import Array
+from ..core.layout import Layout, Shape, extent, intern, repeats_elements
 
 _FARTHEST = 8  # elements between neighbours in a stencil
 

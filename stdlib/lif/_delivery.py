@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.array import Array
+from ...runtime.arrays.recording import record
+from ...runtime.core.array import Array
 from ...runtime.creation import empty, zeros
 from ...runtime.device import Device
-from ...runtime.graph import record
 from ._wiring import Wiring
 
 METHODS = ("send", "send_wide", "trial", "gather", "gather_wide")

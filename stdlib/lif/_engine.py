@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.array import Array
+from ...runtime.core.array import Array
 from ...runtime.creation import asarray, copy, empty
 from ...runtime.device import Device
 from .._load import load

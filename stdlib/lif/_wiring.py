@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...runtime.array import Array
+from ...runtime.core.array import Array
 from ...runtime.creation import asarray
 from ...runtime.device import Device
 from ._checks import Ints

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime import creation, transfer
-from ...runtime.array import Array
+from ...runtime import creation
+from ...runtime.arrays import transfer
+from ...runtime.arrays.streams import Event, Stream
+from ...runtime.core.array import Array
 from ...runtime.device import Device
-from ...runtime.streams import Event, Stream
 from .. import _call
 from .._call import AnyArray
 from .._load import load

@@ -13,10 +13,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...runtime import creation, scope, transfer
-from ...runtime.array import Array
+from ...runtime import creation
+from ...runtime.arrays import transfer
+from ...runtime.arrays.streams import Event, Stream
+from ...runtime.core import scope
+from ...runtime.core.array import Array
 from ...runtime.device import Device, backend_for
-from ...runtime.streams import Event, Stream
 from .. import _call
 from .._load import load
 from .._progress import progress
@@ -77,7 +79,8 @@ class Renderer:
         self._max_radius = table.radius
         if max_radius is not None:
             self._max_radius = whole(max_radius, "max_radius", 0, table.radius)
-        self._method, self._dtype = method, np.dtype(_DTYPES[precision])
+        self._method = method
+        self._dtype: np.dtype[Any] = np.dtype(_DTYPES[precision])
         self._kernels: Any = load("psf")
         side = self._kernels._SIDE
         self._tiles = -(-self._width // side) * -(-self._height // side)

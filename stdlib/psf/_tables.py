@@ -212,7 +212,8 @@ def airy(fwhm: float, radius: int = 24, phases: int = 32) -> Table:
         turn = far - 0.75 * np.pi
         hankel = np.sqrt(2 / (np.pi * far)) * (even * np.cos(turn) - odd * np.sin(turn))
         ratio: Host = np.where(x < far, np.interp(x, near, ratios), hankel / far)
-        return np.square(k * ratio) / math.pi
+        intensity: Host = np.square(k * ratio) / math.pi
+        return intensity
 
     return _integrate(profile, lambda r: fwhm, *_sizes(radius, phases))
 

@@ -10,7 +10,7 @@ import gk
 import gk.array_api as xp
 import numpy as np
 import pytest
-from gk.runtime.memory import Pool
+from gk.runtime.core.memory import Pool
 from harness import assert_same, raises
 
 HOST = np.arange(8)

@@ -11,7 +11,7 @@ import gk.array_api as xp
 import numpy as np
 import pytest
 from gk.dsl.program import Program
-from gk.runtime.lazy import graph, source
+from gk.runtime.lazy import kernel_text, pending
 from harness import assert_same, compile_cuda, near, raises
 
 SOURCE = """
@@ -77,8 +77,8 @@ def settled(device):
 @pytest.fixture
 def sources(monkeypatch):
     """The kernels that are written during the test."""
-    texts, write = [], source.write
-    monkeypatch.setattr(source, "write", lambda *a: texts.append(write(*a)) or texts[-1])
+    texts, write = [], kernel_text.write
+    monkeypatch.setattr(kernel_text, "write", lambda *a: texts.append(write(*a)) or texts[-1])
     return texts
 
 
@@ -148,21 +148,21 @@ def test_counting_keeps_memory_flat(real_device):
 
 
 def test_pending_work_holds_bounded_memory(real_device, monkeypatch):
-    monkeypatch.setattr(graph, "FREELY_HELD", 0)
+    monkeypatch.setattr(pending, "FREELY_HELD", 0)
     device = real_device
     before, total, sums = settled(device), xp.zeros(4096, device=device), []
     for k in range(40):
         part = xp.asarray(np.full(4096, k, float), device=device)
         total = total + part
         sums.append(xp.sum(part))
-        assert device.memory_info().used - before <= (graph.MOST_HELD + 3) * part.nbytes
+        assert device.memory_info().used - before <= (pending.MOST_HELD + 3) * part.nbytes
     assert float(total[0]) == 780 and [float(s) for s in sums] == [4096 * k for k in range(40)]
 
 
 def test_few_arrays_are_pending_at_once():
     x = xp.arange(3, device="reference")
     results = [x + k for k in range(400)]
-    assert sum(y._node is not None for y in results) <= 2 * graph.MOST_PENDING + 1
+    assert sum(y._node is not None for y in results) <= 2 * pending.MOST_PENDING + 1
     assert [int(y[1]) for y in results] == list(range(1, 401))
 
 
@@ -183,7 +183,7 @@ def test_shared_subexpressions_do_not_grow_exponentially():
 
 def test_a_deep_expression_stays_within_the_languages_nesting():
     x = xp.arange(5, dtype=xp.int8, device="reference")
-    for _ in range(graph.MOST_NODES // 2):
+    for _ in range(pending.MOST_NODES // 2):
         x = xp.astype(-xp.astype(x, xp.int64, copy=False) * xp.ones_like(x), xp.int8) // 1
     assert_same(x, np.arange(5, dtype=np.int8))
 
@@ -434,9 +434,9 @@ def test_in_and_sequences_as_positions():
 
 def test_operations_on_shared_memory_leave_nothing_behind():
     x = xp.asarray(np.ones(1), device="reference", copy=False)
-    for _ in range(3 * graph.MOST_PENDING):
+    for _ in range(3 * pending.MOST_PENDING):
         x + 1
-    assert len(graph.graph._arrays) <= 2 * graph.MOST_PENDING
+    assert len(pending.graph._arrays) <= 2 * pending.MOST_PENDING
 
 
 def test_stacking_along_the_last_axis_is_one_pass(real_device):

@@ -8,7 +8,7 @@ import contextlib
 
 import gk
 import numpy as np
-from gk.runtime import selftest
+from gk.runtime.drivers import selftest
 from gk.stdlib import histogram, psf
 
 SOURCE = """

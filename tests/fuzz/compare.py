@@ -13,9 +13,10 @@ import gk
 import harness
 from calls import calls
 from generator import generate
-from gk.codegen import lower, planner
-from gk.runtime import nvrtc
-from gk.runtime.opencl import OpenCL
+from gk.codegen import lower
+from gk.codegen.planning import planner
+from gk.runtime.drivers import nvrtc
+from gk.runtime.drivers.opencl import OpenCL
 from oracle import FAILURES, Oracle, Unspecified
 
 CALLS = 5

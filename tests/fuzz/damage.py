@@ -6,8 +6,8 @@ import re
 import gk
 import harness
 from generator import generate
-from gk.codegen.dump import dump
-from gk.dsl.verify import verify
+from gk.codegen.dump.listing import dump
+from gk.dsl.ir.verify import verify
 
 _TOKEN = re.compile(r"\d[\w.]*|\w+|[-+*/<>=!&|^%]+|\S")
 _CALL = re.compile(r"\b[\w.]+(?:\[[^][()]*\]|\([^][()]*\))")

@@ -16,8 +16,8 @@ import harness
 import numpy as np
 import pytest
 from drawing import examples
-from gk.codegen.dump import dump
-from gk.runtime import pysource
+from gk.codegen.dump.listing import dump
+from gk.runtime.launch import pysource
 from hypothesis import example, given
 from hypothesis import strategies as st
 

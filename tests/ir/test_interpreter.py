@@ -6,12 +6,13 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from gk.dsl import build, ir, order
-from gk.dsl.build import cast, const, index, op
+from gk.dsl import ir
 from gk.dsl.errors import BoundsError, KernelAssertionError, SanitizerError
 from gk.dsl.interpreter import interpret, machine
+from gk.dsl.ir import build, order
+from gk.dsl.ir.build import cast, const, index, op
+from gk.dsl.ir.verify import verify
 from gk.dsl.types import BOOL, C64, F32, I8, I16, I32, I64, U8, Fixed, Struct
-from gk.dsl.verify import verify
 from trees import (
     AFFINE,
     call,

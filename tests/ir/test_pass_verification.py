@@ -5,8 +5,10 @@ from dataclasses import replace
 import gk
 import numpy as np
 import pytest
-from gk.codegen import fuse, lower
-from gk.dsl import ir, walk
+from gk.codegen import lower
+from gk.codegen.planning import fuse
+from gk.dsl import ir
+from gk.dsl.ir import walk
 
 SOURCE = """
 kernel f(x: f32[n, k], steps: int, out: mut f32[n]):

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from gk.dsl import ir, walk
-from gk.dsl.build import index, op
-from gk.dsl.preflight import hoist_checks
-from gk.dsl.show import show
-from gk.dsl.verify import verify
+from gk.dsl import ir
+from gk.dsl.ir import walk
+from gk.dsl.ir.build import index, op
+from gk.dsl.ir.show import show
+from gk.dsl.ir.verify import verify
+from gk.dsl.passes.preflight import hoist_checks
 from trees import (
     ALIAS,
     DATA,

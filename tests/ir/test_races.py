@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-from gk.dsl import build, ir
-from gk.dsl.build import index, op
+from gk.dsl import ir
+from gk.dsl.analysis.races import check_races, touches_own_element
 from gk.dsl.errors import SanitizerError
-from gk.dsl.races import check_races, touches_own_element
-from gk.dsl.show import show
+from gk.dsl.ir import build
+from gk.dsl.ir.build import index, op
+from gk.dsl.ir.show import show
 from gk.dsl.types import I64
 from trees import (
     AFFINE,

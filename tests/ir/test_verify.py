@@ -5,8 +5,8 @@ from functools import reduce
 import pytest
 from gk.codegen import plan
 from gk.dsl import ir
-from gk.dsl.build import const, op
-from gk.dsl.show import show
+from gk.dsl.ir.build import const, op
+from gk.dsl.ir.show import show
 from gk.dsl.types import I32, I64
 from trees import (
     SUM,

@@ -3,13 +3,14 @@
 from functools import reduce
 
 import numpy as np
-from gk.dsl import build, ir
-from gk.dsl.build import index, op
+from gk.dsl import ir
 from gk.dsl.interpreter import interpret
-from gk.dsl.show import show
+from gk.dsl.ir import build
+from gk.dsl.ir.build import index, op
+from gk.dsl.ir.show import show
+from gk.dsl.ir.verify import verify
 from gk.dsl.span import Source, Span
 from gk.dsl.types import BOOL, F64, I8, I64, Struct
-from gk.dsl.verify import verify
 
 SOURCE = Source("t.gk", "\n".join(f"line {k}" for k in range(1, 20)))
 AFFINE = Struct("Affine", (("tag", I8), ("a", F64), ("b", F64)))

@@ -12,9 +12,9 @@ from fractions import Fraction
 import gk
 import numpy as np
 import pytest
-from gk.dsl import ops
+from gk.dsl.ir import ops
 from gk.dsl.types import F32, F64
-from gk.runtime.pysource import Source
+from gk.runtime.launch.pysource import Source
 from harness import ROOT, assert_same, compile_cuda, near, raises
 
 pytest.importorskip("mpmath")

@@ -8,8 +8,8 @@ import gk
 import harness
 import numpy as np
 import pytest
-from gk.dsl import ops
-from gk.dsl.verify import verify
+from gk.dsl.ir import ops
+from gk.dsl.ir.verify import verify
 from harness import assert_same, compile_cuda, raises
 
 SOURCE = Path(__file__).with_name("scatters.gk")

@@ -4,7 +4,7 @@ import signal
 import gk
 import numpy as np
 import pytest
-from gk.runtime import cache
+from gk.runtime.drivers import cache
 from support import KERNELS, finish, python, start
 
 # Prints a result, and the number of binaries that it had to build.

@@ -3,9 +3,10 @@
 import gk
 import numpy as np
 import pytest
-from gk.dsl import ir, ops
+from gk.dsl import ir
+from gk.dsl.ir import ops
 from gk.dsl.types import BOOL, F16, SCALARS
-from gk.runtime.pysource import Source
+from gk.runtime.launch.pysource import Source
 from harness import assert_same
 
 REALS = [type for type in SCALARS.values() if type.kind != "complex"]

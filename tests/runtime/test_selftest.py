@@ -9,7 +9,7 @@ import re
 import gk
 import numpy as np
 import pytest
-from gk.runtime import intel, selftest
+from gk.runtime.drivers import intel, selftest
 from support import python
 
 

@@ -1,0 +1,247 @@
+"""Helpers that move data: wide accesses, shuffles, atomics, and the record of failures."""
+
+from __future__ import annotations
+
+from ...dsl.ir.ops import BIN_MASK
+from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
+from ..lowering.features import BY_HALVES
+from ..plan import FAULT_WORDS
+from .arithmetic import Arithmetic, Code
+from .names import ascii_name
+
+_CUDA_ATOMICS = {"exchange": "Exch", "cas": "CAS"}
+_OPENCL_ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
+_TINY = (127 - 100) << 23  # the bits of the f32 2^-100
+
+
+class MemoryHelpers:
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self.unit, self.target, self.cuda = arithmetic.unit, arithmetic.target, arithmetic.cuda
+
+    def _name(self, type: Type) -> str:
+        """Tells types apart, also structs that share a name."""
+        return type.name if isinstance(type, Scalar) else ascii_name(self.unit.type(type))
+
+    def move(self, type: Type, count: int, *, load: bool) -> str:
+        """`f(to, from)` copies `count` elements between global and private memory."""
+        unit, item = self.unit, self.unit.type(type)
+        aligned = unit.dialect.aligned.format(bytes=count * type.dtype.itemsize)
+        name = f"{self._name(type)}x{count}"
+        pack = unit.define(
+            ("pack", type, count),
+            name,
+            lambda new: f"typedef struct {aligned} {{ {item} v[{count}]; }} {new};",
+        )
+        space = unit.dialect.pointer_space["global"]
+        each = f"#pragma unroll\nfor (int k = 0; k < {count}; k++)"
+        if load:
+            body = f"const {pack} pack = *({space}const {pack}*)from;\n{each} to[k] = pack.v[k];"
+            return unit.helper(
+                f"load_{name}", "void", f"{item}* to, {space}const {item}* from", lambda: body
+            )
+        body = f"{pack} pack;\n{each} pack.v[k] = from[k];\n*({space}{pack}*)to = pack;"
+        return unit.helper(
+            f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: body
+        )
+
+    def shuffle(self, type: Type) -> str:
+        unit, item = self.unit, self.unit.type(type)
+        word = unit.type(U32)
+        if self.cuda and type in (F32, I32, U32):
+            direct = "return __shfl_down_sync(0xffffffffU, value, distance);"
+            params = f"{item} value, int distance"
+            return unit.helper(f"shuffle_{self._name(type)}", item, params, lambda: direct)
+        if self.cuda:
+            down = "return __shfl_down_sync(0xffffffffU, word, distance);"
+        else:
+            instruction = "shfl.sync.down.b32 %0, %0, %1, 31, -1;"
+            down = f'asm volatile("{instruction}" : "+r"(word) : "r"(distance));\nreturn word;'
+        one = unit.helper("shuffle_word", word, f"{word} word, int distance", lambda: down)
+        words = -(-type.dtype.itemsize // 4)
+        body = (
+            f"union {{ {item} value; {word} words[{words}]; }} both;\nboth.value = value;\n"
+            f"#pragma unroll\nfor (int k = 0; k < {words}; k++) "
+            f"both.words[k] = {one}(both.words[k], distance);\nreturn both.value;"
+        )
+        return unit.helper(
+            f"shuffle_{self._name(type)}", item, f"{item} value, int distance", lambda: body
+        )
+
+    def atomic(self, op: str, type: Scalar, space: str) -> str:
+        """`f(pointer, value)`, or `f(pointer, expected, value)` for cas, gives the old value."""
+        item, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
+        params = f"{where}{item}* p, {f'{item} expected, ' * (op == 'cas')}{item} value"
+        name = f"atomic_{op}_{type.name}{'' if space == 'global' or self.cuda else f'_{space}'}"
+        if space == "private":
+            name = f"update_{op}_{type.name}"
+            return self.unit.helper(
+                name,
+                item,
+                params,
+                lambda: f"const {item} old = *p;\n*p = {self._next(op, type)};\nreturn old;",
+            )
+        return self.unit.helper(
+            name,
+            item,
+            params,
+            lambda: self._native(op, type, space) or self._retried(op, type, space),
+        )
+
+    def _builtin(self, op: str, type: Scalar, space: str, pointer: str, *values: str) -> str:
+        if self.cuda:
+            name = f"atomic{_CUDA_ATOMICS.get(op, op.title())}"
+        else:
+            name = f"{'atom' if type.bits == 64 else 'atomic'}_{_OPENCL_ATOMICS.get(op, op)}"
+            if type.bits == 64:
+                kind = "base" if op in ("add", "exchange", "cas") else "extended"
+                self.unit.extensions[f"cl_khr_int64_{kind}_atomics"] = None
+        where = self.unit.dialect.pointer_space[space]
+        return f"{name}(({where}{self.unit.type(type)}*){pointer}, {', '.join(values)})"
+
+    def _native(self, op: str, type: Scalar, space: str) -> str | None:
+        arithmetic, floats = self.arithmetic, type.kind == "float"
+        if op == "add_binned":
+            return self._add_binned(type, space)
+        if op == "load":
+            bits = scalar("uint", type.bits)
+            pointer = f"volatile {self.unit.dialect.pointer_space[space]}{self.unit.type(bits)}*"
+            seen = f"const {self.unit.type(bits)} seen = *({pointer})p;"
+            return f"{seen}\nreturn {arithmetic.bitcast(Code('seen'), bits, type).text};"
+        if type.bits < 32 or (floats and op in ("min", "max")):
+            return None
+        if type.bits == 64 and not self.target.atomics64:
+            return self._by_halves(op, space)
+        if floats and op == "add":
+            native = self.target.ptx >= 60 if type.bits == 64 else self.cuda or self.target.ptx
+            return self._add_floats(type, space) if native else None
+        if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
+            return None
+        word = type if op in ("min", "max") else scalar("uint", type.bits)
+        names = ("expected", "value") if op == "cas" else ("value",)
+        values = [arithmetic.bitcast(Code(name), type, word).text for name in names]
+        old = Code(self._builtin(op, word, space, "p", *values))
+        return f"return {arithmetic.bitcast(old, word, type).text};"
+
+    def _add_floats(self, type: Scalar, space: str) -> str:
+        """NVIDIA's own instruction. In global memory, that for f32 flushes subnormals to zero.
+
+        Beside an addend of 2^-100 or more, a subnormal is less than a quarter of the last place, so
+        flushing it changes nothing; nor can the sum be subnormal. A smaller addend takes the
+        compare-and-swap loop, in which a zero costs just a load.
+        """
+        item = self.unit.type(type)
+        if self.cuda:
+            add = "return atomicAdd(p, value);"
+        else:
+            r = "f" if type is F32 else "d"
+            instruction = f"atom.{space}.add.{type.name} %0, [%1], %2;"
+            address = '"l"(p)' if space == "global" else '"r"((uint)(size_t)p)'
+            operands = f'"={r}"(old) : {address}, "{r}"(value) : "memory"'
+            add = f'{item} old;\nasm volatile("{instruction}" : {operands});\nreturn old;'
+        if type is not F32 or space != "global" or self.arithmetic.math == "fast":
+            return add
+        params = f"{self.unit.dialect.pointer_space[space]}{item}* p, {item} value"
+        exact = self.unit.helper(
+            "atomic_add_tiny", item, params, lambda: self._retried("add", type, space)
+        )
+        bits = self.arithmetic.bitcast(Code("value"), type, U32).text
+        return f"if (({bits} & 0x7fffffffU) < {_TINY:#010x}U) return {exact}(p, value);\n{add}"
+
+    def _by_halves(self, op: str, space: str) -> str:
+        """A 64-bit integer scatter from two 32-bit atomics. It cannot give the old value."""
+        assert op in BY_HALVES
+        word, where = self.unit.type(U32), self.unit.dialect.pointer_space[space]
+        low = self._builtin(op, U32, space, "p", "low")
+        high = self._builtin(op, U32, space, f"(({where}{word}*)p + 1)", "high")
+        halves = f"const {word} low = ({word})value;\n{word} high = ({word})(value >> 32);"
+        if op == "add":  # whoever wraps the low half carries the one
+            return f"{halves}\nhigh += {low} + low < low;\nif (high) {high};\nreturn 0;"
+        return f"{halves}\n{low};\n{high};\nreturn 0;"
+
+    def _add_binned(self, type: Scalar, space: str) -> str:
+        """Only raising a word's bin needs a swap, so a crowded word is as quick as any sum.
+
+        An addition that lands just after another thread has raised the bin is taken back. If the
+        bin rose again in between, which wiped it out, then so is the taking back.
+        """
+        word, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
+        swap = self._builtin("cas", type, space, "p", "seen", "value")
+        add = self._builtin("add", type, space, "p", "amount")
+        # The usual path enters no loop, because NVIDIA's threads part ways in a loop of atomics.
+        return f"""\
+{word} seen = *(volatile {where}{word}*)p;
+int bin = value & {BIN_MASK};
+if ((int)(seen & {BIN_MASK}) < bin) do {{
+    const {word} found = {swap};
+    if (found == seen) return seen;
+    seen = found;
+}} while ((int)(seen & {BIN_MASK}) < bin);
+if ((int)(seen & {BIN_MASK}) > bin) return seen;
+{word} amount = value - bin;
+seen = {add};
+if ((int)(seen & {BIN_MASK}) != bin) do {{
+    bin = seen & {BIN_MASK};
+    amount = 0 - amount;
+    seen = {add};
+}} while ((int)(seen & {BIN_MASK}) != bin);
+return seen;"""
+
+    def _next(self, op: str, type: Scalar) -> str:
+        if op in ("exchange", "load"):
+            return "value" if op == "exchange" else "old"
+        if op != "cas":
+            return self.arithmetic.operation(op, type, [Code("old"), Code("value")]).text
+        bits = scalar("uint", type.bits)
+        old, expected = (
+            self.arithmetic.bitcast(Code(n), type, bits).text for n in ("old", "expected")
+        )
+        return f"{old} == {expected} ? value : old"
+
+    def _retried(self, op: str, type: Scalar, space: str) -> str:
+        """Compare-and-swap until it holds. A narrow value is swapped within its 32-bit word."""
+        arithmetic, unit = self.arithmetic, self.unit
+        bits, word = scalar("uint", type.bits), scalar("uint", max(32, type.bits))
+        where, c_word, item = unit.dialect.pointer_space[space], unit.type(word), unit.type(type)
+        new = arithmetic.bitcast(Code("next"), type, bits).text
+        if type.bits < 32:
+            start = (
+                "const int skew = (int)((size_t)p & 3), shift = 8 * skew;\n"
+                f"{where}{c_word}* word = ({where}{c_word}*)(({where}char*)p - skew);\n"
+            )
+            old = arithmetic.convert(Code("(seen >> shift)"), bits)
+            new = f"(seen & ~({bits.limits[1]}U << shift)) | (({c_word}){new} << shift)"
+        else:
+            start, old = f"{where}{c_word}* word = ({where}{c_word}*)p;\n", Code("seen")
+        swap = self._builtin("cas", word, space, "word", "seen", "wanted")
+        return (
+            f"{start}{c_word} seen = *(volatile {where}{c_word}*)word;\nfor (;;) {{\n"
+            f"    const {item} old = {arithmetic.bitcast(old, bits, type).text};\n"
+            f"    const {item} next = {self._next(op, type)};\n"
+            f"    const {c_word} wanted = {new};\n"
+            "    if (wanted == seen) return old;\n"
+            f"    const {c_word} found = {swap};\n"
+            "    if (found == seen) return old;\n    seen = found;\n}"
+        )
+
+    def faults_type(self) -> str:
+        where, long = self.unit.dialect.pointer_space["global"], self.unit.type(I64)
+        fields = f"{where}{long}* record; int first; int failed;"
+        return self.unit.define(
+            "faults", "Faults", lambda name: f"typedef struct {{ {fields} }} {name};"
+        )
+
+    def report(self, count: int) -> str:
+        """`f(faults, number, values...)` is false. The stream's first failure keeps the record."""
+        assert count < FAULT_WORDS
+        long = self.unit.type(I64)
+        params = f"{self.faults_type()}* faults, int number" + "".join(
+            f", {long} v{k}" for k in range(count)
+        )
+        claim = self._builtin(
+            "cas", I32, "global", "faults->record", "0", "faults->first + number + 1"
+        )
+        stores = "".join(f"    faults->record[{k + 1}] = v{k};\n" for k in range(count))
+        record = f"if (!faults->failed && {claim} == 0) {{\n{stores}}}"
+        body = f"{record}\nfaults->failed = 1;\nreturn false;"
+        return self.unit.helper(f"report{count}", self.unit.type(BOOL), params, lambda: body)

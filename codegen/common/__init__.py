@@ -1,0 +1,1 @@
+"""Analyses and rewrites that both planning and lowering use."""

@@ -1,0 +1,114 @@
+"""What lowering may assume about a launch, and the guard that keeps it true."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from ...dsl.types import BOOL, I64, is_integer
+from ..plan import BufferSample, Misalignment, Sample, Stride
+
+
+def evaluate(
+    expr: ir.Expr, buffers: Mapping[ir.Buffer, BufferSample], scalars: Mapping[ir.Var, Any]
+) -> ir.Expr:
+    """Folds a host expression as far as the given values allow."""
+
+    def fold(node: ir.Node) -> Any:
+        match node:
+            case ir.Var() if node in scalars:
+                return build.const(node.type, scalars[node])
+            case ir.Dim() if node.buffer in buffers:
+                return build.index(buffers[node.buffer].shape[node.axis])
+            case Stride():
+                return build.index(buffers[node.buffer].strides[node.axis])
+            case Misalignment():
+                return build.index(buffers[node.buffer].misalignment)
+        return build.refold(node)
+
+    return walk.rewrite(expr, fold)
+
+
+class Facts:
+    """Answers questions from a sample launch. Every answer, yes or no, joins the guard.
+
+    Lowering sees no size or address in any other way, so a variant is right for every launch that
+    passes its guard.
+    """
+
+    def __init__(self, scalars: tuple[ir.Var, ...], sample: Sample) -> None:
+        self._sample = sample
+        self._scalars = {v for v in scalars if is_integer(v.type) or v.type is BOOL}
+        self._answers: dict[ir.Expr, bool] = {}
+        self._named: dict[ir.Expr, ir.Var] = {}
+        self.params: dict[ir.Var, ir.Expr] = {}
+
+    @property
+    def guard(self) -> tuple[ir.Expr, ...]:
+        return tuple(q if yes else build.op("not", q) for q, yes in self._answers.items())
+
+    def is_host(self, expr: ir.Expr) -> bool:
+        """Whether `expr` is an integer or a bool that the host knows at launch."""
+        if expr.type is not BOOL and not is_integer(expr.type):
+            return False
+        if isinstance(expr, ir.Var):
+            return expr in self._scalars or expr in self.params
+        if isinstance(expr, ir.Op):
+            return all(map(self.is_host, expr.args))
+        if isinstance(expr, ir.Select):
+            return all(map(self.is_host, (expr.condition, expr.then, expr.otherwise)))
+        if isinstance(expr, ir.Dim):
+            return expr.buffer in self._sample.buffers
+        return isinstance(expr, ir.Const | Stride | Misalignment)
+
+    def on_host(self, expr: ir.Expr) -> ir.Expr:
+        """`expr` in the host's own variables."""
+        return walk.rewrite(
+            expr, lambda n: self.params.get(n, n) if isinstance(n, ir.Var) else build.refold(n)
+        )
+
+    def ask(self, condition: ir.Expr) -> bool:
+        """Whether the condition holds. It is no if the host cannot tell."""
+        if not self.is_host(condition):
+            return False
+        question = self.on_host(condition)
+        if isinstance(question, ir.Const):
+            return bool(question.value)
+        if question not in self._answers:
+            answer = evaluate(question, self._sample.buffers, self._sample.scalars)
+            assert isinstance(answer, ir.Const)
+            self._answers[question] = answer.value
+        return self._answers[question]
+
+    def ask_all(self, conditions: list[ir.Expr]) -> bool:
+        """One question for many, so that a no is one variant whichever of them failed."""
+        return self.ask(build.balanced("and", conditions, build.TRUE))
+
+    def at_most(self, value: ir.Expr, limit: int) -> bool:
+        return self.ask(build.op("le", build.cast(value, I64), limit))
+
+    def at_least(self, value: ir.Expr, limit: int) -> bool:
+        return self.ask(build.op("ge", build.cast(value, I64), limit))
+
+    @contextmanager
+    def attempt(self) -> Iterator[list[bool]]:
+        """If the caller appends True, it succeeded, and the noes on the way do not matter."""
+        mark = len(self._answers)
+        outcome: list[bool] = []
+        yield outcome
+        if outcome == [True]:
+            new = [self._answers.popitem() for _ in range(len(self._answers) - mark)]
+            self._answers.update((q, yes) for q, yes in reversed(new) if yes)
+
+    def param(self, name: str, expr: ir.Expr) -> ir.Expr:
+        """A variable that the host fills in with `expr`."""
+        value = self.on_host(expr)
+        if isinstance(value, ir.Const | ir.Var):
+            return value
+        if value not in self._named:
+            self._named[value] = ir.Var(value.type, name)
+            self.params[self._named[value]] = value
+        return self._named[value]

@@ -1,0 +1,102 @@
+"""What statements read and write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...dsl import ir
+from ...dsl.ir import walk
+from ...dsl.ir.effects import Access, jumps_out
+from .. import low
+
+Pairs = frozenset[frozenset[ir.Buffer]]
+
+
+def inner_nests(tree: object) -> list[ir.Nest]:
+    """The nests under `tree` whose iterations run in parallel."""
+    return [nest for nest in walk.find(tree, ir.Nest) if not nest.serial]
+
+
+def escapes(tree: object) -> bool:
+    """Whether control may leave `tree` other than by its end."""
+    return jumps_out(tree) or walk.holds(tree, ir.Return, low.Exit)
+
+
+def is_relied_on(stmt: ir.Stmt) -> bool:
+    """Whether later accesses may be in bounds only because of this statement."""
+    return any(check.failure.kind != "assert" for check in walk.find(stmt, ir.Check))
+
+
+def prints(tree: object) -> bool:
+    return walk.holds([tree, *(function.body for function in walk.functions(tree))], ir.Print)
+
+
+def has_long_loop(tree: object) -> bool:
+    """Whether one run of `tree` may take many steps."""
+    for node in walk.walk([tree, *(function.body for function in walk.functions(tree))]):
+        bounds: list[ir.Expr] = []
+        if isinstance(node, ir.For):
+            bounds = [node.start, node.stop]
+        elif isinstance(node, ir.Nest):
+            bounds = [axis.count for axis in node.axes]
+        short = all(isinstance(b, ir.Const) and abs(b.value) <= 32 for b in bounds)
+        if isinstance(node, ir.Loop) or not short:
+            return True
+    return False
+
+
+@dataclass
+class Effects:
+    """`uses` and `sets` are of names; `reads` and `writes` are of the elements of buffers."""
+
+    uses: set[ir.Var | ir.Buffer] = field(default_factory=set)
+    sets: set[ir.Var | ir.Buffer] = field(default_factory=set)
+    reads: set[ir.Buffer] = field(default_factory=set)
+    writes: set[ir.Buffer] = field(default_factory=set)
+    prints: bool = False
+
+    @staticmethod
+    def of(tree: object) -> Effects:
+        found = Effects(sets=set(walk.bound(tree)))
+        for node in walk.walk(tree):
+            if isinstance(node, ir.Var | ir.Buffer):
+                found.uses.add(node)
+            elif isinstance(node, ir.Assign):
+                found.sets.add(node.var)
+            elif isinstance(node, ir.View | low.Point):
+                found.sets.add(node.buffer)
+            elif isinstance(node, low.Move):
+                found.reads.add(node.source)
+                found.writes.add(node.buffer)
+            elif isinstance(node, Access):
+                if not isinstance(node, ir.Store):
+                    found.reads.add(node.buffer)
+                if not isinstance(node, ir.Load):
+                    found.writes.add(node.buffer)
+        found.prints = prints(tree)
+        return found
+
+    def clashes(self, other: Effects, overlapping: Pairs) -> set[tuple[ir.Buffer, ir.Buffer]]:
+        """Pairs of buffers, one from each side, on which the order of the two sides matters."""
+        return {
+            (a, b)
+            for a in self.reads | self.writes
+            for b in (other.reads | other.writes if a in self.writes else other.writes)
+            if a is b or frozenset((a, b)) in overlapping
+        }
+
+    def tied(self, other: Effects) -> bool:
+        """Whether order matters for a reason other than arrays' elements."""
+        names = self.sets & other.uses or other.sets & self.uses
+        return bool(names) or (self.prints and other.prints)
+
+
+def families(pairs: Pairs) -> dict[ir.Buffer, frozenset[ir.Buffer]]:
+    """For each buffer in `pairs`, all those that a chain of pairs links it to."""
+    family: dict[ir.Buffer, frozenset[ir.Buffer]] = {}
+    for pair in pairs:
+        first, second = (family.get(buffer, frozenset({buffer})) for buffer in pair)
+        if first is not second:
+            joined = first | second
+            family.update(dict.fromkeys(joined, joined))
+    return family

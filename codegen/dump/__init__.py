@@ -1,0 +1,1 @@
+"""Generated source for people to read, as `gk dump` prints it."""

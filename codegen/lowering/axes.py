@@ -1,0 +1,87 @@
+"""Orders a nest's axes as memory is ordered, and merges those that memory does not tell apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from ...dsl.ir.effects import accesses
+from ...dsl.ir.poly import Poly
+from ...dsl.types import I32
+from .. import low
+from .context import Context
+
+
+def slope(context: Context, offset: ir.Expr, var: ir.Var) -> Poly | None:
+    """How far an offset moves when `var` grows by one, if it is linear in it."""
+    parts = context.poly(offset).split(var)
+    return parts[0] if parts else None
+
+
+def unit_steps(context: Context, tree: object, var: ir.Var) -> int:
+    """How much of the global traffic in `tree` moves one element at a time with `var`."""
+    return sum(
+        2 if isinstance(access, ir.Load) else 3
+        for access in accesses(tree)
+        if getattr(access.buffer, "space", "") == "global"
+        and slope(context, access.index[0], var) in (1, -1)
+    )
+
+
+def arrange(context: Context, nest: ir.Nest, *, reorder: bool) -> ir.Nest:
+    """Merging keeps the row-major order of iterations. Reordering does not."""
+    if reorder and len(nest.axes) > 1 and all(r.reducer.exact for r in nest.reductions):
+        order = sorted(nest.axes, key=lambda axis: unit_steps(context, nest.body, axis.var))
+        best = order[-1]
+        if unit_steps(context, nest.body, best.var) > unit_steps(
+            context, nest.body, nest.axes[-1].var
+        ):
+            flipped = best is nest.axes[0]
+            others = [axis for axis in nest.axes if axis is not best]
+            nest = replace(nest, axes=(*(others[::-1] if flipped else others), best))
+    for k in reversed(range(len(nest.axes) - 1)):
+        nest = _merged(context, nest, k) or nest
+    return nest
+
+
+def _merged(context: Context, nest: ir.Nest, k: int) -> ir.Nest | None:
+    """Axes `k` and `k + 1` as one, if the body uses them only in offsets that allow it."""
+    outer, inner = nest.axes[k : k + 2]
+    type = context.index_type((outer, inner))
+    if outer.var.type is not type or inner.var.type is not type:
+        return None
+    if not all(context.facts.is_host(axis.count) for axis in (outer, inner)):
+        return None
+    moving: set[ir.Var] = {outer.var, inner.var}
+    linear: list[ir.Expr] = []
+    for let in walk.find(nest.body, ir.Let):
+        if let.var in context.known and not moving.isdisjoint(walk.find(let.value, ir.Var)):
+            moving.add(let.var)
+            linear += (let.var, let.value)
+    tests = []
+    for offset in (access.index[0] for access in accesses(nest.body)):
+        if moving.isdisjoint(walk.find(offset, ir.Var)):
+            continue
+        hidden = (atom for atom in context.poly(offset).atoms if not isinstance(atom, ir.Var))
+        slopes = [slope(context, offset, axis.var) for axis in (outer, inner)]
+        if slopes[0] is None or slopes[1] is None or any(moving & {*walk.walk(a)} for a in hidden):
+            return None
+        gap = slopes[0] - slopes[1] * context.poly(inner.count)
+        tests.append(build.op("eq", gap.expr(), 0))
+        linear.append(offset)
+    mentions = Counter(var for var in walk.find(nest.body, ir.Var) if var in moving)
+    if mentions != Counter(var for var in walk.find(linear, ir.Var) if var in moving):
+        return None
+    # An i32 that holds the inner index need not hold the merged one.
+    if not context.small and any(node.type is I32 for node in walk.find(linear, ir.Op)):
+        return None
+    if not context.facts.ask_all(tests):
+        return None
+    count = context.facts.param("count", low.mul(outer.count, inner.count))
+    body = (ir.Let(outer.var, low.to(0, type)), *nest.body)
+    context.learn(body)
+    return replace(
+        nest, axes=(*nest.axes[:k], ir.Axis(inner.var, count), *nest.axes[k + 2 :]), body=body
+    )

@@ -1,0 +1,131 @@
+"""Refuses what a device cannot run, by the line that asks for it.
+
+Most f64 is judged late, in `fit`: a proof may narrow it, and the host may work it out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...dsl import ir
+from ...dsl.errors import DeviceError, excerpt
+from ...dsl.ir import build, walk
+from ...dsl.ir.effects import Access
+from ...dsl.signature import Math
+from ...dsl.span import Span
+from ...dsl.types import F64, Scalar, contained, has_floats, is_integer
+from .. import low
+from ..common.placement import own_parts
+from ..common.simplify import clean
+from ..target import Target
+from .context import Context
+
+# Scatters of 64-bit integers that can be made of two 32-bit atomics.
+BY_HALVES = ("add", "and", "or", "xor")
+_MOST_NODES = 96  # in a value for the host, where each use of a let repeats its value
+_NO_F64 = (
+    "this line needs f64, which the device does not have",
+    'use precision="single" and f32; where an integer `k` meets a float, write `f32(k)`',
+)
+_NO_ATOMICS = (
+    "this line needs 64-bit atomics, which the device does not have",
+    "give the array a 32-bit type",
+)
+
+
+def require(kernel: ir.Kernel, target: Target) -> None:
+    """Refuses what no later pass can remove, before the kernel has changed any array."""
+
+    def is_from_arrays(node: ir.Node) -> bool:
+        if not _has_f64(node):
+            return False
+        if isinstance(node, Access) and node.buffer in kernel.params:
+            return True
+        loads = walk.find(node, ir.Load)
+        return any(has_floats(load.type) and load.buffer in kernel.params for load in loads)
+
+    if not target.f64:
+        _refuse(kernel.body, is_from_arrays, _NO_F64)
+    if not target.atomics64:
+        _refuse(kernel.body, lambda n: isinstance(n, ir.Atomic) and _is_wide(n), _NO_ATOMICS)
+
+
+def fit(context: Context, body: ir.Block, math: Math) -> ir.Block:
+    """A site's code without the features that the device lacks, or an error."""
+    target = context.target
+    if math == "reproducible" and not target.subnormals:
+        raise DeviceError(
+            'math="reproducible" needs a device that keeps f32 subnormals, and this one flushes '
+            'them to zero; use another device, or math="ieee"'
+        )
+    if not target.f64:
+        body = clean(_f64_on_host(context, body))
+        _refuse(body, _has_f64, _NO_F64)
+    if not target.atomics64:
+        _refuse(body, _needs_atomics64, _NO_ATOMICS)
+    return body
+
+
+def _has_f64(node: ir.Node) -> bool:
+    """To touch any field of an element, C must declare them all."""
+    if isinstance(node, Access):
+        return F64 in contained(node.buffer.type)
+    return isinstance(node, ir.Expr) and F64 in contained(node.type)
+
+
+def _is_wide(update: ir.Atomic | ir.Scatter) -> bool:
+    return isinstance(update.value.type, Scalar) and update.value.type.bits == 64
+
+
+def _needs_atomics64(node: ir.Node) -> bool:
+    if isinstance(node, ir.Scatter) and node.op in BY_HALVES and is_integer(node.value.type):
+        return False
+    return isinstance(node, ir.Atomic | ir.Scatter) and _is_wide(node)
+
+
+def _statements(body: ir.Block) -> Iterator[ir.Stmt]:
+    return walk.find([body, *(function.body for function in walk.functions(body))], ir.Stmt)
+
+
+def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], why: tuple[str, str]) -> None:
+    """Names the first line that has such a node. A declaration stands for no line of its own."""
+    found = [stmt for stmt in _statements(body) if any(map(needs, walk.walk(own_parts(stmt))))]
+    if not found:
+        return
+    uses = [stmt for stmt in found if not isinstance(stmt, ir.Declare | ir.Nest)]
+    span: Span | None = next((s.span for s in (*uses, *found, *body) if s.span), None)
+    problem, remedy = why
+    lines = [f"{span}: {problem}", *excerpt(span)] if span else [problem]
+    raise DeviceError("\n".join([*lines, f"   help: {remedy}"]))
+
+
+def _f64_on_host(context: Context, body: ir.Block) -> ir.Block:
+    """Passes in the narrower values, such as `f32(dt / 2)`, that the host can make from f64."""
+    known: dict[ir.Var, ir.Expr] = {}  # by the site's lets
+    inputs = {*context.site.scalars, *context.facts.params}
+
+    def is_host(expr: ir.Expr) -> bool:
+        kinds = (ir.Var, ir.Const, ir.Op, ir.Select, ir.Make, ir.Member, ir.Call)
+        nodes = list(walk.walk(expr))
+        return (
+            all(isinstance(node, kinds) for node in nodes)
+            and all(node in inputs or node in known for node in nodes if isinstance(node, ir.Var))
+            and not any(isinstance(node, ir.Member) and node.guard for node in nodes)
+            and not build.can_fail(expr)
+        )
+
+    def on_host(expr: ir.Expr) -> ir.Expr:
+        return context.facts.on_host(walk.substitute(expr, known))
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, ir.Let) and is_host(node.value):
+            if walk.size(value := on_host(node.value)) <= _MOST_NODES:
+                known[node.var] = value
+        if isinstance(node, ir.Expr) and not _has_f64(node) and is_host(node):
+            code = [node, *(function.body for function in walk.functions(node))]
+            wide = any(map(_has_f64, walk.walk(code)))
+            return low.FromHost(node.type, "narrowed", on_host(node)) if wide else node
+        return walk.map_children(node, visit)
+
+    return walk.map_children(body, visit)

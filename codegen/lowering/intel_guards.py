@@ -1,0 +1,59 @@
+"""Keeps Intel's CPU compiler from changes that no option forbids."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from ...dsl.types import has_floats, is_integer
+from .. import low
+
+
+def hide_divisors(body: ir.Block) -> ir.Block:
+    """Adds a zero that the compiler cannot see through to each integer divisor.
+
+    Where a test bounds a divisor, it divides in fewer bits, and then moves the division ahead of
+    the test. A divisor whose low bits are zero ends the process. A plain sum, unlike a volatile,
+    still leaves a loop and still vectorises.
+    """
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Op) and node.name in ("floordiv", "mod"):
+            dividend, divisor = node.args
+            if is_integer(divisor.type) and not isinstance(divisor, ir.Const):
+                zero = low.Builtin(divisor.type, "offset")
+                return replace(node, args=(dividend, build.op("add", divisor, zero, exact=True)))
+        return node
+
+    return walk.rewrite(body, change)
+
+
+def pin_order(body: ir.Block) -> ir.Block:
+    """Forbids it to vectorise a loop that carries a float, which it would sum in any order."""
+
+    def change(node: ir.Node) -> ir.Node | ir.Block:
+        if isinstance(node, ir.For | ir.Loop) and _carries_floats(node):
+            return (low.Pragma("clang loop vectorize(disable)"), node)
+        return node
+
+    return walk.rewrite(body, change)
+
+
+def _carries_floats(loop: ir.For | ir.Loop) -> bool:
+    """Whether one turn may read a float that an earlier turn wrote."""
+    inside = set(walk.bound(loop.body))
+    moving = {loop.var} if isinstance(loop, ir.For) else set()
+    for let in walk.find(loop.body, ir.Let):
+        if not moving.isdisjoint(walk.find(let.value, ir.Var)):
+            moving.add(let.var)
+    for node in walk.walk(loop.body):
+        if isinstance(node, ir.Assign) and node.var not in inside:
+            stays = True
+        elif isinstance(node, ir.Store | ir.Scatter) and node.buffer not in inside:
+            stays = moving.isdisjoint(walk.find(node.index, ir.Var))
+        else:
+            continue
+        if stays and has_floats(node.value.type):
+            return True
+    return False

@@ -1,0 +1,172 @@
+"""Turns subscripts into offsets, from what is known of the host's buffers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from ...dsl.ir.effects import Access, accesses
+from ...dsl.types import I32, I64, Type
+from .. import low
+from ..low import Memory
+from ..plan import Stride
+from .context import Context
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Element `index` is at `start + sum(index[k] * strides[k])` of `memory`."""
+
+    memory: Memory
+    strides: tuple[low.Index, ...]
+    type: Type
+    start: low.Index = 0
+
+    def offset(self, index: Sequence[ir.Expr]) -> ir.Expr:
+        terms = [
+            low.mul(low.to(at, self.type), low.to(stride, self.type))
+            for at, stride in zip(index, self.strides, strict=True)
+        ]
+        return low.add(low.to(self.start, self.type), *terms)
+
+
+def _unit(buffer: ir.Buffer) -> int:
+    return max(1, buffer.type.dtype.itemsize)
+
+
+def reach(buffer: ir.Buffer) -> ir.Expr:
+    """The bytes from a buffer's lowest element to its highest."""
+    steps = [
+        low.mul(low.sub(ir.Dim(I64, buffer, k), 1), build.op("abs", Stride(I64, buffer, k)))
+        for k in range(buffer.rank)
+    ]
+    return build.balanced("add", steps, build.index(0))
+
+
+def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:
+    """The elements from a buffer's first to its last, if none lies before the first; else huge.
+
+    With `dense`, it is huge also if there are gaps.
+    """
+    length = low.add(low.div(reach(buffer), _unit(buffer)), 1)
+    tests = [build.op("ge", Stride(I64, buffer, k), 0) for k in range(buffer.rank)]
+    if dense:
+        count = low.mul(1, *(ir.Dim(I64, buffer, k) for k in range(buffer.rank)))
+        tests.append(low.compare("eq", count, length))
+    return build.select(build.balanced("and", tests, build.TRUE), length, build.index(2**56 + 1))
+
+
+def is_bytewise(context: Context, buffer: ir.Buffer) -> bool:
+    """Whether some stride is no multiple of the element's size, as in a view of a field."""
+    if buffer.type.dtype.alignment == _unit(buffer):
+        return False
+    rests = (build.op("mod", Stride(I64, buffer, k), _unit(buffer)) for k in range(buffer.rank))
+    return not context.facts.ask_all([build.op("eq", rest, 0) for rest in rests])
+
+
+def is_small(context: Context, buffer: ir.Buffer, bytewise: bool) -> ir.Expr:
+    unit = 1 if bytewise else _unit(buffer)
+    return low.compare("lt", reach(buffer), build.index(context.target.index_limit * unit))
+
+
+def host_layout(context: Context, buffer: ir.Buffer, family: object, bytewise: bool) -> Layout:
+    """Knows which strides are one element. The others are arguments."""
+    facts, type = context.facts, I32 if context.narrow else I64
+    unit = 1 if bytewise else _unit(buffer)
+    strides: list[low.Index] = []
+    for axis in reversed(range(buffer.rank)):
+        stride = Stride(I64, buffer, axis)
+        if not bytewise and facts.ask(build.op("eq", stride, unit)):
+            strides.append(1)
+        else:
+            elements = build.cast(build.op("floordiv", stride, unit), type)
+            strides.append(facts.param(f"{buffer.name}_stride{axis}", elements))
+    memory = Memory(buffer.name, buffer.type, 1, "global", buffer, family, bytewise)
+    return Layout(memory, tuple(reversed(strides)), type)
+
+
+def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
+    """Undoes a reshape of axes that are contiguous anyway, so that no division is left.
+
+    The joined subscript runs past its own axis into the one before.
+    """
+    if not any(op.name == "unravel" for op in walk.find(body, ir.Op)):
+        return body
+    lets = {let.var: let.value for let in walk.find(body, ir.Let)}
+    mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
+
+    def digit(expr: ir.Expr) -> tuple[ir.Expr, ...] | None:
+        expr = lets.get(expr, expr) if isinstance(expr, ir.Var) else expr
+        if isinstance(expr, ir.Op) and expr.name == "unravel":
+            steady = mutable.isdisjoint(walk.find(expr, ir.Var)) and not walk.holds(expr, ir.Load)
+            return expr.args if steady else None
+        return None
+
+    def joined(node: Access) -> tuple[ir.Expr, ...]:
+        index = list(node.index)
+        for k in range(1, len(index)) if node.buffer in context.site.buffers else ():
+            outer, inner = digit(index[k - 1]), digit(index[k])
+            if outer is None or inner is None or outer[0] != inner[0]:
+                continue
+            strides = [Stride(I64, node.buffer, axis) for axis in (k - 1, k)]
+            tests = [
+                build.op("eq", outer[1], build.op("mul", inner[1], inner[2])),
+                build.op("eq", strides[0], build.op("mul", strides[1], inner[2])),
+            ]
+            if context.facts.is_host(outer[2]) and context.facts.ask_all(tests):
+                extent = build.op("mul", outer[2], inner[2])
+                index[k - 1 : k + 1] = build.index(0), ir.Op(I64, "unravel", (*inner[:2], extent))
+        return tuple(index)
+
+    # Whether updates collide is judged axis by axis, so an array's must all be joined alike.
+    ways: dict[ir.Buffer, set[tuple[bool, ...]]] = {}
+    for update in accesses(body):
+        if isinstance(update, ir.Scatter | ir.Atomic):
+            kept = tuple(map(operator.is_, update.index, joined(update)))
+            ways.setdefault(update.buffer, set()).add(kept)
+
+    def change(node: Any) -> Any:
+        if not isinstance(node, Access) or len(ways.get(node.buffer, ())) > 1:
+            return node
+        return replace(node, index=joined(node))
+
+    return walk.rewrite(body, change)
+
+
+def flatten(body: ir.Block, layouts: dict[ir.Buffer, Layout]) -> ir.Block:
+    """Rewrites accesses and views. A view's strides are variables, or 1 if `layouts` says so."""
+
+    def change(node: Any) -> Any:
+        if isinstance(node, Access) and node.buffer in layouts:
+            layout = layouts[node.buffer]
+            return replace(node, buffer=layout.memory, index=(layout.offset(node.index),))
+        if isinstance(node, ir.Declare) and isinstance(node.name, ir.Buffer):
+            layout = layouts[node.name]
+            strides = [stride for stride in layout.strides if isinstance(stride, ir.Var)]
+            return (ir.Declare(layout.memory), *map(ir.Declare, strides))
+        if isinstance(node, ir.View):
+            return _point(node, layouts[node.buffer], layouts[node.source])
+        return node
+
+    return walk.rewrite(body, change)
+
+
+def _point(view: ir.View, layout: Layout, source: Layout) -> ir.Block:
+    scale = _unit(view.buffer) if layout.memory.bytewise and not source.memory.bytewise else 1
+    moves = replace(source, start=0)
+    values = [source.offset(view.origin), *(low.mul(moves.offset(s), scale) for s in view.steps)]
+    # The source may be the view itself, so everything is read before anything is set.
+    at, *strides = lets = [ir.Var(value.type, "step") for value in values]
+    return (
+        *map(ir.Let, lets, values),
+        low.Point(layout.memory, source.memory, at, span=view.span),
+        *(
+            ir.Assign(var, low.to(stride, var.type))
+            for var, stride in zip(layout.strides, strides, strict=True)
+            if isinstance(var, ir.Var)
+        ),
+    )

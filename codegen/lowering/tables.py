@@ -1,0 +1,58 @@
+"""Moves the tables that do not fit a device's constant memory into a buffer.
+
+OpenCL C 1.2 keeps a table that is written in the source in constant memory, which may be as small
+as 64 KB. The host uploads the others, and passes their buffer as one more argument.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from .. import low
+from ..common.simplify import map_functions
+from ..plan import Spilled
+
+LARGEST_LITERAL = 64  # bytes; a larger constant is a table
+_ALIGNMENT = 16
+_SPARE = 16  # one part in this many is left for the constants that the C compiler makes
+
+
+def move_out(body: ir.Block, limit: int | None) -> tuple[ir.Block, Spilled]:
+    """Keeps the smallest tables, up to `limit` bytes. Also gives the buffer of the rest."""
+    offsets: dict[ir.Const, int] = {}
+    kept = end = 0
+    for table in sorted(_tables(body), key=_size) if limit else ():
+        if limit and kept + _size(table) <= limit - limit // _SPARE:
+            kept += _size(table)
+        else:
+            offsets[table] = end
+            end += -(-_size(table) // _ALIGNMENT) * _ALIGNMENT
+
+    def change(node: Any) -> Any:
+        if isinstance(node, ir.Const) and _size(node) > LARGEST_LITERAL and node in offsets:
+            return low.Table(node.type, offsets[node])
+        return node
+
+    if offsets:
+        body = walk.rewrite(map_functions(body, lambda block: walk.rewrite(block, change)), change)
+    return body, Spilled(tuple(offsets.items()), end)
+
+
+def reads_buffer(tree: object) -> bool:
+    return walk.holds([tree, *(function.body for function in walk.functions(tree))], low.Table)
+
+
+def _size(const: ir.Const) -> int:
+    return const.type.dtype.itemsize
+
+
+def _tables(body: ir.Block) -> dict[ir.Const, None]:
+    """Zeros take no memory, unless they are subscripted."""
+    code = [body, *(function.body for function in walk.functions(body))]
+    large = [const for const in walk.find(code, ir.Const) if _size(const) > LARGEST_LITERAL]
+    if not large:
+        return {}
+    subscripted = {id(member.value) for member in walk.find(code, ir.Member)}
+    return dict.fromkeys(c for c in large if id(c) in subscripted or c != build.filled(c.type, 0))

@@ -1,0 +1,153 @@
+"""Computing a temporary's elements where they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ...dsl import ir
+from ...dsl.analysis.subscripts import Numbering
+from ...dsl.ir import build, ops, walk
+from ...dsl.ir.poly import Poly
+from ...dsl.span import Span
+from ..common.footprint import has_long_loop
+from ..common.simplify import map_blocks, map_own
+
+_CHEAP_LOADS = 2
+_CHEAP_SIZE = 64  # nodes
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A load, how it is reached, and the loops around it."""
+
+    load: ir.Load
+    conditional: bool
+    loops: tuple[ir.Var | None, ...]
+
+
+@dataclass(frozen=True)
+class Producer:
+    """A nest that does nothing but fill `buffer`: `buffer[axes] = value`, after `lets`."""
+
+    buffer: ir.Buffer
+    axes: tuple[ir.Var | None, ...]
+    lets: tuple[ir.Let, ...]
+    value: ir.Expr
+    numbering: Numbering
+    span: Span | None
+
+    @staticmethod
+    def match(stmt: ir.Stmt, alloc: ir.Alloc, numbering: Numbering) -> Producer | None:
+        if not isinstance(stmt, ir.Nest) or stmt.reductions or not stmt.body:
+            return None
+        *first, store = stmt.body
+        lets = tuple(let for let in first if isinstance(let, ir.Let))
+        if len(lets) != len(first) or not isinstance(store, ir.Store) or store.path:
+            return None
+        if store.buffer is not alloc.buffer or build.can_fail(stmt):
+            return None
+        if any(load.buffer is alloc.buffer for load in walk.find(stmt, ir.Load)):
+            return None
+        unused = {Poly.atom(axis.var): axis for axis in stmt.axes}
+        axes: list[ir.Var | None] = []
+        for subscript, extent in zip(store.index, alloc.shape, strict=True):
+            axis = unused.pop(numbering.poly(subscript), None)
+            count = numbering.poly(axis.count) if axis else Poly.number(1)
+            if count != numbering.poly(extent):
+                return None
+            axes.append(axis.var if axis else None)
+        # An axis of one iteration need not appear in the subscripts.
+        if any(numbering.poly(axis.count) != 1 for axis in unused.values()):
+            return None
+        zeros = tuple(ir.Let(axis.var, build.index(0)) for axis in unused.values())
+        return Producer(alloc.buffer, tuple(axes), zeros + lets, store.value, numbering, store.span)
+
+    def worth_inlining(self, readers: Sequence[ir.Stmt]) -> bool:
+        reads = [read for stmt in readers for read in self._reads(stmt, False, ())]
+        work = (self.lets, self.value)
+        # Where a load may not run, its lets cannot go in front, and the value must stand alone.
+        if any(read.conditional for read in reads) and self._flat_size() > _CHEAP_SIZE:
+            return False
+        repeated = any(self._is_repeated(read) for read in reads)
+        if len(reads) == 1 and not repeated:
+            return True
+        if len(set(walk.find(work, ir.Load))) > _CHEAP_LOADS or walk.size(work) > _CHEAP_SIZE:
+            return False
+        slow = walk.holds(work, ir.Call) or any(
+            op.name in ("div", "sqrt", "rsqrt", "fmod")
+            or (op.name in ops.OPERATIONS and ops.OPERATIONS[op.name].vendor)
+            for op in walk.find(work, ir.Op)
+        )
+        return not slow or (not repeated and len(reads) <= 2 and not has_long_loop(work))
+
+    def _flat_size(self) -> int:
+        sizes: dict[ir.Node, int] = {}
+
+        def measure(expr: ir.Expr) -> int:
+            return sum(sizes.get(n, 1) if isinstance(n, ir.Var) else 1 for n in walk.walk(expr))
+
+        for let in self.lets:
+            sizes[let.var] = measure(let.value)
+        return measure(self.value)
+
+    def _is_repeated(self, read: _Read) -> bool:
+        """Whether some loop around the load reads the same elements on each turn."""
+        polys = [self.numbering.poly(subscript) for subscript in read.load.index]
+        spread = any(op.name == "spread" for op in walk.find(read.load, ir.Op))
+        return (spread and self._flat_size() > _CHEAP_SIZE) or any(
+            var is None or not any(self.numbering.varies(poly, {var}) for poly in polys)
+            for var in read.loops
+        )
+
+    def _reads(
+        self, node: ir.Node, conditional: bool, loops: tuple[ir.Var | None, ...]
+    ) -> Iterator[_Read]:
+        if isinstance(node, ir.Stmt):
+            conditional = False
+        if isinstance(node, ir.Select) or getattr(node, "guard", None) is not None:
+            conditional = True
+        if isinstance(node, ir.Load) and node.buffer is self.buffer:
+            yield _Read(node, conditional, loops)
+        inner = loops
+        if isinstance(node, ir.Nest):
+            inner += tuple(a.var for a in node.axes if self.numbering.poly(a.count) != 1)
+        elif isinstance(node, ir.For | ir.Loop):
+            inner += (node.var if isinstance(node, ir.For) else None,)
+        for child in walk.children(node):
+            yield from self._reads(
+                child, conditional, inner if isinstance(child, ir.Stmt) else loops
+            )
+
+    def inline(self, block: ir.Block) -> ir.Block:
+        """`block` with each load of the buffer replaced by the element's computation."""
+        out: list[ir.Stmt] = []
+        for stmt in block:
+            alone = getattr(stmt, "guard", None) is not None
+            own = map_own(
+                stmt, lambda node, alone=alone: self._replace(node, None if alone else out)
+            )
+            out.append(map_blocks(own, self.inline))
+        return tuple(out)
+
+    def _replace(self, node: ir.Node, lets: list[ir.Stmt] | None) -> ir.Node:
+        if isinstance(node, ir.Select) or getattr(node, "guard", None) is not None:
+            lets = None
+        node = walk.map_children(node, lambda child: self._replace(child, lets))
+        if not isinstance(node, ir.Load) or node.buffer is not self.buffer:
+            return node
+        places = zip(self.axes, node.index, strict=True)
+        steps = (*(ir.Let(var, at) for var, at in places if var), *self.lets)
+        result = ir.Let(ir.Var(self.buffer.type, self.buffer.name), self.value, span=self.span)
+        values: dict[ir.Var, ir.Expr] = {}
+        for step in walk.fresh((*steps, result)):
+            if lets is None:
+                value = values[step.var] = walk.substitute(step.value, values)
+            else:
+                lets.append(step)
+                value = step.var
+        for key in node.path:
+            value = build.member(value, key)
+        if node.guard is None:
+            return value
+        return build.select(node.guard, value, build.filled(node.type, 0))

@@ -1,0 +1,334 @@
+"""Cuts a kernel into a program for the host and sites of work for the device."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...dsl import ir
+from ...dsl.ir import build, walk
+from ...dsl.ir.verify import verify_pass
+from ...dsl.types import BOOL, I64, Fixed, member_type
+from .. import low
+from ..common import folds
+from ..common.footprint import Effects, has_long_loop, prints
+from ..common.placement import Placement, own_parts
+from ..common.scatters import expand_updates, make_plain
+from ..common.simplify import map_blocks, map_functions, map_own, simplify
+from ..plan import Fetch, Free, Plan
+from . import fuse as fusion
+from .aliasing import overlaps
+from .sites import SiteMaker
+
+
+@ir.node
+class _Results(ir.Stmt):
+    """Stands last in the body, so that passes keep and rewrite what the kernel returns."""
+
+    values: tuple[ir.Expr | ir.Buffer, ...]
+
+
+def optimise(
+    kernel: ir.Kernel,
+    notes: fusion.Notes,
+    *,
+    fuse: bool = True,
+    after: Callable[[str, ir.Kernel], None] = lambda name, kernel: None,
+) -> ir.Kernel:
+    """The passes that know no device. `after` gets the name and the result of each."""
+
+    def whole(body: ir.Block) -> ir.Kernel:
+        results = body[-1]
+        assert isinstance(results, _Results)
+        return replace(kernel, body=body[:-1], results=results.values)
+
+    def done(name: str, body: ir.Block) -> ir.Block:
+        result = whole(body)
+        verify_pass(name, kernel.body, result)
+        after(name, result)
+        return body
+
+    body = done("simplify", simplify((*expand_updates(kernel.body), _Results(kernel.results))))
+    body = done("scatters", make_plain(body, overlaps(body)))
+    return whole(done("fuse", fusion.fuse(body, notes) if fuse else body))
+
+
+def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bool = True) -> Plan:
+    notes: fusion.Notes = []
+    optimised = optimise(kernel, notes, fuse=fuse)
+    arriving = [p for k, p in enumerate(kernel.params) if k in on_device and isinstance(p, ir.Var)]
+    planner = _Planner(optimised, arriving, notes)
+    params = tuple(planner.cells.get(p, p) if isinstance(p, ir.Var) else p for p in kernel.params)
+    body, results = planner.run()
+    body = _clip_items(map_functions(body, _clip_items))
+    return Plan(kernel, params, body, results, tuple(planner.maker.sites), tuple(notes))
+
+
+class _Planner:
+    """Device statements gather in `pending` until something forces them out as a site.
+
+    So the serial code after a reduction runs in that reduction's last stage. A device scalar that
+    several sites use lives in a cell, a 0-d buffer.
+    """
+
+    def __init__(self, kernel: ir.Kernel, arriving: list[ir.Var], notes: fusion.Notes) -> None:
+        self.kernel, self.notes = kernel, notes
+        self.placement = Placement(kernel.body, arriving)
+        self.body = self._free_groups(kernel.body)
+        self.mentions = Counter(walk.find((self.body, kernel.results), ir.Var))
+        self.mutable = {stmt.var for stmt in walk.find(self.body, ir.Assign)}
+        self.maker = SiteMaker(kernel.name, overlaps(self.body))
+        self.cells = {var: _cell(var) for var in arriving}
+        self.arriving = set(arriving)
+        self.recipes: dict[ir.Var, ir.Let] = {}  # device values that each site works out again
+        self.fetched: dict[ir.Var, ir.Var] = {}
+        self.predicate: ir.Var | None = None
+        self.branch_ends: dict[ir.Var, ir.Label] = {}  # by predicate
+        self.pending: list[ir.Stmt] = []
+        self.out: list[ir.Stmt] = []
+
+    def _free_groups(self, block: ir.Block) -> ir.Block:
+        """Takes reductions out of nests whose iterations are too heavy to share a thread."""
+        out: list[ir.Stmt] = []
+        for stmt in block:
+            if not isinstance(stmt, ir.Nest):
+                out.append(map_blocks(stmt, self._free_groups))
+                continue
+            ordered = any(not reduction.reducer.exact for reduction in stmt.reductions)
+            heavy = ordered and has_long_loop(stmt.body)
+            heavy = heavy and not self.placement.reads_device(stmt.axes)
+            if stmt.reductions and (heavy or folds.is_group(stmt)):
+                out += folds.store_contributions(stmt)
+            else:
+                out.append(stmt)
+        return tuple(out)
+
+    def run(self) -> tuple[ir.Block, tuple[ir.Expr | ir.Buffer, ...]]:
+        for stmt in self.body:
+            self._statement(stmt)
+        results: list[ir.Expr | ir.Buffer] = []
+        for result in self.kernel.results:
+            results.append(self._result(result, results))
+        self._flush()
+        return _with_frees(self.out, set(walk.names(results))), tuple(results)
+
+    def _result(
+        self, value: ir.Expr | ir.Buffer, earlier: list[ir.Expr | ir.Buffer]
+    ) -> ir.Expr | ir.Buffer:
+        if isinstance(value, ir.Buffer):
+            return value
+        value = walk.substitute(value, self.fetched)
+        if not self.placement.is_serial(low.Evaluate(value), False):
+            return value
+        type = value.type
+        if isinstance(value, ir.Var) and value in self.cells and not isinstance(type, Fixed):
+            if value not in self.arriving and self.cells[value] not in earlier:
+                return self.cells[value]
+        shape = type.shape if isinstance(type, Fixed) else ()
+        buffer = ir.Buffer("result", ir.element_of(type), len(shape))
+        self.out.append(ir.Alloc(buffer, tuple(map(build.index, shape))))
+        axes = [ir.Axis(ir.Var(I64, "k"), build.index(extent)) for extent in shape]
+        index = tuple(axis.var for axis in axes)
+        whole = ir.Var(type, "result")
+        item = ir.Member(buffer.type, whole, index) if shape else whole
+        self.pending += (
+            ir.Let(whole, value),
+            *folds.plain_loops(axes, (ir.Store(buffer, index, item),)),
+        )
+        return buffer
+
+    def _block(self, block: ir.Block) -> ir.Block:
+        outer, fetched = self.out, dict(self.fetched)
+        self.out = []
+        for stmt in block:
+            self._statement(stmt)
+        self._flush()
+        inner, self.out, self.fetched = self.out, outer, fetched
+        return _with_frees(inner, set())
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        placement = self.placement
+        if isinstance(stmt, ir.Nest):
+            self._flush()
+            self.pending.append(walk.substitute(stmt, self.fetched))
+            if not stmt.reductions:
+                self._flush()
+        elif placement.is_steered(stmt):
+            self._steer(stmt)
+        elif placement.is_serial(stmt, self.predicate is not None):
+            self._defer(walk.substitute(stmt, self.fetched))
+        else:
+            self._on_host(stmt)
+
+    def _defer(self, stmt: ir.Stmt) -> None:
+        if isinstance(stmt, ir.Let) and not self.pending and not walk.holds(stmt, ir.Load, ir.Call):
+            if not build.can_fail(stmt) and self.mutable.isdisjoint(walk.find(stmt, ir.Var)):
+                self.recipes[stmt.var] = stmt
+                return
+        self.pending.append(stmt)
+
+    def _on_host(self, stmt: ir.Stmt) -> None:
+        changes = not Effects.of(stmt).sets.isdisjoint(walk.names(self.pending))
+        # A failure here raises at once, so what is printed before it must be on its way.
+        if changes or (build.can_fail(stmt) and prints(self.pending)):
+            self._flush()
+        self.out.append(stmt)
+
+    def _steer(self, stmt: ir.Stmt) -> None:
+        if isinstance(stmt, ir.If) and self.placement.is_predicated(stmt):
+            self._predicate(stmt)
+            return
+        stmt = map_own(stmt, lambda node: self._to_host(node, stmt))
+        if isinstance(stmt, ir.Check) and self.predicate is not None:
+            # It matters only if the device takes this branch, so a failure waits to find out.
+            self._flush()
+            taken = ir.Var(BOOL, "taken")
+            check = replace(stmt, condition=build.op("not", taken))
+            ask = (ir.Declare(taken), Fetch(taken, self.cells[self.predicate]), check)
+            # What follows relies on the check, so the host leaves the branch too.
+            leave = ir.Break(self.branch_ends.setdefault(self.predicate, ir.Label()))
+            self.out.append(ir.If(build.op("not", stmt.condition), (*ask, leave)))
+        elif isinstance(stmt, ir.Alloc | ir.View | ir.Check):
+            self._on_host(stmt)
+        else:
+            self._flush()
+            self.out.append(map_blocks(stmt, self._block))
+
+    def _predicate(self, stmt: ir.If) -> None:
+        outer = self.predicate
+        condition = ir.Var(BOOL, "condition")
+        self.pending.append(ir.Let(condition, walk.substitute(stmt.condition, self.fetched)))
+        branches = [(stmt.then, condition), (stmt.otherwise, build.op("not", condition))]
+        flags = [(block, ir.Var(BOOL, "taken"), value) for block, value in branches if block]
+        for _, flag, value in flags:
+            self.pending.append(ir.Let(flag, value))
+            self.mentions[flag] = 2
+        self._flush(cleared=[flag for _, flag, _ in flags])
+        for block, flag, _ in flags:
+            self.predicate = flag
+            branch, end = self._block(block), self.branch_ends.get(flag)
+            self.out += (ir.Scope(end, branch),) if end else branch
+        self.predicate = outer
+
+    def _to_host(self, node: ir.Node, stmt: ir.Stmt) -> ir.Node:
+        """A part of a steered statement as the host has it, after a wait if it is the device's."""
+        node = walk.substitute(node, self.fetched)
+        if not isinstance(node, ir.Expr) or not self.placement.reads_device(node):
+            return node
+        if isinstance(node, ir.Var) and node not in self.recipes:
+            var = node
+        else:
+            var = ir.Var(node.type, "wanted")
+            self.pending.append(ir.Let(var, node, span=stmt.span))
+        self.mentions[var] += 2
+        self._flush()
+        twin = replace(var)
+        self.out += (ir.Declare(twin), Fetch(twin, self.cells[var], span=stmt.span))
+        if isinstance(node, ir.Var) and node not in self.mutable:
+            self.fetched[node] = twin
+        what = {ir.Alloc: "an array's size", ir.View: "a view", ir.Check: "a check of sizes"}
+        reason = what.get(type(own_parts(stmt)), "the control flow around parallel work")
+        note = (stmt.span, f"the host waits, because {reason} depends on device data")
+        if note not in self.notes:
+            self.notes.append(note)
+        return twin
+
+    def _flush(self, cleared: list[ir.Var] | None = None) -> None:
+        """Launches what is pending. Variables in `cleared` are false if it does not run."""
+        work, self.pending = self.pending, []
+        here = Counter(walk.find(work, ir.Var))
+        kept = [v for stmt in work for v in _binds(stmt) if here[v] < self.mentions[v]]
+        for var in kept:
+            self.cells[var] = _cell(var)
+            self.out.append(ir.Alloc(self.cells[var], ()))
+        if all(isinstance(stmt, ir.Declare) for stmt in work):
+            return
+
+        nest = work[:1] if isinstance(work[0], ir.Nest) else []
+        serial = work[len(nest) :]
+        assigned = {stmt.var for stmt in walk.find(serial, ir.Assign)}
+        changed = [v for v in walk.free(work) if isinstance(v, ir.Var) and v in assigned]
+        copies = {var: replace(var) for var in changed}
+        unset = {stmt.name for stmt in serial if isinstance(stmt, ir.Declare)} - assigned
+        serial = [
+            *(s for v, c in copies.items() for s in (ir.Declare(c), ir.Assign(c, self._read(v)))),
+            *walk.substitute(tuple(serial), copies),
+            *(self._write(v, copies.get(v, v)) for v in (*kept, *changed) if v not in unset),
+        ]
+        first: list[ir.Stmt] = []
+        if self.predicate is not None:
+            clear = [self._write(var, build.FALSE) for var in cleared or ()]
+            first.append(ir.If(build.op("not", self._read(self.predicate)), (*clear, low.Exit())))
+        body = (*first, *self._inputs((*nest, *serial)), *nest, *serial)
+        self.out += self.maker.launch(body)
+
+    def _inputs(self, work: ir.Block) -> list[ir.Stmt]:
+        """Binds the device scalars that `work` takes from earlier sites."""
+        lets: dict[ir.Var, ir.Stmt] = {}
+        stack = [(name, False) for name in reversed(walk.free(work))]
+        while stack:
+            var, ready = stack.pop()
+            if not isinstance(var, ir.Var) or var in lets:
+                continue
+            if var in self.cells:
+                lets[var] = ir.Let(var, self._read(var))
+            elif var in self.recipes and ready:
+                lets[var] = self.recipes[var]
+            elif var in self.recipes:
+                stack += [(var, True), *((n, False) for n in walk.names(self.recipes[var].value))]
+        return list(lets.values())
+
+    def _read(self, var: ir.Var) -> ir.Expr:
+        return ir.Load(var.type, self.cells[var], (), folds.boxed(var.type)[1])
+
+    def _write(self, var: ir.Var, value: ir.Expr) -> ir.Stmt:
+        return ir.Store(self.cells[var], (), value, folds.boxed(var.type)[1])
+
+
+def _clip_items(block: ir.Block) -> ir.Block:
+    """Keeps the host's unchecked subscripts inside their fixed arrays.
+
+    The host works out values for branches that the device may not take, where they may be anything.
+    """
+
+    def change(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Member | ir.Assign) or node.guard is not None or not node.path:
+            return node
+        type = (node.value if isinstance(node, ir.Member) else node.var).type
+        path: list[str | ir.Expr] = []
+        for step in node.path:
+            if isinstance(type, Fixed) and isinstance(step, ir.Expr):
+                path.append(build.op("max", build.op("min", step, type.length - 1), 0))
+            else:
+                path.append(step)
+            type = member_type(type, step)
+        return replace(node, path=tuple(path))
+
+    return walk.rewrite(block, change)
+
+
+def _cell(var: ir.Var) -> ir.Buffer:
+    return ir.Buffer(f"{var.name}_cell", folds.boxed(var.type)[0], 0)
+
+
+def _binds(stmt: ir.Stmt) -> list[ir.Var]:
+    """The variables that stay in scope after a statement."""
+    if isinstance(stmt, ir.Nest):
+        return [reduction.var for reduction in stmt.reductions]
+    if isinstance(stmt, ir.Declare) and isinstance(stmt.name, ir.Var):
+        return [stmt.name]
+    return [stmt.var] if isinstance(stmt, ir.Let | ir.Atomic) else []
+
+
+def _with_frees(block: list[ir.Stmt], kept: set[ir.Var | ir.Buffer]) -> ir.Block:
+    """Frees each temporary after its last use, so that later ones can have its memory."""
+    alive = {stmt.buffer for stmt in block if isinstance(stmt, ir.Alloc)} - kept
+    out: list[ir.Stmt] = []
+    for stmt in reversed(block):
+        for name in walk.names(stmt):
+            if isinstance(name, ir.Buffer) and name in alive:
+                alive.remove(name)
+                out.append(Free(name))
+        out.append(stmt)
+    return tuple(reversed(out))

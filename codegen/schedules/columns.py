@@ -1,0 +1,153 @@
+"""Reductions along an axis that is not the one memory runs along.
+
+A thread takes a few neighbouring outputs and goes down them together, so that its loads are wide on
+a GPU and vectorise on a CPU. It follows `dsl.order` on its own, a few runs at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...dsl import ir
+from ...dsl.ir import build, order
+from ...dsl.ir.effects import accesses
+from ...dsl.types import I32
+from .. import low
+from ..common import folds
+from ..common.folds import Slot
+from ..lowering.axes import slope, unit_steps
+from ..lowering.context import Context
+from .forms import Partials, Rows, cut
+from .stack import Stack
+
+# Runs a block for every value of the lane, which are all in range.
+Tiler = Callable[[ir.Block, ir.Var], ir.Block]
+
+
+def suits(context: Context, rows: Rows) -> bool:
+    reducers = [reduction.reducer for reduction in rows.nest.reductions]
+    if not rows.axes or not all(reducer.commutative for reducer in reducers):
+        return False
+    if sum(reducer.type.dtype.itemsize for reducer in reducers) > 32:
+        return False
+    # What neighbouring outputs share, as the vector of `v @ m`, comes from the cache either way.
+    across = rows.axes[-1].var
+    own = [a for a in accesses(rows.nest.body) if slope(context, a.index[0], across) != 0]
+    along = unit_steps(context, own, rows.nest.axes[-1].var) if rows.nest.axes else 0
+    return unit_steps(context, own, across) > along
+
+
+class Columns:
+    """`run(k)` is the work of thread `k`, for `k` below `count`. It leaves `partials`, if any."""
+
+    def __init__(
+        self, context: Context, rows: Rows, width: int, tiler: Tiler, *, wanted: int
+    ) -> None:
+        """`wanted` is about how many threads keep the device busy."""
+        self.context, self.rows, self.width, self.tiler = context, rows, width, tiler
+        facts, nest = context.facts, rows.nest
+        self.total = facts.param("count", context.total(nest.axes))
+        self.outputs = context.total(rows.axes)
+        self.packs = facts.param("packs", low.ceil_div(rows.axes[-1].count, width))
+        self.units = facts.param(
+            "units", low.mul(context.total(rows.axes[:-1], self.outputs.type), self.packs)
+        )
+        self.exact = all(reduction.reducer.exact for reduction in nest.reductions)
+        # A run's iterations are `LANES` apart, or neighbours if order does not matter.
+        short = not self.exact and facts.at_most(self.total, order.LANES)
+        self.steps = 1 if short else order.STEPS
+        self.runs = 4 if short else 2
+        if self.exact or short:
+            runs = low.ceil_div(self.total, self.steps)
+        else:
+            runs = low.mul(low.ceil_div(self.total, order.BLOCK), order.LANES)
+        rounds = low.ceil_div(runs, self.runs)
+        one = short or facts.at_least(self.units, wanted // 2) or facts.at_most(self.total, 256)
+        most = (
+            low.to(1, I32)
+            if one
+            else low.to(low.div(wanted, low.compare("max", self.units, 1)), I32)
+        )
+        self.rounds, chunks = cut(context, rounds, most, [], least=1 if one else 8)
+        self.partials = None if one else Partials.of(context, nest, self.outputs, chunks)
+        self.count = (
+            self.units if self.partials is None else low.mul(self.units, self.partials.count)
+        )
+
+    def run(self, unit: ir.Expr) -> ir.Block:
+        context, rows, width, nest = self.context, self.rows, self.width, self.rows.nest
+        last = rows.axes[-1]
+        chunk, pack = ir.Var(unit.type, "chunk"), ir.Var(last.var.type, "pack")
+        places = [*((axis.var, axis.count) for axis in rows.axes[:-1]), (pack, self.packs)]
+        out = list(low.decode(unit, [(chunk, 0), *places] if self.partials else places))
+        first = context.let("first", low.mul(pack, width), out)
+        lane, turn, step = (
+            ir.Var(I32, "lane"),
+            ir.Var(self.total.type, "round"),
+            ir.Var(I32, "step"),
+        )
+        enter = (ir.Let(last.var, low.add(first, lane)), *rows.before)
+        live = context.let(
+            "lanes", low.to(low.compare("min", low.sub(last.count, first), width), I32), out
+        )
+        even = context.facts.ask(low.compare("eq", low.mod(last.count, width), 0))
+
+        def each_lane(stmts: Sequence[ir.Stmt]) -> ir.Block:
+            return low.loop(lane, 0, width, stmts, unroll=width <= 8)
+
+        def live_lanes(stmts: Sequence[ir.Stmt]) -> ir.Block:
+            if width > 8 and not even:
+                return low.loop(lane, 0, live, stmts)
+            return each_lane(stmts if even else low.when(low.compare("lt", lane, live), stmts))
+
+        def slots(suffix: str, into: list[ir.Stmt]) -> dict[ir.Reduction, Slot]:
+            made = {}
+            for r in nest.reductions:
+                memory, declare = low.array(f"{r.var.name}_{suffix}", r.var.type, width)
+                made[r] = Slot(memory, lane)
+                into += (declare, *each_lane((made[r].set(r.reducer.identity),)))
+            return made
+
+        results = slots("lanes", out)
+        inexact = [r for r in nest.reductions if not r.reducer.exact]
+        stacks = {r: Stack(context, r, self.rounds, lanes=width) for r in inexact}
+        out += (stmt for stack in stacks.values() for stmt in stack.start)
+
+        round_: list[ir.Stmt] = []
+        number = low.add(low.mul(chunk, self.rounds), turn) if self.partials else turn
+        run = context.let("run", low.to(low.mul(number, self.runs), self.total.type), round_)
+        if self.exact or self.steps == 1:
+            start, apart, next_run = low.mul(run, self.steps), 1, self.steps
+        else:
+            block = low.mul(low.div(run, order.LANES), order.BLOCK)
+            start, apart, next_run = low.add(block, low.mod(run, order.LANES)), order.LANES, 1
+        start = context.let("start", start, round_)
+        pieces, fast, slow = [], list[ir.Stmt](), list[ir.Stmt]()
+        for k in range(self.runs):
+            pieces.append(slots("run", round_) if inexact else results)
+            targets = {r: pieces[-1][r] if r in inexact else results[r] for r in nest.reductions}
+            flat = low.add(start, k * next_run, low.mul(step, apart))
+            place = low.enter(nest.axes, flat)
+            body = (*enter, *folds.fold_into(nest, targets))
+            context.learn(place)
+            fast += low.loop(step, 0, self.steps, (*place, *self.tiler(body, lane)), unroll=True)
+            guarded = low.when(low.compare("lt", flat, self.total), (*place, *live_lanes(body)))
+            slow += low.loop(step, 0, self.steps, guarded)
+        end = low.add(start, (self.runs - 1) * next_run + (self.steps - 1) * apart)
+        whole = low.compare("lt", end, self.total)
+        if not even:
+            whole = build.all_of([whole, low.compare("eq", live, width)])
+        round_ += low.when(whole, fast, slow)
+        for r in inexact:
+            round_ += each_lane(
+                (results[r].set(folds.tree(r.reducer, [p[r].get() for p in pieces])),)
+            )
+            round_ += stacks[r].push(turn, results[r], lane)
+        out += low.loop(turn, 0, self.rounds, round_)
+
+        if self.partials is None:
+            lets = (ir.Let(r.var, slot.get()) for r, slot in results.items())
+            return (*out, *live_lanes((*enter, *lets, *rows.after)))
+        row = low.number(rows.axes, self.outputs.type)
+        stores = (self.partials.store(r, row, chunk, slot.get()) for r, slot in results.items())
+        return (*out, *live_lanes((enter[0], *stores)))

@@ -1,0 +1,442 @@
+"""The schedule for CPUs: groups of one, each with a contiguous chunk and plain loops over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from ....dsl import ir
+from ....dsl.ir import build, order, walk
+from ....dsl.types import F32, F64, I32, I64, Scalar, scalar
+from ... import low
+from ...common import folds
+from ...common.folds import Slot
+from ...common.footprint import has_long_loop, inner_nests
+from ...low import Builtin
+from ...lowering.context import Context, Stage
+from .. import columns
+from ..forms import Partials, Rows, cut
+from ..private_copies import privatise
+from ..stack import Stack
+from . import vectors
+
+_CHUNKS_PER_CORE = 8
+_LEAST_CHUNK = 16384  # light iterations that are worth waking a core for
+_COLUMNS = 256
+_STRIP = 256
+_MOST_UNROLLED = 100  # nodes
+
+
+def _innermost(
+    context: Context,
+    var: ir.Var,
+    start: low.Index,
+    stop: low.Index,
+    body: ir.Block,
+    *,
+    unroll: bool = False,
+) -> ir.Block:
+    # A thread's iterations take turns with its scratch, so they cannot share a vector.
+    return (low.loop if context.slotted else low.independent)(var, start, stop, body, unroll=unroll)
+
+
+def _over(
+    context: Context,
+    axes: Sequence[ir.Axis],
+    start: ir.Expr,
+    stop: ir.Expr,
+    body: Callable[[ir.Expr], ir.Block],
+) -> ir.Block:
+    """Runs `body(flat)` for the iterations numbered `start` to `stop`, row by row."""
+    if not axes:
+        return low.when(low.compare("lt", start, stop), body(start))
+    *outer, last = axes
+    if not outer:
+        return _innermost(context, last.var, start, stop, body(last.var))
+    row = ir.Var(start.type, "row")
+    out = list(low.enter(outer, row))
+    base = context.let("row_start", low.mul(row, last.count), out)
+    first = low.compare("max", low.sub(start, base), 0)
+    end = context.let("end", low.compare("min", low.sub(stop, base), last.count), out)
+    out += _innermost(context, last.var, first, end, body(low.add(base, last.var)))
+    rows = low.loop(row, low.div(start, last.count), low.ceil_div(stop, last.count), out)
+    return low.when(low.compare("lt", start, stop), rows)
+
+
+def _chunks(
+    context: Context, nest: ir.Nest, into: list[ir.Stmt]
+) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+    """The number of iterations, the length of a chunk, and the number of chunks."""
+    total = context.let("count", context.total(nest.axes), into)
+    most = _CHUNKS_PER_CORE * context.target.units
+    least = 1 if has_long_loop(nest.body) else min(_LEAST_CHUNK, max(1, context.target.tuned_from))
+    size = context.let("chunk_length", low.compare("max", low.ceil_div(total, most), least), into)
+    count = low.ceil_div(total, size) if context.facts.is_host(total) else low.to(most, total.type)
+    return total, size, count
+
+
+def _in_chunks(
+    context: Context,
+    nest: ir.Nest,
+    work: Callable[[ir.Expr, ir.Expr, ir.Expr], Sequence[ir.Stmt]],
+) -> tuple[ir.Block, ir.Expr, ir.Expr]:
+    """Runs `work(chunk, start, stop)` for each chunk. Also gives the groups and the chunks."""
+    setup: list[ir.Stmt] = []
+    total, size, count = _chunks(context, nest, setup)
+
+    def each(chunk: ir.Expr) -> ir.Block:
+        out: list[ir.Stmt] = []
+        start = context.let("start", low.mul(chunk, size), out)
+        stop = context.let("stop", low.compare("min", low.add(start, size), total), out)
+        return (*out, *work(chunk, start, stop))
+
+    body, groups = context.each_group(count, 1, each)
+    return (*setup, *body), groups, count
+
+
+def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
+    """A map, or groups, whose inner nests become ordinary loops."""
+    copies = privatise(context, nest, 1)
+    if not copies.start and (stage := _item_stage(context, before, nest)):
+        return stage
+    body = _without_nests(context, copies.nest.body)
+
+    def work(chunk: ir.Expr, start: ir.Expr, stop: ir.Expr) -> ir.Block:
+        loops = _in_strips(context, nest, body, start, stop) if copies.start else None
+        loops = loops or _over(context, nest.axes, start, stop, lambda _: body)
+        return (*copies.start, *loops, *copies.finish)
+
+    block, groups, _ = _in_chunks(context, nest, work)
+    return Stage("", (*before, *block), 1, (groups,))
+
+
+def _in_strips(
+    context: Context, nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr
+) -> ir.Block | None:
+    """Works out a strip of a scatter's subscripts in a loop that vectorises, then scatters them."""
+    *lets, scatter = body
+    if len(nest.axes) != 1 or not all(isinstance(let, ir.Let) for let in lets):
+        return None
+    if context.slotted or not isinstance(scatter, ir.Scatter):
+        return None
+    if scatter.guard is not None or scatter.path:
+        return None
+    first, count, k = ir.Var(start.type, "strip"), ir.Var(I32, "length"), ir.Var(I32, "k")
+    places, declare = low.array("places", scatter.index[0].type, _STRIP)
+    arrays, keep, value = [declare], [low.store(places, k, scatter.index[0])], scatter.value
+    if not isinstance(value, ir.Const):
+        values, declare = low.array("values", value.type, _STRIP)
+        arrays.append(declare)
+        keep.append(low.store(values, k, value))
+        value = low.load(values, k)
+    apply = replace(scatter, index=(low.load(places, k),), value=value)
+    strip = (
+        *arrays,
+        ir.Let(count, low.to(low.compare("min", low.sub(stop, first), _STRIP), I32)),
+        *low.independent(k, 0, count, (*low.enter(nest.axes, low.add(first, k)), *lets, *keep)),
+        *low.loop(k, 0, count, (apply,), unroll=True),
+    )
+    return low.loop(first, start, stop, strip, step=_STRIP)
+
+
+def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
+    """One work-item per iteration, for a compiler that vectorises across them."""
+    axes, facts = nest.axes, context.facts
+    if not context.target.vectorises_items or context.slotted or inner_nests(nest.body):
+        return None
+    code = [nest.body, *(function.body for function in walk.functions(nest))]
+    if not axes or walk.holds(code, ir.Scatter, ir.Atomic, ir.Alloc, ir.For, ir.Loop, ir.Scope):
+        return None
+    trial = low.independent(axes[-1].var, 0, axes[-1].count, nest.body)
+    if vectors.vectorise(trial, context.target) != trial:
+        return None
+    counts = [low.to(axis.count, I64) for axis in reversed(axes[-2:])] + [
+        context.total(axes[:-2], I64)
+    ]
+    limits = context.target.grid_limit
+    if not facts.ask_all([low.compare("le", n, limits[k]) for k, n in enumerate(counts)]):
+        return None
+    lets = [
+        ir.Let(a.var, Builtin(a.var.type, "item", k)) for k, a in enumerate(reversed(axes[-2:]))
+    ]
+    rest = low.enter(axes[:-2], Builtin(I64, "item", 2))
+    grid = counts if len(axes) > 1 else counts[:1]
+    return Stage("", (*before, *rest, *lets, *nest.body), 0, tuple(grid))
+
+
+def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
+    if columns.suits(context, rows) and context.facts.at_least(rows.axes[-1].count, 8):
+        return _by_columns(context, rows)
+    few = not context.facts.at_least(context.total(rows.axes), context.target.units * 2)
+    total = context.total(rows.nest.axes)
+    small = context.facts.at_most(total, context.target.tuned_from) and not has_long_loop(
+        rows.nest.body
+    )
+    if (rows.axes and not few) or small:
+        return [_whole_rows(context, rows, rows.nest, "")]
+    if not rows.axes and all(reduction.reducer.exact for reduction in rows.nest.reductions):
+        first, partials = _any_order(context, rows)
+    else:
+        first, partials = _by_blocks(context, rows)
+    return [first, _finish(context, rows, partials)]
+
+
+def _whole_rows(context: Context, rows: Rows, nest: ir.Nest, suffix: str) -> Stage:
+    outer = ir.Nest(rows.axes, (*rows.before, nest, *rows.after))
+    return replace(map_stage(context, rows.outside, outer), suffix=suffix)
+
+
+def _finish(context: Context, rows: Rows, partials: Partials) -> Stage:
+    row = low.number(rows.axes, context.index_type(rows.axes))
+    return _whole_rows(context, rows, partials.nest(row), "_finish")
+
+
+def _by_columns(context: Context, rows: Rows) -> list[Stage]:
+    def tiler(block: ir.Block, lane: ir.Var) -> ir.Block:
+        return _innermost(context, lane, 0, _COLUMNS, block)
+
+    wanted = _CHUNKS_PER_CORE * context.target.units
+    work = columns.Columns(context, rows, _COLUMNS, tiler, wanted=wanted)
+    body, groups = context.each_group(work.count, 1, work.run)
+    first = Stage("", (*rows.outside, *body), 1, (groups,))
+    return [first, _finish(context, rows, work.partials)] if work.partials else [first]
+
+
+def _any_order(context: Context, rows: Rows) -> tuple[Stage, Partials]:
+    copies = privatise(context, rows.nest, 1)
+    made: list[Partials] = []
+
+    def work(chunk: ir.Expr, start: ir.Expr, stop: ir.Expr) -> ir.Block:
+        made.append(
+            Partials.of(context, rows.nest, low.to(1, I32), _chunks(context, rows.nest, [])[2])
+        )
+        body, results = _exact(context, copies.nest, start, stop)
+        stores = (made[0].store(r, 0, chunk, value) for r, value in results.items())
+        return (*copies.start, *body, *stores, *copies.finish)
+
+    block, groups, _ = _in_chunks(context, rows.nest, work)
+    return Stage("", (*rows.outside, *block), 1, (groups,)), made[0]
+
+
+def _by_blocks(context: Context, rows: Rows) -> tuple[Stage, Partials]:
+    nest, setup = rows.nest, list[ir.Stmt]()
+    total = context.let("count", context.total(nest.axes), setup)
+    most = low.to(4 * _CHUNKS_PER_CORE * context.target.units, I32)
+    blocks, chunks = cut(context, low.ceil_div(total, order.BLOCK), most, setup)
+    outputs = context.total(rows.axes)
+    partials = Partials.of(context, nest, outputs, chunks)
+
+    def work(number: ir.Expr) -> ir.Block:
+        row, chunk = ir.Var(outputs.type, "row"), ir.Var(I32, "chunk")
+        enter = (
+            *low.decode(number, [(row, 0), (chunk, partials.count)]),
+            *low.enter(rows.axes, row),
+        )
+        body, results = _in_order(context, nest, total, low.mul(chunk, blocks), blocks)
+        stores = (partials.store(r, row, chunk, value) for r, value in results.items())
+        return (*enter, *rows.before, *body, *stores)
+
+    body, groups = context.each_group(low.mul(outputs, partials.count), 1, work)
+    return Stage("", (*rows.outside, *setup, *body), 1, (groups,)), partials
+
+
+def _without_nests(context: Context, body: ir.Block) -> ir.Block:
+    def change(node: ir.Node) -> ir.Node | ir.Block:
+        if not isinstance(node, ir.Nest):
+            return node
+        out: list[ir.Stmt] = []
+        if all(reduction.reducer.exact for reduction in node.reductions):
+            work, results = _exact(context, node, None, None)
+        else:
+            total = context.let("count", context.total(node.axes), out)
+            blocks = low.to(1, total.type)
+            if not context.facts.at_most(total, order.BLOCK):
+                count = low.power_of_two(low.ceil_div(total, order.BLOCK))
+                blocks = context.let("blocks", count, out)
+            work, results = _in_order(context, node, total, low.to(0, total.type), blocks)
+        return (*out, *work, *(ir.Let(r.var, value) for r, value in results.items()))
+
+    return walk.rewrite(body, change)
+
+
+def _exact(
+    context: Context, nest: ir.Nest, start: ir.Expr | None, stop: ir.Expr | None
+) -> tuple[ir.Block, dict[ir.Reduction, ir.Expr]]:
+    """Reduces left to right, all of the nest or a stretch of it. The C compiler vectorises that."""
+    keyed, results = _on_integers(nest)
+
+    def loops(body: ir.Block) -> ir.Block:
+        if start is None or stop is None:
+            for last in nest.axes[-1:]:
+                body = _innermost(context, last.var, 0, last.count, body)
+            return folds.plain_loops(nest.axes[:-1], body)
+        return _over(context, nest.axes, start, stop, lambda _: body)
+
+    return folds.in_order(keyed, loops), results
+
+
+def _on_integers(nest: ir.Nest) -> tuple[ir.Nest, dict[ir.Reduction, ir.Expr]]:
+    """Has float `min` and `max` compare integers that are ordered as the floats are.
+
+    No C compiler vectorises a float maximum that keeps NaN, and every one does an integer maximum.
+    """
+    results: dict[ir.Reduction, ir.Expr] = {}
+    keys: dict[ir.Var, ir.Reduction] = {}
+    reductions = []
+
+    def flip(bits: ir.Expr) -> ir.Expr:
+        assert isinstance(bits.type, Scalar)
+        sign = build.op("shr", bits, bits.type.bits - 1)
+        return build.op("xor", bits, build.op("and", sign, bits.type.limits[1]))
+
+    for reduction in nest.reductions:
+        op, type = reduction.reducer.op, reduction.var.type
+        if op not in ("min", "max") or type not in (F32, F64):
+            reductions.append(reduction)
+            results[reduction] = reduction.var
+            continue
+        assert isinstance(type, Scalar)
+        key_type = scalar("int", type.bits)
+        infinity = int(type.dtype.type(reduction.reducer.identity.value).view(key_type.dtype))
+        identity = flip(build.const(key_type, infinity))
+        assert isinstance(identity, ir.Const)
+        key = ir.Reduction(ir.Var(key_type, reduction.var.name), ir.Reducer(op, identity))
+        keys[reduction.var] = key
+        reductions.append(key)
+        results[reduction] = build.bitcast(flip(key.var), type)
+
+    def change(node: ir.Node) -> ir.Node | ir.Block:
+        if not isinstance(node, ir.Fold) or node.var not in keys:
+            return node
+        key = keys[node.var]
+        assert isinstance(key.var.type, Scalar)
+        value, bits = ir.Var(node.value.type, "value"), ir.Var(key.var.type, "bits")
+        winner = build.const(bits.type, key.var.type.limits[key.reducer.op == "max"])
+        ordered = build.select(build.op("isnan", value), winner, flip(bits))
+        return (
+            ir.Let(value, node.value, span=node.span),
+            ir.Let(bits, build.bitcast(value, bits.type)),
+            ir.Fold(key.var, ordered),
+        )
+
+    return replace(
+        nest, body=walk.rewrite(nest.body, change), reductions=tuple(reductions)
+    ), results
+
+
+def _in_order(
+    context: Context, nest: ir.Nest, total: ir.Expr, first: ir.Expr, blocks: ir.Expr
+) -> tuple[ir.Block, dict[ir.Reduction, ir.Expr]]:
+    """Reduces a power of two of blocks, from block `first`, in the order of `dsl.order`."""
+    type = total.type
+    results, out = folds.accumulators(nest)
+    ordered = [r for r in nest.reductions if not r.reducer.commutative]
+    runs = [r for r in nest.reductions if r not in ordered]
+    single = build.value_of(blocks) == 1
+    pieces = {r: blocks if r in runs else low.mul(blocks, order.STEPS) for r in results}
+    stacks = {r: Stack(context, r, count) for r, count in pieces.items()}
+    arrays = {r: low.array(f"{r.var.name}_runs", r.var.type, 2 * order.LANES) for r in results}
+    out += (s for r in results for s in (*stacks[r].start, arrays[r][1]))
+    turn, step, lane = ir.Var(type, "block"), ir.Var(I32, "step"), ir.Var(I32, "lane")
+
+    def lanes_from(start: ir.Expr, into: list[ir.Stmt]) -> ir.Expr:
+        left = low.compare("max", low.compare("min", low.sub(total, start), order.LANES), 0)
+        return context.let("lanes", low.to(left, I32), into)
+
+    def clear(reductions: list[ir.Reduction], count: low.Index) -> ir.Block:
+        fills = [low.store(arrays[r][0], lane, r.reducer.identity) for r in reductions]
+        return low.loop(lane, 0, count, fills)
+
+    block: list[ir.Stmt] = []
+    base = context.let("base", low.mul(low.add(first, turn), order.BLOCK), block)
+    each_step: list[ir.Stmt] = []
+    start = context.let("start", low.add(base, low.mul(step, order.LANES)), each_step)
+    live = lanes_from(start, each_step)
+    each_step += clear(ordered, live)
+    each_step += _over(
+        context,
+        nest.axes,
+        start,
+        low.add(start, live),
+        lambda flat: folds.fold_into(
+            nest, {r: Slot(arrays[r][0], low.sub(flat, start)) for r in results}
+        ),
+    )
+    for r in ordered:
+        each_step += _tree(r, arrays[r][0], live, results[r])
+        each_step += stacks[r].push(low.add(low.mul(turn, order.STEPS), step), results[r])
+    ragged: list[ir.Stmt] = []
+    live = lanes_from(base, ragged)
+    used = low.to(
+        low.compare(
+            "min",
+            low.ceil_div(low.compare("max", low.sub(total, base), 0), order.LANES),
+            order.STEPS,
+        ),
+        I32,
+    )
+    ragged += (*clear(runs, live), *low.loop(step, 0, order.STEPS if ordered else used, each_step))
+    for r in runs:
+        ragged += _tree(r, arrays[r][0], live, results[r])
+
+    if (
+        ordered
+        or len(nest.axes) != 1
+        or not context.tuned
+        or context.facts.at_most(total, order.BLOCK - 1)
+    ):
+        block += ragged
+    else:
+        flat = low.add(base, low.mul(step, order.LANES), lane)
+        lanes = {r: low.array(f"{r.var.name}_lanes", r.var.type, order.LANES) for r in runs}
+        slots = {r: Slot(lanes[r][0], lane) for r in runs}
+        body = (*low.enter(nest.axes, flat), *folds.fold_into(nest, slots))
+        # With its lanes unrolled, a block stays in registers and reads memory straight through.
+        unroll = walk.size(body) <= _MOST_UNROLLED and not has_long_loop(body)
+        sweep = _innermost(context, lane, 0, order.LANES, body, unroll=unroll)
+
+        def each_lane(stmts: Iterable[ir.Stmt]) -> ir.Block:
+            return low.independent(lane, 0, order.LANES, tuple(stmts), unroll=True)
+
+        full = [
+            *(lanes[r][1] for r in runs),
+            *each_lane(slots[r].set(r.reducer.identity) for r in runs),
+            low.Pragma("nounroll"),
+            *low.loop(step, 0, order.STEPS, sweep),
+            *each_lane(low.store(arrays[r][0], lane, slots[r].get()) for r in runs),
+        ]
+        for r in runs:
+            full += _full_tree(r, arrays[r][0], results[r])
+        block += low.when(low.compare("le", low.add(base, order.BLOCK), total), full, ragged)
+    for r in runs:
+        block += stacks[r].push(turn, results[r])
+    out += low.loop(turn, 0, 1 if single else blocks, block)
+    return tuple(out), {r: slot.get() for r, slot in results.items()}
+
+
+def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.Block:
+    """Each level is written after the one before, so that its loop vectorises."""
+    out: list[ir.Stmt] = []
+    k, start, count = ir.Var(I32, "k"), 0, order.LANES
+    while count > 8:
+        pair = [low.load(values, low.add(low.mul(k, 2), start + side)) for side in (0, 1)]
+        joined = low.store(values, low.add(k, start + count), folds.tree(reduction.reducer, pair))
+        out += low.independent(k, 0, count // 2, (joined,), unroll=True)
+        start, count = start + count, count // 2
+    last = [low.load(values, start + k) for k in range(count)]
+    return (*out, result.set(folds.tree(reduction.reducer, last)))
+
+
+def _tree(reduction: ir.Reduction, values: ir.Buffer, live: ir.Expr, result: Slot) -> ir.Block:
+    """The tree over the first `live` values, in place."""
+    reducer, k, done = reduction.reducer, ir.Var(I32, "k"), ir.Label()
+    count, start = folds.variable("left", live)
+    pair = [low.load(values, low.add(low.mul(k, 2), side)) for side in (0, 1)]
+    level = (
+        ir.If(low.compare("le", count.get(), 1), (ir.Break(done),)),
+        low.store(values, count.get(), reducer.identity),
+        count.set(low.ceil_div(count.get(), 2)),
+        *low.loop(k, 0, count.get(), (low.store(values, k, folds.tree(reducer, pair)),)),
+    )
+    top = build.select(low.compare("gt", live, 0), low.load(values, 0), reducer.identity)
+    return (*start, ir.Loop(done, level), result.set(top))

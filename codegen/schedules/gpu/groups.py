@@ -1,0 +1,270 @@
+"""Nested parallel loops on a GPU: each outer iteration is a group of threads.
+
+Every thread runs the outer body, so its scalars and control flow are the same in all of them and
+any barrier is reached by all. Only the first thread carries out its writes. Inner nests are dealt
+out to the threads, and a barrier goes wherever one phase could meet another in memory.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ....dsl import ir
+from ....dsl.ir import build, order, walk
+from ....dsl.types import BOOL, I32, I64
+from ... import low
+from ...common import folds
+from ...common.footprint import Effects, escapes, inner_nests
+from ...common.placement import own_parts
+from ...common.simplify import map_blocks, map_own
+from ...low import Memory
+from ...lowering import failures
+from ...lowering.context import Context, Stage
+from ...lowering.storage import constant_counts
+from . import maps, packs, rows, teams
+from .schedule import THREADS, group_size
+
+_FIRST = low.compare("eq", low.THREAD, 0)
+_UNKNOWN_LENGTH_THREADS = 64
+_MOST_UNROLLED_TURNS = 16
+
+# What has happened since the last barrier: (storage, whether written, whether by the first thread).
+Touches = frozenset[tuple[object, bool, bool]]
+
+
+def choose_threads(context: Context, nest: ir.Nest) -> int:
+    """Enough threads for the longest inner loop, with a few iterations each if they are light."""
+    wanted = teams.WARP
+    inner = inner_nests(nest.body)
+    for loop in inner if nest.threads is None else ():
+        total = context.total(loop.axes, I64)
+        if counts := constant_counts(loop.axes):
+            size = math.prod(counts)
+            light = size >= 1024 and packs.is_light(loop.body)
+            wanted = max(wanted, min(size // 8 if light else size, THREADS))
+        elif not context.facts.is_host(total):
+            wanted = max(wanted, _UNKNOWN_LENGTH_THREADS)
+        elif not context.facts.at_most(total, 128):
+            # A warp for each block of a reduction.
+            warps = next((n for n in (1, 2, 4) if context.facts.at_most(total, n * order.BLOCK)), 8)
+            wanted = max(wanted, warps * teams.WARP if packs.is_light(loop.body) else THREADS)
+    wanted = 1 << (max(nest.threads or wanted, 1) - 1).bit_length()
+    reductions = [reduction for loop in inner for reduction in loop.reductions]
+    spare = replace(context, shared_bytes=context.target.shared_limit * 7 // 8)
+    return teams.most_threads(spare, reductions, group_size(context, wanted))
+
+
+def stage(
+    context: Context, before: ir.Block, nest: ir.Nest, threads: int, turns: dict[ir.Var, ir.Var]
+) -> Stage:
+    held = rows.Held(nest.body) if turns else rows.hold(context, nest.body, threads)
+    grouper = _Grouper(context, threads, turns, held)
+
+    def work(group: ir.Expr) -> ir.Block:
+        return (*low.enter(nest.axes, group), *grouper.block(held.body))
+
+    # A group that takes another iteration reuses its arrays.
+    between = (low.Barrier(),) if walk.holds(nest, ir.Alloc) or context.slotted else ()
+    body, groups = context.each_group(context.total(nest.axes), threads, work, between=between)
+    return Stage("", (*before, *body), threads, (groups,))
+
+
+def _touches(tree: object, first: bool) -> Touches:
+    effects = Effects.of(tree)
+    return frozenset(
+        (memory.family, memory in effects.writes, first)
+        for memory in effects.reads | effects.writes
+        if isinstance(memory, Memory) and memory.space != "private"
+    )
+
+
+def _without_jumps(scope: ir.Scope) -> ir.Block:
+    """A scope's body, in which leaving the scope is a flag that the rest tests."""
+    left, start = folds.variable("left", build.FALSE)
+
+    def leaves(stmt: ir.Stmt) -> bool:
+        return any(jump.label is scope.label for jump in walk.find(stmt, ir.Break))
+
+    def guarded(block: ir.Block) -> ir.Block:
+        for k, stmt in enumerate(block):
+            if not leaves(stmt):
+                continue
+            if isinstance(stmt, ir.Break):
+                return (*block[:k], left.set(build.TRUE))
+            if isinstance(stmt, ir.For | ir.Loop | ir.Scope):
+                own = stmt.label or ir.Label()
+                stop = ir.If(left.get(), (ir.Break(own),))
+                stmt = replace(stmt, label=own, body=(*guarded(stmt.body), stop))
+            else:
+                stmt = map_blocks(stmt, guarded)
+            rest = ir.If(build.op("not", left.get()), guarded(block[k + 1 :]))
+            return (*block[:k], stmt, rest)
+        return block
+
+    return (*start, *guarded(scope.body))
+
+
+class _Grouper:
+    def __init__(
+        self, context: Context, threads: int, turns: dict[ir.Var, ir.Var], held: rows.Held
+    ) -> None:
+        self.context, self.threads, self.turns, self.held = context, threads, turns, held
+        self.pending: Touches = frozenset()
+        # If the outer body's loops end on a failure, all threads must agree that there was one.
+        outer = walk.rewrite(held.body, lambda n: () if isinstance(n, ir.Nest) else n)
+        self.votes = failures.watches(outer)
+
+    def _meet(self, touches: Touches) -> ir.Block:
+        """A barrier, if something pending must be over before these accesses."""
+        clash = any(
+            a == b and (wrote or writes) and not (was_first and is_first)
+            for a, wrote, was_first in self.pending
+            for b, writes, is_first in touches
+        )
+        self.pending = touches if clash else self.pending | touches
+        return (low.Barrier(),) if clash and self.threads > 1 else ()
+
+    def block(self, block: ir.Block) -> ir.Block:
+        out: list[ir.Stmt] = []
+        for stmt in block:
+            out += self._statement(stmt)
+        return tuple(out)
+
+    def _statement(self, stmt: ir.Stmt) -> ir.Block:
+        if isinstance(stmt, ir.Nest):
+            return (*self._meet(_touches(stmt, False)), *self._inner(stmt), *self._vote(stmt))
+        if isinstance(stmt, ir.Atomic):
+            return self._once(stmt)
+        if isinstance(stmt, ir.Scope) and not self.context.target.ptx:
+            return self.block(_without_jumps(stmt))  # PoCL miscompiles a `goto` past a barrier
+        effects = Effects.of(stmt)
+        acts = effects.prints or any(writes for _, writes, _ in _touches(stmt, False))
+        compound = isinstance(stmt, ir.If | ir.For | ir.Loop | ir.Scope)
+        if acts and not isinstance(stmt, ir.Let | ir.Assign):
+            closed = effects.sets <= set(walk.bound(stmt)) and not escapes(stmt)
+            if closed and not walk.holds(stmt, ir.Nest):
+                return self._by_first((stmt,))
+        if effects.prints and Effects.of(own_parts(stmt)).prints:
+            return self._printing(stmt)
+        if not compound or not (acts or walk.holds(stmt, ir.Nest)):
+            return (*self._meet(_touches(stmt, False)), stmt)
+
+        first = self._meet(_touches(own_parts(stmt), False))
+        entry = self.pending
+        inside = _touches(stmt, False)
+        if isinstance(stmt, ir.For | ir.Loop):
+            entry |= inside
+
+        def branch(block: ir.Block) -> ir.Block:
+            self.pending = entry
+            new = self.block(block)
+            # PoCL sends all threads the first one's way, from a branch's last barrier to its end.
+            if isinstance(stmt, ir.If) and not self.context.target.ptx:
+                if walk.holds(new, low.Barrier) and not isinstance(new[-1], ir.Break | ir.Continue):
+                    new += (low.Barrier(),)
+            return new
+
+        new = map_blocks(stmt, branch)
+        self.pending = entry | inside
+        return (*first, new)
+
+    def _once(self, stmt: ir.Let | ir.Atomic) -> ir.Block:
+        """The first thread binds the variable, and hands its value to the others."""
+        cell, declare = self.context.shared("returned", stmt.var.type, 1)
+        own = replace(stmt.var)
+        work = (replace(stmt, var=own), low.store(cell, 0, own))
+        share = (low.Barrier(), ir.Let(stmt.var, low.load(cell, 0)), low.Barrier())
+        return (declare, *self._by_first(work), *share)
+
+    def _printing(self, stmt: ir.Stmt) -> ir.Block:
+        """A statement that every thread runs, but whose helpers must print just once."""
+        out: list[ir.Stmt] = []
+
+        def name(part: ir.Node) -> ir.Node:
+            if not isinstance(part, ir.Expr) or not Effects.of(part).prints:
+                return part
+            out.extend(self._once(ir.Let(var := ir.Var(part.type, "printed"), part)))
+            return var
+
+        quiet = map_own(stmt, name)
+        return (*out, *self._statement(quiet))
+
+    def _by_first(self, work: ir.Block) -> ir.Block:
+        return (*self._meet(_touches(work, True)), *low.when(_FIRST, work), *self._vote(work))
+
+    def _vote(self, work: object) -> ir.Block:
+        if not self.votes or not failures.can_report(work) or self.threads == 1:
+            return ()
+        flag, declare = self.context.shared("any_failed", BOOL, 1)
+        return (
+            declare,
+            *low.when(_FIRST, (low.store(flag, 0, build.FALSE),)),
+            low.Barrier(),
+            *low.when(low.FAILED, (low.store(flag, 0, build.TRUE),)),
+            low.Barrier(),
+            low.SetFailed(low.load(flag, 0)),
+            low.Barrier(),
+        )
+
+    def _inner(self, nest: ir.Nest) -> ir.Block:
+        context, threads = self.context, self.threads
+        if self.held.team and any(nest is other for other in self.held.nests):
+            count, one = nest.axes[0].count, low.to(1, I32)
+            work, results = teams.reduce(
+                context,
+                nest,
+                self.held.team,
+                threads,
+                count,
+                0,
+                one,
+                everyone=True,
+                held=self.held.turn,
+            )
+        elif any(not reduction.reducer.exact for reduction in nest.reductions):
+            work, results = self._in_order(nest)
+        else:
+            results, start = folds.accumulators(nest)
+            each = self._dealt(nest, folds.fold_into(nest, results))
+            join = teams.join_any_order(context, results, threads, everyone=True) if results else ()
+            work = (*start, *each, *join)
+        if results:
+            self.pending = frozenset()
+        return (*work, *(ir.Let(r.var, slot.get()) for r, slot in results.items()))
+
+    def _dealt(self, nest: ir.Nest, body: ir.Block) -> ir.Block:
+        context, threads = self.context, self.threads
+        turn = self.turns.get(nest.axes[0].var) if nest.axes else None
+        if turn is None:
+            units = maps.deal(context, nest, body, threads=threads)
+        else:
+            units = maps.one_by_one((), context.total(nest.axes), nest.axes, body)
+        count = build.value_of(units.count)
+        light = packs.is_light(body)
+        if turn is None and (count is None or count > _MOST_UNROLLED_TURNS * threads):
+            unit = ir.Var(units.count.type, units.name)
+            each = low.loop(
+                unit, low.THREAD, units.count, units.run(unit), step=threads, unroll=light
+            )
+            return (*units.setup, *each)
+        unroll = light or turn is not None
+        turn = turn or ir.Var(I32, "turn")
+        out: list[ir.Stmt] = []
+        number = context.let(units.name, low.add(low.mul(turn, threads), low.THREAD), out)
+        exists = low.compare("lt", number, count) if count % threads else build.TRUE
+        out += low.when(exists, units.run(number))
+        return (*units.setup, *low.loop(turn, 0, -(-count // threads), out, unroll=unroll))
+
+    def _in_order(self, nest: ir.Nest) -> tuple[ir.Block, teams.Results]:
+        context, out = self.context, list[ir.Stmt]()
+        total = context.let("count", context.total(nest.axes), out)
+        team = teams.choose(context, nest, self.threads)
+        reach = team.round * team.squads
+        rounds = low.to(1, total.type)
+        if not context.facts.at_most(total, reach):
+            rounds = context.let("rounds", low.power_of_two(low.ceil_div(total, reach)), out)
+        work, results = teams.reduce(
+            context, nest, team, self.threads, total, 0, rounds, everyone=True
+        )
+        return (*out, *work), results

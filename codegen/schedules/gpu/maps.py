@@ -1,0 +1,206 @@
+"""Deals a nest's iterations out to threads, when their order does not matter.
+
+A thread takes a unit: a pack of neighbouring iterations along the last axis, and for a stencil a
+few rows of them. Neighbouring threads take neighbouring packs. Packs lie on the arrays' alignment,
+not the loop's, so the ends of an interior such as `1:-1` are masked.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ....dsl import ir
+from ....dsl.ir import build, walk
+from ....dsl.ir.effects import Access
+from ....dsl.ir.poly import Poly
+from ....dsl.types import I32, I64
+from ... import low
+from ...low import Memory
+from ...lowering.axes import slope
+from ...lowering.context import Context
+from ...lowering.offsets import span
+from . import packs
+
+_ROWS = {1: (4,), 2: (2, 4)}  # by the number of axes along which a stencil reuses its loads
+_PLAIN_ROWS = 4  # to share out a reduction's tree, or to have more narrow loads in flight
+_MOST_WORDS = 80  # that a tile holds in registers
+_MOST_NODES = 12000  # of a tile once it is unrolled
+
+
+@dataclass(frozen=True)
+class Units:
+    """After `setup`, `run(k)` is the work of unit `k`, for `k` below `count`."""
+
+    setup: ir.Block
+    count: ir.Expr
+    run: Callable[[ir.Expr], ir.Block]
+    name: str = "unit"  # for `k`
+
+
+def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body: ir.Block) -> Units:
+    """Each iteration is a unit. With one axis, the unit's number is the loop's own index."""
+    name = axes[0].var.name if len(axes) == 1 else "unit"
+    return Units(setup, count, lambda unit: (*low.enter(axes, unit), *body), name)
+
+
+def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
+    """How many neighbouring iterations fill a wide access."""
+    if not context.tuned or not packs.is_light(body):
+        return 1
+    sizes = [access.buffer.type.dtype.itemsize for access in _marching(context, body, var)]
+    return max(packs.WIDEST // max(sizes), min(4, packs.WIDEST // min(sizes))) if sizes else 1
+
+
+def _marching(context: Context, body: ir.Block, var: ir.Var) -> list[Access]:
+    """The streams that move one element with each iteration, stores first."""
+    found = [a for a in packs.streams(context, body) if slope(context, a.index[0], var) == 1]
+    return sorted(found, key=lambda access: isinstance(access, ir.Load))
+
+
+def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -> Units:
+    """`body` is the nest's, with folds lowered. A group passes its number of `threads`."""
+    facts, axes = context.facts, nest.axes
+    type = context.index_type(axes)
+    setup: list[ir.Stmt] = []
+    context.learn(body)
+    width = lane_width(context, body, axes[-1].var) if axes else 1
+    total = context.total(axes)
+    if width > 1 and facts.is_host(total):
+        enough = [
+            low.compare("ge", axes[-1].count, 4 * width),
+            low.compare("ge", total, threads * width),
+        ]
+        width = width if facts.ask_all(enough) else 1
+    shift, zero = _shift(context, body, axes[-1].var, width) if width > 1 else (0, None)
+    if zero is None:
+        width = 1
+    rows = _rows(context, nest, body, width) if not threads else [1] * len(axes[:-1])
+    if width == 1 and max(rows, default=1) == 1:
+        count = context.let("count", total, setup)
+        return one_by_one(tuple(setup), count, axes, body)
+
+    sizes = [*rows, width]
+    ends = [low.to(axis.count, type) for axis in axes]
+    counts = [
+        context.let(f"{axis.var.name}_tiles", low.ceil_div(low.add(end, before), size), setup)
+        for axis, end, size, before in zip(
+            axes, ends, sizes, [*[0] * len(rows), shift], strict=True
+        )
+    ]
+    count = context.let("tiles", low.mul(*counts), setup)
+    ragged = [
+        not facts.ask(low.compare("eq", low.mod(e, n), 0)) for e, n in zip(ends, sizes, strict=True)
+    ]
+    shifted = isinstance(shift, ir.Expr) or shift > 0
+    # A masked pack needs a live lane, and a row whose length only the device knows may be empty.
+    maskable = len(axes) > 1 and facts.is_host(total)
+    masked = (shifted or ragged[-1]) and maskable and _packs_fit(context, body, width)
+
+    def run(unit: ir.Expr) -> ir.Block:
+        tiles = [ir.Var(type, f"{axis.var.name}_tile") for axis in axes]
+        out = list(low.decode(unit, list(zip(tiles, counts, strict=True))))
+        firsts = [low.mul(tile, size) for tile, size in zip(tiles, sizes, strict=True)]
+        firsts[-1] = low.sub(firsts[-1], shift)
+        firsts = [
+            context.let(f"{a.var.name}_first", f, out) for a, f in zip(axes, firsts, strict=True)
+        ]
+        dims = [(ir.Var(I32, "row"), n) for n in rows] + [(ir.Var(I32, "lane"), width)]
+        at = [low.add(first, var) for first, (var, _) in zip(firsts, dims, strict=True)]
+        work = (
+            *(ir.Let(a.var, low.to(k, a.var.type)) for a, k in zip(axes, at, strict=True)),
+            *body,
+        )
+
+        def active(lane: ir.Expr) -> ir.Expr:
+            place = low.add(firsts[-1], lane)
+            tests = [low.compare("ge", place, 0)] if shifted else []
+            return build.all_of([*tests, low.compare("lt", place, ends[-1])])
+
+        whole = [
+            low.compare("le", low.add(firsts[k], rows[k]), ends[k])
+            for k in range(len(rows))
+            if ragged[k]
+        ]
+        if not masked and shifted:
+            whole.append(low.compare("ge", firsts[-1], 0))
+        if not masked and (shifted or ragged[-1]):
+            whole.append(low.compare("le", low.add(firsts[-1], width), ends[-1]))
+        fast = packs.tile(
+            context, work, dims, active=active if masked else None, zero=zero or packs.NOTHING
+        )
+        exists = [low.compare("lt", at[k], ends[k]) for k in range(len(rows)) if ragged[k]]
+        slow = low.when(build.all_of([*exists, active(dims[-1][0])]), work)
+        for var, size in reversed(dims):
+            slow = low.loop(var, 0, size, slow)
+        return (*out, *low.when(build.all_of(whole), fast, slow))
+
+    return Units(tuple(setup), count, run)
+
+
+def _shift(
+    context: Context, body: ir.Block, var: ir.Var, width: int
+) -> tuple[low.Index, Poly | None]:
+    """How far before the loop's start the packs begin, so that the main stream's are aligned.
+
+    Also a host value that this makes a multiple of the width; None if no shift would do.
+    """
+    facts, nothing = context.facts, packs.NOTHING
+    for anchor in _marching(context, body, var):
+        memory = anchor.buffer
+        assert isinstance(memory, Memory)
+        offset = context.poly(anchor.index[0]) - Poly.atom(var)
+        pack = min(width, packs.WIDEST // memory.type.dtype.itemsize)
+        if (place := packs.residue(context, memory, offset, pack, nothing)) is not None:
+            return place, nothing
+        start = offset.keep(lambda m: all(facts.is_host(atom) for atom, _ in m))
+        start += packs.start_of(context, memory)
+        if pack == width and packs.residue(context, memory, offset, width, start) is not None:
+            shift = facts.param("shift", low.to(build.op("mod", start.expr(), width), I32))
+            return shift, start - Poly.atom(shift)
+    return 0, None
+
+
+def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[int]:
+    """How many iterations a thread takes along each axis but the last."""
+    axes = nest.axes[:-1]
+    rows = [1] * len(axes)
+    if not axes or not context.tuned or not packs.is_light(body):
+        return rows
+    streams = {(a.buffer, context.poly(a.index[0])) for a in packs.streams(context, body)}
+
+    def reuses(axis: ir.Axis) -> bool:
+        steps = ((memory, poly, poly.split(axis.var)) for memory, poly in streams)
+        return any(
+            parts and parts[0] != 0 and (memory, poly + parts[0] * apart) in streams
+            for memory, poly, parts in steps
+            for apart in (1, 2)
+        )
+
+    wanted = [k for k, axis in enumerate(axes) if reuses(axis)][-2:]
+    for k, count in zip(wanted, _ROWS.get(len(wanted), ()), strict=True):
+        rows[k] = count
+    if not wanted and (nest.reductions or (width == 1 and streams)):
+        wanted, rows[-1] = [len(axes) - 1], _PLAIN_ROWS
+    words = sum(-(-memory.type.dtype.itemsize // 4) for memory in {memory for memory, _ in streams})
+    most = min(_MOST_WORDS // max(words, 1), _MOST_NODES // walk.size(body))
+    while max(rows) > 1 and width * math.prod(rows) > most:
+        rows[rows.index(max(rows))] //= 2
+    enough = [low.compare("ge", axes[k].count, 4 * rows[k]) for k in wanted]
+    enough.append(low.compare("ge", context.total(nest.axes, I64), 64 * context.target.tuned_from))
+    return rows if wanted and context.facts.ask_all(enough) else [1] * len(axes)
+
+
+def _packs_fit(context: Context, body: ir.Block, width: int) -> bool:
+    """Whether each streamed array starts and ends on the edge of a pack."""
+    tests = []
+    for memory in dict.fromkeys(access.buffer for access in packs.streams(context, body)):
+        assert isinstance(memory, Memory)
+        if memory.origin not in context.site.buffers:
+            return False
+        assert memory.origin is not None
+        pack = min(width, packs.WIDEST // memory.type.dtype.itemsize)
+        for edge in (packs.start_of(context, memory).expr(), span(memory.origin)):
+            tests.append(build.op("eq", build.op("mod", edge, pack), 0))
+    return context.facts.ask_all(tests)

@@ -1,0 +1,395 @@
+"""Runs a small tile of iterations in one thread, with their memory traffic batched and wide.
+
+The loads that every iteration makes are gathered into windows: private arrays, which the C compiler
+keeps in registers. A window is filled before the tile runs, 16 bytes at a time where it is aligned,
+and neighbouring iterations of a stencil share it. Stores are gathered likewise and written after.
+The arithmetic stays scalar, in unrolled loops over the tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+from ....dsl import ir
+from ....dsl.ir import build, walk
+from ....dsl.ir.effects import Access, accesses
+from ....dsl.ir.poly import ONE, Monomial, Poly
+from ....dsl.span import Span
+from ....dsl.types import I64
+from ... import low
+from ...common.footprint import escapes, has_long_loop
+from ...low import Memory
+from ...lowering.context import Context
+from ...plan import Misalignment
+
+WIDEST = 16  # bytes
+_LARGEST_BODY = 1200  # nodes; past this the arithmetic is the cost, and unrolling only adds to it
+# What a 64-bit division counts for. It is a routine on a GPU, and NVRTC can take a minute over
+# a few dozen of them.
+_LONG_DIVISION = 400
+_REACH = 8  # accesses further apart than this do not share a window
+
+NOTHING = Poly.number(0)
+
+Dims = Sequence[tuple[ir.Var, int]]
+Place = tuple[int, ...]
+
+
+def is_light(body: ir.Block) -> bool:
+    """Whether running several iterations in one thread is likely to pay."""
+    bodies = [body, *(function.body for function in walk.functions(body))]
+    divisions = sum(
+        op.name in ("floordiv", "mod")
+        and op.type.dtype.itemsize == 8
+        and not isinstance(op.args[1], ir.Const)
+        for op in walk.find(bodies, ir.Op)
+    )
+    size = walk.size(bodies) + _LONG_DIVISION * divisions
+    return not has_long_loop(body) and size <= _LARGEST_BODY
+
+
+def can_pack(memory: ir.Buffer) -> bool:
+    assert isinstance(memory, Memory)
+    size = memory.type.dtype.itemsize
+    whole = memory.origin is not None and not memory.bytewise
+    return whole and size in (1, 2, 4, 8, 16)
+
+
+def _certain_loads(node: ir.Node) -> Iterator[ir.Load]:
+    """The loads that evaluating an expression always makes."""
+    if getattr(node, "guard", None) is not None:
+        return
+    if isinstance(node, ir.Load):
+        yield node
+    if isinstance(node, ir.Select):
+        yield from _certain_loads(node.condition)
+    elif isinstance(node, ir.Op | ir.Call | ir.Make | ir.Member | ir.Load):
+        for child in walk.children(node):
+            yield from _certain_loads(child)
+
+
+def streams(context: Context, body: ir.Block) -> list[Access]:
+    """The accesses that may be gathered: made by every iteration, at offsets known at its start.
+
+    An array that is written qualifies only if the iteration touches a single element of it.
+    """
+    certain: list[Access] = []
+    for stmt in body:
+        if getattr(stmt, "guard", None) is None:
+            for child in walk.children(stmt):
+                certain += _certain_loads(child)
+            if isinstance(stmt, ir.Store) and not stmt.path:
+                certain.append(stmt)
+        if escapes(stmt) or walk.holds(stmt, low.Failed):
+            break
+    inside = set(walk.bound(body))
+    lets = list(walk.find(body, ir.Let))
+    # A value that is not known at the start counts even where it cancels, as in `i + t - t`.
+    late = inside - {let.var for let in lets}
+
+    def is_late(expr: ir.Expr) -> bool:
+        return walk.holds(expr, ir.Load) or not late.isdisjoint(walk.names(expr))
+
+    for let in lets:
+        if is_late(let.value):
+            late.add(let.var)
+    touches: dict[object, list[Access]] = {}
+    for access in accesses(body):
+        assert isinstance(access.buffer, Memory)
+        touches.setdefault(access.buffer.family, []).append(access)
+
+    def qualifies(access: Access) -> bool:
+        assert isinstance(access.buffer, Memory)
+        poly = context.poly(access.index[0])
+        if not can_pack(access.buffer) or not inside.isdisjoint(walk.names(poly.atoms)):
+            return False
+        if is_late(access.index[0]):
+            return False
+        family = touches[access.buffer.family]
+        if all(isinstance(other, ir.Load) for other in family):
+            return True
+        stored = any(isinstance(a, ir.Store) and a.buffer is access.buffer for a in certain)
+        return stored and all(
+            isinstance(other, ir.Load | ir.Store)
+            and other.buffer is access.buffer
+            and context.poly(other.index[0]) == poly
+            for other in family
+        )
+
+    return [access for access in certain if qualifies(access)]
+
+
+def residue(
+    context: Context, memory: ir.Buffer, offset: Poly, width: int, zero: Poly
+) -> int | None:
+    """The offset's place in an aligned pack of `width` elements, if that is always the same.
+
+    `zero` is a host value known to be a multiple of `width`, which the offset may include.
+    """
+    assert isinstance(memory, Memory)
+    facts = context.facts
+    factors: dict[Monomial, Poly] = {}
+    for monomial in offset.terms:
+        device = frozenset(part for part in monomial if not facts.is_host(part[0]))
+        term = Poly({monomial - device: offset.terms[monomial]}, offset.atoms)
+        factors[device] = factors.get(device, Poly.number(0)) + term
+    fixed = factors.pop(ONE, Poly.number(0)) + start_of(context, memory) - zero
+    tests = [aligned_start(context, memory)]
+    for factor in (*factors.values(), fixed - fixed.offset):
+        rest = Poly({m: n % width for m, n in factor.terms.items()}, factor.atoms)
+        tests.append(build.op("eq", build.op("mod", rest.expr(), width), 0))
+    return fixed.offset % width if facts.ask_all(tests) else None
+
+
+def start_of(context: Context, memory: Memory) -> Poly:
+    """The first element's place in its 16 bytes. Scratch is aligned."""
+    if memory.origin not in context.site.buffers:
+        return Poly.number(0)
+    assert memory.origin is not None
+    size = memory.type.dtype.itemsize
+    return Poly.atom(build.op("floordiv", Misalignment(I64, memory.origin), size))
+
+
+def aligned_start(context: Context, memory: Memory) -> ir.Expr:
+    """Whether elements start at multiples of their size, which a struct's need not."""
+    dtype = memory.type.dtype
+    if memory.origin not in context.site.buffers or dtype.alignment == dtype.itemsize:
+        return build.TRUE
+    assert memory.origin is not None
+    return build.op("eq", build.op("mod", Misalignment(I64, memory.origin), dtype.itemsize), 0)
+
+
+@dataclass
+class _Window:
+    """Elements of one array at `base` plus whole steps along the tile's dimensions."""
+
+    memory: Memory
+    base: Poly
+    slopes: tuple[Poly, ...]
+    first: Access
+    shifts: dict[Poly, Place] = field(default_factory=dict)
+    loaded: bool = False
+    stored: bool = False
+    loaded_at: Span | None = None  # the lines that a profiler charges the transfers to
+    stored_at: Span | None = None
+
+
+def tile(
+    context: Context,
+    body: ir.Block,
+    dims: Dims,
+    *,
+    active: Callable[[ir.Expr], ir.Expr] | None = None,
+    zero: Poly = NOTHING,
+) -> ir.Block:
+    """Runs `body` for all values of the variables in `dims`, of which the last is the lane.
+
+    If only some lanes are `active`, at least one is, and the caller has made sure that a pack
+    around an element of an array lies within that array.
+    """
+    context.learn(body)
+    windows = _windows(context, body, dims)
+    before: list[ir.Stmt] = []
+    lane, lanes = dims[-1]
+    live = [
+        context.let(f"live{k}", active(low.to(k, lane.type)), before)
+        for k in range(lanes)
+        if active
+    ]
+    whole: list[ir.Stmt] = []
+    partly: list[ir.Stmt] = []
+    moved: dict[tuple[ir.Buffer, Poly], tuple[Memory, ir.Expr]] = {}
+    for window in windows:
+        filler = _Filler(context, window, dims, body, live, zero)
+        before += filler.start
+        before += filler.transfers(load=True) if window.loaded else ()
+        if window.stored:
+            whole += filler.transfers(load=False)
+            partly += filler.live_stores()
+        for poly, shift in window.shifts.items():
+            moved[window.memory, poly] = filler.array, filler.position(shift, [v for v, _ in dims])
+    after = low.when(build.all_of(live[:1] + live[-1:]), whole, partly) if whole else ()
+
+    def redirect(node: Any) -> Any:
+        if isinstance(node, ir.Load | ir.Store) and node.buffer in {w.memory for w in windows}:
+            if found := moved.get((node.buffer, context.poly(node.index[0]))):
+                return replace(node, buffer=found[0], index=(found[1],))
+        return node
+
+    work = walk.rewrite(body, redirect)
+    if active:
+        work = low.when(active(dims[-1][0]), work)
+    for var, count in reversed(dims):
+        work = low.loop(var, 0, count, work, unroll=True)
+    return (*before, *work, *after)
+
+
+def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
+    windows: list[_Window] = []
+    variables = {var for var, _ in dims}
+    for access in streams(context, body):
+        assert isinstance(access.buffer, Memory)
+        whole = rest = context.poly(access.index[0])
+        slopes = []
+        for var, _ in dims:
+            slope, rest = rest.split(var) or (Poly.atom(var), rest)
+            slopes.append(slope)
+        if not variables.isdisjoint(walk.walk([p.atoms for p in (*slopes, rest)])):
+            continue
+        if isinstance(access, ir.Store) and any(
+            slope == 0 and count > 1 for slope, (_, count) in zip(slopes, dims, strict=True)
+        ):
+            windows = [w for w in windows if w.memory is not access.buffer]
+            continue
+        for window in windows:
+            alike = window.memory is access.buffer and window.slopes == tuple(slopes)
+            if alike and (shift := _steps(rest - window.base, slopes)) is not None:
+                break
+        else:
+            window, shift = _Window(access.buffer, rest, tuple(slopes), access), (0,) * len(dims)
+            windows.append(window)
+        window.shifts[whole] = shift
+        if isinstance(access, ir.Store):
+            window.stored, window.stored_at = True, access.span
+        else:
+            window.loaded_at = window.loaded_at or access.span
+    for window in windows:
+        # It need not be filled if the iteration's first touch replaces the whole element.
+        first = next(s for s in body if window.memory in walk.names(s))
+        touches = [a for a in accesses(first) if a.buffer is window.memory]
+        window.loaded = (
+            touches != [first]
+            or not isinstance(first, ir.Store)
+            or bool(first.path)
+            or first.guard is not None
+        )
+    return windows
+
+
+def _steps(gap: Poly, slopes: Sequence[Poly]) -> Place | None:
+    """`gap` as a few whole steps along each slope, if it is that."""
+    shift = []
+    for slope in slopes:
+        lead = max(slope.terms, key=len, default=None)
+        steps = 0 if lead is None else round(gap.terms.get(lead, 0) / slope.terms[lead])
+        shift.append(steps)
+        gap -= slope * steps
+    return tuple(shift) if gap == 0 and max(map(abs, shift)) <= _REACH else None
+
+
+class _Filler:
+    """Lays a window out in a private array, and moves it to and from memory."""
+
+    def __init__(
+        self,
+        context: Context,
+        window: _Window,
+        dims: Dims,
+        body: ir.Block,
+        live: Sequence[ir.Expr],
+        zero: Poly,
+    ) -> None:
+        self.context, self.window, self.live, self.zero = context, window, live, zero
+        self.lanes = dims[-1][1]
+        self.moving = [slope != 0 for slope in window.slopes]
+        # For each element, the lanes that touch it.
+        self.users: dict[Place, set[int]] = {}
+        for shift, turn in product(window.shifts.values(), product(*(range(n) for _, n in dims))):
+            place = tuple(s + t * m for s, t, m in zip(shift, turn, self.moving, strict=True))
+            self.users.setdefault(place, set()).add(turn[-1])
+        self.lows = [min(column) for column in zip(*self.users, strict=True)]
+        self.extents = [max(c) - min(c) + 1 for c in zip(*self.users, strict=True)]
+        length = self.position(
+            [low + n - 1 for low, n in zip(self.lows, self.extents, strict=True)]
+        )
+        memory = window.memory
+        self.array, declare = low.array(
+            f"{memory.name}_tile", memory.type, build.value_of(length) + 1
+        )
+        self.start: list[ir.Stmt] = [declare]
+        origin = _at_origin(window.first.index[0], body, dims)
+        self.origin = context.let(f"{memory.name}_at", origin, self.start)
+
+    def position(self, place: Sequence[int], turn: Sequence[ir.Var] = ()) -> ir.Expr:
+        """Where the array holds the element at `place` plus `turn`."""
+        moves: list[ir.Expr] = []
+        fixed, scale = 0, 1
+        for k in reversed(range(len(place))):
+            fixed += (place[k] - self.lows[k]) * scale
+            if turn and self.moving[k]:
+                moves.insert(0, low.mul(turn[k], scale))
+            scale *= self.extents[k]
+        return low.add(*moves, fixed)
+
+    def offset(self, place: Place) -> ir.Expr:
+        offset = self.origin
+        for steps, slope in zip(place, self.window.slopes, strict=True):
+            size = walk.rewrite(
+                slope.expr(offset.type),
+                lambda n: replace(n, exact=True) if isinstance(n, ir.Op) else n,
+            )
+            move = low.add if steps >= 0 else low.sub
+            offset = move(offset, low.mul(size, abs(steps)))
+        return offset
+
+    def transfers(self, *, load: bool) -> list[ir.Stmt]:
+        memory, slopes = self.window.memory, self.window.slopes
+        width = min(self.lanes, WIDEST // memory.type.dtype.itemsize)
+        whole_struct = width == 1 and memory.type.dtype.alignment < memory.type.dtype.itemsize
+        wide = whole_struct or (width > 1 and slopes[-1] == 1)
+        out: list[ir.Stmt] = []
+        left = sorted(self.users)
+        while left:
+            run = left[:width]
+            adjacent = [(*run[0][:-1], run[0][-1] + k) for k in range(width)] == run
+            packed = wide and adjacent and self._is_aligned(run[0], width)
+            run = run if packed else run[:1]
+            transfer = self._transfer(run, load=load, wide=packed)
+            out += self._if_needed(run, transfer) if load else (transfer,)
+            del left[: len(run)]
+        return out
+
+    def _is_aligned(self, place: Place, width: int) -> bool:
+        offset = self.window.base
+        for steps, slope in zip(place, self.window.slopes, strict=True):
+            offset += slope * steps
+        return residue(self.context, self.window.memory, offset, width, self.zero) == 0
+
+    def _if_needed(self, places: Sequence[Place], stmt: ir.Stmt) -> ir.Block:
+        lanes = sorted(set().union(*(self.users[place] for place in places)))
+        if not self.live or len(lanes) == self.lanes:
+            return (stmt,)
+        return low.when(build.any_of(self.live[lane] for lane in lanes), (stmt,))
+
+    def _transfer(self, run: Sequence[Place], *, load: bool, wide: bool) -> ir.Stmt:
+        there, here = (self.window.memory, self.offset(run[0])), (self.array, self.position(run[0]))
+        to, source = (here, there) if load else (there, here)
+        move = low.Move(*to, *source, len(run)) if wide else low.store(*to, low.load(*source))
+        return replace(move, span=self.window.loaded_at if load else self.window.stored_at)
+
+    def live_stores(self) -> list[ir.Stmt]:
+        """The stores of the active lanes alone."""
+        return [
+            stmt
+            for place in sorted(self.users, key=lambda place: place[::-1])
+            for stmt in self._if_needed([place], self._transfer([place], load=False, wide=False))
+        ]
+
+
+def _at_origin(offset: ir.Expr, body: ir.Block, dims: Dims) -> ir.Expr:
+    """An offset for the tile's first iteration, without the variables that the body binds."""
+    values: dict[ir.Node, ir.Expr] = {var: low.to(0, var.type) for var, _ in dims}
+    lets = {let.var: let.value for let in walk.find(body, ir.Let)}
+
+    def change(node: Any) -> Any:
+        if isinstance(node, ir.Var):
+            if node in lets and node not in values:
+                values[node] = walk.rewrite(lets[node], change)
+            return values.get(node, node)
+        folded = build.refold(node)
+        return low.tidy(folded) if isinstance(folded, ir.Op) else folded
+
+    return walk.rewrite(offset, change)

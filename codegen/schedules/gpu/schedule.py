@@ -1,0 +1,214 @@
+"""Maps and reductions on a GPU: one entry point, or two where partial results must meet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ....dsl import ir
+from ....dsl.ir import build, order, walk
+from ....dsl.types import I32
+from ... import low
+from ...common import folds
+from ...common.footprint import Effects
+from ...lowering.context import Context, Stage
+from .. import columns
+from ..forms import Partials, Rows, cut
+from ..private_copies import Copies, privatise
+from . import maps, packs, teams
+
+THREADS = 256
+# A reduction streams fastest if each warp takes one block, so that all read near one another.
+_TEAM_THREADS = 512
+_MOST_PARTIALS = 16384
+_MOST_TILE_PARTIALS = 32768
+_FINISHING_THREADS = 1024
+_ONE_GROUP = 16384  # iterations that are quicker in one group than in two launches
+_SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
+
+
+def group_size(context: Context, wanted: int) -> int:
+    return 1 << max(1, min(wanted, context.target.group_limit)).bit_length() - 1
+
+
+def _over_threads(
+    context: Context, units: maps.Units, threads: int, most: int | None
+) -> tuple[ir.Block, ir.Expr]:
+    """Runs each unit in some thread of the launch, and says how many groups to launch."""
+
+    def work(group: ir.Expr) -> ir.Block:
+        out: list[ir.Stmt] = []
+        unit = context.let(units.name, low.add(low.mul(group, threads), low.THREAD), out)
+        return (*out, *low.when(low.compare("lt", unit, units.count), units.run(unit)))
+
+    body, groups = context.each_group(low.ceil_div(units.count, threads), threads, work, most=most)
+    return (*units.setup, *body), groups
+
+
+def _with_copies(
+    context: Context, units: maps.Units, threads: int, copies: Copies
+) -> tuple[ir.Block, ir.Expr]:
+    """Few groups, each with many units, so that the copies are merged seldom."""
+    most = context.most_groups(threads, 8 * context.target.units)
+    groups = most
+    if context.facts.is_host(units.count):
+        groups = low.compare("min", low.ceil_div(units.count, 8 * threads), most)
+    type = units.count.type
+    unit = ir.Var(type, units.name)
+    first = low.mul(low.to(low.Builtin(I32, "group"), type), threads)
+    step = low.mul(low.to(low.Builtin(I32, "groups"), type), threads)
+    if any(scatter.op == "add_binned" for scatter in walk.find(copies.nest, ir.Scatter)):
+        # Threads that have parted in a loop of atomics stay apart until they meet at a barrier.
+        start, out = ir.Var(type, "start"), list[ir.Stmt]()
+        own = context.let(units.name, low.add(start, low.THREAD), out)
+        out += (*low.when(low.compare("lt", own, units.count), units.run(own)), low.Barrier())
+        each = low.loop(start, first, units.count, out, step=step)
+    else:
+        each = low.loop(
+            unit, low.add(first, low.THREAD), units.count, units.run(unit), step=step, unroll=True
+        )
+    return (*units.setup, *copies.start, *each, *copies.finish), groups
+
+
+def _spread(
+    context: Context, nest: ir.Nest, slots: teams.Results, threads: int, most: int | None
+) -> tuple[ir.Block, ir.Expr]:
+    copies = privatise(context, nest, threads)
+    units = maps.deal(context, nest, folds.fold_into(copies.nest, slots))
+    if copies.start:
+        return _with_copies(context, units, threads, copies)
+    return _over_threads(context, units, threads, most)
+
+
+def _threads_for(context: Context, nest: ir.Nest) -> int:
+    # Heavy iterations go in small groups, so that a few thousand of them fill the device.
+    return group_size(context, nest.threads or (THREADS if packs.is_light(nest.body) else 64))
+
+
+def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
+    threads = _threads_for(context, nest)
+    body, groups = _spread(context, nest, {}, threads, None)
+    return Stage("", (*before, *body), threads, (groups,))
+
+
+def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
+    nest, facts = rows.nest, context.facts
+    if columns.suits(context, rows):
+        return _by_columns(context, rows)
+    total = context.total(nest.axes)
+    if not rows.axes and all(reduction.reducer.exact for reduction in nest.reductions):
+        plain = len(nest.axes) == 1 and not walk.holds(nest, ir.Scatter)
+        if not packs.is_light(nest.body) or not (plain or facts.at_most(total, _ONE_GROUP)):
+            return _by_tiles(context, rows)
+    return _by_teams(context, rows, "")
+
+
+def _by_tiles(context: Context, rows: Rows) -> list[Stage]:
+    """In any order: each thread reduces its own units of a map."""
+    nest = rows.nest
+    threads = teams.most_threads(context, nest.reductions, _threads_for(context, nest))
+    results, start = folds.accumulators(nest)
+    work, groups = _spread(context, nest, results, threads, _MOST_TILE_PARTIALS)
+    partials = Partials.of(context, nest, low.to(1, I32), groups)
+    group = low.Builtin(I32, "group")
+    stores = [partials.store(r, 0, group, slot.get()) for r, slot in results.items()]
+    end = (
+        *teams.join_any_order(context, results, threads),
+        *low.when(low.compare("eq", low.THREAD, 0), stores),
+    )
+    first = Stage("", (*rows.outside, *start, *work, *end), threads, (groups,))
+    return [first, *_by_teams(context, rows, "_finish", partials)]
+
+
+def _by_columns(context: Context, rows: Rows) -> list[Stage]:
+    body = (*rows.before, *rows.nest.body)
+    width = min(4, maps.lane_width(context, body, rows.axes[-1].var))
+    if not context.facts.at_least(rows.axes[-1].count, 32 * width):
+        width = 1
+
+    def tiler(block: ir.Block, lane: ir.Var) -> ir.Block:
+        return packs.tile(context, block, [(lane, width)])
+
+    work = columns.Columns(context, rows, width, tiler, wanted=2048 * context.target.units)
+    threads = group_size(context, THREADS // 2)
+    units = maps.Units((), context.facts.param("threads", work.count), work.run)
+    body, groups = _over_threads(context, units, threads, None)
+    first = Stage("", (*rows.outside, *body), threads, (groups,))
+    return [first, *(_by_teams(context, rows, "_finish", work.partials) if work.partials else ())]
+
+
+def _rewrites_inputs(rows: Rows) -> bool:
+    """Whether a row ends by writing memory that it read before its reduction."""
+    read, written = Effects.of(rows.before).reads, Effects.of(rows.after).writes
+    families = {memory.family for memory in read if isinstance(memory, low.Memory)}
+    return any(isinstance(memory, low.Memory) and memory.family in families for memory in written)
+
+
+def _by_teams(
+    context: Context, rows: Rows, suffix: str, source: Partials | None = None
+) -> list[Stage]:
+    """A team takes a row, or a chunk of a long one. With a `source`, it reduces that instead."""
+    facts = context.facts
+    context.shared_bytes = 0
+    outputs = facts.param("outputs", context.total(rows.axes))
+    row = ir.Var(outputs.type, "row")
+    nest = source.nest(row if rows.axes else 0) if source else rows.nest
+    setup: list[ir.Stmt] = []
+    total = context.let("count", context.total(nest.axes), setup)
+    wanted = THREADS
+    if context.target.ptx and (not rows.axes or facts.at_least(total, _ONE_GROUP)):
+        wanted = _FINISHING_THREADS if source else _TEAM_THREADS
+    threads = teams.most_threads(context, nest.reductions, wanted)
+    most = next((n for n in _SHORT_ROWS if facts.at_most(total, n)), None) if rows.axes else None
+    many = bool(rows.axes) and facts.at_least(outputs, 4 * context.target.units)
+    team = teams.choose(context, nest, threads, most)
+    if most is None and many and facts.at_most(total, 4 * order.BLOCK):
+        team = replace(team, squads=1)
+    rounds = low.ceil_div(total, team.round * team.squads)
+    partials = None
+    if most is not None:
+        each: ir.Expr = low.to(-(-most // (team.round * team.squads)), total.type)
+    elif source or many or facts.at_most(total, _ONE_GROUP):
+        each = cut(context, rounds, low.to(1, I32), setup)[0]
+    else:
+        limit = _MOST_PARTIALS if facts.is_host(total) else 8 * context.target.units
+        share = low.compare("max", low.div(limit, low.compare("max", outputs, 1)), 1)
+        each, chunks = cut(context, rounds, low.to(share, I32), setup)
+        partials = Partials.of(context, nest, outputs, chunks)
+    count = facts.param("teams", low.mul(outputs, partials.count)) if partials else outputs
+    per_group = threads // team.threads
+
+    def work(group: ir.Expr) -> Sequence[ir.Stmt]:
+        out: list[ir.Stmt] = []
+        number, length, leads = (
+            group,
+            total,
+            low.compare("eq", low.mod(low.THREAD, team.threads), 0),
+        )
+        if per_group > 1:
+            # Teams past the end still take part in shuffles and barriers, with nothing to reduce.
+            spare = low.add(low.mul(group, per_group), low.div(low.THREAD, team.threads))
+            real = context.let("is_real", low.compare("lt", spare, count), out)
+            number = context.let("team", low.compare("min", spare, low.sub(count, 1)), out)
+            length = context.let("length", build.select(real, total, low.to(0, total.type)), out)
+            leads = build.all_of([leads, real])
+        chunk: low.Index = 0
+        if partials and rows.axes:
+            chunk = context.let("chunk", low.mod(number, partials.count), out)
+            number = low.div(number, partials.count)
+        elif partials:
+            chunk, number = number, low.to(0, I32)
+        enter = (ir.Let(row, low.to(number, row.type)), *low.enter(rows.axes, row), *rows.before)
+        context.learn(enter)
+        if per_group > 1 and not partials and _rewrites_inputs(rows):
+            enter += (low.Barrier(),)  # or a late spare team might index with what the last wrote
+        reduce, results = teams.reduce(context, nest, team, threads, length, chunk, each)
+        if partials:
+            end = [partials.store(r, row, chunk, slot.get()) for r, slot in results.items()]
+        else:
+            end = [*(ir.Let(r.var, slot.get()) for r, slot in results.items()), *rows.after]
+        return (*out, *enter, *reduce, *low.when(leads, end))
+
+    body, groups = context.each_group(low.ceil_div(count, per_group), threads, work)
+    stage = Stage(suffix, (*rows.outside, *setup, *body), threads, (groups,))
+    return [stage, *(_by_teams(context, rows, "_finish", partials) if partials else ())]

@@ -1,0 +1,70 @@
+"""Builds the reduction tree of `dsl.order` from subtrees that come one after another.
+
+It works like counting in binary: level `k` of the stack holds a subtree of `2^k` pieces that waits
+for its right neighbour. After a power of two of pieces, the last carry is the whole tree.
+"""
+
+from __future__ import annotations
+
+from ...dsl import ir
+from ...dsl.ir import build
+from ...dsl.types import I32
+from .. import low
+from ..common import folds
+from ..common.folds import Slot
+from ..lowering.context import Context
+
+_SHALLOW = 6  # levels
+_SHALLOW_BYTES = 16  # of one level
+
+
+class Stack:
+    """`lanes` trees that grow in step, from a power of two of `pieces`.
+
+    A GPU keeps a shallow stack in registers, which takes constant subscripts. A deep one is in
+    local memory, whose writes go out among the reads and cost a sum a tenth of its speed.
+    """
+
+    def __init__(
+        self, context: Context, reduction: ir.Reduction, pieces: ir.Expr, *, lanes: int = 1
+    ) -> None:
+        self.reducer, self.lanes = reduction.reducer, lanes
+        small = self.reducer.type.dtype.itemsize * lanes <= _SHALLOW_BYTES
+        self.shallow = context.target.schedule == "gpu" and small
+        self.shallow = self.shallow and context.facts.at_most(pieces, 2**_SHALLOW)
+        self.depth = _SHALLOW if self.shallow else 32 if pieces.type is I32 else 48
+        if isinstance(pieces, ir.Const):
+            self.depth = pieces.value.bit_length() - (self.shallow or pieces.value == 1)
+        name = f"{reduction.var.name}_stack"
+        self._levels, declare = low.array(name, self.reducer.type, self.depth * lanes)
+        self.start: ir.Block = (declare,) if self.depth else ()
+
+    def push(self, number: ir.Expr, piece: Slot, lane: ir.Var | None = None) -> ir.Block:
+        """Adds piece `number`, counting from 0, and leaves the last carry in `piece`."""
+        if not self.depth:
+            return ()
+        level, done = ir.Var(I32, "level"), ir.Label()
+        at = low.add(low.mul(level, self.lanes), lane or 0)
+
+        def each(stmt: ir.Stmt) -> ir.Block:
+            if lane is None:
+                return (stmt,)
+            return low.loop(lane, 0, self.lanes, (stmt,), unroll=self.lanes <= 8)
+
+        waiting = low.load(self._levels, at)
+        carry = each(piece.set(folds.combine(self.reducer, waiting, piece.get())))
+        keep = each(low.store(self._levels, at, piece.get()))
+        bit = build.op("shl", 1, low.to(level, number.type), exact=True)
+        # Of the bits up to this level, all are set for a carry, and all but the highest to stop.
+        below = low.sub(bit, 1)
+        bits = build.op("and", number, low.add(bit, below))
+        if self.shallow:
+            body = low.when(
+                low.compare("gt", bits, below),
+                low.when(low.compare("eq", bits, low.add(bit, below)), carry),
+                low.when(low.compare("eq", bits, below), keep),
+            )
+            return low.loop(level, 0, self.depth, body, unroll=True)
+        stop = ir.If(low.compare("eq", bits, below), (*keep, ir.Break(done)))
+        first, last, step = (low.to(n, I32) for n in (0, self.depth, 1))
+        return (ir.For(level, first, last, step, (stop, *carry), done),)

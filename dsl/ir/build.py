@@ -1,0 +1,254 @@
+"""Makes expressions, folding what is constant or trivial on the way."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..types import BOOL, I64, Fixed, Scalar, Type, is_integer, member_type, members
+from . import ops, walk
+
+TRUE = ir.Const(BOOL, True)
+FALSE = ir.Const(BOOL, False)
+
+# Python's own integers are far quicker than NumPy's, and sizes are folded all the time.
+_ON_INTEGERS: dict[str, Callable[..., int]] = {
+    **{n: getattr(operator, n) for n in ("add", "sub", "mul", "neg", "eq", "ne")},
+    **{n: getattr(operator, n) for n in ("lt", "le", "gt", "ge")},
+    "min": min,
+    "max": max,
+    "cast": int,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+}
+
+
+def const(type: Type, value: Any) -> ir.Const:
+    """A constant of a real scalar type. Integers wrap and floats round."""
+    assert isinstance(type, Scalar)
+    if type is BOOL:
+        return TRUE if value else FALSE
+    if type.is_integer:
+        low, high = type.limits
+        return ir.Const(type, (int(value) - low) % (high - low + 1) + low)
+    if isinstance(value, int):
+        # Rounded here, because on the way through f64 it would round twice or overflow.
+        unit = 1 << max(0, value.bit_length() - np.finfo(type.dtype).nmant - 1)
+        whole, rest = divmod(value, unit)
+        value = (whole + (2 * rest + whole % 2 > unit)) * unit
+        if value.bit_length() > 1024:
+            value = np.inf if value > 0 else -np.inf
+    with np.errstate(all="ignore"):
+        return ir.Const(type, float(type.dtype.type(value)))
+
+
+def index(value: int) -> ir.Const:
+    return ir.Const(I64, value)
+
+
+def filled(type: Type, value: Any) -> ir.Const:
+    """A constant whose every real scalar is `value`."""
+    if isinstance(type, Fixed):
+        return ir.Const(type, (filled(type.item, value).value,) * type.length)
+    parts = members(type)
+    if not parts:
+        return const(type, value)
+    return ir.Const(type, tuple(filled(part, value).value for _, part in parts))
+
+
+def identity(name: str, type: Type) -> ir.Const:
+    """The identity of a named reduction operator."""
+    element = ir.element_of(type)
+    assert isinstance(element, Scalar)
+    floats = element.kind == "float"
+    low, high = (-np.inf, np.inf) if floats else element.limits
+    table = {"add": -0.0, "mul": 1, "min": high, "max": low, "and": -1, "or": 0, "xor": 0}
+    return filled(type, 0 if name == "add_binned" else table[name])
+
+
+def value_of(expr: ir.Expr) -> Any:
+    """The value of a constant, else None."""
+    return expr.value if isinstance(expr, ir.Const) else None
+
+
+def can_fail(tree: object) -> bool:
+    """Whether evaluating `tree` may report a failure or print, so that it cannot be dropped."""
+    bodies = [tree, *(function.body for function in walk.functions(tree))]
+    return walk.holds(bodies, ir.InBounds, ir.Check, ir.Print)
+
+
+def _fold(name: str, type: Scalar, args: list[ir.Const]) -> ir.Const:
+    if name in _ON_INTEGERS and is_integer(args[0].type) and type.kind != "float":
+        return const(type, _ON_INTEGERS[name](*(a.value for a in args)))
+    with np.errstate(all="ignore"):
+        arrays = [np.asarray(a.value, a.type.dtype) for a in args]
+        return ir.Const(type, ops.apply(name, type, arrays).item())
+
+
+def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
+    """Identities of integers and bools. Floats have almost none that keep every bit."""
+    a, b = args[0], args[-1]
+    left, right = value_of(a), value_of(b)
+    if a.type is BOOL:
+        if name == "not" and isinstance(a, ir.Op) and a.name == "not":
+            return a.args[0]
+        if name in ("and", "or") and (name == "and") in (left, right):
+            return b if left is (name == "and") else a
+    elif is_integer(a.type):
+        if (name in ("add", "sub", "shl", "shr") and right == 0) or (
+            name in ("mul", "floordiv") and right == 1
+        ):
+            return a
+        if (name, left) in (("add", 0), ("mul", 1)):
+            return b
+        if name == "spread" and right not in (None, 1):
+            return a
+        zero = (name == "mul" and 0 in (left, right)) or (name in ("spread", "mod") and right == 1)
+        if zero and not can_fail(args):
+            return const(a.type, 0)
+        if (
+            a == b
+            and name in ("min", "max", "eq", "le", "ge", "ne", "lt", "gt")
+            and not can_fail(a)
+        ):
+            return a if name in ("min", "max") else const(BOOL, name in ("eq", "le", "ge"))
+    return None
+
+
+def op(name: str, *args: ir.Expr | int, exact: bool = False) -> ir.Expr:
+    """An operation of `ops.OPERATIONS`. A Python int takes the type of the other operands."""
+    # The compiler spends much of its time here, hence plain loops.
+    type: Type = I64
+    for arg in args:
+        if not isinstance(arg, int):
+            type = arg.type
+            break
+    assert isinstance(type, Scalar)
+    operands = tuple([const(type, a) if isinstance(a, int) else a for a in args])
+    row = ops.OPERATIONS[name]
+    result = BOOL if row.test else type
+    if isinstance(operands[0], ir.Const) and not row.vendor:
+        constants = [a for a in operands if isinstance(a, ir.Const)]
+        if len(constants) == len(operands):
+            return _fold(name, result, constants)
+    return _trivial(name, operands) or ir.Op(result, name, operands, exact)
+
+
+def cast(value: ir.Expr, to: Type, *, exact: bool = False) -> ir.Expr:
+    """Converts between real scalar types."""
+    if value.type == to:
+        return value
+    assert isinstance(to, Scalar)
+    if isinstance(value, ir.Const):
+        return _fold("cast", to, [value])
+    if isinstance(value, ir.Op) and value.name == "cast" and value.exact and to.is_integer:
+        # From a float a cast saturates, and from an integer it wraps.
+        inner = value.args[0]
+        if is_integer(value.type) and (is_integer(inner.type) or inner.type is BOOL):
+            return cast(inner, to, exact=exact)
+    return ir.Op(to, "cast", (value,), exact)
+
+
+def bitcast(value: ir.Expr, to: Type) -> ir.Expr:
+    """Never folded, because a Python float does not keep every NaN's bits."""
+    return value if value.type == to else ir.Op(to, "bitcast", (value,))
+
+
+def select(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
+    if isinstance(condition, ir.Const):
+        return then if condition.value else otherwise
+    if then == TRUE and otherwise == FALSE:
+        return condition
+    return ir.Select(then.type, condition, then, otherwise)
+
+
+def all_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
+    """Python's `and`."""
+    start: ir.Expr = TRUE
+    return reduce(lambda a, b: select(a, b, FALSE), conditions, start)
+
+
+def any_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
+    """Python's `or`."""
+    start: ir.Expr = FALSE
+    return reduce(lambda a, b: select(a, TRUE, b), conditions, start)
+
+
+def balanced(name: str, operands: list[ir.Expr], empty: ir.Expr) -> ir.Expr:
+    """An associative operation over many operands, as a shallow tree."""
+    if len(operands) <= 1:
+        return operands[0] if operands else empty
+    half = len(operands) // 2
+    return op(name, *(balanced(name, side, empty) for side in (operands[:half], operands[half:])))
+
+
+def make(type: Type, items: Iterable[ir.Expr]) -> ir.Expr:
+    parts = tuple(items)
+    if all(isinstance(part, ir.Const) for part in parts):
+        return ir.Const(type, tuple(map(value_of, parts)))
+    return ir.Make(type, parts)
+
+
+def member(value: ir.Expr, step: str | int | ir.Expr, guard: ir.Expr | None = None) -> ir.Expr:
+    """A field, or an item of a fixed array. An item that may not exist needs a `guard`."""
+    key = index(step) if isinstance(step, int) else step
+    type = member_type(value.type, key)
+    if guard is None and isinstance(value, ir.Const | ir.Make):
+        if isinstance(key, str):
+            position = [name for name, _ in members(value.type)].index(key)
+        else:
+            position = value_of(key)
+        if position is not None and isinstance(value, ir.Const):
+            # Dead code may hold an index that is out of range.
+            if 0 <= position < len(value.value):
+                return ir.Const(type, value.value[position])
+        elif position is not None and isinstance(value, ir.Make):
+            if 0 <= position < len(value.items) and not can_fail(value):
+                return value.items[position]
+    if isinstance(value, ir.Load | ir.Member):
+        guards = [g for g in (value.guard, guard) if g is not None]
+        both = all_of(guards) if guards else None
+        if isinstance(value, ir.Load):
+            return ir.Load(type, value.buffer, value.index, (*value.path, key), both, value.span)
+        return ir.Member(type, value.value, (*value.path, key), both)
+    return ir.Member(type, value, (key,), guard)
+
+
+def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """`reducer` on two values. Fixed arrays are read once per element, so pass variables."""
+    if isinstance(reducer.op, ir.Function):
+        return ir.Call(a.type, reducer.op, (a, b))
+    if isinstance(a.type, Fixed):
+        items = range(a.type.length)
+        return make(a.type, (combine(reducer, member(a, k), member(b, k)) for k in items))
+    neutral = identity(reducer.op, a.type)
+    return b if a == neutral else a if b == neutral else op(reducer.op, a, b)
+
+
+def plain_update(scatter: ir.Scatter) -> ir.Store:
+    """A scatter that no other iteration meets, as a load and a store."""
+    buffer, index, path, span = scatter.buffer, scatter.index, scatter.path, scatter.span
+    old = ir.Load(scatter.value.type, buffer, index, path, scatter.guard, span)
+    new = op(scatter.op, old, scatter.value)
+    return ir.Store(buffer, index, new, path, scatter.guard, span=span)
+
+
+def refold(node: Any) -> Any:
+    """Folds a node again after its children changed. For use with `walk.rewrite`."""
+    match node:
+        case ir.Op(name="cast"):
+            return cast(node.args[0], node.type, exact=node.exact)
+        case ir.Op() if node.name in ops.OPERATIONS:
+            return op(node.name, *node.args, exact=node.exact)
+        case ir.Select():
+            return select(node.condition, node.then, node.otherwise)
+        case ir.Make():
+            return make(node.type, node.items)
+        case ir.Member(guard=None):
+            return reduce(member, node.path, node.value)
+    return node

@@ -1,0 +1,103 @@
+"""What statements do besides computing: which arrays they write, and where they jump."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .. import ir
+from . import walk
+
+Access = ir.Load | ir.Store | ir.Scatter | ir.Atomic | ir.Update
+INDIVISIBLE = (ir.Scatter, ir.Atomic, ir.Update)
+WRITES = (ir.Store, *INDIVISIBLE)
+Families = dict[ir.Buffer, frozenset[ir.Buffer]]
+
+
+def accesses(tree: object) -> Iterator[Access]:
+    return walk.find(tree, (ir.Load, *WRITES))
+
+
+def written(tree: object) -> set[ir.Buffer]:
+    """The buffers that `tree` may write, by name or through the views that it makes."""
+    found = {access.buffer for access in accesses(tree) if isinstance(access, WRITES)}
+    views = list(walk.find(tree, ir.View))
+    while more := {view.source for view in views if view.buffer in found} - found:
+        found |= more
+    return found
+
+
+def families(tree: object) -> Families:
+    """For each buffer that takes part in a `View`, all that a chain of views links it to."""
+    found: Families = {}
+    for view in walk.find(tree, ir.View):
+        ends = view.buffer, view.source
+        if view.source not in found.get(view.buffer, ()):
+            family = frozenset(ends).union(*(found.get(end, ()) for end in ends))
+            found.update(dict.fromkeys(family, family))
+    return found
+
+
+def may_meet(a: Access, b: Access) -> bool:
+    """Whether no field and no constant subscript keeps two accesses to one array apart."""
+    fixed = (str, ir.Const)
+    pairs = zip((*a.index, *a.path), (*b.index, *b.path), strict=False)
+    return not any(isinstance(x, fixed) and isinstance(y, fixed) and x != y for x, y in pairs)
+
+
+def conflict(a: Access, b: Access) -> bool:
+    """Whether two iterations race if they make these accesses to one scalar."""
+    if isinstance(a, INDIVISIBLE) and isinstance(b, INDIVISIBLE):
+        if isinstance(a, ir.Update) or isinstance(b, ir.Update):
+            return False
+        return a.op != b.op and not (isinstance(a, ir.Atomic) and isinstance(b, ir.Atomic))
+    return isinstance(a, WRITES) or isinstance(b, WRITES)
+
+
+def verb(access: Access) -> str:
+    """What an access does, for a message. Accesses with one verb conflict with the same others."""
+    if isinstance(access, ir.Scatter):
+        return f"updates (with {access.op})"
+    if isinstance(access, ir.Atomic):
+        return f"updates (with atomic_{access.op})"
+    if isinstance(access, ir.Update):
+        return "updates"
+    return "reads" if isinstance(access, ir.Load) else "writes"
+
+
+def jumps_out(tree: object) -> bool:
+    """Whether `tree` holds a `Break` or `Continue` of a label outside itself."""
+    inside, targets = set(), set()
+    for node in walk.walk(tree):
+        if isinstance(node, ir.For | ir.Loop | ir.Scope):
+            inside.add(node.label)
+        elif isinstance(node, ir.Break | ir.Continue):
+            targets.add(node.label)
+    return not targets <= inside
+
+
+def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:
+    """The statements that run whenever `block` does. A `Scope` gives way to its own."""
+    for stmt in block:
+        if isinstance(stmt, ir.Scope):
+            yield from unconditional(stmt.body)
+        else:
+            yield stmt
+        if jumps_out(stmt):
+            return
+
+
+def loop_indices(nest: ir.Nest) -> list[ir.Let]:
+    """For each axis, the user's index in terms of the axis and of values from outside the nest."""
+    lets: dict[str, ir.Let] = {}
+    for stmt in unconditional(nest.body) if nest.explicit else ():
+        if not isinstance(stmt, ir.Let):
+            break
+        lets.setdefault(f"{stmt.var.name}_axis", stmt)
+    inside = set(walk.bound(nest))
+
+    def index(axis: ir.Var) -> ir.Let:
+        let = lets.get(axis.name)
+        mine = let and inside.intersection(walk.names(let.value)) == {axis}
+        return let if let and mine and not walk.holds(let, ir.Load) else ir.Let(axis, axis)
+
+    return [index(axis.var) for axis in nest.axes]

@@ -1,0 +1,217 @@
+"""Visiting and rewriting IR without naming every kind of node."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import compress, repeat
+from operator import attrgetter
+from typing import Any, TypeVar, cast, overload
+
+from .. import ir
+
+Tree = TypeVar("Tree", bound="ir.Node | tuple[Any, ...] | None")
+N = TypeVar("N", bound=ir.Node)
+
+_LEAVES = (ir.Var, ir.Const, ir.Buffer)
+_NAMES = (ir.Var, ir.Buffer)
+_BINDERS = (ir.Let, ir.For, ir.Axis, ir.Atomic, ir.Update, ir.Reduction, ir.Declare, ir.Alloc)
+_NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "exact"}
+
+
+@cache
+def _slots(kind: Any) -> tuple[str, ...]:
+    if issubclass(kind, _LEAVES):
+        return ()
+    return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
+
+
+class _Parts(dict[type, Any]):
+    """For each class: None if it is no node or sequence, else a function to its parts, last first.
+
+    A node with no parts has an empty tuple in the function's place.
+    """
+
+    def __missing__(self, kind: type) -> Any:
+        if not issubclass(kind, ir.Node):
+            self[kind] = reversed if issubclass(kind, tuple | list) else None
+        elif len(slots := _slots(cast(Any, kind))[::-1]) == 1:
+            self[kind] = lambda node: (getattr(node, slots[0]),)
+        else:
+            self[kind] = slots and attrgetter(*slots)
+        return self[kind]
+
+
+_PARTS = _Parts()
+
+
+def _flatten(stack: list[Any]) -> list[ir.Node]:
+    found: list[ir.Node] = []
+    while stack:
+        item = stack.pop()
+        parts = _PARTS[type(item)]
+        if parts is reversed:
+            stack += reversed(item)
+        elif parts is not None:
+            found.append(item)
+            if parts and isinstance(item, ir.Stmt):
+                found += _under(item)
+            elif parts:
+                stack += parts(item)
+    return found
+
+
+def _under(stmt: ir.Stmt) -> list[ir.Node]:
+    """A statement keeps this list, since every pass searches it and few change it."""
+    under: list[ir.Node] | None = getattr(stmt, "_under", None)
+    if under is None:
+        parts = _PARTS[type(stmt)]
+        under = _flatten([*parts(stmt)]) if parts else []
+        object.__setattr__(stmt, "_under", under)
+    return under
+
+
+def walk(tree: object) -> Iterator[ir.Node]:
+    """Every node under `tree`, parents first. It does not enter the functions that are called."""
+    return iter(_flatten([tree]))
+
+
+def _only(nodes: list[ir.Node], kind: Any) -> Iterator[Any]:
+    return compress(nodes, map(isinstance, nodes, repeat(kind)))
+
+
+def children(node: ir.Node | tuple[Any, ...]) -> list[ir.Node]:
+    found: list[ir.Node] = []
+
+    def note(child: ir.Node) -> ir.Node:
+        found.append(child)
+        return child
+
+    map_children(node, note)
+    return found
+
+
+@overload
+def find(tree: object, kind: type[N]) -> Iterator[N]: ...
+@overload
+def find(tree: object, kind: tuple[type[ir.Node], ...]) -> Iterator[Any]: ...
+def find(tree: object, kind: Any) -> Iterator[Any]:
+    return _only(_flatten([tree]), kind)
+
+
+def holds(tree: object, *kinds: type) -> bool:
+    return any(map(isinstance, _flatten([tree]), repeat(kinds)))
+
+
+def size(tree: object) -> int:
+    return len(_flatten([tree]))
+
+
+def _each(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, ir.Node):
+        return change(value)
+    if not value or not isinstance(value, tuple):
+        return value
+    items: list[Any] = []
+    same = True
+    for item in value:
+        new = change(item) if isinstance(item, ir.Node) else _each(item, change)
+        if new is item:
+            items.append(new)
+        elif isinstance(item, ir.Stmt) and isinstance(new, tuple | list):
+            items += new
+            same = same and len(new) == 1 and new[0] is item
+        else:
+            items.append(new)
+            same = False
+    return value if same else tuple(items)
+
+
+@cache
+def _fields(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def map_children(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+    """`tree` with `change` applied to each child. A statement may become a sequence of them."""
+    if not isinstance(tree, ir.Node):
+        return cast(Tree, _each(tree, change))
+    kind: Any = type(tree)
+    copy: Tree = tree
+    for name in _slots(kind):
+        old = getattr(tree, name)
+        new = change(old) if isinstance(old, ir.Node) else _each(old, change)
+        if new is not old:
+            if copy is tree:  # a third of the time of `dataclasses.replace`
+                copy = object.__new__(kind)
+                for field in _fields(kind):
+                    setattr(copy, field, getattr(tree, field))
+            setattr(copy, name, new)
+    return copy
+
+
+def rewrite(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+    """Applies `change` to every node, children first."""
+
+    def visit(node: ir.Node) -> Any:
+        return change(map_children(node, visit) if _PARTS[type(node)] else node)
+
+    return cast(Tree, _each(tree, visit))
+
+
+def substitute(tree: Tree, values: Mapping[Any, Any]) -> Tree:
+    """Replaces variables and buffers."""
+    if not values:
+        return tree
+    keys = values.keys()
+
+    def visit(node: ir.Node) -> Any:
+        if isinstance(node, _NAMES):
+            return values.get(node, node)
+        if isinstance(node, ir.Stmt) and keys.isdisjoint(_only(_under(node), _NAMES)):
+            return node
+        return map_children(node, visit)
+
+    return cast(Tree, _each(tree, visit))
+
+
+def bound(tree: object) -> Iterator[ir.Var | ir.Buffer]:
+    """The variables and buffers that statements under `tree` bring into scope."""
+    for node in _only(_flatten([tree]), _BINDERS):
+        if isinstance(node, ir.Declare):
+            yield node.name
+        else:
+            yield node.buffer if isinstance(node, ir.Alloc) else node.var
+
+
+def names(tree: object) -> dict[ir.Var | ir.Buffer, None]:
+    """The variables and buffers that `tree` mentions, in order of first mention."""
+    return dict.fromkeys(_only(_flatten([tree]), _NAMES))
+
+
+def free(tree: object) -> list[ir.Var | ir.Buffer]:
+    """The variables and buffers that `tree` takes from outside, in order of first mention."""
+    inside = set(bound(tree))
+    return [name for name in names(tree) if name not in inside]
+
+
+def fresh(tree: Tree, values: Mapping[Any, Any] | None = None) -> Tree:
+    """A copy that binds new variables, so that it can stand beside the original."""
+    renamed = {name: dataclasses.replace(name) for name in bound(tree)}
+    return substitute(tree, {**renamed, **(values or {})})
+
+
+def functions(tree: object) -> list[ir.Function]:
+    """Every function that `tree` reaches, each after those it calls."""
+    found: dict[ir.Function, None] = {}
+
+    def enter(tree: object) -> None:
+        for node in _only(_flatten([tree]), (ir.Call, ir.Reduction)):
+            called = node.function if isinstance(node, ir.Call) else node.reducer.op
+            if isinstance(called, ir.Function) and called not in found:
+                enter(called.body)
+                found[called] = None
+
+    enter(tree)
+    return list(found)

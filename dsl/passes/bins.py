@@ -1,0 +1,226 @@
+"""The integer twin in which an array's float scatters add up. stdlib/_binned.gk does the sums.
+
+While its loop runs, an element's value is what the array holds plus what its slots hold. An
+iteration may read or write an element only if no other scatters into it, so it has the slots too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .. import ir
+from ..ir import build
+from ..span import Span
+from ..types import F16, F32, F64, I32, I64, U64, Fixed, Type, member_type, members
+
+Library = Callable[..., ir.Expr]  # calls a helper of stdlib/_binned.gk by name
+Index = tuple[ir.Expr, ...]
+Pattern = tuple[str | None, ...]  # a path without its subscripts
+
+_SLOTS: dict[Type, int] = {F16: 2, F32: 3, F64: 4}
+_EMPTY = build.const(U64, 0)
+
+
+def _pattern(path: ir.Path) -> Pattern:
+    return tuple(step if isinstance(step, str) else None for step in path)
+
+
+def _steps(type: Type, path: ir.Path) -> Iterator[tuple[str | ir.Expr, Type]]:
+    """Each step with the type that it starts from."""
+    for step in path:
+        yield step, type
+        type = member_type(type, step)
+
+
+@dataclass(frozen=True)
+class _Field:
+    """A float in an element, or all those of a fixed array of `shape`."""
+
+    type: Type
+    shape: tuple[int, ...]
+    first_slot: int
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The parts of an element that are scattered into, and how many slots they take in all."""
+
+    by_pattern: Mapping[Pattern, _Field]
+    width: int
+
+    @staticmethod
+    def of(scatters: Sequence[ir.Scatter]) -> Fields:
+        found: dict[Pattern, _Field] = {}
+        width = 0
+        for scatter in scatters:
+            if _pattern(scatter.path) not in found:
+                owners = (owner for _, owner in _steps(scatter.buffer.type, scatter.path))
+                shape = tuple(owner.length for owner in owners if isinstance(owner, Fixed))
+                found[_pattern(scatter.path)] = _Field(scatter.value.type, shape, width)
+                width += math.prod(shape) * _SLOTS[scatter.value.type]
+        return Fields(found, width)
+
+    def within(self, path: ir.Path) -> bool:
+        """Whether the part at `path` is, or holds, one of them."""
+        return any(pattern[: len(path)] == _pattern(path) for pattern in self.by_pattern)
+
+    def slots(self, path: ir.Path) -> list[ir.Expr]:
+        field = self.by_pattern[_pattern(path)]
+        number: ir.Expr = build.index(0)
+        subscripts = (step for step in path if not isinstance(step, str))
+        for subscript, extent in zip(subscripts, field.shape, strict=True):
+            number = build.op("add", build.op("mul", number, extent), subscript)
+        first = build.op("mul", number, _SLOTS[field.type])
+        return [build.op("add", first, field.first_slot + k) for k in range(_SLOTS[field.type])]
+
+
+def _parts(type: Type, path: ir.Path) -> list[tuple[Type, ir.Path]]:
+    return [
+        (part, (*path, key if isinstance(key, str) else build.index(key)))
+        for key, part in members(type)
+    ]
+
+
+def _when(condition: ir.Expr, body: Sequence[ir.Stmt]) -> ir.Block:
+    return tuple(body) if condition == build.TRUE or not body else (ir.If(condition, tuple(body)),)
+
+
+def _axes(shape: Sequence[ir.Expr]) -> tuple[tuple[ir.Axis, ...], Index]:
+    axes = tuple(ir.Axis(ir.Var(I64, "k"), extent) for extent in shape)
+    return axes, tuple(axis.var for axis in axes)
+
+
+class Slots:
+    """`twin` has the axes of `array` but those with a `fixed` subscript, then one of slots."""
+
+    def __init__(
+        self,
+        array: ir.Buffer,
+        shape: Index,
+        fields: Fields,
+        library: Library,
+        fixed: Mapping[int, ir.Expr],
+    ) -> None:
+        self.array, self.fields, self.library, self.fixed = array, fields, library, fixed
+        self.shape = self._kept(shape)
+        self.twin = ir.Buffer(f"{array.name}_sums", U64, len(self.shape) + 1)
+
+    def _kept(self, index: Index) -> Index:
+        return tuple(item for axis, item in enumerate(index) if axis not in self.fixed)
+
+    def _covers(self, index: Index) -> ir.Expr:
+        return build.all_of(build.op("eq", index[axis], at) for axis, at in self.fixed.items())
+
+    def _places(self, index: Index, path: ir.Path) -> list[Index]:
+        return [(*self._kept(index), slot) for slot in self.fields.slots(path)]
+
+    def allocate(self, *, serial: bool, span: Span | None = None) -> ir.Block:
+        shape = (*self.shape, build.index(self.fields.width))
+        axes, index = _axes(shape)
+        clear = ir.Nest(axes, (ir.Store(self.twin, index, _EMPTY),), serial=serial, span=span)
+        return ir.Alloc(self.twin, shape, span=span), clear
+
+    def view(self, view: ir.View, source: Slots) -> ir.View:
+        """The same view, of the twins."""
+        zero, one = build.index(0), build.index(1)
+        steps = (*((*step, zero) for step in view.steps), (*[zero] * source.array.rank, one))
+        shape = (*view.shape, build.index(self.fields.width))
+        return ir.View(self.twin, source.twin, shape, (*view.origin, zero), steps, span=view.span)
+
+    def _total(self, old: ir.Expr, words: Sequence[ir.Expr]) -> ir.Expr:
+        unused = [_EMPTY] * (max(_SLOTS.values()) - len(words))
+        return self.library("binned_total", old, *words, *unused)
+
+    def _clear(self, type: Type, index: Index, path: ir.Path) -> list[ir.Stmt]:
+        if not self.fields.within(path):
+            return []
+        if parts := _parts(type, path):
+            return [stmt for part, inner in parts for stmt in self._clear(part, index, inner)]
+        return [ir.Store(self.twin, place, _EMPTY) for place in self._places(index, path)]
+
+    def _settle(self, type: Type, index: Index, path: ir.Path, clear: bool) -> ir.Block:
+        """Moves the sum of one float's slots into the array, if they hold any."""
+        places = self._places(index, path)
+        lets = [ir.Let(ir.Var(U64, "word"), ir.Load(U64, self.twin, place)) for place in places]
+        held: ir.Expr = _EMPTY
+        for let in lets:
+            held = let.var if held is _EMPTY else build.op("or", held, let.var)
+        total = self._total(ir.Load(type, self.array, index, path), [let.var for let in lets])
+        emptied = self._clear(type, index, path) if clear else []
+        store = ir.Store(self.array, index, total, path)
+        return (*lets, *_when(build.op("ne", held, 0), (store, *emptied)))
+
+    def finish(self, *, clear: bool, span: Span | None) -> ir.Block:
+        """Nests that settle every element."""
+        nests = []
+        for pattern, field in self.fields.by_pattern.items():
+            shape = (*self.shape, *map(build.index, field.shape))
+            axes, subscripts = _axes(shape or (build.index(1),))
+            rest = iter(subscripts)
+            index = tuple(self.fixed.get(axis) or next(rest) for axis in range(self.array.rank))
+            path = tuple(step or next(rest) for step in pattern)
+            nests.append(ir.Nest(axes, self._settle(field.type, index, path, clear), span=span))
+        return tuple(nests)
+
+    def load(self, load: ir.Load) -> ir.Expr:
+        def read(type: Type, path: ir.Path) -> ir.Expr:
+            old = ir.Load(type, self.array, load.index, path, None, load.span)
+            if not self.fields.within(path):
+                return old
+            if parts := _parts(type, path):
+                return ir.Make(type, tuple(read(*part) for part in parts))
+            places = self._places(load.index, path)
+            words = [ir.Load(U64, self.twin, place, span=load.span) for place in places]
+            return build.select(self._covers(load.index), self._total(old, words), old)
+
+        if not self.fields.within(load.path):
+            return load
+        value = read(load.type, load.path)
+        return build.select(load.guard or build.TRUE, value, build.filled(load.type, 0))
+
+    def _once(
+        self,
+        write: ir.Store | ir.Scatter,
+        work: Callable[[ir.Store | ir.Scatter], Sequence[ir.Stmt]],
+    ) -> ir.Block:
+        """`work` gets the write without its guard, and with operands that are free to repeat."""
+        lets: list[ir.Stmt] = []
+
+        def named(value: ir.Expr, name: str = "index") -> ir.Expr:
+            if isinstance(value, ir.Var | ir.Const):
+                return value
+            lets.append(ir.Let(var := ir.Var(value.type, name), value, span=write.span))
+            return var
+
+        value = named(write.value, "value")
+        outside = len(lets)
+        index = tuple(k if a in self.fixed else named(k) for a, k in enumerate(write.index))
+        path = tuple(step if isinstance(step, str) else named(step) for step in write.path)
+        stmts = work(replace(write, index=index, path=path, value=value, guard=None))
+        guarded = _when(write.guard or build.TRUE, (*lets[outside:], *stmts))
+        return tuple(replace(stmt, span=write.span) for stmt in (*lets[:outside], *guarded))
+
+    def add(self, scatter: ir.Store | ir.Scatter) -> ir.Block:
+        def work(plain: ir.Store | ir.Scatter) -> list[ir.Stmt]:
+            out: list[ir.Stmt] = []
+            for k, place in enumerate(self._places(plain.index, plain.path)):
+                word = ir.Var(U64, "word")
+                value = self.library("binned_word", plain.value, build.const(I32, k))
+                add = ir.Scatter(self.twin, place, word, "add_binned", span=scatter.span)
+                out += (ir.Let(word, value), ir.If(build.op("ne", word, 0), (add,)))
+            return out
+
+        return self._once(scatter, work)
+
+    def write(self, write: ir.Store | ir.Scatter) -> ir.Block:
+        """A store replaces the sum so far, and a `min` or `max` comes after it."""
+
+        def work(plain: ir.Store | ir.Scatter) -> ir.Block:
+            where = plain.value.type, plain.index, plain.path
+            stores = isinstance(plain, ir.Store)
+            first = self._clear(*where) if stores else self._settle(*where, clear=True)
+            return (*_when(self._covers(plain.index), first), plain)
+
+        return self._once(write, work) if self.fields.within(write.path) else (write,)

@@ -1,0 +1,142 @@
+"""Arrays that outlive the block that makes them, inside a parallel loop.
+
+There is no allocator in a nest: storage ends with its block. So an array that a name from further
+out may come to hold, as in `u, old = u + old, u`, is made out there instead. If a sequential loop
+lies between, it gets a slot for each name that may still hold an earlier turn's array, and one
+more. Each name carries the number of the slot that it holds, and a turn takes a free one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from .. import ir
+from ..errors import CompileError, Diagnostic
+from ..ir import build, scoping, walk
+from ..types import I64
+
+# The way to a statement: at each level, the field that holds the block and the position in it.
+_Route = tuple[tuple[str, int, ir.Stmt], ...]
+_NO_SLOT = build.index(-1)
+_MOST_UNROLLED = 4  # slots
+
+
+def extend(body: ir.Block, results: tuple[ir.Node, ...]) -> ir.Block:
+    """`body`, in which every array lasts as long as its views. Declarations must be narrowed."""
+    if not any(walk.holds(nest, ir.View) for nest in walk.find(body, ir.Nest)):
+        return body
+    before, index = body, _Index(body)
+    for alloc in list(walk.find(body, ir.Alloc)):
+        if (extended := _extended(body, alloc.buffer, index)) is not body:
+            body, index = extended, _Index(extended)
+    return body if body is before else scoping.tidy(body, results)
+
+
+def _routes(block: ir.Block, field: str = "", above: _Route = ()) -> Iterator[_Route]:
+    for position, stmt in enumerate(block):
+        yield (route := (*above, (field, position, stmt)))
+        for name, inner in scoping.blocks_of(stmt).items():
+            yield from _routes(inner, name, route)
+
+
+def _shared_level(a: _Route, b: _Route) -> int:
+    """The level of the innermost block that holds both statements."""
+    level, last = 0, min(len(a), len(b)) - 1
+    while level < last and a[level][1] == b[level][1] and a[level + 1][0] == b[level + 1][0]:
+        level += 1
+    return level
+
+
+def _in_scope(declaration: _Route, at: _Route) -> bool:
+    level = len(declaration) - 1
+    return _shared_level(declaration, at) == level and declaration[level][1] < at[level][1]
+
+
+class _Index:
+    """Where each array is made or declared, and which names are pointed straight at it."""
+
+    def __init__(self, body: ir.Block) -> None:
+        self.routes: dict[object, _Route] = {}
+        self._views: defaultdict[ir.Buffer, list[ir.Buffer]] = defaultdict(list)
+        for route in _routes(body):
+            if isinstance(stmt := route[-1][2], ir.Alloc | ir.Declare):
+                self.routes[stmt.buffer if isinstance(stmt, ir.Alloc) else stmt.name] = route
+            elif isinstance(stmt, ir.View):
+                self._views[stmt.source].append(stmt.buffer)
+
+    def holders(self, buffer: ir.Buffer) -> list[ir.Buffer]:
+        """The names that may come to hold the buffer's storage."""
+        found, seen = [buffer], {buffer}
+        for source in found:
+            new = [name for name in dict.fromkeys(self._views[source]) if name not in seen]
+            seen.update(new)
+            found += new
+        return found[1:]
+
+
+def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
+    if not (holders := index.holders(buffer)):
+        return body
+    routes = index.routes
+    *around, alloc = (stmt for _, _, stmt in routes[buffer])
+    assert isinstance(alloc, ir.Alloc)
+    level = min(_shared_level(routes[buffer], routes[holder]) for holder in holders)
+    left = around[level:]
+    if not left or not any(isinstance(stmt, ir.Nest) for stmt in around[:level]):
+        return body
+    if not set(walk.bound(left[0])).isdisjoint(walk.names(alloc.shape)):
+        assert alloc.span is not None
+        message = (
+            f"in a parallel loop, `{buffer.name}` is kept after the block that makes it, "
+            "so its size must be known before that block"
+        )
+        raise CompileError([Diagnostic(alloc.span, message, "compute the size earlier")])
+
+    # The test that a size is not negative stays behind.
+    shape = tuple(build.op("max", extent, 0) for extent in alloc.shape)
+    slots: dict[object, ir.Var] = {b: ir.Var(I64, f"{b.name}_slot") for b in (buffer, *holders)}
+    taking: ir.Block = ()
+    storage = replace(alloc, shape=shape)
+    if any(isinstance(stmt, ir.For | ir.Loop) for stmt in left):
+        held = [slots[name] for name in holders if _in_scope(routes[name], routes[buffer])]
+        pool = ir.Buffer(f"{buffer.name}_slots", buffer.type, buffer.rank + 1)
+        storage = replace(alloc, buffer=pool, shape=(build.index(len(held) + 1), *shape))
+        taking = _take_slot(alloc, pool, slots[buffer], held)
+
+    def change(node: Any) -> Any:
+        if isinstance(node, ir.Alloc) and node.buffer is buffer:
+            return taking
+        if taking and isinstance(node, ir.Declare) and node.name in slots:
+            slot = slots[node.name]
+            return node, ir.Declare(slot), ir.Assign(slot, _NO_SLOT, span=node.span)
+        if taking and isinstance(node, ir.View) and node.buffer in slots:
+            source = slots.get(node.source, _NO_SLOT)
+            return node, ir.Assign(slots[node.buffer], source, span=node.span)
+        if not isinstance(node, ir.Stmt):
+            return node
+        changed = walk.map_children(node, change)
+        return (storage, changed) if node is left[0] else changed
+
+    return walk.map_children(body, change)
+
+
+def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var]) -> ir.Block:
+    """Points the array at a slot that is not held. If all the others are, slot 0 is not."""
+    span, zero, axes = alloc.span, build.index(0), range(alloc.buffer.rank)
+    choice: list[ir.Stmt] = [ir.Declare(slot), ir.Assign(slot, zero, span=span)]
+
+    def take_if_free(k: ir.Expr) -> ir.Stmt:
+        free = build.balanced("and", [build.op("ne", other, k) for other in held], build.TRUE)
+        return ir.If(free, (ir.Assign(slot, k, span=span),), span=span)
+
+    if len(held) <= _MOST_UNROLLED:
+        choice += (take_if_free(build.index(k + 1)) for k in range(len(held)))
+    else:
+        k, one, stop = ir.Var(I64, "slot"), build.index(1), build.index(len(held) + 1)
+        choice.append(ir.For(k, one, stop, one, (take_if_free(k),), span=span))
+    steps = tuple((zero, *(build.index(int(a == b)) for b in axes)) for a in axes)
+    view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * len(axes)), steps, span=span)
+    return (*choice, ir.Declare(alloc.buffer), view)

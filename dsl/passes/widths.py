@@ -1,0 +1,195 @@
+"""Gives each untyped float its width.
+
+The checker gives the type `UNTYPED` to a float whose width nobody wrote, and to all arithmetic that
+it takes part in. This pass makes each such operation, variable and array f32 or f64. In
+
+    h = 1.0 / n
+    a[i] = sin(i * h)     # a is f32
+    b[0] = h              # b is f64
+
+the last line needs `h` in f64, so the division is f64. Nothing needs more than f32 of the product
+and the sine, so they are f32, and read `h` rounded. `widening` finds what must be f64, and this
+module rewrites the code to match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from .. import ir
+from ..ir import build, walk
+from ..types import F64, Type, is_untyped, member_type, with_width
+from .flexible import Flexible, adapted, convert, make, version
+from .widening import (
+    Name,
+    Wide,
+    find_wide,
+    is_comparison,
+    is_long_integer,
+    operands_of,
+    sources_of,
+    types_in,
+)
+
+
+def resolve(
+    kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], *, wide_results: bool = False
+) -> ir.Kernel:
+    """The kernel with no untyped floats. `fixed` has the arrays whose element type is settled."""
+    everything = kernel.params, kernel.body, kernel.results
+    if not _is_open(everything):
+        return kernel
+    writer = _Writer(find_wide(kernel, fixed, wide_results), wide_results)
+    return replace(
+        kernel,
+        params=tuple(map(writer.name, kernel.params)),
+        body=walk.map_children(kernel.body, writer.node),
+        results=tuple(
+            writer.expr(r, wide_results) if isinstance(r, ir.Expr) else writer.name(r)
+            for r in kernel.results
+        ),
+    )
+
+
+def resolve_function(function: ir.Function) -> ir.Function:
+    """For a function with no untyped parameter. If its result is untyped, it stays flexible."""
+
+    def at_width(wide: bool) -> ir.Function:
+        whole = ir.Kernel(function.name, function.params, function.body)
+        body = resolve(whole, {}, wide_results=wide).body
+        return replace(function, type=with_width(function.type, wide), body=body)
+
+    if not is_untyped(function.type):
+        return at_width(False)
+    params = (param.type for param in function.params)
+    return make(at_width(False), lambda: at_width(True), params, function.type)
+
+
+def _is_open(tree: object) -> bool:
+    """Whether anything here is untyped. A flexible helper's arguments or result are."""
+    return any(map(is_untyped, types_in(tree)))
+
+
+class _Writer:
+    def __init__(self, wide: Wide, wide_results: bool) -> None:
+        self.wide, self.wide_results = wide, wide_results
+        self._names: dict[Name, Name] = {}
+        self._tables: dict[tuple[int, bool], ir.Expr] = {}
+
+    def name(self, name: Any) -> Any:
+        if is_untyped(name.type) and name not in self._names:
+            self._names[name] = replace(name, type=with_width(name.type, name in self.wide.names))
+        return self._names.get(name, name)
+
+    def node(self, node: Any) -> Any:
+        match node:
+            case ir.Var() | ir.Buffer():
+                return self.name(node)
+            case ir.Expr():
+                return self.expr(node, False)
+            case ir.Stmt() if not _is_open(node):
+                return node
+            case ir.Return():
+                return replace(node, value=self.expr(node.value, self.wide_results))
+            case ir.Print():
+                pieces = (p if isinstance(p, str) else self._printed(p) for p in node.pieces)
+                return replace(node, pieces=tuple(pieces))
+            case ir.Reduction():
+                return self._reduction(node)
+            case ir.Let() | ir.Assign() | ir.Fold():
+                return self._write(node, node.var)
+            case ir.Store() | ir.Scatter() | ir.Atomic():
+                return self._write(node, node.buffer)
+        return walk.map_children(node, self.node)
+
+    def _printed(self, value: ir.Expr) -> ir.Expr:
+        sources = sources_of(value)
+        return self.expr(value, bool(sources) and all(name in self.wide.names for name in sources))
+
+    def _write(self, stmt: Any, target: Name) -> Any:
+        if not is_untyped(target.type):
+            return walk.map_children(stmt, self.node)
+        wide = target in self.wide.names
+        type = reduce(member_type, getattr(stmt, "path", ()), self.name(target).type)
+        values = (stmt.value, getattr(stmt, "expected", None))
+        return walk.map_children(
+            stmt,
+            lambda child: (
+                convert(self.expr(child, wide), type)
+                if any(child is value for value in values)
+                else self.node(child)
+            ),
+        )
+
+    def _reduction(self, reduction: ir.Reduction) -> ir.Reduction:
+        var, reducer = self.name(reduction.var), reduction.reducer
+        op, wide = reducer.op, reduction.var in self.wide.names
+        if isinstance(op, ir.Function):
+            op = self._function(op, wide)
+        identity = convert(reducer.identity, var.type)
+        assert isinstance(identity, ir.Const)
+        return replace(reduction, var=var, reducer=replace(reducer, op=op, identity=identity))
+
+    def _function(self, function: ir.Function, wide: bool) -> ir.Function:
+        if isinstance(function, Flexible):
+            params = tuple(with_width(param.type, wide) for param in function.params)
+            return adapted(version(function, wide), params, with_width(function.type, wide))
+        if not is_untyped(function.type):
+            return function
+        # The checker's own function, which applies a reduction to each element.
+        own = (*function.params, *walk.bound(function.body))
+        names: Any = {name: replace(name, type=with_width(name.type, wide)) for name in own}
+
+        def retype(node: Any) -> Any:
+            if isinstance(node, ir.Var) or not isinstance(node, ir.Expr):
+                return names[node] if isinstance(node, ir.Var) else node
+            if isinstance(node, ir.Call):
+                node = replace(node, function=self._function(node.function, wide))
+            return replace(node, type=with_width(node.type, wide))
+
+        result, body = with_width(function.type, wide), walk.rewrite(function.body, retype)
+        return ir.Function(function.name, tuple(map(names.get, function.params)), result, body)
+
+    def expr(self, expr: ir.Expr, wide: bool) -> ir.Expr:
+        """If the expression is untyped, the result has the given width."""
+        wanted = with_width(expr.type, wide)
+        if isinstance(expr, ir.Const):
+            if (key := (id(expr), wide)) not in self._tables:
+                self._tables[key] = convert(expr, wanted)
+            return self._tables[key]
+        return convert(self._at_own_width(expr, wide and is_untyped(expr.type)), wanted)
+
+    def _at_own_width(self, expr: ir.Expr, wide: bool) -> ir.Expr:
+        wide = (wide and id(expr) not in self.wide.stops) or id(expr) in self.wide.operations
+        if isinstance(expr, ir.Var):
+            named: ir.Expr = self.name(expr)
+            return named
+        if isinstance(expr, ir.Load):
+            load = walk.map_children(expr, self.node)
+            type = reduce(member_type, load.path, load.buffer.type)
+            return load if type == load.type else replace(load, type=type)
+        if isinstance(expr, ir.Member):  # of the value as it is, lest all of it be converted
+            table = isinstance(expr.value, ir.Const)
+            value = (self.expr if table else self._at_own_width)(expr.value, wide)
+            member = walk.map_children(expr, lambda c: value if c is expr.value else self.node(c))
+            type = reduce(member_type, expr.path, value.type)
+            return member if type == member.type else replace(member, type=type)
+        if isinstance(expr, ir.Op) and expr.name == "cast":
+            value = self.expr(expr.args[0], wide)
+            if value is expr.args[0] and not is_untyped(expr.type):
+                return expr
+            return build.cast(value, with_width(expr.type, wide), exact=expr.exact)
+        if isinstance(expr, ir.Op) and is_comparison(expr) and not wide:
+            if any(map(is_long_integer, expr.args)):  # exact, though the float stays f32
+                exact = (build.cast(self.expr(a, is_long_integer(a)), F64) for a in expr.args)
+                return replace(expr, args=tuple(exact))
+        operands = operands_of(expr)
+        new = walk.map_children(
+            expr, lambda c: self.expr(c, wide) if any(c is o for o in operands) else self.node(c)
+        )
+        if isinstance(new, ir.Call):
+            new = replace(new, function=self._function(new.function, wide))
+        return replace(new, type=with_width(new.type, wide)) if is_untyped(new.type) else new

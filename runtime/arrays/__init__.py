@@ -1,0 +1,1 @@
+"""What is done with arrays besides calling kernels: copies, exchange, streams and replay."""

@@ -1,0 +1,68 @@
+"""Single elements, which are values as in NumPy.
+
+`a[k]` is a pending, read-only copy of the view `a[k, ...]`. The copy is made only if `a` is about
+to change or the element needs memory of its own. Until then its users read `a`.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from .. import creation
+from ..core import scope
+from ..core.array import Array
+from ..core.backend import Backend
+from ..core.layout import Layout, dense
+from ..core.queue import Host
+from ..dtypes import DType
+from ..lazy.nodes import conversion
+from ..lazy.pending import graph
+from . import transfer
+
+
+@lru_cache(maxsize=256)
+def _layout(backend: Backend, dtype: DType) -> Layout:
+    return Layout(backend, dtype, (), (), 0, False)
+
+
+def value_of(view: Array) -> Array:
+    """What a 0-d array holds now."""
+    layout = view._stored()._layout
+    copy = conversion(layout.dtype, layout.dtype)
+    element = graph.record(copy, (view,), _layout(layout.backend, layout.dtype))
+    if layout.dtype.names:
+        element._origin = view
+    return element
+
+
+def download(element: Array) -> Host:
+    node = element._node
+    for view in node.inputs[:1] if node is not None else ():
+        host = transfer.to_numpy(view)
+        # Any write to the view would have made the copy first.
+        if element._node is node:
+            return host
+    return transfer.to_numpy(element)
+
+
+def writable(element: Array) -> Array:
+    """A writable view of the element's own copy."""
+    old = element._stored()._layout
+    layout = dense(old.backend, old.dtype, ())
+    return Array._over(layout, element._block, element._address, element._lease)
+
+
+def set_field(element: Array, name: str, value: Any) -> None:
+    """`a[k][name] = value`, which writes to `a` as it does in NumPy."""
+    field = element._origin._field(name)
+    creation.assign(field, value)
+    creation.assign(writable(element)._field(name), field)
+
+
+def predates_recording(scalar: Array) -> bool:
+    """Whether launches are being recorded, and the scalar was made before that began."""
+    active = scope.current.get()
+    if active is None or active.recorder is None or scalar._node is not None:
+        return False
+    return scalar._block not in active.recorder._made

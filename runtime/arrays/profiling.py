@@ -1,0 +1,108 @@
+"""Device time per kernel."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from ..core import scope
+from ..core.array import Array
+from ..core.backend import Backend
+from ..core.faults import FailureTable
+from ..core.layout import Shape
+from ..core.queue import Host, Queue, Runner, Step
+from ..dtypes import DType
+from ..lazy.pending import graph
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Timing:
+    launches: int
+    seconds: float
+
+
+class Profile:
+    """What `gk.profile` measured. `print` shows a table."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[str, Backend, Any, Any]] = deque()
+        self._totals: dict[str, Timing] = {}
+
+    def __enter__(self) -> Self:
+        graph.start()
+        active = scope.current.get()
+        scope.enter(profiles=(*(active.profiles if active else ()), self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            graph.start()
+        finally:
+            scope.leave()
+
+    def _gather(self, wait: bool) -> None:
+        while self._pending:
+            name, backend, start, end = self._pending[0]
+            if not (wait or backend.has_ended(end)):
+                return
+            backend.await_event(end)
+            old = self._totals.get(name, Timing(0, 0.0))
+            self._totals[name] = Timing(old.launches + 1, old.seconds + backend.seconds(start, end))
+            self._pending.popleft()
+
+    @property
+    def kernels(self) -> dict[str, Timing]:
+        """Each kernel's `.launches` and `.seconds`, the slowest first. It waits for the work."""
+        self._gather(wait=True)
+        return dict(sorted(self._totals.items(), key=lambda row: -row[1].seconds))
+
+    def __str__(self) -> str:
+        kernels = self.kernels
+        total = sum(timing.seconds for timing in kernels.values()) or 1.0
+        width = max(map(len, ["kernel", *kernels]))
+        lines = [f"{'kernel':{width}}  launches    total ms     each us   share"]
+        for name, t in kernels.items():
+            times = f"{t.seconds * 1e3:10.3f}  {t.seconds * 1e6 / t.launches:10.1f}"
+            lines.append(f"{name:{width}}  {t.launches:8}  {times}  {t.seconds / total:6.1%}")
+        return "\n".join(lines)
+
+
+def profile() -> Profile:
+    """Inside `with gk.profile() as p`, this thread's launches are timed on their devices."""
+    return Profile()
+
+
+class Timer(Runner):
+    """A queue, with events around each step."""
+
+    def __init__(self, queue: Queue, profiles: Sequence[Profile]) -> None:
+        self.backend, self._queue, self._profiles = queue.backend, queue, profiles
+
+    def fault_cell(self) -> Array:
+        return self._queue.fault_cell()
+
+    def allocate(self, dtype: DType, shape: Shape) -> Array:
+        return self._queue.allocate(dtype, shape)
+
+    def constant(self, host: Host) -> Array:
+        return self._queue.constant(host)
+
+    def fetch(self, cell: Array) -> bytes:
+        return self._queue.fetch(cell)
+
+    def submit(self, step: Step, name: str) -> None:
+        start, end = self._queue.timed(step)
+        for profile in self._profiles:
+            profile._pending.append((name, self.backend, start, end))
+            if len(profile._pending) % 64 == 0:
+                profile._gather(wait=False)
+
+    def expect(self, table: FailureTable, prints: bool) -> None:
+        self._queue.expect(table, prints)
+
+    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+        return self._queue.using(reads, writes, work)

@@ -1,0 +1,250 @@
+"""Moving elements: within a device, to it and from it. Shapes here are already equal."""
+
+from __future__ import annotations
+
+import math
+import sys
+from functools import cache as once
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import dtypes
+from ..core import pytorch, scope, views
+from ..core.array import Array
+from ..core.backend import Backend, CompilingBackend
+from ..core.layout import (
+    Layout,
+    Window,
+    address_of,
+    extent,
+    intern,
+    repeats_elements,
+    windows_overlap,
+)
+from ..core.memory import ALIGNMENT
+from ..core.queue import HOST, Command, Host, Queue
+
+if TYPE_CHECKING:
+    from ..module import Module
+
+# Up to this many bytes are uploaded from a snapshot, so that the call need not wait.
+SMALL = 1 << 18
+
+
+@once
+def _builtin() -> Module:
+    from ..module import load_builtin
+
+    return load_builtin(Path(__file__).with_name("builtin.gk"))
+
+
+def window(array: Array | Host) -> Window:
+    return array.dtype.itemsize, array.shape, array.strides
+
+
+def address(array: Array | Host) -> int:
+    return array._stored()._address if isinstance(array, Array) else address_of(array)
+
+
+def overlap(a: Array | Host, b: Array | Host) -> bool:
+    distance = address(b) - address(a)
+    (low, high), (start, stop) = (extent(x.shape, x.strides, x.dtype.itemsize) for x in (a, b))
+    if not (low < high and start < stop and low < stop + distance and start + distance < high):
+        return False
+    return windows_overlap(window(a), window(b), distance)
+
+
+def require_writable(array: Array | Host, what: str) -> None:
+    if repeats_elements(window(array)):
+        raise ValueError(f"{what} is written, so it cannot be a broadcast or repeat its elements")
+    if not (array._layout.writable if isinstance(array, Array) else array.flags.writeable):
+        # Of the memory that gk owns, only elements and views of them are read-only.
+        own = isinstance(array, Array) and array._stored()._block.peer is None
+        advice = "; `a[k]` is a value, so write to the view `a[k, ...]`" * (own or not array.shape)
+        raise ValueError(f"{what} is written, but the array is read-only{advice}")
+
+
+def _offset(array: Array) -> int:
+    return array._address - array._block.address
+
+
+def allocate(backend: Backend, dtype: dtypes.DType, shape: tuple[int, ...]) -> Array:
+    return scope.runner(backend).allocate(dtype, shape)
+
+
+def shareable(backend: Backend, host: Host) -> bool:
+    """Whether the device's kernels can work on `host` where it lies."""
+    dtype = dtypes.natural(host.dtype)
+    if not backend.shares_host or not host.size or host.dtype != dtype:
+        return False
+    low, high = extent(host.shape, host.strides, dtype.itemsize)
+    if high - low + 2 * ALIGNMENT > (backend.allocation_limit or math.inf):
+        return False
+    steps = (s for n, s in zip(host.shape, host.strides, strict=True) if n > 1)
+    return math.gcd(address_of(host), *steps) % dtype.alignment == 0
+
+
+def share(backend: Backend, host: Host) -> Array:
+    """An array over the host's own memory."""
+    backend.check()
+    first, dtype = address_of(host), dtypes.natural(host.dtype)
+    layout = intern(backend, dtype, host.shape, host.strides, first % 16, host.flags.writeable)
+    # Rounded as the pool's blocks are, which never reaches another page.
+    start = (first + layout.low) // ALIGNMENT * ALIGNMENT
+    block = backend.share(start, -(-(first + layout.high - start) // 16) * 16, host)
+    block.peer = HOST
+    return Array._over(layout, block, first, None)
+
+
+def clear(array: Array) -> None:
+    """Zeroes a contiguous array."""
+    block, offset, size = array._block, _offset(array), array.nbytes
+    limit = array._layout.backend.target.clear_limit
+    if size and limit is not None and offset + size >= limit:
+        _builtin().fill(*_as_words(array), 0)
+    elif size:
+        runner = scope.runner(array._layout.backend)
+        step = Command(lambda queue: queue.clear(block, offset, size))
+        runner.using((), (array,), lambda: runner.submit(step, "(clear)"))
+
+
+@lru_cache(maxsize=1024)
+def _in_words(*layouts: Layout) -> list[Layout]:
+    """The same bytes as unsigned integers in few axes, so that a few kernels move every type."""
+    first = layouts[0]
+    size = first.dtype.itemsize
+    order = sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis]))
+    rows = (first.shape, *(layout.strides for layout in layouts))
+    shape, *strides = views.merged(*(tuple(row[k] for k in order) for row in rows))
+    width = math.gcd(8, size, *(layout.misalignment for layout in layouts), *sum(strides, ()))
+    shape, *strides = views.merged((*shape, size // width), *((*s, width) for s in strides))
+    word = np.dtype(f"u{width}")
+    return [
+        intern(old.backend, word, shape, steps, old.misalignment, old.writable)
+        for old, steps in zip(layouts, strides, strict=True)
+    ]
+
+
+def _as_words(*arrays: Array) -> list[Array]:
+    pairs = zip(arrays, _in_words(*[array._layout for array in arrays]), strict=True)
+    return [Array._over(layout, a._block, a._address, a._lease) for a, layout in pairs]
+
+
+def fill(to: Array, element: Host) -> None:
+    """Sets every element to a 0-d array's value."""
+    data, backend = element.tobytes(), to._layout.backend
+    if not to.size:
+        return
+    if to._layout.contiguous and not any(data):
+        clear(to)
+        return
+    (words,) = _as_words(to)
+    if isinstance(backend, CompilingBackend) and words.dtype.itemsize == len(data):
+        if element.dtype == to.dtype:  # one word, which can be the launch's argument
+            _builtin().fill(words, int.from_bytes(data, sys.byteorder))
+            return
+    move(to, stretched(scope.runner(backend).constant(element), to.shape))
+
+
+def move(to: Array, source: Array) -> None:
+    """Copies within a device, converting scalars and pairing fields by name."""
+    if not to.size:
+        return
+    backend = to._layout.backend
+    if overlap(to, source):
+        if (to._address, to._layout) == (source._address, source._layout):
+            return
+        source = compact(source)
+    runner = scope.runner(backend)
+    if not isinstance(backend, CompilingBackend):
+
+        def step(queue: Queue) -> None:
+            dtypes.assign(to._on_host(), source._on_host())
+
+        runner.using((source,), (to,), lambda: runner.submit(step, "(copy)"))
+    elif to.dtype != source.dtype and to.dtype.names:
+        for name in to.dtype.names:
+            move(to[name], source[name])
+    elif to.dtype != source.dtype:
+        _builtin().convert(source, to)
+    else:
+        to, source = _as_words(to, source)
+        if to._layout.contiguous and source._layout.contiguous:
+            span = (to._block, _offset(to), source._block, _offset(source), to.nbytes)
+            command = Command(lambda queue: queue.move(*span))
+            runner.using((source,), (to,), lambda: runner.submit(command, "(copy)"))
+        else:
+            _builtin().transfer(source, to)
+
+
+def compact(array: Array, dtype: dtypes.DType | None = None) -> Array:
+    """A row-major copy on the same device."""
+    dtype = dtypes.natural(array.dtype) if dtype is None else dtype
+    result = allocate(array._layout.backend, dtype, array.shape)
+    move(result, array)
+    return result
+
+
+def upload(to: Array, host: Host, *, snapshot: bool = True) -> None:
+    """With `snapshot`, `host` may be changed as soon as this returns."""
+    queue = scope.queue(to._layout.backend, "using a host array")
+    if not to.size:
+        return
+    if not to._layout.contiguous or overlap(to, host):
+        move(to, from_numpy(queue.backend, host, to.dtype, spread=True))
+        return
+    data = dtypes.packed(host, to.dtype)
+    if snapshot and data is host and host.nbytes <= SMALL:
+        data = host.copy()
+    queue.using((), (to,), lambda: queue.keep(queue.write(to._block, _offset(to), data)))
+    if host.nbytes > SMALL and (snapshot or data is not host):
+        queue.drain()  # also so that large repacked copies do not pile up
+
+
+def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: bool = False) -> Array:
+    """A copy on the device. With `spread`, a broadcast stays one, and is sent once."""
+    scope.not_recording("using a host array")
+    distinct = host
+    if spread and 0 in host.strides:
+        distinct = host[tuple(slice(None) if stride else slice(1) for stride in host.strides)]
+    array = allocate(backend, dtype, distinct.shape)
+    upload(array, distinct)
+    return array if distinct is host else stretched(array, host.shape)
+
+
+def stretched(array: Array, shape: tuple[int, ...]) -> Array:
+    if shape == array.shape:
+        return array
+    return array._view(shape, views.broadcast(array.shape, array.strides, shape))
+
+
+def download(host: Host, source: Array, *, wait: bool = True) -> None:
+    queue = scope.queue(source._layout.backend, "reading an array on the host")
+    pytorch.note_write(host)
+    direct = host.flags.c_contiguous and host.dtype == source.dtype and not overlap(host, source)
+    direct = direct and not dtypes.may_hide_data(host)
+    if source._block.on_host and (wait or not direct):
+        queue.using((source,), (), lambda: queue.wait((source,)))
+        dtypes.assign(host, source._on_host())
+        return
+    dense = source if source._layout.contiguous else compact(source, source.dtype)
+    data = host if direct else np.empty(source.shape, source.dtype)
+    if data.size:
+        queue.using(
+            (dense,), (), lambda: queue.keep(queue.read(data, dense._block, _offset(dense)))
+        )
+    if wait or not direct:
+        queue.wait((source,))
+    if not direct:
+        dtypes.assign(host, data)
+
+
+def to_numpy(array: Array) -> Host:
+    dtype = dtypes.natural(array.dtype)
+    host: Any = (np.zeros if dtype.names else np.empty)(array.shape, dtype)
+    download(host, array._stored())
+    result: Host = host
+    return result

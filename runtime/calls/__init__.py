@@ -1,0 +1,1 @@
+"""Calling a kernel or a `def` from Python."""

@@ -1,0 +1,129 @@
+"""One call of a kernel with any arguments: staging them, running, and handing back the results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dsl import ir
+from ...dsl.signature import ArrayArg, KernelInfo
+from ...dsl.types import Struct, Type
+from .. import dtypes, structs
+from ..arrays import transfer
+from ..core import scope
+from ..core.array import Array
+from ..core.backend import Backend
+from ..core.faults import Causes
+from ..core.queue import Host, Queue, Runner
+from ..launch.explain import unbacked
+from .binding import Bound
+
+
+class Staging:
+    """Puts each array where, and in the layout that, the kernel needs it. `dry` moves no data."""
+
+    def __init__(
+        self, info: KernelInfo, bound: Bound, backend: Backend, *, dry: bool = False
+    ) -> None:
+        self._info, self._bound, self._backend, self._dry = info, bound, backend, dry
+        self._staged: dict[int, Array] = {}
+        self._copies: list[tuple[Array | Host, Array]] = []
+        self.reads: list[Array] = []
+        self.writes: list[Array] = []
+        self.in_place = True  # every array is a gk.Array that is used as it is
+        self._waits = bound.backend is None or any(
+            param.mutable and isinstance(item, np.ndarray)
+            for param, item in zip(info.params, bound.items, strict=True)
+        )
+
+    def _place(self, item: Array | Host, type: Type, written: bool) -> tuple[Array, bool]:
+        """The array to use, and whether it is a copy."""
+        backend, dtype = self._backend, type.dtype
+        if isinstance(item, Array):
+            if item.dtype == dtype and item._layout.aligned:
+                return item, False
+            if self._dry:
+                return unbacked(backend, dtype, item.shape), True
+            return transfer.compact(item, dtype), True
+        # Sharing makes the call wait, and storing a struct would overwrite what its gaps hold.
+        worthwhile = self._waits or item.nbytes > transfer.SMALL
+        gaps = written and dtypes.may_hide_data(item)
+        if worthwhile and not gaps and item.dtype == dtype and transfer.shareable(backend, item):
+            return transfer.share(backend, item), False
+        if self._dry:
+            return unbacked(backend, dtype, item.shape), True
+        return transfer.from_numpy(backend, item, dtype, spread=True), True
+
+    def array(self, position: int, type: Type) -> Array:
+        arguments, item = self._bound.arguments, self._bound.items[position]
+        argument = arguments[position]
+        if isinstance(argument, ArrayArg) and argument.same_as is not None:
+            return self._staged[argument.same_as]
+        if isinstance(item, np.ndarray) and not self._dry:
+            scope.not_recording("using a host array")
+        written = any(
+            param.mutable and position in (k, getattr(arguments[k], "same_as", None))
+            for k, param in enumerate(self._info.params)
+        )
+        array, copied = self._place(item, type, written)
+        self._staged[position] = array
+        (self.writes if written else self.reads).append(array)
+        self.in_place &= array is item
+        if written and copied:
+            self._copies.append((item, array))
+        return array
+
+    def write_back(self) -> None:
+        for original, copy in self._copies:
+            if isinstance(original, Array):
+                transfer.move(original, copy)
+            else:
+                transfer.download(original, copy)
+
+
+def device_results(
+    kernel: ir.Kernel,
+    runner: Runner,
+    queue: Queue,
+    results: Sequence[Any],
+    reads: Sequence[Array],
+    causes: Causes,
+) -> Any:
+    arrays: list[Array] = []
+    taken = set(map(id, reads))
+    for result in results:
+        if not isinstance(result, Array):
+            result = runner.constant(result)
+            if scope.recording():
+                result = transfer.compact(result)  # so that each replay writes it afresh
+        elif id(result) in taken:
+            result = transfer.compact(result)  # each result is the caller's to change
+        elif result._written is not queue.mark:
+            queue.note((), (result,))
+        result._scalar = not result._layout.shape
+        if causes:
+            result._block.causes = causes
+        taken.add(id(result))
+        arrays.append(result)
+    return _packaged(kernel, arrays)
+
+
+def host_results(kernel: ir.Kernel, results: Sequence[Any], defaults: structs.Declared) -> Any:
+    values = []
+    for declared, result in zip(kernel.results, results, strict=True):
+        host = transfer.to_numpy(result) if isinstance(result, Array) else result
+        if isinstance(declared, ir.Buffer) and declared.rank:
+            values.append(host)
+        elif isinstance(declared.type, Struct):
+            values.append(
+                structs.present(declared.type, memoryview(bytearray(host.tobytes())), defaults)
+            )
+        else:
+            values.append(host[()])
+    return _packaged(kernel, values)
+
+
+def _packaged(kernel: ir.Kernel, results: Sequence[Any]) -> Any:
+    return tuple(results) if kernel.returns_tuple else results[0] if results else None

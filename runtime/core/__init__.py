@@ -1,0 +1,1 @@
+"""Arrays, their memory, and the queues that order work on it."""

@@ -1,0 +1,247 @@
+"""What the runtime needs from an open device, and what happens to devices at a fork and at exit."""
+
+from __future__ import annotations
+
+import atexit
+import copy
+import ctypes
+import gc
+import os
+import sys
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ...codegen.target import Target
+from ...dsl.errors import DeviceError
+from ...dsl.signature import Math
+from . import exit
+from .array import Array
+from .layout import at_address
+from .memory import ALIGNMENT, Block, Pool
+from .queue import Host, Mark, Queue, Step
+
+if TYPE_CHECKING:
+    from ...codegen.plan import Entry
+    from ..device import Device
+    from ..launch.launcher import Launcher, Slot
+
+Grid = tuple[int, int, int]
+
+_backends: weakref.WeakSet[Backend] = weakref.WeakSet()
+_drivers_started = False
+_forked = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A device that a driver lists. `open` runs its self-test, and raises DeviceError."""
+
+    spec: str
+    name: str
+    is_gpu: bool
+    open: Callable[[], Backend]
+
+
+class Backend(ABC):
+    """One open device. `lock` guards its pool and the order of its queues."""
+
+    kind: str
+    spec: str
+    name: str
+    is_gpu = False
+    target: Target
+    device: Device
+    shares_host = False  # kernels can work on the host's memory in place
+    allocation_limit: int | None = None
+    idle_limit = 1 << 30  # bytes that the pool may hold unused
+    closed = False  # the driver must not be called again
+
+    def start(self) -> None:
+        self.lock = threading.RLock()
+        self.pool = Pool(self)
+        self.queues: weakref.WeakSet[Queue] = weakref.WeakSet()
+        self.busy: set[Queue] = set()  # those that must outlive their streams, to be waited for
+        self.queue = self.new_queue()
+        _backends.add(self)
+        # Handlers run last to first, and this one must run before the driver's own.
+        atexit.unregister(_at_exit)
+        atexit.register(_at_exit)
+        exit.also_in_worker(_report_failures)
+
+    def twin(self, target: Target) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("side_queue", None)
+        other.target = target
+        other.start()
+        return other
+
+    def check(self) -> None:
+        if self.closed and _forked:
+            raise _fork_error()
+
+    @cached_property
+    def side_queue(self) -> Queue:
+        """For gk's own work that must not wait behind the user's."""
+        return self.new_queue()
+
+    @abstractmethod
+    def new_queue(self) -> Queue: ...
+
+    @abstractmethod
+    def has_ended(self, event: Any) -> bool: ...
+
+    @abstractmethod
+    def await_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def seconds(self, earlier: Any, later: Any) -> float:
+        """The device's time between two timed events that have ended."""
+
+    @abstractmethod
+    def memory(self) -> tuple[int | None, int | None]:
+        """Free and total bytes."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Block | None:
+        """None if there is not that much."""
+
+    def release(self, block: Block) -> None:
+        block.handle = block.owner = None
+
+    def share(self, address: int, size: int, owner: object) -> Block:
+        """A block over the host's memory, where `shares_host`."""
+        return Block(None, address, size, on_host=True, owner=owner)
+
+    def allocate_on_host(self, size: int) -> Block | None:
+        try:
+            storage = np.empty(size + ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            return None
+        return self.share(-(-storage.ctypes.data // ALIGNMENT) * ALIGNMENT, size, storage)
+
+    def pinned(self, size: int) -> Host:
+        """Bytes that the device transfers at full speed."""
+        return np.empty(size, np.uint8)
+
+    def bundle(self, steps: Sequence[Step]) -> Step:
+        """One step that does them all, as quickly as the driver can."""
+        return in_turn(steps)
+
+
+class CompilingBackend(Backend):
+    """A device that runs generated source."""
+
+    @abstractmethod
+    def build(self, source: str, math: Math) -> Any:
+        """A program, from the disk cache if it is there."""
+
+    @abstractmethod
+    def freeze(
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
+    ) -> Step:
+        """A launch with these arguments. An array stands for its pointer, and is not kept alive."""
+
+    @abstractmethod
+    def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
+        """Writes the Python that launches an entry point quickly."""
+
+
+def in_turn(steps: Sequence[Step]) -> Step:
+    def run(queue: Queue) -> None:
+        for step in steps:
+            step(queue)
+
+    return run
+
+
+def host_bytes(address: int, size: int, owner: object = None) -> Host:
+    return at_address(address, np.dtype(np.uint8), (size,), (1,), owner)
+
+
+def _fork_error() -> DeviceError:
+    return DeviceError(
+        "this process was forked after a device was opened, and drivers do not survive a fork; "
+        "start workers with multiprocessing.get_context('spawn'), or fork before using a device"
+    )
+
+
+def starting_driver() -> None:
+    """To be called before a driver is asked anything."""
+    global _drivers_started
+    if _forked:
+        raise _fork_error()
+    _drivers_started = True
+
+
+def _before_fork() -> None:
+    """Intel's runtime waits for its busy threads at exit, and a child has none of them."""
+    for backend in list(_backends):
+        for queue in [] if backend.closed or backend.is_gpu else list(backend.queues):
+            queue.finish()
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = _drivers_started
+    for backend in _backends:
+        backend.lock = threading.RLock()
+        for queue in backend.queues:
+            queue.watched.clear()  # the parent reports these
+        if isinstance(backend, CompilingBackend):
+            backend.closed = True
+            for queue in backend.queues:
+                # No array has this mark, so every launch takes the path that checks.
+                queue.mark = Mark(queue, queue.mark.number + 1)
+
+
+def _abandon_handles() -> None:
+    """Keeps a forked child from releasing its parent's objects, which crashes NVIDIA's OpenCL."""
+    near = gc.get_referents(*gc.get_objects())
+    # The collector does not list a tuple or a dict that holds only such objects.
+    for held in (*near, *gc.get_referents(*(each for each in near if not gc.is_tracked(each)))):
+        if type(held).__module__ == "pyopencl._cl":
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
+
+
+def _unseen_failures() -> list[Exception]:
+    """Waits for all work, and takes the failures that no thread has been told."""
+    errors: list[Exception] = []
+    for backend in list(_backends):
+        for queue in [] if backend.closed else list(backend.queues):
+            try:
+                queue.drain()
+                for record in list(queue.watched):
+                    record.read()
+                    errors += [record.error] if record.error else []
+            except Exception as error:
+                errors.append(error)
+            queue.watched.clear()
+    return errors
+
+
+def _report_failures() -> None:
+    errors = _unseen_failures()
+    for error in errors:
+        kind = type(error).__name__
+        print(f"gk: a kernel failed, and nothing waited for it\n{kind}: {error}", file=sys.stderr)
+    if errors:
+        exit.fail()
+
+
+def _at_exit() -> None:
+    if _forked:
+        _abandon_handles()
+    _report_failures()
+    for backend in list(_backends):
+        backend.closed = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,209 @@
+"""How a check that failed on a device becomes an exception on the host.
+
+Kernels report failures in a `FaultRecord`, and each thread has its own record on each queue. A wait
+reads the records of the waiting thread, so one thread does not get another's failure.
+
+A failure also follows the data. Until a record has been read, whatever its launches wrote may be
+wrong, so those blocks list the record among their `causes`. Each call passes the causes of its
+arguments on to the arrays that it writes, and reading an array on the host reads its causes too.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...codegen.plan import FAULT_WORDS
+from ...dsl import ir
+from ...dsl.errors import DeviceError
+
+if TYPE_CHECKING:
+    from .array import Array
+    from .queue import Queue
+
+# Each item stands for the launches that reported in a record between two readings of it: the
+# record, and the number of the reading that covers them.
+Causes = frozenset[tuple["FaultRecord", int]]
+NO_CAUSES: Causes = frozenset()
+
+
+class _Caller(threading.local):
+    """`thread` answers for the present thread's launches. It differs only for lazy work."""
+
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+
+
+caller = _Caller()
+
+_lock = threading.Lock()
+_next_number = 0
+_tables: weakref.WeakValueDictionary[int, FailureTable] = weakref.WeakValueDictionary()
+
+
+class FailureTable:
+    """A variant's failures, numbered from `first`."""
+
+    def __init__(self, failures: tuple[ir.Failure, ...]) -> None:
+        global _next_number
+        self.failures = failures
+        with _lock:
+            self.first = _next_number
+            _next_number += max(len(failures), 1)
+            _tables[self.first] = self
+
+
+def _decode(words: list[int]) -> Exception:
+    number = (words[0] & 0xFFFFFFFF) - 1
+    with _lock:
+        tables = list(_tables.values())
+    for table in tables:
+        if 0 <= number - table.first < len(table.failures):
+            failure = table.failures[number - table.first]
+            return failure.error(words[1 : len(failure.pieces)])
+    return DeviceError("a kernel wrote outside its arrays; load it with checks=True to find where")
+
+
+class FaultRecord:
+    """Device memory, `cell`, in which one thread's kernels on one queue report their first failure.
+
+    A record that is found to hold a failure keeps it, and later launches get a new record.
+    """
+
+    def __init__(self, queue: Queue, thread: threading.Thread, cell: Array) -> None:
+        self.queue, self.thread, self.cell = queue, thread, cell
+        self.suspects: set[FailureTable] = set()  # of the kernels launched since the last reading
+        self.deferred: Exception | None = None  # the interpreter reports here, not in the cell
+        self.error: Exception | None = None
+        self.told: set[threading.Thread] = set()  # the threads in which `error` has been raised
+        self.passed = 0  # the number of the last reading that found nothing
+        self._reading = 1
+        self.causes: Causes = frozenset({(self, self._reading)})  # for a launch made now
+        self._unread: set[FailureTable] = set()  # keeps earlier suspects alive, to be decoded
+        self._moved = False
+        self._lock = threading.RLock()
+
+    def _words(self, queue: Queue) -> list[int]:
+        """The cell once `queue` has done its work."""
+        words = np.empty(FAULT_WORDS, np.int64)
+        transfer = queue.read(words, self.cell._block, 0)
+        queue.drain()
+        del transfer
+        result: list[int] = words.tolist()
+        return result
+
+    def read(self) -> None:
+        """Waits for the record's queue, and sets `error` or `passed`."""
+        queue = self.queue
+        with self._lock:
+            if self.error is not None:
+                return
+            following = frozenset({(self, self._reading + 1)})
+            with queue.backend.lock:
+                reading = self._reading
+                self._unread |= self.suspects
+                self._reading, self.causes, self.suspects = reading + 1, following, set()
+            words = self._words(queue)
+            error = self.deferred or (_decode(words) if words[0] else None)
+            with queue.backend.lock:
+                if error is None:
+                    self.passed = reading
+                    if not self.suspects and self.deferred is None:
+                        queue.unwatch(self)
+                else:
+                    if queue.records.get(self.thread) is self:
+                        del queue.records[self.thread]
+                    self.error = error
+            self._unread = set()
+
+    def may_have_failed(self) -> bool:
+        """Whether the work that has ended may have failed. This does not wait for the rest."""
+        with self._lock:
+            if self.error or self.deferred or self._moved:
+                return True
+            return bool(self._words(self.queue.backend.side_queue)[0])
+
+    def vacate(self) -> None:
+        """Moves to a new cell, and clears the old one for another record. This does not wait."""
+        queue, old = self.queue, self.cell
+        new = queue.allocate(old.dtype, old.shape)
+        with self._lock:
+            queue.note((), (old,))
+            queue.move(new._block, 0, old._block, 0, old.nbytes)
+            self.cell, self._moved = new, True
+            queue.clear(old._block, 0, old.nbytes)
+
+
+def new_cell(queue: Queue) -> Array:
+    return queue.constant(np.zeros(FAULT_WORDS, np.int64))
+
+
+def unsettled(causes: Iterable[tuple[FaultRecord, int]]) -> Causes:
+    """Leaves out the launches that passed, and the failures that their own thread has been told."""
+    left = [
+        (record, reading)
+        for record, reading in causes
+        if reading > record.passed and record.thread not in record.told
+    ]
+    return frozenset(left) if left else NO_CAUSES
+
+
+def causes_of(arrays: Iterable[Array]) -> Causes:
+    return unsettled([cause for array in arrays for cause in array._block.causes])
+
+
+def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
+    """Gives the arrays that a call wrote its `own` causes and those of all its arrays.
+
+    It reuses a set that already holds them all, so that later calls can compare sets by identity.
+    """
+    causes = own
+    for arrays in (writes, reads):
+        for array in arrays:
+            found = array._block.causes
+            if found and found is not causes:
+                if causes <= found:
+                    causes = found
+                elif not found <= causes:
+                    return _merge(reads, writes, own)
+    if causes:
+        for record, reading in causes:
+            if reading <= record.passed or record.told:
+                return _merge(reads, writes, own)
+        for array in writes:
+            array._block.causes = causes
+    return causes
+
+
+def _merge(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
+    """`blame` with a new set. It also drops the causes that are settled."""
+    for array in reads:
+        found = array._block.causes
+        # Another thread may be writing other bytes of the block, and its causes must not be lost.
+        if found and (left := unsettled(found)) != found and array._block.causes is found:
+            array._block.causes = left
+    causes = causes_of((*reads, *writes)) | unsettled(own) or NO_CAUSES
+    for array in writes:
+        array._block.causes = causes
+    return causes
+
+
+def raise_failures(records: Iterable[FaultRecord]) -> None:
+    """Raises the first failure that this thread has not had yet, with the others as its notes."""
+    thread, errors = threading.current_thread(), []
+    for record in records:
+        if record.error is not None and thread not in record.told:
+            errors.append(record.error)
+            record.told.add(thread)
+            with record.queue.backend.lock:
+                record.queue.unwatch(record)
+    if errors:
+        first = copy.copy(errors[0])  # another thread may raise it too
+        for other in errors[1:]:
+            first.add_note(f"Another kernel failed too: {type(other).__name__}: {other}")
+        raise first

@@ -1,0 +1,161 @@
+"""Device allocations, and the pool that recycles them."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ...dsl.errors import OutOfMemoryError
+from .faults import NO_CAUSES
+
+if TYPE_CHECKING:
+    from .backend import Backend
+    from .queue import Mark, Peer, Queue
+
+ALIGNMENT = 256
+_COARSEST = 32 << 20
+_CROWD = 8  # with this many idle blocks of a size, waiting for one beats making another
+
+# A block's `lazy`, unless it is 0: pending operations may read it, or a deferred one writes it.
+READ, WRITTEN = 1, 2
+
+_serials = itertools.count()
+
+
+class Block:
+    """One allocation, gk's own or another library's.
+
+    `address` is where it lies in one space that covers all devices, so that comparing addresses
+    finds overlaps; if `on_host`, the host can use it. `uses` gives the addresses that unfinished
+    work reads or writes. `peer` is whoever else may use the memory. `causes` are the launches whose
+    failure would make its contents wrong.
+    """
+
+    __slots__ = (
+        "address",
+        "causes",
+        "handle",
+        "home",
+        "lazy",
+        "on_host",
+        "owner",
+        "peer",
+        "serial",
+        "size",
+        "uses",
+    )
+
+    def __init__(
+        self, handle: Any, address: int, size: int, *, on_host: bool = False, owner: object = None
+    ) -> None:
+        self.handle, self.address, self.size = handle, address, size
+        self.on_host, self.owner = on_host, owner
+        self.serial = next(_serials)
+        self.uses: dict[tuple[Mark, bool], tuple[int, int]] = {}
+        self.peer: Peer | None = None
+        self.lazy = 0
+        self.causes = NO_CAUSES
+        self.home: Queue | None = None  # the queue that took it from the pool
+
+
+class Lease:
+    """Shared by all views of a pooled block, which it gives back when the last of them goes."""
+
+    __slots__ = ("block", "idle", "queue")
+
+    def __init__(self, block: Block, idle: list[Block], queue: Queue) -> None:
+        self.block, self.idle, self.queue = block, idle, queue
+
+    def __del__(self) -> None:
+        # This may run at any point of any thread, so it takes no lock.
+        block = self.block
+        block.uses[self.queue.mark, True] = (block.address, block.address + block.size)
+        if block.peer is not None:
+            if self.queue.backend.closed:
+                return
+            block.peer.before(self.queue)
+            block.peer = None
+        self.idle.append(block)
+
+
+@lru_cache(maxsize=1024)
+def size_class(nbytes: int) -> int:
+    """Rounds up by at most an eighth, so that arrays of nearby sizes share blocks."""
+    grain = min(max(1 << nbytes.bit_length() >> 4, ALIGNMENT), _COARSEST)
+    return max(-(-nbytes // grain) * grain, ALIGNMENT)
+
+
+class Pool:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._idle: dict[int, list[Block]] = {}
+        self.reserved = 0
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in list(self._idle.items()))
+
+    def take(self, nbytes: int, queue: Queue) -> Lease:
+        """A block that `queue` may write at once."""
+        size = size_class(nbytes)
+        with self._backend.lock:
+            idle = self._idle.get(size)
+            if idle is None:
+                idle = self._idle[size] = []
+            if idle and idle[-1].home is queue:
+                block = idle.pop()
+            else:
+                block = self._recycle(idle, queue) or self._create(size, nbytes)
+            for mark, _ in block.uses:
+                if mark.queue is not queue:
+                    queue.follow(mark)
+            block.uses = {(queue.mark, True): (block.address, block.address + size)}
+            block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
+            return Lease(block, idle, queue)
+
+    @staticmethod
+    def _recycle(idle: list[Block], queue: Queue) -> Block | None:
+        """Prefers a block that would not make this queue wait for another."""
+        count = len(idle)
+        for k in range(count - 1, max(count - _CROWD, 0) - 1, -1):
+            block = idle[k]
+            if block.home is queue or all(mark.done for mark, _ in block.uses):
+                return idle.pop(k)
+        return idle.pop(0) if count >= _CROWD else None
+
+    def _create(self, size: int, nbytes: int) -> Block:
+        backend = self._backend
+        backend.check()
+        if self.idle_bytes > backend.idle_limit:
+            self.empty()
+        block = backend.allocate(size)
+        if block is None:
+            for queue in list(backend.busy):
+                queue.drain()  # which lets go of what it kept alive
+            gc.collect()
+            self.empty()
+            block = backend.allocate(size)
+        if block is None:
+            free, total = backend.memory()
+            figures = {"free": free, "in all": total, "in gk's arrays": self.reserved}
+            known = ", ".join(f"{n:,} {what}" for what, n in figures.items() if n is not None)
+            if backend.allocation_limit is not None and size > backend.allocation_limit:
+                known += f"; one array may take at most {backend.allocation_limit:,}"
+            raise OutOfMemoryError(f"{backend.spec} cannot give {nbytes:,} bytes ({known})")
+        self.reserved += size
+        return block
+
+    def empty(self) -> None:
+        """Gives all idle blocks back to the driver."""
+        with self._backend.lock:
+            blocks = []
+            for idle in list(self._idle.values()):
+                while idle:
+                    blocks.append(idle.pop())
+            for queue in {mark.queue for block in blocks for mark, _ in block.uses}:
+                queue.drain()
+            for block in blocks:
+                self.reserved -= block.size
+                self._backend.release(block)

@@ -1,0 +1,435 @@
+"""An in-order queue of device work, and how queues keep out of each other's way.
+
+A queue's work is cut into stretches, each named by a `Mark`. A block lists the marks that use it,
+and a queue waits for another's mark before it touches the same bytes, unless both only read. An
+array remembers the mark under which it was last listed, so the usual launch pays one comparison for
+all this. Waiting for an open mark closes it, which sends the other queue's next use through the
+full check again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
+
+from ...dsl.errors import Error
+from ..dtypes import DType
+from ..lazy.pending import graph
+from . import faults, pytorch
+from .array import Array
+from .faults import NO_CAUSES, Causes, FailureTable, FaultRecord, caller
+from .layout import Shape, dense
+from .memory import Block
+
+if TYPE_CHECKING:
+    from ..launch.variants import SiteState
+    from .backend import Backend
+
+T = TypeVar("T")
+Host = np.ndarray[Any, Any]
+Step = Callable[["Queue"], object]  # device work whose arguments are fixed
+
+_MOST_USES = 16
+_MOST_WATCHED = 64
+
+
+class Command(partial[object]):
+    """A step that gives the driver one command, and leaves the queue's own state alone."""
+
+
+class Mark:
+    """The work between two of a queue's events. `event` ends it, once it is closed."""
+
+    __slots__ = ("event", "number", "queue")
+
+    def __init__(self, queue: Queue, number: int) -> None:
+        self.queue, self.number = queue, number
+        self.event: Any = None
+
+    @property
+    def done(self) -> bool:
+        return self.number <= self.queue.finished
+
+
+class Peer(Protocol):
+    """Another user of some memory, whose work must be ordered around each of gk's uses."""
+
+    def before(self, queue: Queue) -> None: ...
+
+    def after(self, queue: Queue) -> None: ...
+
+
+class HostPeer:
+    """The host may read or write the memory as soon as a call returns."""
+
+    def before(self, queue: Queue) -> None:
+        pass
+
+    def after(self, queue: Queue) -> None:
+        queue.wait()
+
+
+class Unreplayed:
+    """The peer of memory that only a recording writes, until its first replay."""
+
+    def before(self, queue: Queue) -> None:
+        pass
+
+    def after(self, queue: Queue) -> None:
+        pass
+
+
+HOST, UNREPLAYED = HostPeer(), Unreplayed()
+
+
+def set_peer(block: Block, peer: Peer) -> None:
+    """The caller has the backend's lock."""
+    block.peer = peer
+    for user in {mark.queue for mark, _ in block.uses}:
+        user.close()  # so that no view's next launch skips the peer
+
+
+class Runner(ABC):
+    """What a host program drives: a queue, or something that records, times or counts its work."""
+
+    backend: Backend
+
+    @abstractmethod
+    def fault_cell(self) -> Array:
+        """Where the kernels that are submitted now report failures."""
+
+    @abstractmethod
+    def allocate(self, dtype: DType, shape: Shape) -> Array:
+        """New row-major storage."""
+
+    def temporary(self, dtype: DType, shape: Shape) -> Array:
+        """New storage that only the work which follows will write."""
+        return self.allocate(dtype, shape)
+
+    @abstractmethod
+    def constant(self, host: Host) -> Array:
+        """A small row-major array's present value, with no wait."""
+
+    @abstractmethod
+    def fetch(self, cell: Array) -> bytes:
+        """Waits, raises any failure, and reads one element."""
+
+    @abstractmethod
+    def submit(self, step: Step, name: str) -> None: ...
+
+    def launch(self, site: SiteState, inputs: tuple[Any, ...]) -> None:
+        """Starts a site's work. A queue has a faster way."""
+        site.submit(self, inputs)
+
+    @abstractmethod
+    def expect(self, table: FailureTable, prints: bool) -> None:
+        """Notes that submitted work may report these failures, and whether it prints."""
+
+    @abstractmethod
+    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+        """Calls `work`, which starts device work on these arrays, after their other uses."""
+
+
+class Queue(Runner):
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.mark = Mark(self, 1)
+        self.finished = 0  # the number of the last mark known to be done
+        self.printed = False
+        self.records: dict[threading.Thread, FaultRecord] = {}  # where each thread's kernels report
+        # Oldest first, the records that need reading, or hold a failure that nobody has had.
+        self.watched: dict[FaultRecord, None] = {}
+        self.reports = 0  # counts the launches that can fail, so a call can tell if it made any
+        self._kept: deque[tuple[Mark, object]] = deque()
+        backend.queues.add(self)
+
+    # What a driver provides. Transfers do not wait; what they return must live until they end.
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    @abstractmethod
+    def record_event(self, timed: bool) -> Any: ...
+
+    @abstractmethod
+    def wait_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def write(self, block: Block, offset: int, host: Host) -> object: ...
+
+    @abstractmethod
+    def read(self, host: Host, block: Block, offset: int) -> object: ...
+
+    @abstractmethod
+    def move(self, to: Block, to_offset: int, source: Block, offset: int, size: int) -> object: ...
+
+    @abstractmethod
+    def clear(self, block: Block, offset: int, size: int) -> object: ...
+
+    def timed(self, step: Step) -> tuple[Any, Any]:
+        """Runs `step` and gives the events for `Backend.seconds`."""
+        start = self.record_event(True)
+        step(self)
+        return start, self.record_event(True)
+
+    # Order
+
+    def close(self, *, timed: bool = False) -> Mark:
+        """Ends the present mark with an event."""
+        self.backend.check()
+        with self.backend.lock:
+            mark = self.mark
+            self.mark = Mark(self, mark.number + 1)
+            mark.event = self.record_event(timed)
+            return mark
+
+    def follow(self, mark: Mark) -> None:
+        """Makes later work wait for `mark`."""
+        if mark.queue is not self and not mark.done:
+            event = mark.event
+            self.wait_event(mark.queue.close().event if event is None else event)
+
+    def claim(self, arrays: Sequence[Array], writes: bool) -> None:
+        """Waits for other queues' conflicting work, and lists this queue's use."""
+        for array in arrays:
+            if (array._written if writes else array._read) is self.mark:
+                continue
+            mark, block = self.mark, array._block
+            low, high = array._low, array._high
+            uses = block.uses
+            for (other, wrote), (start, stop) in list(uses.items()):
+                if other.number <= other.queue.finished:
+                    del uses[other, wrote]
+                elif other.queue is not self:
+                    if (writes or wrote) and low < stop and start < high:
+                        self.follow(other)
+                elif wrote == writes and (len(uses) > _MOST_USES or low <= start <= stop <= high):
+                    del uses[other, wrote]  # this use stands for it
+                    low, high = min(low, start), max(high, stop)
+            if low < high:
+                start, stop = uses.get((mark, writes), (low, high))
+                uses[mark, writes] = (min(low, start), max(high, stop))
+            if block.peer is None:
+                array._read = mark
+                if writes:
+                    array._written = mark
+
+    def note(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+        with self.backend.lock:
+            self.claim(reads, False)
+            self.claim(writes, True)
+
+    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+        self.backend.check()
+        graph.before(reads, writes)
+        peers = {a._block.peer: None for a in (*reads, *writes) if a._block.peer is not None}
+        if peers and UNREPLAYED in peers:
+            raise Error(
+                "this array was made inside gk.record, where nothing runs, so it has no value "
+                "until the graph is replayed; call graph.replay() first, or make the array before "
+                "the recording"
+            )
+        for peer in peers:
+            peer.before(self)
+        mark, reports = self.mark, self.reports
+        self.note(reads, writes)
+        try:
+            result = work()
+        finally:
+            if self.mark is not mark:  # the work outlasted the mark that it was listed under
+                self.note(reads, writes)
+            own = NO_CAUSES if self.reports == reports else self.own_causes()
+            causes = faults.blame(reads, writes, own)
+            if peers:
+                for array in writes:
+                    pytorch.note_write(array._block.owner)
+                self.keep((reads, writes))
+                for peer in peers:
+                    peer.after(self)
+        if peers and causes and any(array._block.peer for array in writes):
+            self.check(writes)  # the other library reads them without asking gk
+        return result
+
+    def keep(self, thing: object) -> Mark:
+        """Holds `thing` until the work so far has ended."""
+        with self.backend.lock:
+            self.let_go()
+            mark = self.close()
+            self._kept.append((mark, thing))
+            self.backend.busy.add(self)
+            return mark
+
+    def let_go(self) -> None:
+        """Drops what was held for work that has ended. The caller has the backend's lock."""
+        kept = self._kept
+        while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
+            kept.popleft()
+        if not (kept or self.watched):
+            self.backend.busy.discard(self)
+
+    def _reached(self, mark: Mark) -> None:
+        with self.backend.lock:
+            self.finished = max(self.finished, mark.number)
+            self.let_go()
+
+    # Waiting
+
+    def drain(self) -> None:
+        """Waits for the work so far, and leaves failures for `synchronize`."""
+        backend = self.backend
+        backend.check()
+        with backend.lock:
+            mark = self.mark
+            self.mark = Mark(self, mark.number + 1)
+        self.finish()
+        self._reached(mark)
+        if self.printed:
+            self.printed = False
+            with contextlib.suppress(OSError, TypeError):
+                ctypes.CDLL(None).fflush(None)  # drivers print through C's buffer
+
+    def wait(self, arrays: Sequence[Array] = (), *, adopting: bool = False) -> None:
+        """Waits for the work so far. It raises this thread's failures, and those behind `arrays`.
+
+        With `adopting`, it raises the failures of threads that have ended too.
+        """
+        self.backend.check()
+        records = self._answerable(adopting)
+        for array in arrays:
+            if array._block.causes:
+                records += [r for r, _ in faults.unsettled(array._block.causes) if r not in records]
+        if not any(record.queue is self and record.error is None for record in records):
+            self.drain()
+        for record in records:
+            record.read()
+        faults.raise_failures(records)
+
+    def synchronize(self) -> None:
+        """The wait that a user asks for."""
+        self.wait(adopting=True)
+
+    def check(self, arrays: Sequence[Array]) -> None:
+        """Raises the failures behind `arrays`. It waits only if there can be any."""
+        if faults.causes_of(arrays):
+            self.wait(arrays)
+
+    def wait_for(self, mark: Mark, causes: Causes) -> None:
+        """Waits for a closed mark, but not for later work unless one of `causes` has failed."""
+        self.backend.check()
+        self.backend.await_event(mark.event)
+        self._reached(mark)
+        records = [record for record, _ in faults.unsettled(causes) if record.may_have_failed()]
+        for record in records:
+            record.read()
+        faults.raise_failures(records)
+
+    # Failures
+
+    @property
+    def suspect(self) -> bool:
+        return bool(self.watched)
+
+    @property
+    def faults(self) -> FaultRecord:
+        """The record for the caller's launches."""
+        thread = caller.thread
+        record = self.records.get(thread)
+        if record is None:
+            record = FaultRecord(self, thread, faults.new_cell(self))
+            with self.backend.lock:
+                for ended in [other for other in self.records if not other.is_alive()]:
+                    del self.records[ended]
+                self.records[thread] = record
+        return record
+
+    def watch(self, record: FaultRecord, tables: set[FailureTable]) -> None:
+        """Makes the next wait read `record`."""
+        if len(self.watched) >= _MOST_WATCHED and record not in self.watched:
+            for other in list(self.watched):  # or those of threads that never wait would pile up
+                other.read()
+        with self.backend.lock:
+            if not record.told:
+                self.watched[record] = None
+                self.backend.busy.add(self)
+            record.suspects |= tables
+
+    def unwatch(self, record: FaultRecord) -> None:
+        """The caller has the backend's lock."""
+        self.watched.pop(record, None)
+        if not (self._kept or self.watched):
+            self.backend.busy.discard(self)
+
+    def defer(self, error: Exception) -> None:
+        """Reports a failure that the host knows already. It is raised when a device's would be."""
+        record = self.faults
+        record.deferred = record.deferred or error
+        self.reports += 1
+        self.watch(record, set())
+
+    def _answerable(self, adopting: bool) -> list[FaultRecord]:
+        """The watched records of this thread, and with `adopting` of threads that have ended."""
+        if not self.watched:
+            return []
+        thread = threading.current_thread()
+        return [
+            record
+            for record in list(self.watched)
+            if record.thread is thread or (adopting and not record.thread.is_alive())
+        ]
+
+    def causes_so_far(self) -> Causes:
+        """The launches whose failures `synchronize` would raise."""
+        return NO_CAUSES.union(*[record.causes for record in self._answerable(adopting=True)])
+
+    def own_causes(self) -> Causes:
+        """The caller's latest launches, for a call during which `reports` changed."""
+        record = self.records.get(caller.thread)
+        return NO_CAUSES if record is None else record.causes
+
+    # As a runner
+
+    def fault_cell(self) -> Array:
+        return self.faults.cell
+
+    def allocate(self, dtype: DType, shape: Shape) -> Array:
+        layout = dense(self.backend, dtype, shape)
+        try:
+            lease = self.backend.pool.take(layout.nbytes, self)
+        except MemoryError:
+            if not graph.make_room():
+                raise
+            lease = self.backend.pool.take(layout.nbytes, self)
+        array = Array._over(layout, lease.block, lease.block.address, lease)
+        array._read = array._written = self.mark
+        return array
+
+    temporary = allocate
+
+    def constant(self, host: Host) -> Array:
+        array = self.allocate(host.dtype, host.shape)
+        if host.nbytes:
+            self.keep(self.write(array._block, 0, host.copy()))
+        return array
+
+    def fetch(self, cell: Array) -> bytes:
+        host = np.empty(cell._layout.dtype.itemsize, np.uint8)
+        self.keep(self.read(host, cell._block, cell._address - cell._block.address))
+        self.wait((cell,))
+        return host.tobytes()
+
+    def submit(self, step: Step, name: str) -> None:
+        step(self)
+
+    def expect(self, table: FailureTable, prints: bool) -> None:
+        self.printed |= prints
+        if table.failures:
+            self.reports += 1
+            self.watch(self.faults, {table})

@@ -1,0 +1,464 @@
+"""The CUDA driver: CuPy for memory, streams, events and graphs, and libcuda itself for launches.
+
+All work is in the device's primary context, which CuPy, PyTorch and JAX use too. Streams are
+non-blocking, so nothing is ordered by way of the legacy default stream.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import os
+import struct
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache as once
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...codegen.target import Target
+from ...dsl.errors import DeviceError, OutOfMemoryError
+from ...dsl.signature import Math
+from .. import values
+from ..core.array import Array
+from ..core.backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
+from ..core.memory import Block
+from ..core.queue import Host, Queue, Step
+from . import cache, nvrtc, selftest
+
+if TYPE_CHECKING:
+    from ...codegen.plan import Entry
+    from ..launch.launcher import Launcher, Slot
+
+_OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
+_NOT_READY = 600
+_MOST_DYNAMIC_SHARED = 8  # a function's attribute
+# CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
+_CONFIG = struct.Struct("=7I4xQ16x")
+
+
+@once
+def _libraries() -> tuple[Any, Any]:
+    """libcuda, and `cupy.cuda`."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        raise DeviceError("no NVIDIA driver is installed") from None
+    if not hasattr(driver, "cuLaunchKernelEx"):
+        raise DeviceError("the NVIDIA driver is older than CUDA 12; update it")
+    cache.vendor_folder("CUPY_CACHE_DIR", Path(os.path.expanduser("~/.cupy/kernel_cache")))
+    try:
+        return driver, importlib.import_module("cupy.cuda")
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"CuPy cannot be imported ({error}); {nvrtc.INSTALL}") from None
+
+
+def _check(status: int) -> None:
+    if status:
+        name = ctypes.c_char_p()
+        _libraries()[0].cuGetErrorName(status, ctypes.byref(name))
+        kind = OutOfMemoryError if status == _OUT_OF_MEMORY else DeviceError
+        raise kind(f"the CUDA driver failed: {(name.value or b'').decode()} ({status})")
+
+
+class _Owned:
+    """A driver's handle, which is destroyed with this object."""
+
+    def __init__(self, backend: Cuda, handle: int, destroy: Callable[[int], None]) -> None:
+        self.backend, self.handle, self._destroy = backend, handle, destroy
+
+    def __del__(self) -> None:
+        if not self.backend.closed:
+            with contextlib.suppress(DeviceError):
+                self.backend.call(self._destroy, self.handle)
+
+
+# When the garbage collector frees a cycle, an array in it gives its memory back to the pool, along
+# with the streams and events that the next user must wait for. Their finalisers have run by then.
+# So a stream is kept for reuse and not destroyed, and a destroyed event can be recorded again.
+
+
+class _Event(_Owned):
+    def __init__(self, backend: Cuda, handle: int, stream: int) -> None:
+        super().__init__(backend, handle, backend.runtime.eventDestroy)
+        self.stream, self.destroyed = stream, False
+
+    def __del__(self) -> None:
+        self.destroyed = True
+        super().__del__()
+
+
+class _Call:
+    """The arguments of cuLaunchKernelEx: a configuration and parameters in one buffer."""
+
+    def __init__(self, backend: Cuda, program: Any, entry: Entry, sizes: Sequence[int]) -> None:
+        self._backend, self._program = backend, program
+        self._function = backend.call(program.module.get_function, entry.name)
+        self.block = (entry.threads, 1, 1, entry.extra_shared)
+        if entry.extra_shared:
+            allow = backend.driver.cuFuncSetAttribute
+            function = ctypes.c_void_p(self._function.ptr)
+            _check(backend.call(allow, function, _MOST_DYNAMIC_SHARED, entry.extra_shared))
+        self.offsets, end = [], _CONFIG.size
+        for size in sizes:
+            self.offsets.append(end)
+            end += -(-size // 8) * 8
+        self.buffer = (ctypes.c_uint64 * (end // 8))()
+        base = ctypes.addressof(self.buffer)
+        self._pointers = (ctypes.c_void_p * (len(sizes) + 1))(*(base + at for at in self.offsets))
+        # These are what ctypes would turn its arguments into on every call.
+        addresses = (base, self._function.ptr, ctypes.addressof(self._pointers))
+        self.arguments = (*map(ctypes.c_void_p.from_param, addresses), None)
+
+    def retry(self) -> None:
+        """After a failed launch. Most often this thread had no context, or another device's."""
+        backend = self._backend
+        with backend.current():
+            _check(backend.driver.cuLaunchKernelEx(*self.arguments))
+
+
+class _Queue(Queue):
+    backend: Cuda
+
+    def __init__(self, backend: Cuda) -> None:
+        self._runtime = runtime = backend.runtime
+        try:
+            self.handle: int = backend.spare_streams.pop()
+        except IndexError:
+            self.handle = backend.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
+        self._owned = _Owned(backend, self.handle, backend.spare_streams.append)
+        super().__init__(backend)
+
+    def finish(self) -> None:
+        self.backend.call(self._runtime.streamSynchronize, self.handle)
+
+    def record_event(self, timed: bool) -> _Event:
+        return self.backend.event_on(self.handle, timed)
+
+    def wait_event(self, event: _Event) -> None:
+        if event.destroyed:
+            event = self.backend.event_on(event.stream, False)
+        self.backend.call(self._runtime.streamWaitEvent, self.handle, event.handle)
+
+    def _copy(self, to: int, source: int, size: int) -> None:
+        runtime = self._runtime
+        self.backend.call(runtime.memcpyAsync, to, source, size, runtime.memcpyDefault, self.handle)
+
+    def write(self, block: Block, offset: int, host: Host) -> object:
+        self._copy(block.address + offset, host.ctypes.data, host.nbytes)
+        return host
+
+    def read(self, host: Host, block: Block, offset: int) -> object:
+        self._copy(host.ctypes.data, block.address + offset, host.nbytes)
+        return host
+
+    def move(self, to: Block, to_offset: int, source: Block, offset: int, size: int) -> None:
+        self._copy(to.address + to_offset, source.address + offset, size)
+
+    def clear(self, block: Block, offset: int, size: int) -> None:
+        self.backend.call(self._runtime.memsetAsync, block.address + offset, 0, size, self.handle)
+
+
+class StreamPeer:
+    """Other libraries' streams. `streams` gives those that their next work would go to."""
+
+    def __init__(self, backend: Cuda, streams: Callable[[], set[int]]) -> None:
+        self._backend, self._streams = backend, streams
+
+    def before(self, queue: Queue) -> None:
+        for stream in self._streams():
+            queue.wait_event(self._backend.event_on(stream, False))
+
+    def after(self, queue: Queue) -> None:
+        for stream in self._streams():
+            self._backend.hand_over(queue, stream)
+
+
+class Cuda(CompilingBackend):
+    kind = "cuda"
+    is_gpu = True
+
+    def __init__(self, ordinal: int) -> None:
+        starting_driver()
+        self.driver, self._cupy = _libraries()
+        self.runtime = runtime = self._cupy.runtime
+        self._errors = (runtime.CUDARuntimeError, self._cupy.driver.CUDADriverError)
+        self.ordinal, self.spec = ordinal, f"cuda:{ordinal}"
+        handle, self._context = ctypes.c_int(), ctypes.c_void_p()
+        _check(self.driver.cuDeviceGet(ctypes.byref(handle), ordinal))
+        _check(self.driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), handle))
+        properties = self.call(runtime.getDeviceProperties, ordinal)
+        self.name = properties["name"].decode()
+        self._total = properties["totalGlobalMem"]
+        self.idle_limit = self._total // 4
+        across, down, deep = properties["maxGridSize"]
+        self.target = Target(
+            "cuda",
+            ptx=10 * properties["major"] + properties["minor"],
+            units=properties["multiProcessorCount"],
+            group_limit=properties["maxThreadsPerBlock"],
+            grid_limit=(across, down, deep),
+            shared_limit=properties["sharedMemPerBlock"],
+            extra_shared=properties["sharedMemPerBlockOptin"] - properties["sharedMemPerBlock"],
+            argument_limit=4096,
+        )
+        self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
+        self.spare_streams: list[int] = []
+        self.start()
+        array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
+        selftest.run(self, array, "reinstall the NVIDIA driver")
+
+    def start(self) -> None:
+        super().start()
+        self.peers = {
+            "cupy": StreamPeer(self, self._cupy_streams),
+            "torch": StreamPeer(self, self._torch_streams),
+            "any": StreamPeer(self, lambda: self._cupy_streams() | self._torch_streams()),
+            "none": StreamPeer(self, set),
+        }
+
+    def _cupy_streams(self) -> set[int]:
+        return {self.call(self._cupy.get_current_stream).ptr}
+
+    def _torch_streams(self) -> set[int]:
+        torch: Any = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized():
+            return set()
+        return {torch.cuda.current_stream(self.ordinal).cuda_stream}
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes the context current. It stays so on a thread that had none."""
+        pushed = self._enter()
+        try:
+            yield
+        finally:
+            if pushed:
+                self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
+    def _enter(self) -> bool:
+        context = ctypes.c_void_p()
+        self.driver.cuCtxGetCurrent(ctypes.byref(context))
+        if context.value == self._context.value:
+            return False
+        if context.value is None:
+            _check(self.driver.cuCtxSetCurrent(self._context))
+            return False
+        _check(self.driver.cuCtxPushCurrent_v2(self._context))
+        return True
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls into CuPy with this device current, and with gk's errors."""
+        self.check()
+        pushed = self._enter()
+        try:
+            return function(*args)
+        except self._errors as error:
+            full = getattr(error, "status", 0) == _OUT_OF_MEMORY
+            raise (OutOfMemoryError if full else DeviceError)(f"{self.spec}: {error}") from None
+        finally:
+            if pushed:
+                self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
+    def factorise(self, name: str, arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
+        """The CuPy arrays that `cupy.linalg.NAME` gives, once its work has ended.
+
+        It runs on CuPy's own stream. Exporting the arrays orders it after their writers.
+        """
+        cupy, cupyx = map(importlib.import_module, ("cupy", "cupyx"))
+
+        def run() -> Any:
+            # By default CuPy gives garbage for a singular matrix.
+            with self._cupy.Device(self.ordinal), cupyx.errstate(linalg="raise"):
+                try:
+                    return getattr(cupy.linalg, name)(*map(cupy.asarray, arrays), **options)
+                finally:
+                    self._cupy.get_current_stream().synchronize()
+
+        try:
+            found = self.call(run)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{self.spec}: linalg.{name}: {error}") from None
+        except (ImportError, OSError, RuntimeError) as error:
+            wheel = f"cupy-cuda{self.runtime.runtimeGetVersion() // 1000}x[ctk]"
+            raise DeviceError(
+                f"{self.spec}: CuPy could not run linalg.{name} ({error}). It needs cuSOLVER and "
+                f"cuBLAS, which come with the CUDA toolkit or with `pip install '{wheel}'`"
+            ) from error
+        return list(found) if isinstance(found, tuple) else [found]
+
+    def new_queue(self) -> Queue:
+        return _Queue(self)
+
+    def event_on(self, stream: int, timed: bool) -> _Event:
+        runtime = self.runtime
+
+        def record() -> _Event:
+            flags = runtime.eventDefault if timed else runtime.eventDisableTiming
+            event = _Event(self, runtime.eventCreateWithFlags(flags), stream)
+            runtime.eventRecord(event.handle, stream)
+            return event
+
+        event: _Event = self.call(record)
+        return event
+
+    def hand_over(self, queue: Queue, stream: int) -> None:
+        """Makes another library's stream wait for the queue's work so far."""
+        event = queue.record_event(False)
+        self.call(self.runtime.streamWaitEvent, stream, event.handle)
+
+    def has_ended(self, event: _Owned) -> bool:
+        # Not through the runtime, which may leave "not ready" as the thread's last error.
+        return bool(
+            self.call(self.driver.cuEventQuery, ctypes.c_void_p(event.handle)) != _NOT_READY
+        )
+
+    def await_event(self, event: _Owned) -> None:
+        self.call(self.runtime.eventSynchronize, event.handle)
+
+    def seconds(self, earlier: _Owned, later: _Owned) -> float:
+        return float(self.call(self.runtime.eventElapsedTime, earlier.handle, later.handle)) * 1e-3
+
+    def memory(self) -> tuple[int, int]:
+        free, total = self.call(self.runtime.memGetInfo)
+        return free, total
+
+    def allocate(self, size: int) -> Block | None:
+        if size > self._total:
+            return None
+        try:
+            address = self.call(self.runtime.malloc, size)
+        except OutOfMemoryError:
+            return None
+        return Block(None, address, size)
+
+    def release(self, block: Block) -> None:
+        self.call(self.runtime.free, block.address)
+
+    def pinned(self, size: int) -> Host:
+        address = self.call(self.runtime.hostAlloc, size, self.runtime.hostAllocPortable)
+        return host_bytes(address, size, _Owned(self, address, self.runtime.freeHost))
+
+    def build(self, source: str, math: Math) -> Any:
+        key = cache.key([*self._identity, *nvrtc.options(math, self.target.ptx), source])
+        binary = cache.load(key)
+        if binary is None:
+            binary = nvrtc.compile_cuda(source, math, self.target.ptx)
+            cache.store(key, binary)
+        program = _Program(self, self._cupy.function.Module())
+        self.call(program.module.load, binary)
+        return program
+
+    def freeze(
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
+    ) -> Step:
+        data = [a if isinstance(a, bytes) else struct.pack("=Q", a._address) for a in arguments]
+        call = _Call(self, program, entry, [len(item) for item in data])
+        for offset, item in zip(call.offsets, data, strict=True):
+            struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
+
+        def step(queue: Any) -> None:
+            _CONFIG.pack_into(call.buffer, 0, *grid, *call.block, queue.handle)
+            if self.driver.cuLaunchKernelEx(*call.arguments):
+                call.retry()
+
+        return step
+
+    def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
+        """One `pack_into` and one call. Each run of fixed arguments is packed beforehand."""
+        codes = ["Q" if slot.type is None else values.code(slot.type) for slot in slots]
+        call = _Call(self, program, entry, [struct.calcsize("=" + code) for code in codes])
+        config = f"{out.bind(_CONFIG.pack)}(*{grid}, *{call.block}, q.handle)"
+        # Each is a code, an offset and Python for the value.
+        runs: list[tuple[bool, list[tuple[str, int, str]]]] = [
+            (True, [(f"{_CONFIG.size}s", 0, config)])
+        ]
+        for slot, code, offset in zip(slots, codes, call.offsets, strict=True):
+            if slot.fixed != runs[-1][0]:
+                runs.append((slot.fixed, []))
+            runs[-1][1].append(
+                (code, offset, f"{slot.text}._address" if slot.type is None else slot.text)
+            )
+        fields = []
+        for fixed, run in runs:
+            if fixed:
+                start = run[0][1]
+                format = values.layout_format([(code, at - start) for code, at, _ in run])
+                data = out.prepared(f"{out.packer(format)}({', '.join(text for *_, text in run)})")
+                fields.append((f"{struct.calcsize(format)}s", start, data))
+            else:
+                fields += run
+        pack = struct.Struct(values.layout_format([field[:2] for field in fields])).pack_into
+        buffer, launch = memoryview(call.buffer).cast("B"), self.driver.cuLaunchKernelEx
+        out.launching += [
+            f"{out.bind(pack)}({out.bind(buffer)}, 0, {', '.join(text for *_, text in fields)})",
+            f"if {out.bind(launch)}({', '.join(map(out.bind, call.arguments))}):",
+            f"    {out.bind(call)}.retry()",
+        ]
+
+    def bundle(self, steps: Sequence[Step]) -> Step:
+        """Captures the steps into a graph, on a stream that nothing else knows."""
+        if not steps:
+            return super().bundle(steps)
+        runtime, queue = self.runtime, _Queue(self)
+        self.queues.discard(queue)  # waiting for it would end the capture
+        self.call(runtime.streamBeginCapture, queue.handle, runtime.streamCaptureModeRelaxed)
+        try:
+            for step in steps:
+                step(queue)
+        finally:
+            graph = _Owned(
+                self, self.call(runtime.streamEndCapture, queue.handle), runtime.graphDestroy
+            )
+        ready = _Owned(
+            self, self.call(runtime.graphInstantiate, graph.handle), runtime.graphExecDestroy
+        )
+
+        def replay(queue: Any, _keep: object = steps) -> None:
+            self.call(runtime.graphLaunch, ready.handle, queue.handle)
+
+        return replay
+
+
+class _Program:
+    """A loaded module. It is unloaded only once the work that was started has ended."""
+
+    def __init__(self, backend: Cuda, module: Any) -> None:
+        self.module = module
+        weakref.finalize(self, _retired.append, (backend, module)).atexit = False
+        while len(_retired) > _MOST_RETIRED:
+            owner, old = _retired.pop(0)
+            for queue in list(owner.queues):
+                queue.drain()
+            with owner.current():
+                del old
+
+
+_MOST_RETIRED = 32
+_retired: list[tuple[Cuda, Any]] = []
+
+
+def ordinal_of(address: int) -> int:
+    """The device that holds an address. An empty array has none, and counts as the first's."""
+    starting_driver()
+    return max(_libraries()[1].runtime.pointerGetAttributes(address).device, 0) if address else 0
+
+
+def candidates() -> list[Candidate]:
+    starting_driver()
+    driver, cupy = _libraries()
+    try:
+        _check(driver.cuInit(0))
+        count = cupy.runtime.getDeviceCount()
+        names = [cupy.runtime.getDeviceProperties(k)["name"].decode() for k in range(count)]
+    except (DeviceError, RuntimeError) as error:
+        raise DeviceError(
+            f"CUDA lists no device ({error}); check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
+            f"and that the packages match the driver: {nvrtc.INSTALL}"
+        ) from None
+    return [Candidate(f"cuda:{k}", name, True, partial(Cuda, k)) for k, name in enumerate(names)]

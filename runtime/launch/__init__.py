@@ -1,0 +1,1 @@
+"""Turns a plan into Python that launches its sites."""

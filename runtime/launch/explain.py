@@ -1,0 +1,130 @@
+"""Running a host program dry: what it would launch, allocate and return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...codegen.plan import FAULT_WORDS, Plan
+from ...codegen.target import Target
+from ..core.array import Array
+from ..core.backend import Backend
+from ..core.faults import FailureTable
+from ..core.layout import Shape, dense
+from ..core.memory import Block
+from ..core.queue import Host, Runner, Step
+from ..dtypes import DType
+from .host import HostProgram
+from .pysource import quiet
+from .variants import Lowered, SiteState
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a call would do. `print` shows what fused, what did not, and why."""
+
+    launches: int
+    temporary_bytes: int  # the most that is held at one time, apart from the results
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Waits(Exception):
+    """The rest of the program depends on data."""
+
+
+class _Entry:
+    """Logs a change in the bytes held when it is made, and when it goes."""
+
+    def __init__(self, log: list[tuple[int, int]], size: int) -> None:
+        self.log, self.number, self.size = log, len(log), size
+        log.append((self.number, size))
+
+    def __del__(self) -> None:
+        self.log.append((self.number, -self.size))
+
+
+class DryRun(Runner):
+    """`results` is None if the program waited for the device. With no target, it lowers nothing."""
+
+    def __init__(
+        self, backend: Backend, target: Target | None, program: HostProgram, inputs: Sequence[Any]
+    ) -> None:
+        self.backend, self._target = backend, target
+        self.launches: dict[Lowered, dict[str, int]] = {}
+        self._log: list[tuple[int, int]] = []
+        self.results: tuple[Any, ...] | None = None
+        token = quiet.set(True)
+        try:
+            self.results = program(self, *inputs)
+        except _Waits:
+            pass
+        finally:
+            quiet.reset(token)
+
+    def fault_cell(self) -> Array:
+        return unbacked(self.backend, np.dtype(np.int64), (FAULT_WORDS,))
+
+    def allocate(self, dtype: DType, shape: Shape) -> Array:
+        array = unbacked(self.backend, dtype, shape)
+        array._lease = _Entry(self._log, array.nbytes)
+        return array
+
+    def constant(self, host: Host) -> Array:
+        return unbacked(self.backend, host.dtype, host.shape)
+
+    def fetch(self, cell: Array) -> bytes:
+        raise _Waits
+
+    def launch(self, site: SiteState, inputs: tuple[Any, ...]) -> None:
+        if self._target is not None:
+            lowered = site.variant(self._target, inputs)
+            counts = self.launches.setdefault(lowered, {})
+            for entry, grid, _ in lowered.launches(self, inputs)[0]:
+                size = " x ".join(map(str, grid))
+                threads = f"groups of {entry.threads}" if entry.threads else "work-items"
+                line = f"{entry.name}: {size} {threads}"
+                counts[line] = counts.get(line, 0) + 1
+
+    def submit(self, step: Step, name: str) -> None:
+        pass
+
+    def expect(self, table: FailureTable, prints: bool) -> None:
+        pass
+
+    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+        return work()
+
+    def temporary_bytes(self) -> int:
+        leases = (getattr(result, "_lease", None) for result in self.results or ())
+        kept = {lease.number for lease in leases if isinstance(lease, _Entry)}
+        held = most = 0
+        for number, change in self._log:
+            held += 0 if number in kept else change
+            most = max(most, held)
+        return most
+
+    def report(self, plan: Plan) -> Report:
+        count = sum(sum(counts.values()) for counts in self.launches.values())
+        size = self.temporary_bytes()
+        launches = f"{count} launch{'' if count == 1 else 'es'}"
+        lines = [f"{plan.kernel.name} on {self.backend.spec}: {launches}, {size:,} temporary bytes"]
+        if self.results is None:
+            lines[0] += ", up to its first wait for the device"
+        for lowered, counts in self.launches.items():
+            lines += [f"  {line}" + (f", {n} times" if n > 1 else "") for line, n in counts.items()]
+            lines += [f"    {note}" for note in lowered.variant.notes]
+        lines += [f"  {span}: {note}" if span else f"  {note}" for span, note in plan.notes]
+        return Report(count, size, "\n".join(lines))
+
+
+def unbacked(backend: Backend, dtype: DType, shape: Shape) -> Array:
+    """An array with no memory."""
+    return Array._over(dense(backend, dtype, shape), Block(None, 0, 0), 0, None)

@@ -1,0 +1,427 @@
+"""What is pending, and when it has to start.
+
+A pending `Array` has a node and no memory. All the nodes under a root have one shape, so a root is
+one loop: an operand that is broadcast, viewed or reduced is stored first. At most one assignment is
+deferred. Nodes read the values from before it, and a later use of its block starts it.
+
+A block's `lazy` says whether nodes may read it or the assignment writes it. It is cleared only once
+that work is in a queue, so that other threads can test it without the lock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ..core import scope
+from ..core.array import Array
+from ..core.faults import caller
+from ..core.layout import Layout, Shape, dense, intern, row_major
+from ..core.memory import READ, WRITTEN, Block
+from ..dtypes import DType
+from .interrupts import uninterrupted
+from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
+from .windows import is_large
+
+if TYPE_CHECKING:
+    from ..core.backend import Backend
+    from ..core.queue import Runner
+
+MOST_NODES = 48  # under one root
+MOST_PENDING = 64  # arrays
+_MOST_ROOTS = 6  # of one launch
+# Nodes may hold this many bytes, or this many times the largest block among them.
+FREELY_HELD, MOST_HELD = 64 << 20, 6
+
+_new = object.__new__
+_ref = weakref.ref
+
+
+@lru_cache(maxsize=4096)
+def pending_layout(backend: Backend, dtype: DType, shape: Shape) -> Layout:
+    """Like that of new storage, but no kernel has seen it, so a call looks at the array itself."""
+    return Layout(backend, dtype, shape, row_major(shape, dtype.itemsize), 0, True)
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._arrays: list[weakref.ref[Array]] = []  # all that may be pending, oldest first
+        self._totals: list[weakref.ref[Array]] = []  # those of them that reduce every axis
+        self._write: tuple[Node, Array] | None = None
+        self._launching = False
+        self._unaudited = 0  # bytes that nodes have begun to hold
+
+    # Recording
+
+    def record(
+        self,
+        form: Form,
+        operands: Sequence[Any],
+        layout: Layout,
+        shape: Shape | None = None,
+        axes: Shape | None = None,
+    ) -> Array:
+        """A pending array of `layout`. A reduction gives its operand's `shape`, and the `axes`."""
+        array = _new(Array)
+        array._layout, array._node, array._scalar = layout, None, not layout.shape
+        with self.lock:
+            node, shared = self._node(form, operands, layout, shape or layout.shape)
+            node.axes = axes
+            self._own(array, node)
+            if axes is not None and len(axes) == len(node.shape):
+                self._totals.append(_ref(array))
+            if shared:
+                self._start_each([node])
+            if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
+                self._audit()
+        return array
+
+    def assign(self, to: Array, value: Array) -> None:
+        """`to[...] = value`, for a writable array and a pending value that fits it."""
+        with self.lock:
+            self._start_write()
+            if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
+                self._audit()
+            layout = pending_layout(to._layout.backend, to.dtype, to.shape)
+            node, shared = self._node(conversion(value.dtype, to.dtype), (value,), layout, to.shape)
+            if to._node is not None:  # it has no views, so it can simply stand for the new value
+                self._own(to, node)
+                if shared:
+                    self._start(node)
+                return
+            if to._block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
+                # It goes through a copy. With no room for that, it must fail here: once deferred
+                # it would keep its arrays, and fail for ever.
+                node.lane.temporary(to.dtype, to.shape)
+            self._write = node, to
+            to._block.lazy = WRITTEN
+            if shared or to._block.peer is not None:
+                try:
+                    self._start_write()
+                finally:
+                    self._write, to._block.lazy = None, READ  # it cannot be left for later
+
+    def fill(self, targets: Sequence[Array], values: Sequence[Array]) -> None:
+        """Assigns to disjoint views of a new array, all of the values' shape, in few loops."""
+        first = targets[0]
+        layout = pending_layout(first._layout.backend, first.dtype, first.shape)
+        with self.lock:
+            for start in range(0, len(targets), _MOST_ROOTS):
+                roots = []
+                for x in values[start : start + _MOST_ROOTS]:
+                    if x._node is not None and x._node.module is not None:
+                        self._start(x._node)  # two modules cannot share a loop
+                    step = conversion(x.dtype, first.dtype)
+                    roots.append(self._node(step, (x,), layout, first.shape)[0])
+                trace = Trace(roots[0])
+                for root in roots:
+                    trace.add(root)
+                self._run(trace, roots, targets[start : start + _MOST_ROOTS])
+
+    def _own(self, array: Array, node: Node) -> None:
+        # Here and in `_finish`, calls come first, since Ctrl-C can strike at any of them.
+        node.owner = owner = _ref(array)
+        self._arrays.append(owner)
+        if array._node is not None:
+            array._node.owner = nobody
+        array._node = node
+
+    def _node(
+        self, form: Form, operands: Sequence[Any], layout: Layout, shape: Shape
+    ) -> tuple[Node, bool]:
+        """A new node, and whether it reads memory that others can change unseen."""
+        backend, active = layout.backend, scope.current.get()
+        lane: Runner = backend.queue
+        if active is not None:
+            lane = scope.runner(backend) if active.recorder else scope.plain(backend)
+        if backend.closed:
+            backend.check()
+        inputs: list[Any] = []
+        node = Node(form, inputs, shape, layout, lane)
+        shared = varies = False
+        constant = None
+        for operand in operands:
+            if type(operand) is not Array:
+                inputs.append(operand)
+                continue
+            source = operand._node
+            if source is not None:
+                if source.weight == 1 and source.is_constant:
+                    inputs.append(source.inputs[0])
+                    constant = len(inputs) - 1
+                    continue
+                if source.shape == shape and source.axes is None and source.lane is lane:
+                    if source.module is None or node.module in (None, source.module):
+                        node.module = node.module or source.module
+                        node.weight += source.weight
+                        source.used = varies = True
+                        inputs.append(source)
+                        continue
+                # Only an element `a[k]` is read-only. It is read in place unless `a` has changed.
+                is_element = not source.layout.writable and source.lane is lane
+                if is_element and source.inputs[0]._block.lazy == READ:
+                    operand = source.inputs[0]
+                else:
+                    self._start(source)
+            if operand._block.lazy != READ:
+                self._watch(operand._block)
+            shared = shared or operand._block.peer is not None
+            varies = True
+            inputs.append(operand)
+        if constant is not None and not varies and form.text != "{0}":
+            # A loop takes its shape from an array.
+            inputs[constant] = self.stored(operands[constant])
+            self._watch(inputs[constant]._block)
+        while node.weight > MOST_NODES:
+            node.weight = len(Trace(node).nodes)
+            if node.weight > MOST_NODES:
+                unstored = (x for x in inputs if type(x) is Node and x.value is None)
+                self._start(max(unstored, key=lambda x: x.weight))
+        return node, shared
+
+    def _watch(self, block: Block) -> None:
+        if block.lazy == WRITTEN:
+            self._start_write()
+        if not block.lazy:
+            block.lazy = READ
+            self._unaudited += block.size
+
+    # Bounds
+
+    def _pending(self) -> list[Node]:
+        """The nodes that arrays stand for, oldest first."""
+        nodes = _nodes(self._arrays)
+        self._arrays = [node.owner for node in nodes]  # type: ignore[misc]
+        return nodes
+
+    def _audit(self) -> None:
+        """Starts the oldest work while there is too much, or while it holds too much memory."""
+        nodes = self._pending()
+        self._totals = [ref for ref in self._totals if _nodes([ref])]
+        if len(nodes) > MOST_PENDING:
+            self._start_each(nodes[: -MOST_PENDING // 2])
+        if self._unaudited > FREELY_HELD:
+            self._unaudited = 0
+            for node in nodes:
+                blocks = {x._block for n in self._pending() for x in Trace(n).leaves}
+                sizes = [block.size for block in blocks]
+                if sum(sizes) <= max(FREELY_HELD, MOST_HELD * max(sizes, default=0)):
+                    break
+                if node.value is None and not node.is_constant:
+                    self._start_each([node])
+
+    # Starting
+
+    def stored(self, array: Array) -> Array:
+        """The array, with memory behind it."""
+        with self.lock:
+            if array._node is not None:
+                self._start(array._node)
+        return array
+
+    def evaluate(self, arrays: Iterable[Array]) -> None:
+        with self.lock:
+            nodes = [array._node for array in arrays if array._node is not None]
+            for node in nodes:
+                if node.value is None:
+                    self._start(node, nodes)
+            self._start_write()
+
+    def start(self, *, everything: bool = False, lane: Runner | None = None) -> None:
+        """Starts the assignment and the final results, or `everything`; all lanes', or one's."""
+        if not (self._arrays or self._write or self._launching):
+            return
+        with self.lock:
+            if self._launching:
+                return
+            if self._write and lane in (None, self._write[0].lane):
+                self._start_write()
+            nodes = [node for node in self._pending() if lane in (None, node.lane)]
+            if everything and lane is not None:  # a recording ends, so there is no later chance
+                for node in nodes:
+                    node.tried = False
+            self._start_each([node for node in nodes if everything or not node.used])
+
+    def before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+        """Starts whatever must come before other work on these arrays."""
+        blocks = [array._block for array in writes if array._block.lazy]
+        if not blocks and not any(array._block.lazy == WRITTEN for array in reads):
+            return
+        with self.lock:
+            if self._launching:
+                return
+            if self._write:
+                self._start_write()
+            for block in blocks:
+                self._start_readers(block)
+                block.lazy = 0
+
+    def make_room(self) -> bool:
+        """Starts work, which lets go of what it reads. It says whether there was any."""
+        # The caller may hold other locks, which a thread that has this one may want.
+        if not self.lock.acquire(timeout=1):
+            return False
+        try:
+            if self._launching or scope.recording() or not (self._write or self._pending()):
+                return False
+            with contextlib.suppress(MemoryError):
+                self._start_write()
+            for node in self._pending():
+                if node.value is None and not (node.used or node.is_constant):
+                    with contextlib.suppress(MemoryError):
+                        self._start(node)
+            return True
+        finally:
+            self.lock.release()
+
+    def _start_each(self, nodes: Iterable[Node]) -> None:
+        """For work that need not start yet, so a failure is raised here only once."""
+        for node in nodes:
+            if node.value is None and not node.tried and not node.layout.backend.closed:
+                node.tried = True
+                self._start(node)
+
+    def _start_readers(self, block: Block) -> None:
+        for node in self._pending():
+            if node.value is None and any(x._block is block for x in Trace(node).leaves):
+                self._start(node)
+
+    def _start(self, root: Node, wanted: Sequence[Node] = ()) -> None:
+        trace = Trace(root)
+        if self._write and is_flat(root) and share_work(trace, self._write[0]):
+            self._start_write([root, *wanted])
+            if root.value is not None:
+                return
+            trace = Trace(root)
+        self._launch(root, trace, wanted, None)
+
+    def _start_write(self, wanted: Sequence[Node] = ()) -> None:
+        if self._write is None:
+            return
+        node, to = write = self._write
+        owed = True
+
+        def launch() -> None:
+            nonlocal owed
+            try:
+                self._launch(node, trace, wanted, to)
+                owed = False
+            except Exception as error:
+                owed = isinstance(error, MemoryError)  # any other would only come again
+                raise
+
+        launching, self._launching, self._write = self._launching, True, None
+        try:
+            self._start_readers(to._block)
+            trace = Trace(node)
+            if any(leaf._block is to._block for leaf in trace.leaves):
+                uninterrupted(launch)  # or nobody could tell whether `x += 1` had been started
+            else:
+                launch()
+        finally:
+            self._launching = launching
+            if owed:
+                self._write = write
+            else:
+                to._block.lazy = 0
+
+    def _launch(self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None) -> None:
+        """Runs `root`, with whatever else is best computed in the same loop."""
+        roots = [root]
+        if is_flat(root) and (wanted or self._totals):
+            totals = _nodes(self._totals)
+            self._totals = [node.owner for node in totals]  # type: ignore[misc]
+            for other in (*wanted, *totals):
+                if len(roots) < _MOST_ROOTS and other.value is None and other not in roots:
+                    if can_join(roots, other) and (other in wanted or share_work(trace, other)):
+                        roots.append(other)
+                        trace.add(other)
+        if trace.again:
+            # A value that has a name is stored rather than computed for a third time.
+            named = [n for n in trace.nodes if n in trace.again and n.owner() is not None]
+            if is_flat(root):
+                roots += [node for node in named if node not in roots]
+            elif named and named[0] is not root:
+                self._start(named[0])
+                if root.value is None:
+                    self._start(root)
+                return
+        results = self._run(trace, roots, () if to is None else (to,))
+        for node, result in zip(roots, results, strict=True):
+            if result is not to:
+                self._finish(node, result)
+
+    def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
+        lane, thread, own = roots[0].lane, roots[0].thread, caller.thread
+        launching, self._launching = self._launching, True
+        try:
+            if thread is not own:
+                caller.thread = thread
+            if scope.current.get() is None and lane is lane.backend.queue:
+                results = _planner()(trace, roots, targets)
+            else:
+                with scope.diverted(lane):
+                    results = _planner()(trace, roots, targets)
+        finally:
+            self._launching = launching
+            if thread is not own:
+                caller.thread = own
+        for node in trace.nodes:
+            node.spent = True
+        return results
+
+    def _finish(self, node: Node, result: Array) -> None:
+        array, old = node.owner(), node.layout
+        layout = dense(old.backend, old.dtype, old.shape)
+        if not old.writable:
+            layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, False)
+        node.value, node.inputs = result, []
+        if node.used:
+            result._block.lazy = READ
+            self._unaudited += result._block.size
+        if array is not None:
+            array._block, array._lease = result._block, result._lease
+            array._address, array._low, array._high = result._address, result._low, result._high
+            array._read, array._written = result._read, result._written
+            # Last, because other threads take these to mean that the rest is there.
+            array._layout = layout
+            array._node = None
+            node.value = array
+
+
+@cache
+def _planner() -> Callable[[Trace, list[Node], Sequence[Array]], list[Array]]:
+    """Imported late, because it compiles modules, whose launches look at this graph."""
+    from .plans import run
+
+    return run
+
+
+def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:
+    found = {array._node: None for ref in arrays if (array := ref()) is not None}
+    return [node for node in found if node is not None]
+
+
+graph = _Graph()
+
+
+def eval(*arrays: Array) -> None:
+    """Starts the pending work behind these arrays, and any deferred assignment, without waiting."""
+    for array in arrays:
+        if not isinstance(array, Array):
+            raise TypeError(f"gk.eval takes gk.Arrays, not {type(array).__name__}")
+    graph.evaluate(arrays)
+
+
+def _after_fork() -> None:
+    graph.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
