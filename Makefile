@@ -40,7 +40,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("gk needs Python 3.11 or later: try `make PYTHON=python3.11`")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("gk needs Python 3.14 or later: try `make PYTHON=python3.14`")'
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml | $(BIN)/pip

@@ -224,7 +224,7 @@ def raises(kind, *texts):
 
 
 def sum_in_order(x, op=np.add, identity=-0.0):
-    """A commutative reduction of `x` in the order that `gk.dsl.order` defines."""
+    """A commutative reduction of `x` in the order that `gk.dsl.ir.order` defines."""
     from gk.dsl.ir.order import BLOCK, LANES, STEPS
 
     x = np.ravel(x)

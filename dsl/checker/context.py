@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import ir, syntax
 from ..errors import Diagnostic
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .updates import Accumulator
     from .variables import Local
 
-T = TypeVar("T")
 
 # One step of elaboration adds fewer levels than this leaves of `ir.DEEPEST`.
 _SHALLOW = ir.DEEPEST // 2
@@ -227,7 +226,7 @@ class Context:
         self.block.stmts += block.stmts
         block.joined = self.block
 
-    def until_stable(self, hints: Hints, run: Callable[[], T]) -> T:
+    def until_stable[T](self, hints: Hints, run: Callable[[], T]) -> T:
         """Runs a body until it teaches nothing new. Only the last pass emits or fails."""
         outer = self.errors
         try:

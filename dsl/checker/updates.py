@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from .. import ir
 from ..analysis.races import touches_own_element
@@ -40,7 +39,7 @@ from .values import (
     stored,
 )
 
-Operator: TypeAlias = str | Def
+type Operator = str | Def
 
 SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
 FOLDS = (*SCATTERS, "mul")

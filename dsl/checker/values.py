@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from .. import ir, syntax
 from ..types import F32, F64, Fixed, Scalar, Struct, Type
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from .modules import Module
     from .variables import Local
 
-Value: TypeAlias = Any
-Index: TypeAlias = tuple[ir.Expr, ...]
+type Value = Any
+type Index = tuple[ir.Expr, ...]
 
 NUMBERS = (bool, int, float, complex)  # each holds all those before it
 MOST_AXES = 16
@@ -35,7 +35,7 @@ class Soft:
         return repr(self.stored).replace("f32", "real")
 
 
-DType: TypeAlias = Type | Soft
+type DType = Type | Soft
 TYPES = (Scalar, Fixed, Struct, Soft)
 
 

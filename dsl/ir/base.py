@@ -5,9 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, ClassVar, TypeVar, dataclass_transform
-
-T = TypeVar("T")
+from typing import Any, ClassVar, dataclass_transform
 
 
 class Node:
@@ -31,7 +29,7 @@ class Node:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def node(kind: type[T]) -> type[T]:
+def node[T](kind: type[T]) -> type[T]:
     """Makes a node a dataclass that only the type checker keeps frozen.
 
     Frozen dataclasses take five times as long to define, which every program would pay on starting.

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import compress, repeat
 from operator import attrgetter
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 from .. import ir
 
-Tree = TypeVar("Tree", bound="ir.Node | tuple[Any, ...] | None")
-N = TypeVar("N", bound=ir.Node)
+type Walkable = ir.Node | tuple[Any, ...] | None
 
 _LEAVES = (ir.Var, ir.Const, ir.Buffer)
 _NAMES = (ir.Var, ir.Buffer)
@@ -93,7 +92,7 @@ def children(node: ir.Node | tuple[Any, ...]) -> list[ir.Node]:
 
 
 @overload
-def find(tree: object, kind: type[N]) -> Iterator[N]: ...
+def find[N: ir.Node](tree: object, kind: type[N]) -> Iterator[N]: ...
 @overload
 def find(tree: object, kind: tuple[type[ir.Node], ...]) -> Iterator[Any]: ...
 def find(tree: object, kind: Any) -> Iterator[Any]:
@@ -133,10 +132,10 @@ def _fields(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
-def map_children(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+def map_children[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tree:
     """`tree` with `change` applied to each child. A statement may become a sequence of them."""
     if not isinstance(tree, ir.Node):
-        return cast(Tree, _each(tree, change))
+        return cast("Tree", _each(tree, change))
     kind: Any = type(tree)
     copy: Tree = tree
     for name in _slots(kind):
@@ -151,16 +150,16 @@ def map_children(tree: Tree, change: Callable[[Any], Any]) -> Tree:
     return copy
 
 
-def rewrite(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+def rewrite[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tree:
     """Applies `change` to every node, children first."""
 
     def visit(node: ir.Node) -> Any:
         return change(map_children(node, visit) if _PARTS[type(node)] else node)
 
-    return cast(Tree, _each(tree, visit))
+    return cast("Tree", _each(tree, visit))
 
 
-def substitute(tree: Tree, values: Mapping[Any, Any]) -> Tree:
+def substitute[Tree: Walkable](tree: Tree, values: Mapping[Any, Any]) -> Tree:
     """Replaces variables and buffers."""
     if not values:
         return tree
@@ -173,7 +172,7 @@ def substitute(tree: Tree, values: Mapping[Any, Any]) -> Tree:
             return node
         return map_children(node, visit)
 
-    return cast(Tree, _each(tree, visit))
+    return cast("Tree", _each(tree, visit))
 
 
 def bound(tree: object) -> Iterator[ir.Var | ir.Buffer]:
@@ -196,7 +195,7 @@ def free(tree: object) -> list[ir.Var | ir.Buffer]:
     return [name for name in names(tree) if name not in inside]
 
 
-def fresh(tree: Tree, values: Mapping[Any, Any] | None = None) -> Tree:
+def fresh[Tree: Walkable](tree: Tree, values: Mapping[Any, Any] | None = None) -> Tree:
     """A copy that binds new variables, so that it can stand beside the original."""
     renamed = {name: dataclasses.replace(name) for name in bound(tree)}
     return substitute(tree, {**renamed, **(values or {})})

@@ -13,7 +13,6 @@ from . import DEEPEST
 
 MOST_ERRORS = 50
 
-# No possessive quantifiers: Python before 3.11.5 matches them wrongly.
 _TOKEN = re.compile(
     r"""
       (?P<blank>[ \t\f]+|\#[^\n]*|\\[ \t]*\n)

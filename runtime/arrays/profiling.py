@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ..core import scope
 from ..core.array import Array
@@ -15,8 +15,6 @@ from ..core.layout import Shape
 from ..core.queue import Host, Queue, Runner, Step
 from ..dtypes import DType
 from ..lazy.pending import graph
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,5 +102,5 @@ class Timer(Runner):
     def expect(self, table: FailureTable, prints: bool) -> None:
         self._queue.expect(table, prints)
 
-    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         return self._queue.using(reads, writes, work)

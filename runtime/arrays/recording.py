@@ -10,7 +10,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 from ...dsl.errors import Error
 from ..core import scope
@@ -23,8 +23,6 @@ from ..core.queue import UNREPLAYED, Host, Queue, Runner, Step, set_peer
 from ..device import Device, backend_for
 from ..dtypes import DType
 from ..lazy.pending import graph as lazy
-
-T = TypeVar("T")
 
 # Starting a graph costs as much as several of its launches, so a short one that is replayed many
 # times is repeated inside a longer one, of about this many steps.
@@ -98,7 +96,7 @@ class Recorder(Runner):
         if table.failures:
             self.tables.add(table)
 
-    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         self.backend.check()
         lazy.before(reads, writes)
         start = len(self.steps)

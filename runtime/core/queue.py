@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from ..launch.variants import SiteState
     from .backend import Backend
 
-T = TypeVar("T")
 Host = np.ndarray[Any, Any]
 Step = Callable[["Queue"], object]  # device work whose arguments are fixed
 
@@ -134,7 +133,7 @@ class Runner(ABC):
         """Notes that submitted work may report these failures, and whether it prints."""
 
     @abstractmethod
-    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         """Calls `work`, which starts device work on these arrays, after their other uses."""
 
 
@@ -227,7 +226,7 @@ class Queue(Runner):
             self.claim(reads, False)
             self.claim(writes, True)
 
-    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         self.backend.check()
         graph.before(reads, writes)
         peers = {a._block.peer: None for a in (*reads, *writes) if a._block.peer is not None}

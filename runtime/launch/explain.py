@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from ..dtypes import DType
 from .host import HostProgram
 from .pysource import quiet
 from .variants import Lowered, SiteState
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class DryRun(Runner):
     def expect(self, table: FailureTable, prints: bool) -> None:
         pass
 
-    def using(self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
         return work()
 
     def temporary_bytes(self) -> int:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from ._checks import Ints
 from ._model import Population
-
-T = TypeVar("T")
 
 RECORDS = ("spikes", "events", "potential", "pre_impact")
 
@@ -26,7 +23,7 @@ class Result:
     delivery: str  # the method that took the last step
 
 
-class Unrecorded(Mapping[Population, T]):
+class Unrecorded[T](Mapping[Population, T]):
     """An empty mapping that says why it is empty."""
 
     def __init__(self, name: str) -> None:

@@ -9,7 +9,7 @@ from support import KERNELS, finish, python, start
 
 # Prints a result, and the number of binaries that it had to build.
 RUN = """
-from gk.runtime import cache
+from gk.runtime.drivers import cache
 gk.device()
 built, store = [], cache.store
 cache.store = lambda *entry: (built.append(entry), store(*entry))
@@ -64,7 +64,7 @@ def test_many_processes_build_from_cold(folder):
 def test_a_writer_killed_mid_entry(folder):
     process = start("""
 import os, signal
-from gk.runtime import cache
+from gk.runtime.drivers import cache
 class Dying:
     def __init__(self, descriptor, mode): self.descriptor = descriptor
     def __enter__(self): return self

@@ -90,7 +90,7 @@ def test_a_driver_that_started_before_gk_is_right(real_device):
     if real_device.backend != "opencl":
         pytest.skip("only an OpenCL driver takes options as it starts")
     early = """
-        from gk.runtime.opencl import _library as cl
+        from gk.runtime.drivers.opencl import _library as cl
         contexts = [cl().Context(p.get_devices()) for p in cl().get_platforms()]
     """
     assert python(early + PROGRAMS, real_device)[0] == "True"
@@ -105,7 +105,7 @@ def test_each_faulty_pass_is_noticed(real_device, options, option):
     if f"-{option}=false" not in options:
         pytest.skip("this release lacks the pass")
     code = """
-        from gk.runtime import selftest
+        from gk.runtime.drivers import selftest
         absent = selftest.intel_faults_absent
         selftest.intel_faults_absent = lambda *args: print(found := absent(*args)) or found
     """
@@ -115,7 +115,7 @@ def test_each_faulty_pass_is_noticed(real_device, options, option):
 
 
 def test_a_release_that_is_not_listed_is_tested_too(real_device, options):
-    code = "        from gk.runtime import intel; intel.options_for = lambda device: []" + PROGRAMS
+    code = "        from gk.runtime.drivers import intel; intel.options_for = lambda device: []" + PROGRAMS
     out, errors = python(code, real_device)
     assert out == "True"
     if errors:
@@ -125,7 +125,7 @@ def test_a_release_that_is_not_listed_is_tested_too(real_device, options):
 
 def test_a_fault_that_outlasts_the_optimiser_rules_the_device_out(real_device, options):
     out, _ = python(f"""
-        from gk.runtime import selftest
+        from gk.runtime.drivers import selftest
         selftest.intel_faults_absent = lambda *args: [True, True, False]
         try:
             gk.device("{real_device}")
