@@ -23,7 +23,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-sys.path.insert(1, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(1, str(Path(__file__).resolve().parent.parent / "support"))
 
 OUTCOMES = ("agreed", "refused", "cut off", "crashed", "failed", "not run")
 _WRONG = ("refused", "crashed", "failed")

@@ -10,7 +10,7 @@ from harness import assert_same, raises
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from support import floats, kernels
+from runtime_helpers import floats, kernels
 
 PARTICLE = np.dtype([("id", "i4"), ("mass", "f8"), ("at", "f4", 3)], align=True)
 

@@ -5,7 +5,7 @@ import gk
 import numpy as np
 import pytest
 from gk.runtime.drivers import cache
-from support import KERNELS, finish, python, start
+from runtime_helpers import KERNELS, finish, python, start
 
 # Prints a result, and the number of binaries that it had to build.
 RUN = """

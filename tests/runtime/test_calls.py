@@ -5,7 +5,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import KERNELS, floats, kernels
+from runtime_helpers import KERNELS, floats, kernels
 
 
 def up(device, *hosts):

@@ -5,7 +5,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import floats, kernels, slow
+from runtime_helpers import floats, kernels, slow
 
 
 class Exporter:

@@ -9,7 +9,7 @@ import gk.array_api as xp
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import floats, kernels, start
+from runtime_helpers import floats, kernels, start
 
 
 def gathered(device, at=4):

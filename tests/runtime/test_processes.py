@@ -10,7 +10,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import KERNELS, floats, kernels, python
+from runtime_helpers import KERNELS, floats, kernels, python
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 

@@ -6,7 +6,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import KERNELS, floats, kernels, python, slow
+from runtime_helpers import KERNELS, floats, kernels, python, slow
 
 
 def counters(device, n=64):

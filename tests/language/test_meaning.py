@@ -5,13 +5,13 @@ import textwrap
 
 import numpy as np
 import pytest
-from checking import body_of, load
 from gk.dsl import ir
 from gk.dsl.ir import walk
 from gk.dsl.signature import ArrayArg, ValueArg
 from gk.dsl.types import F32, I64
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from on_reference import body_of, load
 
 f16, f32, f64, i32 = np.float16, np.float32, np.float64, np.int32
 

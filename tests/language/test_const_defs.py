@@ -6,7 +6,7 @@ import gk
 import numpy as np
 import pytest
 from harness import assert_same, raises
-from support import floats, kernels
+from runtime_helpers import floats, kernels
 
 SOURCE = """
 const K = 1.0

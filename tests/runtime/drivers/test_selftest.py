@@ -10,7 +10,7 @@ import gk
 import numpy as np
 import pytest
 from gk.runtime.drivers import intel, selftest
-from support import python
+from runtime_helpers import python
 
 
 def with_fault(device, op, code):
@@ -115,7 +115,10 @@ def test_each_faulty_pass_is_noticed(real_device, options, option):
 
 
 def test_a_release_that_is_not_listed_is_tested_too(real_device, options):
-    code = "        from gk.runtime.drivers import intel; intel.options_for = lambda device: []" + PROGRAMS
+    code = (
+        "        from gk.runtime.drivers import intel; intel.options_for = lambda device: []"
+        + PROGRAMS
+    )
     out, errors = python(code, real_device)
     assert out == "True"
     if errors:

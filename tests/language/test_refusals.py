@@ -3,13 +3,13 @@
 import gk
 import numpy as np
 import pytest
-from checking import body_of, load
 from gk.dsl import program, syntax
 from gk.dsl.ir import walk
 from gk.dsl.signature import Options, ValueArg
 from gk.dsl.syntax import parser, source
 from gk.dsl.types import F32
 from harness import ROOT
+from on_reference import body_of, load
 
 # Size
 

@@ -1,7 +1,7 @@
 """Runs every kernel of the library once or twice on small inputs, for tools that watch memory.
 
-    oclgrind --data-races python tests/checkers/workload.py
-    compute-sanitizer --tool racecheck python tests/checkers/workload.py
+    oclgrind --data-races python tests/support/workload.py
+    compute-sanitizer --tool racecheck python tests/support/workload.py
 
 Arguments name the parts to run; `planted` and `stray` are faulty, to show that a tool is watching.
 Sizes are not multiples of a tile, so that edges are reached.
