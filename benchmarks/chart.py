@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-HEADER = "| Job | Peer | Its time | gk, CUDA | Ratio | Target | OpenCL / CUDA |"
+HEADER = "| Job | Peer | Its time | gk, CUDA | Ratio | OpenCL / CUDA |"
 ROW, TOP, LEFT, UNIT, WIDTH = 22, 46, 430, 150, 790  # pixels
 
 
@@ -16,7 +16,7 @@ def rows() -> list[tuple[str, str, float]]:
     lines = (DOCS / "performance.md").read_text(encoding="utf-8").splitlines()
     table = takewhile(bool, lines[lines.index(HEADER) + 2 :])
     cells = [line.replace("`", "").strip("| ").split(" | ") for line in table]
-    return [(job, peer, float(ratio.strip("*"))) for job, peer, _, _, ratio, *_ in cells]
+    return [(job, peer, float(ratio)) for job, peer, _, _, ratio, *_ in cells]
 
 
 def chart() -> str:
