@@ -1,4 +1,7 @@
-"""A checked file, and its kernels for given argument types."""
+"""A checked file, and its kernels for given argument types.
+
+`_run_passes` lists the passes that lie between the checker and the back ends, in their order.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ from .checker.modules import Entry, World
 from .checker.values import Def, Generic, Uniform
 from .errors import CompileError, Diagnostic
 from .ir.verify import verify_pass
-from .passes.preflight import hoist_checks
+from .passes import binned_scatters, lifetimes, preflight, sums, widths
 from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
 from .span import Source, Span
 from .syntax import source
@@ -87,10 +90,48 @@ def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]
     )
 
 
-def _run_pass(name: str, run: Callable[[ir.Kernel], ir.Kernel], kernel: ir.Kernel) -> ir.Kernel:
-    result = run(kernel)
-    verify_pass(name, kernel.body, result)
-    return result
+def _run_passes(
+    source: Def, kernel: ir.Kernel, types: Mapping[ir.Buffer, Type], twice: list[tuple[int, int]]
+) -> ir.Kernel:
+    """Turns what the checker emits into the IR that the interpreter and the code generator share.
+
+    `types` has the element types that untyped arrays must get. `twice` has the positions of each
+    pair of parameters that are given the same array.
+    """
+    cx = source.module.context(source.node)
+    strict = cx.options.math == "reproducible"
+
+    def run(name: str, transform: Callable[..., ir.Kernel], *args: object) -> None:
+        nonlocal kernel
+        before, kernel = kernel, transform(kernel, *args)
+        verify_pass(name, before.body, kernel)
+
+    kernel = sums.widen_halves(kernel)  # the verifier cannot run until floats have their widths
+    run("widths", widths.resolve, types)
+    run("expand", partial(reproducible.expanded, cx))
+    run("lifetimes", lifetimes.extend)
+    kernels.check_size(cx, kernel)
+    for pair in twice:
+        _check_same_array(source, kernel, pair)
+    if strict:
+        run("atomics", reproducible.without_atomics)
+    run("updates", partial(sharing.settle, reproducible=strict))
+    if strict:
+        run("bins", binned_scatters.bin_scatters, reproducible.library(cx, "_binned.gk"))
+    run("preflight", preflight.hoist_checks)
+    return kernel
+
+
+def _check_same_array(source: Def, kernel: ir.Kernel, pair: tuple[int, int]) -> None:
+    params = [param.name for param in source.node.params if not param.const]
+    first, second = (source.node.params[k].name for k in pair)
+    buffer = kernel.params[params.index(first)]
+    assert isinstance(buffer, ir.Buffer)
+    if not touches_own_element(kernel, buffer):
+        raise ValueError(
+            f"`{first}` and `{second}` of `{source.name}` are the same array, but an "
+            "iteration touches elements other than its own; pass a copy as one of them"
+        )
 
 
 class Program:
@@ -268,23 +309,6 @@ class Program:
         if twice:
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
-        result = kernels.elaborate(kernel, args, region_rank, self._main)
-        verify_pass("check", result.body, result)
-        params = [param.name for param in kernel.node.params if not param.const]
-        for pair in twice:
-            first, second = (kernel.node.params[k].name for k in pair)
-            buffer = result.params[params.index(first)]
-            assert isinstance(buffer, ir.Buffer)
-            if not touches_own_element(result, buffer):
-                raise ValueError(
-                    f"`{first}` and `{second}` of `{kernel.name}` are the same array, but an "
-                    "iteration touches elements other than its own; pass a copy as one of them"
-                )
-        strict = self.options.math == "reproducible"
-        if strict:
-            result = _run_pass("atomics", reproducible.without_atomics, result)
-        result = _run_pass("updates", partial(sharing.settle, reproducible=strict), result)
-        if strict:
-            result = _run_pass("bins", partial(reproducible.with_binned_scatters, kernel), result)
-        self._specialised[key] = _run_pass("preflight", hoist_checks, result)
+        checked, types = kernels.elaborate(kernel, args, region_rank, self._main)
+        self._specialised[key] = _run_passes(kernel, checked, types, twice)
         return self._specialised[key]

@@ -14,7 +14,7 @@ from ..ir import scoping
 from ..passes import flexible, widths
 from ..signature import DefRef
 from ..types import SCALARS, Fixed, Struct, Type, members, with_width
-from . import arrays, calls, expressions, promotion, variables
+from . import arrays, calls, expressions, promotion, reproducible, variables
 from .context import Context, Refusal
 from .values import NUMBERS, TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
 
@@ -48,7 +48,7 @@ def folded(cx: Context, value: Value) -> Value:
     from ..interpreter import interpret
 
     kernel = ir.Kernel("constant", (), scoping.tidy(tuple(cx.block.stmts), (value,)), (value,))
-    kernel = widths.resolve(kernel, cx.widths, wide_results=True)
+    kernel = reproducible.expanded(cx, widths.resolve(kernel, cx.widths, wide_results=True))
     try:
         (result,) = interpret(kernel, [], {}, (), most_steps=_MOST_STEPS)
     except TimeoutError:

@@ -14,6 +14,7 @@ from . import (
     advice,
     arrays,
     calls,
+    composites,
     extents,
     indexing,
     lists,
@@ -229,7 +230,7 @@ def _bounded(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
 def operate(cx: Context, name: str, *args: Value) -> Value:
     """An operation of `scalars`, or matmul, on values of any sort."""
     if name == "matmul":
-        return calls.call(cx, cx.world.library_def("matmul"), args)
+        return composites.matmul(cx, args)
     if any(isinstance(arg, tuple) for arg in args):
         if name == "add" and all(isinstance(arg, tuple) for arg in args):
             return _bounded(cx, args[0] + args[1])

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from .. import ir
 from ..ir import scoping, walk
-from ..passes import lifetimes, sums, widths
 from ..signature import Argument, ArrayArg, ConstArg
 from ..span import Span
-from ..types import I64, Scalar, is_untyped, with_width
+from ..types import I64, Scalar, Type, is_untyped, with_width
 from . import arrays, calls, constants, parameters, promotion
 from .context import Context, Storage
 from .modules import Module
@@ -62,7 +61,7 @@ def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
         )
 
 
-def _check_expansion(cx: Context, kernel: str, body: ir.Block) -> None:
+def check_size(cx: Context, kernel: ir.Kernel) -> None:
     """Device compilers write every call out in place, and the interpreter runs every one."""
     sizes: dict[ir.Function, int] = {}
     written = 0
@@ -79,15 +78,18 @@ def _check_expansion(cx: Context, kernel: str, body: ir.Block) -> None:
             raise cx.error(message, "a loop is written out only once", span)
         return size
 
-    for function in walk.functions(body):
+    for function in walk.functions(kernel.body):
         sizes[function] = measure(function.name, function.span, function.body)
-    measure(kernel, None, body)
+    measure(kernel.name, None, kernel.body)
 
 
 def elaborate(
     kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
-) -> ir.Kernel:
-    """`caller` is the module in which the names of `const` functions are looked up."""
+) -> tuple[ir.Kernel, dict[ir.Buffer, Type]]:
+    """The kernel's IR before any pass, and the element types that its untyped arrays must have.
+
+    `caller` is the module in which the names of `const` functions are looked up.
+    """
     node = kernel.node
     cx = kernel.module.context(node)
     params: dict[int, ir.Var | ir.Buffer] = {}
@@ -130,9 +132,7 @@ def elaborate(
     signature = parameters.match(cx, kernel, values, spans, from_python=True)
     value = calls.inline(cx, kernel, signature)
     results = tuple(_results(cx, value))
-    body = lifetimes.extend(scoping.tidy(tuple(cx.block.stmts), results), results)
-    body = sums.widen_halves(body)
-    _check_expansion(cx, node.name, body)
+    body = scoping.tidy(tuple(cx.block.stmts), results)
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)
     mentioned = walk.names((body, results)) if cx.uniforms else {}
@@ -146,4 +146,4 @@ def elaborate(
         cx.selection or (),
         node.span,
     )
-    return widths.resolve(result, cx.widths)
+    return result, cx.widths

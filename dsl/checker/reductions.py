@@ -11,7 +11,17 @@ from .. import ir
 from ..ir import build, ops
 from ..passes import flexible, sums
 from ..types import BOOL, F16, F32, Scalar, Type, is_untyped, may_match, members, with_width
-from . import arrays, calls, extents, manipulation, parameters, promotion, scalars, updates
+from . import (
+    arrays,
+    calls,
+    composites,
+    extents,
+    manipulation,
+    parameters,
+    promotion,
+    scalars,
+    updates,
+)
 from .context import Context
 from .values import Array, Builtin, Def, Index, Value, computed, describe
 
@@ -186,6 +196,10 @@ def scan(cx: Context, op: Value, x: Value, /, axis: Value = 0, exclusive: Value 
     parts = array.shape[:k], array.shape[k : k + 1], array.shape[k + 1 :]
     source, target = (manipulation.merged(cx, replace(a, fixed=False), parts) for a in (array, out))
     where = "grid" if cx.nest is None else "group" if cx.nest.is_group else "serial"
-    args = (op, source, target, manipulation.flag(cx, exclusive, "`exclusive`"))
-    calls.call(cx, cx.world.library_def(f"scan_{where}"), args)
+    exclusive = manipulation.flag(cx, exclusive, "`exclusive`")
+    with cx.gather() as body:
+        calls.call(cx, cx.world.library_def(f"scan_{where}"), (op, source, target, exclusive))
+    assert isinstance(out.root, ir.Buffer)
+    name = "exclusive_scan" if exclusive else "scan"
+    composites.emit(cx, name, [array], body, (out.root,), folder.type, folder, k)
     return arrays.pack(cx, out) if array.fixed else replace(out, name="", spilled=array.spilled)

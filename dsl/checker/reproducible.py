@@ -11,28 +11,37 @@ from typing import Any
 
 from .. import ir
 from ..errors import Diagnostic
-from ..ir import build, ops, walk
-from ..passes.binned_scatters import bin_scatters
-from ..types import C128, F16, F32, F64
+from ..ir import ops, walk
+from ..passes.expand import Library, expand
+from ..types import C128, F64
 from . import calls, constants, promotion, scalars
 from .context import Context, Frame, Refusal
-from .values import Def, Value
+from .values import Value
 
 _LARGEST_EXACT_POWER = 1100  # past every f64's exponent
 
 
-def function(cx: Context, name: str, operands: Sequence[ir.Expr]) -> ir.Expr:
-    """`std.math`'s version of a vendor's operation."""
-    type = operands[0].type
-    wide = [build.cast(operand, F32 if type is F16 else type) for operand in operands]
-    return build.cast(calls.call(cx, cx.world.library_def(name, "math.gk"), wide), type)
+def library(cx: Context, file: str) -> Library:
+    """Lets a pass call the functions of one of the library's files."""
+
+    def call(name: str, *args: ir.Expr) -> ir.Expr:
+        own = Context(cx.world, Frame(cx.frame.module), cx.span)
+        result: ir.Expr = calls.call(own, cx.world.library_def(name, file), args)
+        assert not own.block.stmts
+        return result
+
+    return call
+
+
+def expanded(cx: Context, kernel: ir.Kernel) -> ir.Kernel:
+    """Runs the pass `expand`, with the library's mathematics if the module asks for that."""
+    return expand(kernel, library(cx, "math.gk") if cx.options.math == "reproducible" else None)
 
 
 def literal(cx: Context, name: str, args: Sequence[Any], found: Value) -> Value:
     """An operation on literals for which Python `found` a value, without the host's C library."""
     is_complex = any(isinstance(value, complex) for value in (found, *args))
-    inexact = name in ops.OPERATIONS and ops.OPERATIONS[name].vendor
-    if isinstance(found, int) or not (inexact or (name == "abs" and is_complex)):
+    if isinstance(found, int) or not (ops.is_vendors(name) or (name == "abs" and is_complex)):
         return found
     if name == "pow" and not is_complex and found and math.isfinite(found * args[0]):
         base, exponent = args
@@ -68,13 +77,3 @@ def without_atomics(kernel: ir.Kernel) -> ir.Kernel:
     if errors:
         raise Refusal(*errors)
     return replace(kernel, body=body)
-
-
-def with_binned_scatters(source: Def, kernel: ir.Kernel) -> ir.Kernel:
-    def call(name: str, *args: ir.Expr) -> ir.Expr:
-        cx = source.module.context(source.node)
-        result: ir.Expr = calls.call(cx, cx.world.library_def(name, "_binned.gk"), args)
-        assert not cx.block.stmts
-        return result
-
-    return bin_scatters(kernel, call)

@@ -164,8 +164,9 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
 
     operands = [promotion.convert(cx, arg, type) for arg in args]
     if type.kind in kinds and not (type is F16 and name == "nextafter"):
-        if cx.options.math == "reproducible" and ops.OPERATIONS[name].vendor:
-            return reproducible.function(cx, name, operands)
+        if type is F16 and cx.options.math == "reproducible" and ops.is_vendors(name):
+            # The functions that will replace the operation take only f32 and f64.
+            return build.cast(build.op(name, *(build.cast(x, F32) for x in operands)), F16)
         return build.op(name, *operands)
     if whole and name == "pow" and (build.value_of(operands[1]) or 0) <= 0:
         operands = [cx.let(operands[0], "base"), cx.let(operands[1], "exponent")]

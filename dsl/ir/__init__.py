@@ -461,6 +461,32 @@ class Nest(Stmt):
     library: bool = False
 
 
+@node
+class Composite(Stmt):
+    """A scan or a matrix product, kept whole until the pass `expand` replaces it with `body`.
+
+    `body` is the library's code for the operation. It is no scope: the names that it binds last
+    until the end of the enclosing block. The other fields say what `body` computes, so that a pass
+    can differentiate the operation or choose other code for it.
+
+    - `scan` and `exclusive_scan` combine their one operand along `axis` with `reducer`.
+    - `matmul` has two operands, as in NumPy. Its results are the bare sums of products, which later
+      code adds to zero and rounds. A complex number may be two results, one for each part.
+
+    An operand that is a slice or an expression has no buffer, since `body` computes its elements
+    where it needs them. `setup` makes a buffer for each such operand. It does not run unless a
+    pass puts it into the code, and only `operands` may mention the names that it binds.
+    """
+
+    op: str
+    setup: Block
+    operands: tuple[Buffer, ...]
+    body: Block
+    results: tuple[Buffer | Var, ...]
+    reducer: Reducer | None = None
+    axis: int = 0
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A kernel for one set of argument types.

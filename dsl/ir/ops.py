@@ -207,6 +207,11 @@ def _cast(a: Values, to: Scalar) -> Any:
     return np.where(wide >= float(high + 1), to.dtype.type(high), inside)
 
 
+def is_vendors(name: str) -> bool:
+    """Whether this is an operation whose last bits differ between devices."""
+    return name in OPERATIONS and OPERATIONS[name].vendor
+
+
 def apply(name: str, result: Scalar, args: Sequence[Values]) -> Values:
     """Runs an operation on arrays that broadcast. The caller silences NumPy's warnings."""
     if name == "cast":

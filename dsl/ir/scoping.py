@@ -17,6 +17,8 @@ Name = ir.Var | ir.Buffer
 def blocks_of(stmt: ir.Stmt) -> dict[str, ir.Block]:
     if isinstance(stmt, ir.If):
         return {"then": stmt.then, "otherwise": stmt.otherwise}
+    if isinstance(stmt, ir.Composite):
+        return {"setup": stmt.setup, "body": stmt.body}
     return {"body": stmt.body} if isinstance(stmt, ir.For | ir.Loop | ir.Scope | ir.Nest) else {}
 
 

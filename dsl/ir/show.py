@@ -172,6 +172,12 @@ class _Printer:
                 yield from self.suite(f"scope as {self.name(stmt.label)}", stmt.body)
             case ir.Nest():
                 yield from self.suite(self.nest(stmt), stmt.body)
+            case ir.Composite():
+                if stmt.setup:
+                    yield from self.suite("setup", stmt.setup)
+                how = f", {self.operation(stmt.reducer)}, axis={stmt.axis}" if stmt.reducer else ""
+                call = f"{stmt.op}({self.joined(stmt.operands)}{how})"
+                yield from self.suite(f"{self.joined(stmt.results)} = {call}", stmt.body)
             case ir.Update():
                 head = (
                     f"{self.typed(stmt.var)} = update({self.guarded(self.place(stmt), stmt.guard)})"
@@ -188,11 +194,13 @@ class _Printer:
         counts += [f"threads={nest.threads}"] if nest.threads else []
         head = f"for {self.joined(a.var for a in nest.axes) or '()'} in {kind}({', '.join(counts)})"
         for reduction in nest.reductions:
-            reducer = reduction.reducer
-            op = reducer.op if isinstance(reducer.op, str) else self.name(reducer.op)
-            op += "" if reducer.commutative else " in order"
-            head += f" reduce({self.typed(reduction.var)}, {op}, {self.text(reducer.identity)})"
+            op, identity = self.operation(reduction.reducer), self.text(reduction.reducer.identity)
+            head += f" reduce({self.typed(reduction.var)}, {op}, {identity})"
         return head
+
+    def operation(self, reducer: ir.Reducer) -> str:
+        op = reducer.op if isinstance(reducer.op, str) else self.name(reducer.op)
+        return op if reducer.commutative else f"{op} in order"
 
     def simple(self, stmt: ir.Stmt) -> str | None:
         match stmt:

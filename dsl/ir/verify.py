@@ -22,6 +22,7 @@ _Set = frozenset[_Name] | None
 
 _SCATTERS = ("add", "min", "max", "and", "or", "xor")
 _ATOMICS = ("add", "min", "max", "exchange", "cas", "load")
+_COMPOSITES = {"scan": 1, "exclusive_scan": 1, "matmul": 2}  # with the number of operands
 
 
 def is_wanted() -> bool:
@@ -259,16 +260,21 @@ class Verifier:
 
     # Statements
 
-    def block(self, block: ir.Block, binds: Iterable[ir.Var] = ()) -> None:
+    def block(
+        self, block: ir.Block, binds: Iterable[ir.Var] = (), reads: Iterable[_Name] = ()
+    ) -> None:
+        """`binds` come into scope at the block's start, and `reads` must be in scope at its end."""
         self.need(isinstance(block, tuple), "a block is not a tuple")
         outside, at = len(self.scope), self.at
         for var in binds:
             self.bind(var)
         for stmt in block:
             self.statement(stmt)
+        self.at = at
+        for name in reads:
+            self.read(name)
         while len(self.scope) > outside:
             self.scope.popitem()
-        self.at = at
 
     def labelled(self, stmt: ir.For | ir.Loop | ir.Scope, *binds: ir.Var) -> list[_Set]:
         """Checks the body, and gives the state at each `Break` of it."""
@@ -352,6 +358,8 @@ class Verifier:
                 self.fold(stmt)
             case ir.Nest():
                 self.nest(stmt)
+            case ir.Composite():
+                self.composite(stmt)
             case _:
                 self.need(False, f"a {type(stmt).__name__} does not belong in a kernel")
 
@@ -406,6 +414,16 @@ class Verifier:
             self.operator(reducer.op, ir.element_of(type))
             exact = reducer.identity == build.identity(reducer.op, type)
             self.need(exact, f"this is not the identity of {reducer.op}")
+
+    def composite(self, whole: ir.Composite) -> None:
+        self.need(len(whole.operands) == _COMPOSITES.get(whole.op), f"{whole.op} has bad operands")
+        self.need((whole.reducer is None) == (whole.op == "matmul"), "only a scan has a reducer")
+        self.block(whole.setup, reads=whole.operands)
+        for stmt in whole.body:
+            self.statement(stmt)
+        self.at = whole
+        for result in whole.results:
+            self.read(result)
 
     def is_axis(self, var: ir.Var) -> bool:
         return var.type is I64

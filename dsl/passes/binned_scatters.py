@@ -21,7 +21,8 @@ from ..analysis.subscripts import Numbering
 from ..ir import build, effects, walk
 from ..ir.effects import Access
 from ..types import I64, has_floats
-from .bins import Fields, Library, Slots
+from .bins import Fields, Slots
+from .expand import Library
 
 _Family = frozenset[ir.Buffer]
 

@@ -14,8 +14,8 @@ from .. import ir
 from ..ir import build
 from ..span import Span
 from ..types import F16, F32, F64, I32, I64, U64, Fixed, Type, member_type, members
+from .expand import Library
 
-Library = Callable[..., ir.Expr]  # calls a helper of stdlib/_binned.gk by name
 Index = tuple[ir.Expr, ...]
 Pattern = tuple[str | None, ...]  # a path without its subscripts
 

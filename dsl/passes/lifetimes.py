@@ -24,15 +24,18 @@ _NO_SLOT = build.index(-1)
 _MOST_UNROLLED = 4  # slots
 
 
-def extend(body: ir.Block, results: tuple[ir.Node, ...]) -> ir.Block:
-    """`body`, in which every array lasts as long as its views. Declarations must be narrowed."""
+def extend(kernel: ir.Kernel) -> ir.Kernel:
+    """Makes every array last as long as its views. The kernel must have been through `tidy`."""
+    body = kernel.body
     if not any(walk.holds(nest, ir.View) for nest in walk.find(body, ir.Nest)):
-        return body
-    before, index = body, _Index(body)
+        return kernel
+    index = _Index(body)
     for alloc in list(walk.find(body, ir.Alloc)):
         if (extended := _extended(body, alloc.buffer, index)) is not body:
             body, index = extended, _Index(extended)
-    return body if body is before else scoping.tidy(body, results)
+    if body is kernel.body:
+        return kernel
+    return replace(kernel, body=scoping.tidy(body, kernel.results))
 
 
 def _routes(block: ir.Block, field: str = "", above: _Route = ()) -> Iterator[_Route]:

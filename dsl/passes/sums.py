@@ -34,11 +34,11 @@ def carry(total: ir.Var, part: ir.Var) -> ir.Block:
     return ir.Let(new, build.op("add", total, part)), ir.Assign(part, kept), ir.Assign(total, new)
 
 
-def widen_halves(body: ir.Block) -> ir.Block:
+def widen_halves(kernel: ir.Kernel) -> ir.Kernel:
     """Makes each nest's sums and products of f16 run in f32, and round once."""
     wide = {
         reduction.var: replace(reduction.var, type=_in_f32(reduction.var.type))
-        for reduction in walk.find(body, ir.Reduction)
+        for reduction in walk.find(kernel.body, ir.Reduction)
         if reduction.reducer.op in ("add", "mul") and ir.element_of(reduction.var.type) is F16
     }
 
@@ -70,7 +70,7 @@ def widen_halves(body: ir.Block) -> ir.Block:
         op = str(reduction.reducer.op)
         return ir.Reduction(var, ir.Reducer(op, build.identity(op, var.type)))
 
-    return walk.rewrite(body, change) if wide else body
+    return replace(kernel, body=walk.rewrite(kernel.body, change)) if wide else kernel
 
 
 def _in_f32(type: Type) -> Type:

@@ -48,6 +48,10 @@ def find_wide(kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wide_results: 
     returned = [stmt.value for stmt in walk.find(kernel.body, ir.Return)]
     values = [result for result in kernel.results if isinstance(result, ir.Expr)]
     needs = _Needs(kernel, fixed, [*returned, *values] if wide_results else [])
+    for whole in walk.find(kernel.body, ir.Composite):
+        # Copies of operands follow the result. They never run, so they widen nothing else.
+        if whole.results[0] in needs.wide:
+            needs.wide.update(set(whole.operands).intersection(walk.bound(whole.setup)))
     return Wide(needs.wide, needs.wide_operations, needs.stops)
 
 

@@ -98,7 +98,9 @@ class _Writer:
                 pieces = (p if isinstance(p, str) else self._printed(p) for p in node.pieces)
                 return replace(node, pieces=tuple(pieces))
             case ir.Reduction():
-                return self._reduction(node)
+                return ir.Reduction(self.name(node.var), self._reducer(node.reducer, node.var))
+            case ir.Composite(reducer=ir.Reducer() as reducer):
+                node = replace(node, reducer=self._reducer(reducer, node.results[0]))
             case ir.Let() | ir.Assign() | ir.Fold():
                 return self._write(node, node.var)
             case ir.Store() | ir.Scatter() | ir.Atomic():
@@ -124,14 +126,13 @@ class _Writer:
             ),
         )
 
-    def _reduction(self, reduction: ir.Reduction) -> ir.Reduction:
-        var, reducer = self.name(reduction.var), reduction.reducer
-        op, wide = reducer.op, reduction.var in self.wide.names
+    def _reducer(self, reducer: ir.Reducer, result: Name) -> ir.Reducer:
+        op, wide = reducer.op, result in self.wide.names
         if isinstance(op, ir.Function):
             op = self._function(op, wide)
-        identity = convert(reducer.identity, var.type)
+        identity = convert(reducer.identity, with_width(reducer.type, wide))
         assert isinstance(identity, ir.Const)
-        return replace(reduction, var=var, reducer=replace(reducer, op=op, identity=identity))
+        return replace(reducer, op=op, identity=identity)
 
     def _function(self, function: ir.Function, wide: bool) -> ir.Function:
         if isinstance(function, Flexible):
