@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from . import syntax
 from .checker import constants, parameters
-from .checker.context import Frame, Refusal
-from .checker.values import Def, Generic, stored
+from .checker.frame import Frame
+from .checker.precision import stored
+from .checker.refusals import Refusal
+from .checker.values import Def, Generic
 from .program import Program, elaborating
 from .types import Type
 
@@ -31,7 +33,7 @@ def _names(
     if isinstance(head, syntax.Name):
         yield head.id, items
     elif isinstance(head, syntax.Subscript) and isinstance(head.value, syntax.Name):
-        generic = frame.module.lookup(head.value.id)
+        generic = frame.module.names[head.value.id].value
         if generic in within:  # it holds itself, which is reported when its type is made
             return
         arguments = dict(zip(generic.node.type_params, head.items, strict=False))
@@ -45,7 +47,7 @@ def _names(
 def type_paths(program: Program, definition: str, parameter: str) -> list[tuple[str, Path]]:
     """Where the type parameters lie in a value or an element. In `P[P[T]]`, `T` is at `.a.a`."""
     callee, head = _find(program, definition, parameter)
-    with elaborating(program._world, head.span):
+    with elaborating(program._loader, head.span):
         found = _names(Frame(callee.module), head, ())
         return [(name, path) for name, path in found if name in callee.node.type_params]
 
@@ -56,8 +58,8 @@ def annotated_type(
     """The type of a value or an element, given the type parameters and the `const` arguments."""
     callee, head = _find(program, definition, parameter)
     try:
-        with elaborating(program._world, head.span):
-            cx = program._main.context(callee.node)
+        with elaborating(program._loader, head.span):
+            cx = program._world.context(program._main, callee.node)
             statics = {name: constants.from_python(cx, value) for name, value in known.items()}
             return stored(parameters.type_of(cx, Frame(callee.module, statics), head))
     except Refusal as refusal:

@@ -25,9 +25,10 @@ from .checker import (
     sharing,
     structs,
 )
-from .checker.context import MOST_ERRORS, Refusal, TooBig, suggestion
-from .checker.modules import Entry, World
-from .checker.values import Def, Generic, Uniform
+from .checker.context import World
+from .checker.modules import Loader
+from .checker.refusals import MOST_ERRORS, Refusal, TooBig, suggestion
+from .checker.values import Def, Entry, Generic, Uniform
 from .errors import CompileError, Diagnostic
 from .ir.verify import verify_pass
 from .passes import binned_scatters, lifetimes, preflight, sums, widths
@@ -52,7 +53,7 @@ def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
 
 
 @contextmanager
-def elaborating(world: World, span: Span) -> Iterator[None]:
+def elaborating(loader: Loader, span: Span) -> Iterator[None]:
     """One thread at a time, with room for the Python frames that 100 levels of nesting take."""
     with _lock:
         limit = sys.getrecursionlimit()
@@ -61,7 +62,7 @@ def elaborating(world: World, span: Span) -> Iterator[None]:
             yield
         except TooBig as error:
             # Whatever calls this code would take as long to fail, so the run ends here.
-            raise _compile_error([*world.errors, error.diagnostic]) from None
+            raise _compile_error([*loader.errors, error.diagnostic]) from None
         except RecursionError:
             message = f"this is past the limit of {syntax.DEEPEST} levels of nesting"
             raise Refusal(Diagnostic(span, message)) from None
@@ -76,9 +77,9 @@ def _check_options(options: Options) -> None:
             raise ValueError(f"{name} must be one of {allowed}, not {getattr(options, name)!r}")
 
 
-def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
+def _normalised(world: World, kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
     """A Python number for a parameter of one known type is that type, so the kernel is shared."""
-    params = declarations.describe(kernel).params
+    params = declarations.describe(world, kernel).params
     return tuple(
         ValueArg(param.type)
         if isinstance(arg, ValueArg)
@@ -91,14 +92,18 @@ def _normalised(kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]
 
 
 def _run_passes(
-    source: Def, kernel: ir.Kernel, types: Mapping[ir.Buffer, Type], twice: list[tuple[int, int]]
+    world: World,
+    source: Def,
+    kernel: ir.Kernel,
+    types: Mapping[ir.Buffer, Type],
+    twice: list[tuple[int, int]],
 ) -> ir.Kernel:
     """Turns what the checker emits into the IR that the interpreter and the code generator share.
 
     `types` has the element types that untyped arrays must get. `twice` has the positions of each
     pair of parameters that are given the same array.
     """
-    cx = source.module.context(source.node)
+    cx = world.context(source.module, source.node)
     strict = cx.options.math == "reproducible"
 
     def run(name: str, transform: Callable[..., ir.Kernel], *args: object) -> None:
@@ -141,9 +146,9 @@ class Program:
     checked when it is called, so the rest opens even if this release refuses one declaration.
     """
 
-    def __init__(self, text: Source, world: World, checked: bool = False) -> None:
-        _check_options(world.options)
-        self.name, self.text, self.options = text.name, text.text, world.options
+    def __init__(self, text: Source, loader: Loader, checked: bool = False) -> None:
+        _check_options(loader.options)
+        self.name, self.text, self.options = text.name, text.text, loader.options
         self.path = text.path
         self.kernels: dict[str, KernelInfo] = {}
         self.structs: dict[str, StructInfo] = {}
@@ -151,12 +156,12 @@ class Program:
         self.uniforms: dict[str, UniformInfo] = {}
         self.all_uniforms: dict[str, UniformInfo] = {}
         self._specialised: dict[tuple[Def, tuple[Argument, ...], int | None], ir.Kernel] = {}
-        self._world = world
+        self._loader, self._world = loader, loader.world
         with _lock:
-            self._main = world.add(text)
+            self._main = loader.add(text)
             self._check(checked)
         self.doc = self._main.doc
-        self.files = world.files
+        self.files = loader.files
         self.defs = tuple(
             name
             for name, entry in self._main.names.items()
@@ -167,8 +172,8 @@ class Program:
     def load(
         cls, path: str | Path, options: Options, library: Path, cache_dir: Path | None
     ) -> Program:
-        world = World(options, library, cache_dir, Path(path).parent, None)
-        return cls(source.read(Path(path), str(path)), world)
+        loader = Loader(options, library, cache_dir, Path(path).parent, None)
+        return cls(source.read(Path(path), str(path)), loader)
 
     @classmethod
     def from_text(
@@ -184,11 +189,11 @@ class Program:
         path: str = "",
         checked: bool = False,
     ) -> Program:
-        world = World(options, library, cache_dir, folder, files)
-        return cls(source.from_text(text, name, path), world, checked)
+        loader = Loader(options, library, cache_dir, folder, files)
+        return cls(source.from_text(text, name, path), loader, checked)
 
     def _check(self, checked: bool) -> None:
-        world, names = self._world, self._main.names
+        loader, names = self._loader, self._main.names
         declared = [
             name for name, entry in names.items() if isinstance(entry.node, syntax.Constant)
         ]
@@ -198,64 +203,66 @@ class Program:
                 raise ValueError(
                     f"{self.name} has no constant `{name}`" + (f"; {help}" if help else "")
                 )
-            world.overrides[names[name]] = value
+            loader.overrides[names[name]] = value
 
         @contextmanager
         def reporting(span: Span) -> Iterator[None]:
             try:
-                with elaborating(world, span):
+                with elaborating(loader, span):
                     yield
             except Refusal as refusal:
-                world.errors += refusal.diagnostics
+                loader.errors += refusal.diagnostics
 
-        modules = list(world.modules.values())
+        modules = list(loader.modules.values())
         for module in modules:
             if not module.in_library:
                 with reporting(Span(module.source, 1, 1, 1, 1)):
-                    world.errors += declarations.find_recursion(module)
+                    loader.errors += declarations.find_recursion(module)
         for module in modules:
             for entry in module.names.values():
                 # The library has its own tests, and is checked here only as far as it is used.
                 wanted = not (module.in_library or checked)
                 wanted = wanted or isinstance(entry.written, syntax.Uniform)
-                if wanted and entry.module is module and len(world.errors) < MOST_ERRORS:
+                if wanted and entry.module is module and len(loader.errors) < MOST_ERRORS:
                     with reporting(entry.node.span):
                         self._check_entry(entry)
-        for name, entry in names.items() if checked or not world.errors else ():
+        for name, entry in names.items() if checked or not loader.errors else ():
             with reporting(entry.node.span):
                 self._publish(name, entry)
-        if world.errors and not checked:
-            raise _compile_error(world.errors)
+        if loader.errors and not checked:
+            raise _compile_error(loader.errors)
 
     def _check_entry(self, entry: Entry) -> None:
         value = entry.value
         if isinstance(entry.node, syntax.Uniform):
             self.all_uniforms[value.key] = UniformInfo(value.key, value.name, value.default)
         elif isinstance(entry.node, syntax.Struct) and isinstance(value, Generic):
-            declarations.check_generic_struct(value)
+            declarations.check_generic_struct(self._world, value)
         elif isinstance(entry.node, syntax.Definition) and not value.recursive:
-            info = declarations.check_definition(value)
+            info = declarations.check_definition(self._world, value)
             if value.node.kernel and not calls.is_generic(value):
                 self._kernel(value, declarations.plain_arguments(info), None)
 
     def _publish(self, name: str, entry: Entry) -> None:
         node, value = entry.node, entry.value
         if isinstance(node, syntax.Definition) and node.kernel:
-            self.kernels[name] = declarations.describe(value)
+            self.kernels[name] = declarations.describe(self._world, value)
         elif isinstance(node, syntax.Struct):
             type = value if isinstance(value, Struct) else None
             defaults = self._world.structs[type].defaults if type else {}
             self.structs[name] = StructInfo(node.name, node.doc, type, node.type_params, defaults)
         elif isinstance(node, syntax.Constant):
-            self.constants[name] = constants.to_python(entry.module.context(node), value)
+            self.constants[name] = constants.to_python(
+                self._world.context(entry.module, node), value
+            )
         elif isinstance(value, Uniform):
             self.uniforms[name] = self.all_uniforms[value.key]
 
     def describe(self, name: str) -> KernelInfo:
         """The parameters of one of `defs`, which `specialise` takes as it does a kernel."""
         entry = self._main.names[name]
-        with elaborating(self._world, entry.node.span):
-            return declarations.describe(entry.value)
+        with elaborating(self._loader, entry.node.span):
+            return declarations.describe(self._world, entry.value)
 
     def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
         entry = self._main.names[name]
@@ -264,8 +271,10 @@ class Program:
         if not isinstance(entry.value, Generic):
             raise TypeError(f"`{name}` is not a generic struct")
         try:
-            with elaborating(self._world, entry.node.span):
-                return structs.instance(entry.module.context(entry.node), entry.value, type_args)
+            with elaborating(self._loader, entry.node.span):
+                return structs.instance(
+                    self._world.context(entry.module, entry.node), entry.value, type_args
+                )
         except Refusal as refusal:
             raise TypeError(refusal.diagnostics[0].message) from None
 
@@ -280,8 +289,8 @@ class Program:
         """Arguments for `specialise` where there is no call to take them from."""
         kernel = self._main.names[name].value
         try:
-            with elaborating(self._world, kernel.node.span):
-                return declarations.sample_arguments(kernel, types, consts, self._main)
+            with elaborating(self._loader, kernel.node.span):
+                return declarations.sample_arguments(self._world, kernel, types, consts, self._main)
         except Refusal as refusal:
             raise _compile_error(refusal.diagnostics) from None
 
@@ -290,8 +299,8 @@ class Program:
     ) -> ir.Kernel:
         kernel = self._main.names[name].value
         try:
-            with elaborating(self._world, kernel.node.span):
-                return self._kernel(kernel, _normalised(kernel, args), region_rank)
+            with elaborating(self._loader, kernel.node.span):
+                return self._kernel(kernel, _normalised(self._world, kernel, args), region_rank)
         except Refusal as refusal:
             raise refusal.python or _compile_error(refusal.diagnostics) from None
 
@@ -309,6 +318,6 @@ class Program:
         if twice:
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
-        checked, types = kernels.elaborate(kernel, args, region_rank, self._main)
-        self._specialised[key] = _run_passes(kernel, checked, types, twice)
+        checked, types = kernels.elaborate(self._world, kernel, args, region_rank, self._main)
+        self._specialised[key] = _run_passes(self._world, kernel, checked, types, twice)
         return self._specialised[key]

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ...dsl import syntax
-from ...dsl.checker import calls, declarations, kernels, variables
-from ...dsl.checker.context import Context, Refusal
-from ...dsl.checker.modules import Entry, Module, World
-from ...dsl.checker.values import POISON, Def, Place, Value
+from ...dsl.checker import calls, declarations, kernels
+from ...dsl.checker.context import Context
+from ...dsl.checker.frame import Merged
+from ...dsl.checker.modules import Loader
+from ...dsl.checker.refusals import Refusal
+from ...dsl.checker.values import POISON, Def, Entry, Local, Module, Place, Value
 from ...dsl.errors import CompileError, Diagnostic
 from ...dsl.program import Program, elaborating
 from ...dsl.signature import Options
@@ -35,7 +37,7 @@ class Seen:
     direct: bool  # the definition was checked on its own, not for a call
 
 
-def _held(local: variables.Local) -> Value:
+def _held(local: Local) -> Value:
     """What a local holds now. Unlike reading it, this emits nothing."""
     if isinstance(local.value, tuple):
         return tuple(map(_held, local.value))
@@ -67,19 +69,20 @@ class Analysis:
         self.errors += self._check(self.written)
         if self.source is not self.written:
             self._check(self.source)
-        self.module: Module = self.world.modules[False, ""]
+        self.module: Module = self.loader.modules[False, ""]
 
     def _check(self, text: Source) -> tuple[Diagnostic, ...]:
         folder = self.path and self.path.parent
-        self.world = World(self._options, LIBRARY, cache.folder(), folder, None)
+        self.loader = Loader(self._options, LIBRARY, cache.folder(), folder, None)
+        self.world = self.loader.world
         self.world.observer = self._observe
-        self.world.files |= {
+        self.loader.files |= {
             path.relative_to(folder).as_posix(): unsaved
             for path, unsaved in self._unsaved.items()
             if folder and path.is_relative_to(folder)
         }
         try:
-            Program(text, self.world)
+            Program(text, self.loader)
         except CompileError as error:
             return error.diagnostics
         return ()
@@ -90,9 +93,9 @@ class Analysis:
         found = [(node, value)] if isinstance(node, syntax.Expr) else []
         for name in scopes.assigned(node):
             held = cx.frame.lookup(name.id)
-            held = held.stand_in if isinstance(held, variables.Merged) else held
+            held = held.stand_in if isinstance(held, Merged) else held
             if held is not None:
-                found.append((name, _held(held) if isinstance(held, variables.Local) else held))
+                found.append((name, _held(held) if isinstance(held, Local) else held))
         for part, known in found:
             if known is not POISON:
                 # A body is run until its types are stable, so the last pass replaces the others.
@@ -119,27 +122,31 @@ class Analysis:
         for type in (F32, I32, F32):  # if neither fits, the first is the better guess
             self._seen = {span: dict(seen) for span, seen in before.items()}
             self.assumed[node.name] = type
-            with contextlib.suppress(Refusal, CompileError), elaborating(self.world, node.span):
-                params = [p for p in declarations.describe(callee).params if p.kind == "const"]
+            with contextlib.suppress(Refusal, CompileError), elaborating(self.loader, node.span):
+                params = [
+                    p for p in declarations.describe(self.world, callee).params if p.kind == "const"
+                ]
                 consts = {p.name: p.default if p.has_default else 1 for p in params}
                 types = dict.fromkeys(node.type_params, type)
-                arguments = declarations.sample_arguments(callee, types, consts, self.module)
-                kernels.elaborate(callee, arguments, None, self.module)
+                arguments = declarations.sample_arguments(
+                    self.world, callee, types, consts, self.module
+                )
+                kernels.elaborate(self.world, callee, arguments, None, self.module)
                 return
 
     def entry(self, name: str) -> Entry | None:
         """The declaration of a name of the file, or of the library's that need no import."""
         if name in self.module.names:
             return self.module.names[name]
-        if name in self.world.prelude_names(private=False):
-            return self.world.library_def(name).module.names[name]
+        if name in self.loader.prelude_names(private=False):
+            return self.loader.library_def(name).module.names[name]
         return None
 
     def value_of(self, name: str) -> Value:
         """What a top-level or built-in name means, or None if it is unknown or wrong."""
         span = Span(self.source, 1, 1, 1, 1)
-        with contextlib.suppress(KeyError, Refusal, CompileError), elaborating(self.world, span):
-            return self.module.lookup(name)
+        with contextlib.suppress(KeyError, Refusal, CompileError), elaborating(self.loader, span):
+            return self.loader.lookup(self.module, name)
         return None
 
     def bindings(self, line: int) -> dict[str, scopes.Binding]:
@@ -171,7 +178,7 @@ class Analysis:
         for title in imports:
             keys = [f"{title.id.replace('.', '/')}.gk"]
             for key in keys:  # which grows
-                for inner in re.findall(r"(?m)^from +([\w.]+)", self.world.files.get(key, "")):
+                for inner in re.findall(r"(?m)^from +([\w.]+)", self.loader.files.get(key, "")):
                     beside = f"{PurePosixPath(key).parent / inner.replace('.', '/')}.gk"
                     keys += [beside] * (beside not in keys)
             if wanted in keys:

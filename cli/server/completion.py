@@ -9,7 +9,8 @@ from typing import Literal
 
 from ...dsl import syntax
 from ...dsl.checker.expressions import OF_ARRAYS
-from ...dsl.checker.values import TYPES, Array, Builtin, Place, Record, Value, fixed_shape
+from ...dsl.checker.precision import TYPES, fixed_shape
+from ...dsl.checker.values import Array, Builtin, Place, Record, Value
 from ...dsl.span import Span
 from ...dsl.types import members
 from ...runtime.drivers import cache
@@ -114,7 +115,7 @@ def _names(analysis: Analysis, line: int) -> Iterator[Choice]:
             found = meaning.of_name(analysis, syntax.Name(here, name))
             kind: Kind = "Class" if binding.kind == "type parameter" else "Variable"
             yield Choice(name, kind, found.code if found else None)
-    for name in (*analysis.module.names, *sorted(analysis.module.visible_names())):
+    for name in (*analysis.module.names, *sorted(analysis.loader.visible_names(analysis.module))):
         if entry := analysis.entry(name):
             yield _declared(name, entry.node)
         else:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...dsl import ir, syntax
-from ...dsl.checker.values import Array, Builtin, Def, Place, Value, computed, element_dtype
+from ...dsl.checker.precision import computed, element_dtype
+from ...dsl.checker.values import Array, Builtin, Def, Place, Value
 from ...dsl.span import Span
 from ...dsl.types import Struct, Type
 from ...runtime.drivers import cache

@@ -8,16 +8,8 @@ from typing import Any
 
 from ...dsl import ir, syntax
 from ...dsl.checker.context import Context
-from ...dsl.checker.values import (
-    TYPES,
-    Array,
-    Builtin,
-    Place,
-    Value,
-    Weak,
-    describe,
-    is_literal,
-)
+from ...dsl.checker.precision import TYPES
+from ...dsl.checker.values import Array, Builtin, Place, Value, Weak, describe, is_literal
 from ...dsl.ir import ops, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.ir.show import show
@@ -43,12 +35,16 @@ _MEANINGS = {
 
 def _size(cx: Context, size: ir.Expr, named: Container[str]) -> str:
     """An extent in terms of the user's own names."""
-    dims = {value: var for var, value in cx.definitions.items() if isinstance(value, ir.Dim)}
+    dims = {value: var for var, value in cx.known.definitions.items() if isinstance(value, ir.Dim)}
     steps = iter(range(64))  # lets can share lets, so expanding them all may never end
 
     def expand(node: Any) -> Any:
-        if node in cx.definitions and node.name not in named and next(steps, None) is not None:
-            return walk.rewrite(cx.definitions[node], expand)
+        if (
+            node in cx.known.definitions
+            and node.name not in named
+            and next(steps, None) is not None
+        ):
+            return walk.rewrite(cx.known.definitions[node], expand)
         return dims[node] if node in dims and dims[node].name in named else node
 
     size = walk.rewrite(size, expand)

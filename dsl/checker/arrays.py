@@ -15,23 +15,21 @@ from .. import ir
 from ..ir import build
 from ..types import I64, Fixed, Scalar, Type, with_width
 from . import extents, places, promotion, scalars
-from .context import Context, Nest, Storage
+from .blocks import Nest
+from .context import Context
+from .precision import DType, computed, element_dtype, fixed, fixed_shape, stored
+from .records import Storage
 from .values import (
     Array,
-    DType,
     Index,
     Place,
     Value,
     Weak,
     describe,
-    element_dtype,
-    fixed,
-    fixed_shape,
     is_literal,
     is_loose,
     kind_of,
     placeholder,
-    stored,
 )
 
 UNROLLED = 64  # a fixed array with more elements gets a loop
@@ -58,8 +56,7 @@ def is_array(value: Value) -> bool:
 
 
 def element(cx: Context, array: Array, index: Index) -> Value:
-    item = array.item(index)
-    return cx.shallow(places.load(cx, item) if isinstance(item, Place) else item)
+    return places.read(cx, array.item(index))
 
 
 # Making arrays
@@ -187,11 +184,43 @@ def derived(cx: Context, array: Array, shape: Index, item: Callable[[Index], Val
     )
 
 
+def fields(cx: Context, array: Array, name: str) -> Array:
+    """One field of every element. A field that is a fixed array adds axes."""
+    dtype = places.field_type(cx, array.dtype, name)
+
+    def item(index: Index) -> Value:
+        owner = array.item(index[: array.rank])
+        if not isinstance(owner, Place):
+            owner = Place(promotion.convert(cx, owner, array.type), array.dtype, "")
+        place = places.field(cx, owner, name)
+        place = replace(place, dtype=element_dtype(dtype), path=place.path + index[array.rank :])
+        return place if array.root is not None else places.load(cx, place)
+
+    shape = (*array.shape, *map(build.index, fixed_shape(dtype)))
+    result = derived(cx, array, shape, item)
+    title = array.name and f"{array.name}.{name}"
+    return replace(result, dtype=element_dtype(dtype), name=title, loose=None)
+
+
 def stretched(cx: Context, array: Array, shape: Index) -> Array:
     """The array broadcast to a shape that it is known to fit."""
     if array.shape == shape:
         return array
     return rearranged(cx, array, shape, lambda index: extents.spread(cx, index, shape, array.shape))
+
+
+def converted(cx: Context, array: Array, dtype: DType) -> Array:
+    """A lazy array of `dtype`, by the rules of storing."""
+
+    def item(index: Index) -> Value:
+        value = promotion.convert(cx, element(cx, array, index), stored(dtype))
+        return promotion.convert(cx, value, computed(dtype))
+
+    with cx.gather():
+        promotion.convert(cx, array.loose or ir.Var(array.type, "sample"), stored(dtype))
+    depth = array.depth + 1
+    result = Array(array.shape, dtype, item, fixed=array.fixed, spilled=array.spilled, depth=depth)
+    return replace(result, element_rank=array.element_rank)
 
 
 def tabulated(cx: Context, array: Array) -> Array:

@@ -22,22 +22,10 @@ from . import (
     reductions,
     scalars,
     structs,
-    variables,
 )
 from .context import Context
-from .values import (
-    TYPES,
-    Array,
-    Builtin,
-    Place,
-    Record,
-    Value,
-    Weak,
-    computed,
-    describe,
-    is_literal,
-    stored,
-)
+from .precision import TYPES, computed, stored
+from .values import Array, Builtin, Local, Place, Record, Value, Weak, describe, is_literal
 
 _RENAMED = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
@@ -75,7 +63,7 @@ def _operation(title: str, name: str, logical: bool = False) -> Callable[..., Va
 
 def _extreme(name: str, cx: Context, *args: Value, **named: Value) -> Value:
     if len(args) < 2:
-        return calls.call(cx, cx.world.library_def(name), args, named)
+        return calls.call(cx, cx.checker.library_def(name), args, named)
     if named:
         raise cx.error(f"`{name}` of several operands is elementwise, and takes no keywords")
     return reduce(lambda a, b: cx.shallow(expressions.operate(cx, name, a, b)), args)
@@ -219,7 +207,7 @@ def _atomic(
 ) -> Value:
     if isinstance(target, Array) and target.rank == 0:
         target = target.item(())
-    if isinstance(target, Place) and isinstance(target.root, variables.Local) and target.path:
+    if isinstance(target, Place) and isinstance(target.root, Local) and target.path:
         target.root.hint.mark("in_memory", "stored")
     if not (isinstance(target, Place) and isinstance(target.root, ir.Buffer)):
         raise cx.error(f"`atomic_{name}` needs an element of an array, as in `a[k]`")

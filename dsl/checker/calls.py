@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from .. import ir, syntax
@@ -16,28 +16,29 @@ from ..span import Span
 from ..types import BOOL, Fixed, Scalar, Struct, Type, is_integer, is_untyped, untyped, with_width
 from . import (
     arrays,
-    expressions,
+    constants,
     handles,
+    ordering,
     parameters,
     places,
     promotion,
-    statements,
     structs,
     variables,
 )
-from .context import Context, Frame, Refusal, TooBig, suggestion
+from .context import Context
+from .frame import Frame
 from .hints import Hints
+from .precision import TYPES, computed
+from .records import Compiled
+from .refusals import Refusal, TooBig
 from .values import (
     POISON,
-    TYPES,
     Array,
     Builtin,
     Def,
     Generic,
     Place,
-    Uniform,
     Value,
-    computed,
     describe,
     is_constant,
     is_literal,
@@ -49,61 +50,8 @@ _SMALL_FUNCTION = 24  # nodes
 _LARGEST_BY_VALUE = 1024  # bytes
 
 
-@dataclass(frozen=True)
-class Compiled:
-    """A function, whose last parameters are the uniforms that it reads."""
-
-    function: ir.Function
-    uniforms: tuple[Uniform, ...]
-
-
 class _NotPlain(Exception):
     """A helper gives no single typed value, so it has to be inlined."""
-
-
-def by_name(
-    cx: Context,
-    owner: str,
-    params: Sequence[syntax.Param],
-    args: Sequence[Value],
-    named: Mapping[str, Value],
-) -> dict[str, Value]:
-    """Python's rules for positional and keyword arguments. Defaults are left out."""
-    names = [param.name for param in params]
-    if len(args) > len(names):
-        wanted = f"{len(names)} argument{'s' * (len(names) != 1)}"
-        raise cx.error(f"`{owner}` takes {wanted}, but this gives {len(args)}")
-    given = dict(zip(names, args, strict=False))
-    for name, value in named.items():
-        if name not in names:
-            raise cx.error(f"`{owner}` has no argument `{name}`", suggestion(name, names))
-        if name in given:
-            raise cx.error(f"`{name}` of `{owner}` is given twice")
-        given[name] = value
-    missing = [f"`{p.name}`" for p in params if p.name not in given and p.default is None]
-    if missing:
-        raise cx.error(f"`{owner}` needs a value for {', '.join(missing)}")
-    return given
-
-
-def evaluate_call(cx: Context, node: syntax.Call) -> Value:
-    callee = expressions.evaluate(cx, node.function)
-    named = {keyword.name: keyword.value for keyword in node.keywords}
-    nodes: dict[str, syntax.Expr] = {}
-    written = list(node.args[:1]) if isinstance(callee, Builtin) and callee.writes else []
-    if isinstance(callee, Def):
-        nodes = by_name(cx, callee.name, callee.node.params, node.args, named)
-        written = [nodes[p.name] for p in callee.node.params if p.mutable and p.name in nodes]
-    naming, cx.frame.naming = cx.frame.naming, ""
-    values = expressions.operands(cx, [*node.args, *named.values()], written)
-    cx.frame.naming = naming
-    keywords = dict(zip(named, values[len(node.args) :], strict=True))
-    # The Array API's function `real` shares its name with the type.
-    is_real = node.function == syntax.Name(node.span, "real") and callee is cx.world.real
-    if is_real and len(values) == 1 and promotion.is_complex(cx, values[0]):
-        return expressions.attribute(cx, values[0], "real")
-    spans = {name: arg.span for name, arg in nodes.items()}
-    return call(cx, callee, values[: len(node.args)], keywords, spans)
 
 
 _signature = cache(inspect.signature)
@@ -118,7 +66,7 @@ def call(
 ) -> Value:
     named = named or {}
     if isinstance(callee, Def):
-        values = by_name(cx, callee.name, callee.node.params, args, named)
+        values = parameters.by_name(cx, callee.name, callee.node.params, args, named)
         return _call_def(cx, callee, values, spans or {})
     if isinstance(callee, Builtin):
         try:
@@ -155,7 +103,7 @@ def _call_def(
     for param in node.params:
         if param.name not in values:
             assert param.default is not None
-            values[param.name] = callee.module.constant(param.default)
+            values[param.name] = constants.evaluate(cx, callee.module, param.default)
     spread = [
         p.name
         for p in node.params
@@ -167,7 +115,7 @@ def _call_def(
     if any(param.mutable for param in node.params):
         message = f"`{node.name}` has a `mut` parameter, so it cannot broadcast over `{spread[0]}`"
         raise cx.error(message, span=spans.get(spread[0]))
-    others = {name: expressions.hold(cx, v) for name, v in values.items() if name not in spread}
+    others = {name: ordering.hold(cx, v) for name, v in values.items() if name not in spread}
 
     def on_elements(*items: Value) -> Value:
         given = {**others, **dict(zip(spread, items, strict=True))}
@@ -309,11 +257,11 @@ def _run_body(
         on_return(value)
 
     frame = Frame(callee.module, dict(signature.types), hints, signature.frame.site)
-    frame.base, frame.region, frame.on_return = cx.block, cx.region, returned
-    frame.version = hints.version
+    frame.names.base, frame.flow.stretch, frame.flow.on_return = cx.block, cx.stretch, returned
+    frame.claims.version = hints.version
     # A helper that is checked with no caller may yet be given a fixed array, which `=` fills.
     alone = world.depth == 0 and not node.kernel
-    frame.writable = frozenset(
+    frame.history.writable = frozenset(
         name
         for name, value in signature.args.items()
         if isinstance(value, Array) and any(p.mutable and p.name == name for p in node.params)
@@ -329,8 +277,8 @@ def _run_body(
                 )
             for param in node.params:
                 _bind_parameter(cx, param, signature.args[param.name])
-            statements.run(cx, node.body)
-            if frame.live and not cx.errors:
+            cx.checker.run(cx, node.body)
+            if frame.flow.live and not cx.errors:
                 returned(None)
     except Refusal as refusal:
         cx.errors.append(refusal)
@@ -341,9 +289,9 @@ def _run_body(
 def _bind_parameter(cx: Context, param: syntax.Param, value: Value) -> None:
     name, why = param.name, "the parameter is not marked `mut`"
     if param.mutable and (isinstance(value, Place) or not value.is_view):
-        cx.frame.scopes[-1][name] = value
+        cx.frame.names.scopes[-1][name] = value
     elif param.mutable and value.copies:  # a fixed array in memory, which assignment fills
-        cx.frame.scopes[-1][name] = replace(value, name=name)
+        cx.frame.names.scopes[-1][name] = replace(value, name=name)
     elif isinstance(value, Array) and not param.const:
         variables.define_array(cx, name, value if param.mutable else places.protected(value, why))
     else:
@@ -371,7 +319,7 @@ def compile_function(
         try:
             has_untyped = any(_at_width(v, False) is not v for v in _given(signature))
             compile = _for_each_width if has_untyped else _function
-            own = Context(world, Frame(callee.module), node.span)
+            own = world.context(callee.module, node)
             world.functions[key] = compile(own, callee, signature)
         except _NotPlain:
             world.functions[key] = None
@@ -426,7 +374,9 @@ def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -
     follows = node.result is None or parameters.depends_on_call(callee, node.result)
     like = (type for type in params if with_width(type) == function.type)
     result = next(filter(is_untyped, like), untyped(function.type)) if follows else function.type
-    cancels = callee.module.prelude and node.name in ("_float_mod", "_float_floordiv")
+    # A built-in operator that is written with `fmod` loses leading digits, as `fmod` itself does.
+    operations = (op.name for op in walk.find(function.body, ir.Op))
+    cancels = callee.module.prelude and "fmod" in operations
     return Compiled(flexible.make(function, wide, params, result, cancels), narrow.uniforms)
 
 
@@ -442,7 +392,7 @@ def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Comp
     types = []
 
     def on_return(value: Value) -> None:
-        is_last = cx.region is cx.frame.region and not cx.frame.escaped
+        is_last = cx.stretch is cx.frame.flow.stretch and not cx.frame.flow.escaped
         if isinstance(value, Array) and value.fixed and value.table is None:
             value = promotion.typed(cx, value)
         if not (isinstance(value, ir.Expr) or (is_loose(value) and not is_last)):
@@ -458,7 +408,7 @@ def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Comp
     if checks or not types or walk.holds(body, ir.Nest, ir.Alloc):
         raise _NotPlain
     mentioned = walk.names(body)
-    uniforms = {uniform: var for uniform, var in cx.uniforms.items() if var in mentioned}
+    uniforms = {uniform: var for uniform, var in cx.inputs.uniforms.items() if var in mentioned}
     name = node.name.lstrip("_") if callee.module.prelude else node.name
     function = ir.Function(name, (*params.values(), *uniforms.values()), types[-1], body, node.span)
     return Compiled(widths.resolve_function(function), tuple(uniforms))
@@ -498,7 +448,7 @@ def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
         results = [None]
 
         def on_return(value: Value) -> None:
-            if cx.region is not cx.frame.region:
+            if cx.stretch is not cx.frame.flow.stretch:
                 hints["body"].mark("early")
             results.append(keep(value))
 
@@ -517,7 +467,8 @@ def _inline_with_exits(
 ) -> Value:
     """Each `return` sets a hidden variable and leaves a `Scope`."""
     label = ir.Label(callee.name)
-    outer = Frame(callee.module, hints=hints, site=signature.frame.site, base=cx.block)
+    outer = Frame(callee.module, hints=hints, site=signature.frame.site)
+    outer.names.base = cx.block
     with cx.inside(outer):
         local = variables.create(cx, "result", "<result>")
     variables.make_mutable(local)
@@ -534,4 +485,4 @@ def _inline_with_exits(
         return None
     cx.block.stmts += scoping.leave_early(label, tuple(block.stmts), cx.site)
     variables.rejoin(cx, local)
-    return keep(expressions.read(cx, variables.locate(cx, local), syntax.Node(cx.span)))
+    return keep(places.read(cx, variables.locate(cx, local)))

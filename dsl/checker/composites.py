@@ -8,7 +8,8 @@ from .. import ir
 from ..ir import effects, walk
 from ..types import Type
 from . import arrays, calls
-from .context import Block, Context
+from .blocks import Block
+from .context import Context
 from .values import Value
 
 
@@ -42,7 +43,7 @@ def emit(
 def matmul(cx: Context, args: Sequence[Value]) -> Value:
     """`a @ b`. A product of two fixed arrays is plain arithmetic on values, so it is not marked."""
     with cx.gather() as body:
-        product = calls.call(cx, cx.world.library_def("matmul"), args)
+        product = calls.call(cx, cx.checker.library_def("matmul"), args)
     with cx.gather():
         fixed = all(arrays.as_array(cx, arg).fixed for arg in args)
     if fixed:
@@ -51,6 +52,6 @@ def matmul(cx: Context, args: Sequence[Value]) -> Value:
     sums = next(stmt for stmt in reversed(body.stmts) if isinstance(stmt, ir.Nest))
     # A product of two vectors is the nest's own reduction. Any other is the array that it fills.
     filled = effects.written(sums).difference(walk.bound(sums))
-    results = tuple(reduction.var for reduction in sums.reductions) or (*filled,)
+    results = (*([reduction.var for reduction in sums.reductions] or filled),)
     emit(cx, "matmul", args, body, results, product.type)
     return product

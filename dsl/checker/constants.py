@@ -10,22 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ir, syntax
-from ..ir import scoping
-from ..passes import flexible, widths
+from ..passes import flexible
 from ..signature import DefRef
-from ..types import SCALARS, Fixed, Struct, Type, members, with_width
-from . import arrays, calls, expressions, promotion, reproducible, variables
-from .context import Context, Refusal
-from .values import NUMBERS, TYPES, Array, Builtin, Def, Value, computed, is_constant, is_literal
+from ..types import SCALARS, Fixed, Struct, Type, with_width
+from . import arrays, folding, promotion, variables
+from .context import Context
+from .frame import Frame
+from .precision import TYPES, computed
+from .refusals import Refusal
+from .values import NUMBERS, Array, Builtin, Def, Module, Value, is_literal
 
 _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
-_MOST_STEPS = 100_000  # a few seconds' worth
 
 
-def evaluate(cx: Context, node: syntax.Expr, type: Type | None) -> Value:
-    cx.frame.base = cx.block
-    value = cx.until_stable(cx.frame.hints, lambda: _held(cx, expressions.evaluate(cx, node), type))
-    return folded(cx, value)
+def evaluate(
+    cx: Context,
+    module: Module,
+    node: syntax.Expr,
+    type: Type | None = None,
+    statics: Mapping[str, Value] | None = None,
+) -> Value:
+    """The value of an expression of `module` that must be known at compile time."""
+    cx = Context(cx.world, Frame(module, dict(statics or {})), node.span)
+    cx.frame.names.base = cx.block
+    value = cx.until_stable(cx.frame.hints, lambda: _held(cx, cx.checker.evaluate(cx, node), type))
+    return folding.folded(cx, value)
 
 
 def _held(cx: Context, value: Value, type: Type | None) -> Value:
@@ -35,35 +44,6 @@ def _held(cx: Context, value: Value, type: Type | None) -> Value:
         if value.table is None and sizes and all(sizes):
             value = arrays.pack(cx, value)
     return variables.freeze(cx, promotion.convert(cx, value, type) if type else value)
-
-
-def folded(cx: Context, value: Value) -> Value:
-    """What does not fold by itself, such as a helper with a loop, is run by the interpreter."""
-    if isinstance(value, tuple):
-        return tuple(folded(cx, item) for item in value)
-    if is_constant(value):
-        return value
-    if cx.uniforms or not isinstance(value, ir.Expr):
-        raise cx.error("this must be known at compile time")
-    from ..interpreter import interpret
-
-    kernel = ir.Kernel("constant", (), scoping.tidy(tuple(cx.block.stmts), (value,)), (value,))
-    kernel = reproducible.expanded(cx, widths.resolve(kernel, cx.widths, wide_results=True))
-    try:
-        (result,) = interpret(kernel, [], {}, (), most_steps=_MOST_STEPS)
-    except TimeoutError:
-        message = f"computing this constant is past the limit of {_MOST_STEPS:,} steps"
-        raise cx.error(message, "compute it in Python, and pass it in `constants=`") from None
-    except (IndexError, AssertionError, ValueError, MemoryError) as error:
-        raise cx.error(f"computing this constant failed: {str(error).splitlines()[0]}") from None
-    return ir.Const(value.type, _members(value.type, result))
-
-
-def _members(type: Type, value: Any) -> Any:
-    if isinstance(type, Fixed | Struct):
-        return tuple(_members(part, value[key]) for key, part in members(type))
-    number = np.asarray(value).item()
-    return (number.real, number.imag) if type.kind == "complex" else number
 
 
 def named(cx: Context, value: Value, name: str) -> Value:
@@ -88,7 +68,7 @@ def from_python(cx: Context, value: object) -> Value:
         return arrays.from_items(cx, [from_python(cx, item) for item in value])
     if isinstance(value, DefRef):
         try:
-            return cx.frame.module.lookup(value.name)
+            return cx.checker.lookup(cx.frame.module, value.name)
         except KeyError:
             raise ValueError(f"this module has no function `{value.name}`") from None
     kind: Any = next((k for k in (*NUMBERS, str) if isinstance(value, k)), None)
@@ -101,13 +81,13 @@ def from_python(cx: Context, value: object) -> Value:
 
 def override(cx: Context, node: syntax.Constant, value: object, type: Type | None) -> Value:
     """The value that `constants=` gives. It takes the type of the declared one, if that has any."""
-    declared = cx.frame.module.constant(node.value, type)
+    declared = evaluate(cx, cx.frame.module, node.value, type)
     type = declared.type if isinstance(declared, ir.Const) else None
     # A tuple and a table differ under `+` and `*`, so the declaration says which this is.
     if isinstance(value, tuple | list) and isinstance(declared, tuple | Array):
         value = tuple(value) if isinstance(declared, tuple) else list(value)
     try:
-        return folded(cx, _held(cx, _shaped(cx, value, type), type))
+        return folding.folded(cx, _held(cx, _shaped(cx, value, type), type))
     except Refusal as refusal:
         raise TypeError(f"the constant `{node.name}`: {refusal.diagnostics[0].message}") from None
     except TypeError as error:
@@ -120,7 +100,9 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
     if not (isinstance(type, Struct) and isinstance(value, Mapping)):
         return from_python(cx, value)
     fields = dict(type.fields)
-    return calls.call(cx, type, [], {k: _shaped(cx, v, fields.get(k)) for k, v in value.items()})
+    return cx.checker.call(
+        cx, type, [], {k: _shaped(cx, v, fields.get(k)) for k, v in value.items()}
+    )
 
 
 def _narrowed(value: Value) -> Value:

@@ -2,180 +2,103 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import Literal, Protocol
 
 from .. import ir, syntax
 from ..errors import Diagnostic
 from ..ir import build, walk
-from ..ir.poly import Poly
+from ..signature import Options
 from ..span import Span
-from ..types import Type
-from .hints import Hint, Hints
-from .values import Index, Uniform, Value
-
-if TYPE_CHECKING:
-    from .modules import Module, World
-    from .tallies import Tally
-    from .updates import Accumulator
-    from .variables import Local
-
+from ..types import Fixed, Struct, Type
+from .blocks import Block, Nest
+from .frame import Frame, Scope
+from .hints import Hints
+from .precision import DType
+from .records import Compiled, Declared, Inputs, Known, Revisions, Storage, Totals
+from .refusals import Refusal
+from .values import Array, Def, Index, Module, Uniform, Value
 
 # One step of elaboration adds fewer levels than this leaves of `ir.DEEPEST`.
 _SHALLOW = ir.DEEPEST // 2
-MOST_ERRORS = 100
 
 
-class Refusal(Exception):
-    """Errors in the program. With no diagnostics, the cause has been reported already.
+class Checker(Protocol):
+    """The only way for a file of the checker to call a file above it. `modules.Loader` is one."""
 
-    `python` is what to raise instead of a CompileError if the fault is in a call from Python.
-    """
+    def evaluate(self, cx: Context, node: syntax.Expr) -> Value:
+        """The value of an expression."""
 
-    def __init__(self, *diagnostics: Diagnostic, python: Exception | None = None) -> None:
-        self.diagnostics, self.python = diagnostics, python
+    def run(self, cx: Context, block: syntax.Block) -> None:
+        """Checks a block's statements, and emits their IR."""
 
+    def call(
+        self, cx: Context, callee: Value, args: Sequence[Value], named: Mapping[str, Value] = ...
+    ) -> Value:
+        """Calls a def, a built-in function or a type."""
 
-class TooBig(Exception):
-    """A limit was passed, so there is no use in going on."""
+    def element(self, cx: Context, array: Array, index: Index) -> Value:
+        """Reads one element of an array."""
 
-    def __init__(self, diagnostic: Diagnostic) -> None:
-        self.diagnostic = diagnostic
+    def to_fixed(self, cx: Context, value: Value, to: Fixed) -> ir.Expr:
+        """Broadcasts and converts a value to a fixed array."""
 
+    def lookup(self, module: Module, name: str) -> Value:
+        """A top-level or built-in name's meaning in a module. An unknown one is a KeyError."""
 
-def suggestion(name: str, candidates: Iterable[str], closeness: float = 0.6) -> str | None:
-    close = difflib.get_close_matches(name, sorted(candidates), n=1, cutoff=closeness)
-    return f"did you mean `{close[0]}`?" if close else None
+    def visible_names(self, module: Module) -> set[str]:
+        """Every name that `lookup` finds."""
 
-
-class Block:
-    """Statements being gathered. One added to an outer open block precedes all of this block."""
-
-    def __init__(self, depth: int) -> None:
-        self.stmts: list[ir.Stmt] = []
-        self.depth = depth
-        self.open = False
-        self.joined: Block | None = None
-
-    @property
-    def home(self) -> Block:
-        """The block that holds these statements now."""
-        return self.joined.home if self.joined else self
+    def library_def(self, name: str, file: str | None = None) -> Def:
+        """A def of the prelude, or of another library file. An unknown one is a KeyError."""
 
 
-@dataclass(eq=False)
-class Nest:
-    """A nest whose body is being elaborated."""
+@dataclass(eq=False, repr=False)
+class World:
+    """What all the kernels and functions of one program share."""
 
-    outer: Nest | None
-    serial: bool
-    hint: Hint | None = None  # only an explicit loop has one
-    indices: list[ir.Expr] = field(default_factory=list)
-    reads: dict[Local, Span] = field(default_factory=dict)
-    accumulators: dict[Hashable, Accumulator] = field(default_factory=dict)
-    tallies: dict[Hashable, Tally] = field(default_factory=dict)
-    updated: dict[ir.Buffer, Hint] = field(default_factory=dict)  # see `tallies.note`
+    checker: Checker
+    options: Options
+    real: DType
+    library: Path
+    structs: dict[Struct, Declared] = field(default_factory=dict)
+    # For each def and set of argument types: its function, its errors, or None if it is inlined.
+    functions: dict[Hashable, Compiled | Refusal | None] = field(default_factory=dict)
+    hints: dict[Hashable, Hints] = field(default_factory=dict)  # of the inlined ones
+    # For editors: called with each expression and its value, and with each statement after it.
+    observer: Callable[[Context, syntax.Node, Value], None] | None = None
+    depth: int = 0  # how many calls are being checked, one inside another
+    inlined: int = 0  # calls so far in this kernel
 
-    @property
-    def is_group(self) -> bool:
-        return self.outer is None and self.hint is not None and "group" in self.hint
-
-
-@dataclass(eq=False)
-class Storage:
-    """Where a buffer was made. A `handle` is set by `View`, and with a hint, more than once."""
-
-    shape: Index
-    block: Block
-    nest: Nest | None
-    handle: bool = False
-    hint: Hint | None = None
-    frame: Frame | None = None  # of a handle with a hint
-    allocated: bool = False
-    shared: bool = False  # a handle that may lead outside its nest
-    local: Local | None = None  # the fixed array that lives here
-
-
-@dataclass(eq=False)
-class Loop:
-    """For each way out of an iteration, it keeps the names bound in the loop by then."""
-
-    label: ir.Label
-    scope: int
-    parallel: bool = False
-    first_read: int = 0  # where its part of the frame's `outer_reads` starts
-    breaks: list[dict[str, Any]] = field(default_factory=list)
-    continues: list[dict[str, Any]] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Frame:
-    """The names of one pass over one body."""
-
-    module: Module
-    statics: dict[str, Value] = field(default_factory=dict)
-    hints: Hints = field(default_factory=Hints)
-    site: Span | None = None  # the user's call, which built-in library code is charged to
-    scopes: list[dict[str, Any]] = field(default_factory=lambda: [{}])
-    loops: list[Loop] = field(default_factory=list)
-    locals: dict[Hashable, Local] = field(default_factory=dict)
-    gone: dict[str, str] = field(default_factory=dict)  # why a name once bound no longer is
-    outer_reads: list[str] = field(default_factory=list)  # of constants and uniforms, in order
-    owner: Hashable = None  # the parallel loop that new names are private to
-    base: Block = field(default_factory=lambda: Block(0))  # where they are declared
-    live: bool = True
-    decided: bool = True  # nothing typed has decided whether this line is reached
-    escaped: bool = False  # an earlier `return` may have run
-    region: object = None  # that of the body's own statements
-    version: int = -1  # of the hints, when the pass began
-    claimed: list[ir.Buffer] = field(default_factory=list)  # by its rebound array names
-    swapping: bool = False  # those names are just trading arrays
-    naming: str = ""  # the name that the array now being made is for
-    # The statement being checked: its block and its place there, within each block around it.
-    position: list[tuple[syntax.Block, int]] = field(default_factory=list)
-    writable: frozenset[str] = frozenset()  # the parameters that are `mut` arrays
-    rebound: set[str] = field(default_factory=set)  # names that have left the array they had
-    copied: dict[str, syntax.Expr] = field(default_factory=dict)  # what names were last read from
-    on_return: Callable[[Value], None] | None = None
-
-    def lookup(self, name: str) -> Any:
-        for scope in reversed(self.scopes):
-            if name in scope:
-                return scope[name]
-        return None
+    def context(self, module: Module, node: syntax.Node) -> Context:
+        """A new context, with no statements and no local names."""
+        return Context(self, Frame(module), node.span)
 
 
 class Context:
+    """The state of one kernel, function or constant while it is checked."""
+
     def __init__(self, world: World, frame: Frame, span: Span) -> None:
-        self.world, self.frame, self.span = world, frame, span
-        self.options = world.options
-        self.block = Block(0)
-        self.block.open = True
-        self.region = object()  # a stretch with no control flow of its own
-        self.nest: Nest | None = None
+        self.world, self.checker, self.options = world, world.checker, world.options
+
+        # Where the checker is in the source, and the errors of this pass so far.
+        self.frame, self.span = frame, span
         self.errors: list[Refusal] = []
-        self.selection: tuple[tuple[ir.Var, ir.Var, ir.Var], ...] | None = None
-        self.outermost: set[ir.Axis] = set()  # the first axis of each loop that a region would cut
-        self.uniforms: dict[Uniform, ir.Var] = {}
+
+        # Where it is in the IR.
+        self.root = self.block = Block(0)
+        self.block.open = True
+        self.stretch = object()  # identifies the present run of straight-line code
+        self.nest: Nest | None = None
+
+        # What it has noted about the IR emitted so far.
         self.storage: dict[ir.Buffer, Storage] = {}
-        self.widths: dict[ir.Buffer, Type] = {}  # of untyped arrays that an annotation settles
-        # By the id of a statement, what stands for it; see `updates.keep_precision`.
-        self.precise: dict[int, tuple[ir.Stmt, ir.Buffer, ir.Block]] = {}
-        # Generic structs as built, each with a way to build it as another of their instances.
-        self.inferred: dict[int, tuple[ir.Expr, Callable[[Type], ir.Expr | None]]] = {}
-
-        # Of variables that never change: where they are bound, and what is known of their values.
-        self.homes: dict[ir.Var, Block] = {}
-        self.definitions: dict[ir.Var, ir.Expr] = {}
-        self.polys: dict[ir.Var, Poly] = {}
-        self.sizes: set[ir.Expr] = set()  # not negative
-        self.clamped: dict[ir.Expr, Poly] = {}  # the greater of this and zero
-        self.shared: dict[Hashable, ir.Var] = {}
-
-        self.root = self.block
+        self.totals: dict[Nest, Totals] = defaultdict(Totals)
+        self.known, self.inputs, self.revisions = Known(), Inputs(), Revisions()
         self._depths: dict[int, tuple[ir.Node, int]] = {}
 
     # Errors
@@ -212,15 +135,28 @@ class Context:
     @contextmanager
     def gather(self, block: Block | None = None, *, control: bool = False) -> Iterator[Block]:
         """Emits into another block. With `control`, it may run any number of times."""
-        outer, region = self.block, self.region
+        outer, stretch = self.block, self.stretch
         self.block = block or Block(outer.depth + 1)
         was_open, self.block.open = self.block.open, True
-        self.region = object() if control else region
+        self.stretch = object() if control else stretch
         try:
             yield self.block
         finally:
             self.block.open = was_open
-            self.block, self.region = outer, region
+            self.block, self.stretch = outer, stretch
+
+    @contextmanager
+    def scope(self) -> Iterator[tuple[Block, Scope]]:
+        """Opens a block that may or may not run. Gives the block, and the names bound in it."""
+        scopes, flow, decided = self.frame.names.scopes, self.frame.flow, self.frame.flow.decided
+        scopes.append({})
+        flow.decided = False
+        try:
+            with self.gather(control=True) as block:
+                yield block, scopes[-1]
+        finally:
+            scopes.pop()
+            flow.decided = decided
 
     def splice(self, block: Block) -> None:
         self.block.stmts += block.stmts
@@ -255,7 +191,7 @@ class Context:
     def variable(self, type: Type, name: str, block: Block | None = None) -> ir.Var:
         """A variable that never changes. The caller emits what binds it."""
         var = ir.Var(type, name)
-        self.homes[var] = block or self.block
+        self.known.homes[var] = block or self.block
         return var
 
     def declare(self, type: Type, name: str) -> ir.Var:
@@ -265,10 +201,10 @@ class Context:
 
     def let(self, value: ir.Expr, name: str = "t", block: Block | None = None) -> ir.Expr:
         """The value as of now, in a form that is free to use again."""
-        if isinstance(value, ir.Const) or (isinstance(value, ir.Var) and value in self.homes):
+        if isinstance(value, ir.Const) or (isinstance(value, ir.Var) and value in self.known.homes):
             return value
         var = self.variable(value.type, name, block)
-        self.definitions[var] = value
+        self.known.definitions[var] = value
         self.emit(ir.Let(var, value), block)
         return var
 
@@ -276,7 +212,7 @@ class Context:
         """Whether a constant or an unchanging variable can be used here, or at `depth`."""
         if not isinstance(expr, ir.Var):
             return True
-        home = self.homes.get(expr, self.block).home
+        home = self.known.homes.get(expr, self.block).home
         return home.open and (depth is None or home.depth <= depth)
 
     def check(
@@ -298,9 +234,11 @@ class Context:
         self.emit(ir.Check(condition, ir.Failure(kind, tuple(pieces), self.site), tuple(values)))
 
     def uniform(self, uniform: Uniform) -> ir.Var:
-        if uniform not in self.uniforms:
-            self.uniforms[uniform] = self.variable(uniform.default.type, uniform.name, self.root)
-        return self.uniforms[uniform]
+        if uniform not in self.inputs.uniforms:
+            self.inputs.uniforms[uniform] = self.variable(
+                uniform.default.type, uniform.name, self.root
+            )
+        return self.inputs.uniforms[uniform]
 
     # Expressions
 

@@ -10,18 +10,12 @@ from .. import ir, syntax
 from ..errors import Diagnostic
 from ..signature import Argument, ArrayArg, ConstArg, KernelInfo, Parameter, ValueArg
 from ..types import Type
-from . import (
-    arrays,
-    calls,
-    constants,
-    expressions,
-    kernels,
-    parameters,
-    reductions,
-)
-from .context import Context, Frame, Refusal
-from .modules import Module
-from .values import Def, Generic, Value, computed, fixed, known, stored
+from . import arrays, calls, constants, expressions, kernels, parameters, reductions
+from .context import Context, World
+from .frame import Frame
+from .precision import computed, fixed, stored
+from .refusals import Refusal
+from .values import Def, Generic, Module, Value, known
 
 
 def _bound_names(node: syntax.Definition) -> set[str]:
@@ -46,7 +40,7 @@ def _used_names(tree: object) -> Iterator[syntax.Name]:
 
 
 def _unknown_names(cx: Context, tree: object, bound: set[str]) -> list[Diagnostic]:
-    visible = bound | cx.frame.module.visible_names()
+    visible = bound | cx.checker.visible_names(cx.frame.module)
     errors: list[Diagnostic] = []
     for name in _used_names(tree):
         if name.id not in visible:
@@ -112,7 +106,7 @@ def find_recursion(module: Module) -> list[Diagnostic]:
 
 def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
     text = "mut " * param.mutable + param.annotation.text
-    default: Value = param.default and callee.module.constant(param.default)
+    default: Value = param.default and constants.evaluate(cx, callee.module, param.default)
     base = Parameter(
         param.name,
         "const",
@@ -129,7 +123,7 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
         type = stored(dtype) if dims else computed(dtype)
         if param.default and not dims:
-            callee.module.constant(param.default, type)
+            constants.evaluate(cx, callee.module, param.default, type)
     elif isinstance(head, syntax.Name) and head.id in callee.node.type_params:
         generic = head.id
     if param.mutable and not dims and callee.node.kernel:
@@ -139,16 +133,17 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
         array = arrays.as_array(cx, default)
         whole = fixed(type or stored(array.dtype), arrays.sizes_of(array))
         base = replace(
-            base, default=constants.to_numpy(callee.module.constant(param.default, whole))
+            base,
+            default=constants.to_numpy(constants.evaluate(cx, callee.module, param.default, whole)),
         )
     rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
     return replace(base, kind="array" if dims else "value", type=type, generic=generic, rank=rank)
 
 
-def describe(callee: Def) -> KernelInfo:
+def describe(world: World, callee: Def) -> KernelInfo:
     """A definition's parameters. It refuses those that no call could fit."""
     node = callee.node
-    cx, params = callee.module.context(node), []
+    cx, params = world.context(callee.module, node), []
     errors: list[Diagnostic] = []
     for k, param in enumerate(node.params):
         try:
@@ -178,10 +173,14 @@ def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
 
 
 def sample_arguments(
-    callee: Def, types: Mapping[str, Type], consts: Mapping[str, object], caller: Module
+    world: World,
+    callee: Def,
+    types: Mapping[str, Type],
+    consts: Mapping[str, object],
+    caller: Module,
 ) -> tuple[Argument, ...]:
     """A call with these types and `const` values. An array has the fewest axes that fit, or one."""
-    node, cx = callee.node, caller.context(callee.node)
+    node, cx = callee.node, world.context(caller, callee.node)
     values = {name: constants.from_python(cx, value) for name, value in consts.items()}
     frame = Frame(callee.module, {**{name: types[name] for name in node.type_params}, **values})
     arguments: list[Argument] = []
@@ -198,7 +197,7 @@ def sample_arguments(
 def _check_helper(cx: Context, callee: Def) -> None:
     """Calls a helper with stand-ins. An array of constant shape is taken to be a fixed one."""
     values: dict[str, Value] = {}
-    cx.frame.base = cx.block
+    cx.frame.names.base = cx.block
     for param in callee.node.params:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
         sizes = [None if parameters.size_names(cx.frame, d) else d for d in dims]
@@ -218,9 +217,9 @@ def _check_helper(cx: Context, callee: Def) -> None:
         reductions.reducer(cx, callee, sample.type)
 
 
-def check_definition(callee: Def) -> KernelInfo:
+def check_definition(world: World, callee: Def) -> KernelInfo:
     """Checks what it can with no call. A kernel that is not generic is left to be specialised."""
-    cx, info = callee.module.context(callee.node), describe(callee)
+    cx, info = world.context(callee.module, callee.node), describe(world, callee)
     if callee.node.decorators:
         parameters.reduction_of(cx, callee)
     if calls.is_generic(callee):
@@ -230,8 +229,8 @@ def check_definition(callee: Def) -> KernelInfo:
     return info
 
 
-def check_generic_struct(generic: Generic) -> None:
+def check_generic_struct(world: World, generic: Generic) -> None:
     node = generic.node
-    errors = _unknown_names(generic.module.context(node), node.fields, set(node.type_params))
+    errors = _unknown_names(world.context(generic.module, node), node.fields, set(node.type_params))
     if errors:
         raise Refusal(*errors)

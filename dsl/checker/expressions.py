@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -19,29 +18,29 @@ from . import (
     indexing,
     lists,
     manipulation,
+    ordering,
+    parameters,
     places,
     promotion,
     scalars,
     structs,
     variables,
 )
-from .context import Block, Context, Refusal, suggestion
+from .blocks import Block
+from .context import Context
+from .precision import TYPES, computed, element_dtype, fixed_dtype, fixed_shape
+from .refusals import Refusal, suggestion
 from .values import (
-    TYPES,
     Array,
     Builtin,
     Def,
     Generic,
+    Local,
     Place,
-    Range,
     Record,
     Uniform,
     Value,
-    computed,
     describe,
-    element_dtype,
-    fixed_dtype,
-    fixed_shape,
     is_loose,
 )
 
@@ -54,7 +53,7 @@ def evaluate(cx: Context, node: syntax.Expr) -> Value:
 
 def read(cx: Context, value: Value, node: syntax.Node) -> Value:
     with cx.at(node.span):
-        return cx.shallow(places.load(cx, value) if isinstance(value, Place) else value)
+        return places.read(cx, value)
 
 
 def locate(cx: Context, node: syntax.Expr, store: bool = False) -> Value:
@@ -77,7 +76,7 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
         case syntax.Subscript():
             return _subscript(cx, node, store)
         case syntax.Call():
-            return calls.evaluate_call(cx, node)
+            return _call(cx, node)
         case syntax.Attribute():
             owner = locate(cx, node.value, store)
             with cx.at(node.name.span):
@@ -106,21 +105,25 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
 def _name(cx: Context, name: str, store: bool) -> Value:
     frame = cx.frame
     binding = variables.lookup(cx, name)
-    if isinstance(binding, variables.Local):
+    if isinstance(binding, Local):
         return variables.locate(cx, binding, store)
     if binding is not None:
         return binding
-    if name in frame.gone:
-        raise cx.error(f"`{name}` cannot be read here: {frame.gone[name]}")
+    if name in frame.names.gone:
+        raise cx.error(f"`{name}` cannot be read here: {frame.names.gone[name]}")
     if name in frame.statics:
         return frame.statics[name]
     try:
-        value = frame.module.lookup(name)
+        value = cx.checker.lookup(frame.module, name)
     except KeyError:
-        nearby = [*frame.gone, *frame.statics, *(n for scope in frame.scopes for n in scope)]
+        nearby = [
+            *frame.names.gone,
+            *frame.statics,
+            *(n for scope in frame.names.scopes for n in scope),
+        ]
         raise unknown_name(cx, name, nearby) from None
     if isinstance(value, Uniform | tuple) or _is_number(value):
-        frame.outer_reads.append(name)
+        frame.names.outer_reads.append(name)
     if isinstance(value, Uniform):
         why = "it is a uniform, which only Python can set"
         return Place(cx.uniform(value), value.default.type, name, read_only=why)
@@ -132,40 +135,8 @@ def _name(cx: Context, name: str, store: bool) -> Value:
 def unknown_name(cx: Context, name: str, nearby: Sequence[str]) -> Refusal:
     module = cx.frame.module
     help = suggestion(name, [*nearby, *module.names], closeness=0.85) or advice.for_name(name)
-    help = help or suggestion(name, [*nearby, *module.visible_names()])
+    help = help or suggestion(name, [*nearby, *cx.checker.visible_names(module)])
     return cx.error(f"the name `{name}` is not defined", help)
-
-
-def has_effects(cx: Context, node: syntax.Expr) -> bool:
-    """Whether evaluating the node may write to a variable or an array."""
-    if isinstance(node, syntax.Name | syntax.Literal):
-        return False
-    for name in node.called:
-        with suppress(KeyError, Refusal):
-            callee = cx.frame.lookup(name) or cx.frame.module.lookup(name)
-            if _writes(callee, set() if name in node.choosers else None):
-                return True
-    return False
-
-
-def _writes(callee: Value, seen: set[Def] | None) -> bool:
-    """Whether a function writes to an argument. Given `seen`, one that it may return counts."""
-    if isinstance(callee, variables.Local):
-        return _writes(callee.value, seen)
-    if isinstance(callee, tuple):
-        return any(_writes(item, seen) for item in callee)
-    if not isinstance(callee, Def):
-        return isinstance(callee, Builtin) and callee.writes
-    if any(param.mutable for param in callee.node.params):
-        return True
-    if seen is None or callee in seen or callee.module.prelude:
-        return False
-    seen.add(callee)
-    for node in syntax.walk(callee.node):
-        with suppress(KeyError, Refusal):
-            if isinstance(node, syntax.Name) and _writes(callee.module.lookup(node.id), seen):
-                return True
-    return False
 
 
 def operands(
@@ -178,11 +149,11 @@ def operands(
     values: list[Value] = []
     kept = 0
     for node in nodes:
-        if len(values) > kept and has_effects(cx, node):
+        if len(values) > kept and ordering.has_effects(cx, node):
             pairs = zip(nodes[kept:], values[kept:], strict=False)
             later = nodes[len(values) :]
             values[kept:] = [
-                v if any(n is w for w in written) else hold(cx, v, later) for n, v in pairs
+                v if any(n is w for w in written) else ordering.hold(cx, v, later) for n, v in pairs
             ]
             kept = len(values)
         if len(values) < len(names):
@@ -195,22 +166,24 @@ def operands(
     return values
 
 
-def hold(cx: Context, value: Value, later: Sequence[syntax.Expr] = ()) -> Value:
-    """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
-    if isinstance(value, slice):
-        return slice(*variables.freeze(cx, (value.start, value.stop, value.step)))
-    if isinstance(value, Range):
-        return Range(cx.let(value.start), cx.let(value.stop), value.step)
-    if not (isinstance(value, Array) and value.is_view):
-        return variables.freeze(cx, value)
-    # A fixed array in memory may be large, and only its own name can change it.
-    writers = tuple(node for node in later if has_effects(cx, node)) if value.copies else ()
-    for node in syntax.walk(writers):
-        bound = cx.frame.lookup(node.id) if isinstance(node, syntax.Name) else None
-        array = bound.memory or bound.value if isinstance(bound, variables.Local) else bound
-        if isinstance(array, Array) and array.root is value.root:
-            return variables.freeze(cx, value)
-    return value
+def _call(cx: Context, node: syntax.Call) -> Value:
+    callee = evaluate(cx, node.function)
+    named = {keyword.name: keyword.value for keyword in node.keywords}
+    nodes: dict[str, syntax.Expr] = {}
+    written = list(node.args[:1]) if isinstance(callee, Builtin) and callee.writes else []
+    if isinstance(callee, Def):
+        nodes = parameters.by_name(cx, callee.name, callee.node.params, node.args, named)
+        written = [nodes[p.name] for p in callee.node.params if p.mutable and p.name in nodes]
+    naming, cx.frame.naming = cx.frame.naming, ""
+    values = operands(cx, [*node.args, *named.values()], written)
+    cx.frame.naming = naming
+    keywords = dict(zip(named, values[len(node.args) :], strict=True))
+    # The Array API's function `real` shares its name with the type.
+    is_real = node.function == syntax.Name(node.span, "real") and callee is cx.world.real
+    if is_real and len(values) == 1 and promotion.is_complex(cx, values[0]):
+        return attribute(cx, values[0], "real")
+    spans = {name: arg.span for name, arg in nodes.items()}
+    return calls.call(cx, callee, values[: len(node.args)], keywords, spans)
 
 
 # Operators
@@ -249,12 +222,12 @@ def _chain(cx: Context, node: syntax.Chain) -> Value:
     """Its value, which is a `lists.List` if the operators only join and repeat lists."""
     result = _operand(cx, node.operands[0])
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
-        if has_effects(cx, operand):
+        if ordering.has_effects(cx, operand):
             listed = isinstance(result, lists.List)
             result = (
-                replace(result, items=hold(cx, result.items))
+                replace(result, items=ordering.hold(cx, result.items))
                 if listed
-                else hold(cx, result, [operand])
+                else ordering.hold(cx, result, [operand])
             )
         right = _operand(cx, operand)
         if (joined := lists.combine(cx, op, result, right)) is not None:
@@ -314,7 +287,7 @@ def _compare(cx: Context, node: syntax.Compare) -> Value:
         return _relation(cx, node.ops[0], *operands(cx, node.operands))
 
     def link(k: int, left: Value) -> Value:
-        left = hold(cx, left) if has_effects(cx, node.operands[k + 1]) else left
+        left = ordering.hold(cx, left) if ordering.has_effects(cx, node.operands[k + 1]) else left
         right = evaluate(cx, node.operands[k + 1])
         if k + 1 < len(node.ops) and isinstance(right, ir.Expr):
             right = cx.reusable(right)
@@ -333,6 +306,15 @@ def condition(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
         if isinstance(node, syntax.Logic):
             return promotion.truth(cx, _logic(cx, node, partial(condition, cx)))
         return promotion.truth(cx, evaluate(cx, node))
+
+
+def condition_or_placeholder(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
+    """A condition. If it is wrong, the blocks under it are still checked."""
+    try:
+        return condition(cx, node)
+    except Refusal as refusal:
+        cx.errors.append(refusal)
+        return ir.Var(build.TRUE.type, "placeholder")
 
 
 def _logic(cx: Context, node: syntax.Logic, run: Callable[[syntax.Expr], Value]) -> Value:
@@ -398,8 +380,8 @@ def _choose_whole(
 
 def _subscript(cx: Context, node: syntax.Subscript, store: bool) -> Value:
     owner = locate(cx, node.value, store)
-    if not store and any(has_effects(cx, item) for item in node.items):
-        owner = hold(cx, read(cx, owner, node.value))
+    if not store and any(ordering.has_effects(cx, item) for item in node.items):
+        owner = ordering.hold(cx, read(cx, owner, node.value))
     items = operands(cx, node.items)
     if isinstance(owner, Generic):
         return structs.instance(cx, owner, items)
@@ -508,6 +490,6 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         return places.field(cx, owner, name)
     array = arrays.as_array(cx, owner)
     if not isinstance(element, Struct) and name not in ("real", "imag"):
-        help = advice.for_method(name, cx.frame.module.visible_names())
+        help = advice.for_method(name, cx.checker.visible_names(cx.frame.module))
         raise cx.error(f"an array has no attribute `{name}`", help or suggestion(name, OF_ARRAYS))
-    return places.fields(cx, array, name)
+    return arrays.fields(cx, array, name)

@@ -20,31 +20,31 @@ def _share(cx: Context, key: Hashable, value: ir.Expr, name: str = "size") -> ir
     """Binds pure arithmetic once, as far out as its operands allow."""
     if isinstance(value, ir.Const | ir.Var):
         return value
-    if key not in cx.shared or not cx.visible(cx.shared[key]):
-        homes = [cx.homes.get(var, cx.block).home for var in walk.find(value, ir.Var)]
+    if key not in cx.known.bound or not cx.visible(cx.known.bound[key]):
+        homes = [cx.known.homes.get(var, cx.block).home for var in walk.find(value, ir.Var)]
         var = cx.let(value, name, max(homes, key=lambda home: home.depth, default=cx.root))
         assert isinstance(var, ir.Var)
-        cx.shared[key] = var
-        cx.polys[var] = key if isinstance(key, Poly) else Poly.atom(var)
-    return cx.shared[key]
+        cx.known.bound[key] = var
+        cx.known.polys[var] = key if isinstance(key, Poly) else Poly.atom(var)
+    return cx.known.bound[key]
 
 
 def _pure(cx: Context, value: ir.Expr) -> bool:
-    return all(isinstance(n, ir.Op | ir.Const) or n in cx.homes for n in walk.walk(value))
+    return all(isinstance(n, ir.Op | ir.Const) or n in cx.known.homes for n in walk.walk(value))
 
 
 def poly(cx: Context, value: ir.Expr, chain: int = 0) -> Poly:
     """An i64 value as of now, as a polynomial in variables that never change."""
     if isinstance(value, ir.Const):
         return Poly.number(value.value)
-    if isinstance(value, ir.Var) and value in cx.homes:
-        if value not in cx.polys:
-            definition = cx.definitions.get(value)
+    if isinstance(value, ir.Var) and value in cx.known.homes:
+        if value not in cx.known.polys:
+            definition = cx.known.definitions.get(value)
             if isinstance(definition, ir.Op) and chain < _LONGEST_CHAIN and _pure(cx, definition):
-                cx.polys[value] = poly(cx, definition, chain + 1)
+                cx.known.polys[value] = poly(cx, definition, chain + 1)
             else:
-                cx.polys[value] = Poly.atom(value)
-        return cx.polys[value]
+                cx.known.polys[value] = Poly.atom(value)
+        return cx.known.polys[value]
     if isinstance(value, ir.Op) and value.args[0].type is I64:
         return apply(cx, value.name, *(poly(cx, arg, chain) for arg in value.args))
     if isinstance(value, ir.Op) and _pure(cx, value):
@@ -65,7 +65,7 @@ def apply(cx: Context, name: str, *args: Poly) -> Poly:
     value = _share(cx, key, build.op(name, *(_expr(cx, arg) for arg in args)))
     signs = [is_size(cx, arg) for arg in args]
     if (name in ("min", "floordiv", "mod") and all(signs)) or (name == "max" and any(signs)):
-        cx.sizes.add(value)
+        cx.known.sizes.add(value)
     return poly(cx, value)
 
 
@@ -82,19 +82,19 @@ def is_size(cx: Context, value: Poly) -> bool:
     """Whether the value is known not to be negative. Huge factors could make it wrap."""
     small = value.constant is not None or all(factor < 2**16 for factor in value.terms.values())
     positive = all(factor > 0 for factor in value.terms.values())
-    return small and positive and all(atom in cx.sizes for atom in value.atoms)
+    return small and positive and all(atom in cx.known.sizes for atom in value.atoms)
 
 
 def clamp(cx: Context, value: Poly) -> Poly:
     """The greater of the value and zero."""
     atoms = value.atoms
-    if len(atoms) == 1 and atoms[0] in cx.clamped:
+    if len(atoms) == 1 and atoms[0] in cx.known.clamped:
         rest = (value - Poly.atom(atoms[0])).constant
         if rest is not None and rest < 0:
-            value = cx.clamped[atoms[0]] + rest
+            value = cx.known.clamped[atoms[0]] + rest
     result = apply(cx, "max", value, Poly.number(0))
     if result != value and result.atoms:
-        cx.clamped[result.atoms[0]] = value
+        cx.known.clamped[result.atoms[0]] = value
     return result
 
 
@@ -194,7 +194,7 @@ def broadcast(cx: Context, a: Index, b: Index) -> Index:
             shape.append(x if isinstance(x, ir.Const) else y)
         else:
             shape.append(_share(cx, ("broadcast", x, y), build.select(_is_one(x), y, x)))
-            cx.sizes.add(shape[-1])
+            cx.known.sizes.add(shape[-1])
     require(cx, conditions, "the shapes {} and {} do not broadcast", a, b)
     return tuple(shape)
 

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from .. import ir
 from ..ir import build, walk
 from ..ir.poly import Poly
 from ..types import I64, may_match
 from . import arrays, extents
-from .context import Block, Context, Frame, Storage
+from .context import Context
+from .frame import Frame
 from .hints import Hint
-from .values import Array, DType, Index, Place, Value, stored
+from .precision import stored
+from .records import Storage
+from .values import Array, Handle, Index, Place, Value
 
 _COPY_HELP = "make it an array of its own first, with `copy(...)`"
-
-
-@dataclass(eq=False)
-class Handle:
-    """`sizes` hold its shape where the branches that first bind it give different ones."""
-
-    buffer: ir.Buffer
-    dtype: DType
-    path: ir.Path
-    sizes: tuple[ir.Var, ...]
-    block: Block
-    hint: Hint
-    shapes: list[Index] = field(default_factory=list)
 
 
 def _apart(storage: Storage) -> Frame | None:
@@ -47,19 +37,22 @@ def may_overlap(cx: Context, a: object, b: object) -> bool:
     frame, other = (_apart(first), b) if not second.handle else (_apart(second), a)
     if frame is None or cx.storage[other].handle:
         return True
-    return any(may_overlap(cx, source, other) for source in frame.claimed)
+    return any(may_overlap(cx, source, other) for source in frame.claims.buffers)
 
 
 def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
     """Handles stay apart while each takes only storage that none has had, or they trade."""
     frame, storage = cx.frame, cx.storage[source]
-    if frame.swapping or source is handle.buffer:
+    if frame.claims.swapping or source is handle.buffer:
         return
-    again = frame.loops and not (storage.allocated and storage.block.home is cx.block)
-    taken = storage.frame is frame or any(may_overlap(cx, source, b) for b in frame.claimed)
+    again = frame.flow.loops and not (storage.allocated and storage.block.home is cx.block)
+    taken = storage.frame is frame or any(may_overlap(cx, source, b) for b in frame.claims.buffers)
     if not (again or taken):
-        frame.claimed.append(source)
-    elif frame.version in (-1, frame.hints.version):  # otherwise the names' sorts may yet change
+        frame.claims.buffers.append(source)
+    elif frame.claims.version in (
+        -1,
+        frame.hints.version,
+    ):  # otherwise the names' sorts may yet change
         frame.hints["<arrays>"].mark("tangled")
 
 
@@ -120,7 +113,7 @@ def _window(cx: Context, array: Array) -> tuple[Place, Index, tuple[Index, ...]]
 def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
     place, _, _ = _window(cx, array)
     assert isinstance(place.root, ir.Buffer)
-    buffer, block = ir.Buffer(name, place.root.type, array.rank), cx.frame.base
+    buffer, block = ir.Buffer(name, place.root.type, array.rank), cx.frame.names.base
     sizes = tuple(ir.Var(I64, f"{name}_size") for _ in array.shape)
     for declaration in (ir.Declare(buffer), *map(ir.Declare, sizes)):
         cx.emit(declaration, block)
@@ -180,7 +173,7 @@ def rejoin(cx: Context, handle: Handle) -> Array:
         extent, *others = {seen[axis]: None for seen in handle.shapes}
         if others or not cx.visible(extent):
             extent = cx.let(size, size.name)
-            cx.sizes.add(extent)
+            cx.known.sizes.add(extent)
         shape.append(extent)
     return _view(cx, handle, tuple(shape))
 

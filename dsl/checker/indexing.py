@@ -86,7 +86,7 @@ def _slice(cx: Context, item: slice, extent: ir.Expr, name: str) -> _Stride:
 
 def _is_inside(cx: Context, index: ir.Expr, extent: ir.Expr) -> bool:
     """Whether a constant, or a value under a constant mask, is surely inside its axis."""
-    index = cx.definitions.get(index, index) if isinstance(index, ir.Var) else index
+    index = cx.known.definitions.get(index, index) if isinstance(index, ir.Var) else index
     most = index.args[1] if isinstance(index, ir.Op) and index.name == "and" else index
     known = isinstance(most, ir.Const) and isinstance(extent, ir.Const)
     return known and 0 <= build.value_of(most) < build.value_of(extent)

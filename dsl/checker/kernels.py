@@ -10,9 +10,10 @@ from ..signature import Argument, ArrayArg, ConstArg
 from ..span import Span
 from ..types import I64, Scalar, Type, is_untyped, with_width
 from . import arrays, calls, constants, parameters, promotion
-from .context import Context, Storage
-from .modules import Module
-from .values import MOST_AXES, Array, Def, DType, Value, Weak
+from .context import Context, World
+from .precision import DType
+from .records import Storage
+from .values import MOST_AXES, Array, Def, Module, Value, Weak
 
 _MOST_REPEATED = 2_000_000  # nodes
 
@@ -37,7 +38,7 @@ def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
             item = arrays.materialise(cx, item, "result")
         assert isinstance(item.root, ir.Buffer)
         if is_untyped(item.root.type):  # the caller's dtype must not depend on the kernel's body
-            cx.widths.setdefault(item.root, with_width(item.root.type))
+            cx.revisions.widths.setdefault(item.root, with_width(item.root.type))
         results.append(item.root)
     return results
 
@@ -48,7 +49,7 @@ def _region_axis(cx: Context, name: str) -> tuple[ir.Var, ir.Var, ir.Var]:
 
 
 def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
-    loops = [nest for nest in walk.find(body, ir.Nest) if nest.axes[0] in cx.outermost]
+    loops = [nest for nest in walk.find(body, ir.Nest) if nest.axes[0] in cx.inputs.outermost]
     if len(loops) != 1:
         raise ValueError(
             "a region needs a kernel with exactly one outermost parallel loop, "
@@ -84,14 +85,14 @@ def check_size(cx: Context, kernel: ir.Kernel) -> None:
 
 
 def elaborate(
-    kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
+    world: World, kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
 ) -> tuple[ir.Kernel, dict[ir.Buffer, Type]]:
     """The kernel's IR before any pass, and the element types that its untyped arrays must have.
 
     `caller` is the module in which the names of `const` functions are looked up.
     """
     node = kernel.node
-    cx = kernel.module.context(node)
+    cx = world.context(kernel.module, node)
     params: dict[int, ir.Var | ir.Buffer] = {}
     values: dict[str, Value] = {}
 
@@ -110,7 +111,7 @@ def elaborate(
                 f"the argument `{param.name}` of `{node.name}` must be {param.annotation.text}"
             )
         if isinstance(arg, ConstArg):
-            values[param.name] = constants.from_python(caller.context(node), arg.value)
+            values[param.name] = constants.from_python(world.context(caller, node), arg.value)
         elif isinstance(arg, ArrayArg):
             if arg.rank > MOST_AXES:
                 raise ValueError(
@@ -125,8 +126,8 @@ def elaborate(
         else:
             values[param.name] = params[k] = cx.variable(arg.type, param.name)
     if region_rank is not None:
-        cx.selection = tuple(_region_axis(cx, f"region{axis}") for axis in range(region_rank))
-        cx.sizes |= {var for axis in cx.selection for var in axis}
+        cx.inputs.region = tuple(_region_axis(cx, f"region{axis}") for axis in range(region_rank))
+        cx.known.sizes |= {var for axis in cx.inputs.region for var in axis}
 
     spans = {param.name: param.span for param in node.params}
     signature = parameters.match(cx, kernel, values, spans, from_python=True)
@@ -135,15 +136,17 @@ def elaborate(
     body = scoping.tidy(tuple(cx.block.stmts), results)
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)
-    mentioned = walk.names((body, results)) if cx.uniforms else {}
+    mentioned = walk.names((body, results)) if cx.inputs.uniforms else {}
     result = ir.Kernel(
         node.name,
         tuple(params[k] for k in sorted(params)),
         body,
         results,
         isinstance(value, tuple),
-        tuple((uniform.key, var) for uniform, var in cx.uniforms.items() if var in mentioned),
-        cx.selection or (),
+        tuple(
+            (uniform.key, var) for uniform, var in cx.inputs.uniforms.items() if var in mentioned
+        ),
+        cx.inputs.region,
         node.span,
     )
-    return result, cx.widths
+    return result, cx.revisions.widths

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from .. import ir
 from ..types import F32, is_integer
 from . import arrays, promotion, variables
-from .context import Context, Refusal
+from .context import Context
+from .refusals import Refusal
 from .values import Array, Value, Weak, is_loose, kind_of
 
 

@@ -9,19 +9,12 @@ from .. import ir, syntax
 from ..ir import build, scoping
 from ..ir.poly import Poly
 from ..types import I64
-from . import (
-    calls,
-    expressions,
-    extents,
-    places,
-    promotion,
-    statements,
-    tallies,
-    updates,
-    variables,
-)
-from .context import Context, Loop, Nest, Refusal
-from .values import Array, Parallel, Place, Range, Value, describe
+from . import calls, expressions, extents, promotion, tallies, updates, variables
+from .blocks import Nest
+from .context import Context
+from .frame import Loop, Merged
+from .refusals import Refusal
+from .values import Array, Local, Parallel, Place, Range, Value, describe
 
 
 def make_range(cx: Context, start: Value, stop: Value = None, step: Value = 1, /) -> Range:
@@ -52,37 +45,41 @@ def make_parallel(cx: Context, *bounds: Value, threads: Value = None) -> Paralle
 
 def jump(cx: Context, word: str) -> None:
     frame = cx.frame
-    if not frame.loops:
+    if not frame.flow.loops:
         raise cx.error(f"`{word}` is not in a loop")
-    loop = frame.loops[-1]
+    loop = frame.flow.loops[-1]
     if loop.parallel and word == "break":
         raise cx.error("`break` cannot leave a parallel loop", "`continue` ends one iteration")
-    names = {name: bound for scope in frame.scopes[loop.scope :] for name, bound in scope.items()}
+    names = {
+        name: bound for scope in frame.names.scopes[loop.scope :] for name, bound in scope.items()
+    }
     (loop.breaks if word == "break" else loop.continues).append(names)
     cx.emit(ir.Break(loop.label) if loop.parallel or word == "break" else ir.Continue(loop.label))
-    frame.live = False
+    frame.flow.live = False
 
 
 def _new_loop(cx: Context) -> Loop:
-    return Loop(ir.Label("loop"), len(cx.frame.scopes), first_read=len(cx.frame.outer_reads))
+    return Loop(
+        ir.Label("loop"), len(cx.frame.names.scopes), first_read=len(cx.frame.names.outer_reads)
+    )
 
 
 def _body(cx: Context, loop: Loop, body: syntax.Block) -> None:
     frame = cx.frame
-    frame.loops.append(loop)
+    frame.flow.loops.append(loop)
     try:
-        statements.run(cx, body)
+        cx.checker.run(cx, body)
     finally:
-        frame.loops.pop()
-    if frame.live:
-        loop.continues.append(frame.scopes[-1])
-    frame.live = True
+        frame.flow.loops.pop()
+    if frame.flow.live:
+        loop.continues.append(frame.names.scopes[-1])
+    frame.flow.live = True
 
 
 def while_loop(cx: Context, node: syntax.While) -> None:
     loop = _new_loop(cx)
-    with statements.scope(cx) as (block, _):
-        passed = promotion.as_bool(statements.test(cx, node.condition))
+    with cx.scope() as (block, _):
+        passed = promotion.as_bool(expressions.condition_or_placeholder(cx, node.condition))
         if passed == build.FALSE:
             return
         if passed != build.TRUE:
@@ -90,7 +87,7 @@ def while_loop(cx: Context, node: syntax.While) -> None:
             cx.emit(ir.If(build.op("not", passed), (ir.Break(loop.label, span=cx.site),)))
         _body(cx, loop, node.body)
     cx.emit(ir.Loop(loop.label, tuple(block.stmts)))
-    cx.frame.live = bool(loop.breaks)
+    cx.frame.flow.live = bool(loop.breaks)
     variables.merge(cx, loop.breaks)
 
 
@@ -129,12 +126,12 @@ def for_loop(cx: Context, node: syntax.For) -> None:
 def _sequential(cx: Context, node: syntax.For, name: str, over: Range) -> None:
     loop = _new_loop(cx)
     bound = cx.frame.lookup(name)
-    with statements.scope(cx) as (block, _):
+    with cx.scope() as (block, _):
         var = cx.variable(I64, name)
-        if isinstance(bound, variables.Local) and bound.nest is cx.nest and name != "_":
+        if isinstance(bound, Local) and bound.nest is cx.nest and name != "_":
             variables.rebind(cx, bound, var)
-        elif isinstance(bound, Place) and not any(outer.parallel for outer in cx.frame.loops):
-            places.store(cx, bound, var)  # a `mut` parameter
+        elif isinstance(bound, Place) and not any(outer.parallel for outer in cx.frame.flow.loops):
+            variables.store(cx, bound, var)  # a `mut` parameter
         else:
             variables.define_index(cx, name, var)
         _body(cx, loop, node.body)
@@ -142,11 +139,11 @@ def _sequential(cx: Context, node: syntax.For, name: str, over: Range) -> None:
     if None not in bounds and range(*bounds):
         # It runs at least once, so what it assigns is assigned after it.
         exits = [*loop.breaks, *loop.continues]
-        cx.frame.live = bool(exits)
-        hides = bound is not None and not isinstance(bound, variables.Merged)
+        cx.frame.flow.live = bool(exits)
+        hides = bound is not None and not isinstance(bound, Merged)
         hidden = {name} if hides else set()
         for inner, local in (exits[0] if exits else {}).items():
-            if isinstance(local, variables.Local) and not variables.preset(cx, local):
+            if isinstance(local, Local) and not variables.preset(cx, local):
                 hidden.add(inner)
         variables.merge(cx, [{n: b for n, b in e.items() if n not in hidden} for e in exits])
     cx.emit(ir.For(var, over.start, over.stop, over.step, tuple(block.stmts), loop.label))
@@ -173,8 +170,8 @@ def _selected(
         first = extents.apply(cx, "min", begin + skipped * stride, end)
     else:
         args = [extents.bind(cx, value) for value in (low, size, begin, stride, stop)]
-        first = extents.poly(cx, calls.call(cx, cx.world.library_def("_first_in_both"), args))
-        both = calls.call(cx, cx.world.library_def("_common_step"), [args[1], args[3]])
+        first = extents.poly(cx, calls.call(cx, cx.checker.library_def("_first_in_both"), args))
+        both = calls.call(cx, cx.checker.library_def("_common_step"), [args[1], args[3]])
         stride = extents.poly(cx, both)
     count = extents.count(cx, stop - first, stride)
     backwards = extents.apply(cx, "floordiv", Poly.number(1) - sign, Poly.number(2))
@@ -183,7 +180,7 @@ def _selected(
 
 def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -> None:
     frame, outer = cx.frame, cx.nest
-    if over.threads is not None and outer is not None and frame.loops:
+    if over.threads is not None and outer is not None and frame.flow.loops:
         cx.errors.append(cx.error("`threads` belongs on an outermost parallel loop"))
     if outer is not None and outer.hint is not None and outer.outer is None:
         outer.hint.mark("group")
@@ -194,19 +191,19 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
             extents.poly(cx, b) for b in (bounds.start, bounds.stop, bounds.step)
         )
         parts = first, stride, extents.steps(cx, first, last, stride)
-        if cx.selection and selectable and len(cx.selection) == len(names):
-            parts = _selected(cx, *parts, cx.selection[axis])
+        if cx.inputs.region and selectable and len(cx.inputs.region) == len(names):
+            parts = _selected(cx, *parts, cx.inputs.region[axis])
         titles = (f"{names[axis]}_{part}" for part in ("start", "step", "count"))
         progressions.append([extents.bind(cx, *pair) for pair in zip(parts, titles, strict=True)])
 
     nest = Nest(outer, outer is not None and not outer.is_group, frame.hints["loop", id(node)])
-    loop = Loop(ir.Label("iteration"), len(frame.scopes), parallel=True)
-    saved, before = (frame.owner, frame.base), set(frame.gone)
+    loop = Loop(ir.Label("iteration"), len(frame.names.scopes), parallel=True)
+    saved, before = (frame.names.owner, frame.names.base), set(frame.names.gone)
     axes = []
     cx.nest = nest
     try:
-        with statements.scope(cx) as (block, _):
-            frame.owner, frame.base = id(node), block
+        with cx.scope() as (block, _):
+            frame.names.owner, frame.names.base = id(node), block
             for name, (start, step, count) in zip(names, progressions, strict=True):
                 plain = (start, step) == (extents.ZERO, extents.ONE)
                 axes.append(ir.Axis(cx.variable(I64, name if plain else f"{name}_axis"), count))
@@ -215,19 +212,19 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
                 variables.define_index(cx, name, nest.indices[-1])
             _body(cx, loop, node.body)
     finally:
-        cx.nest, (frame.owner, frame.base) = outer, saved
+        cx.nest, (frame.names.owner, frame.names.base) = outer, saved
     why = f"it is private to each iteration of the parallel loop on line {node.span.line}"
-    frame.gone |= dict.fromkeys(frame.gone.keys() - before, why)
+    frame.names.gone |= dict.fromkeys(frame.names.gone.keys() - before, why)
 
-    cx.outermost |= {axes[0]} if selectable else set()
+    cx.inputs.outermost |= {axes[0]} if selectable else set()
     body = scoping.leave_early(loop.label, tuple(block.stmts), cx.site)
     totals = (
-        *(accumulator.reduction for accumulator in nest.accumulators.values()),
-        *(tally.reduction for tally in nest.tallies.values()),
+        *(accumulator.reduction for accumulator in cx.totals[nest].accumulators.values()),
+        *(tally.reduction for tally in cx.totals[nest].tallies.values()),
     )
     result = ir.Nest(tuple(axes), body, totals, nest.serial, True, None if outer else over.threads)
     if not outer and Path(frame.module.source.path).parent == cx.world.library.absolute():
         result = replace(result, library=True)
     cx.emit(result if outer else updates.keep_precision(cx, result))
     updates.finish(cx, nest)
-    tallies.finish(cx, nest, result)
+    tallies.finish(cx, nest, result, updates.update)

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from .. import ir, syntax
 from ..types import Scalar
-from . import expressions, variables
+from . import ordering
 from .context import Context
-from .values import Array, Def, Value
+from .values import Array, Def, Local, Value
 
 
 def views_rebound(cx: Context, node: syntax.Assign) -> list[str]:
@@ -24,13 +24,13 @@ def views_rebound(cx: Context, node: syntax.Assign) -> list[str]:
 
 def _is_window(cx: Context, name: str) -> bool:
     local = cx.frame.lookup(name)
-    array = local.value if isinstance(local, variables.Local) else None
+    array = local.value if isinstance(local, Local) else None
     if not isinstance(array, Array) or not array.is_view or array.copies:
         return False
     assert isinstance(array.root, ir.Buffer)
     storage = cx.storage[array.root]
     own = storage.handle or (array.whole and (storage.allocated or array.root.name == name))
-    return name in cx.frame.writable or not (own or array.read_only)
+    return name in cx.frame.history.writable or not (own or array.read_only)
 
 
 def after_assignment(cx: Context, node: syntax.Assign, value: Value, windows: list[str]) -> None:
@@ -45,15 +45,15 @@ def after_assignment(cx: Context, node: syntax.Assign, value: Value, windows: li
             if not isinstance(item, syntax.Name):
                 after_change(cx, item)
                 continue
-            cx.frame.copied.pop(item.id, None)
+            cx.frame.history.copied.pop(item.id, None)
             if isinstance(source, syntax.Name | syntax.Subscript | syntax.Attribute):
-                cx.frame.copied[item.id] = source
+                cx.frame.history.copied[item.id] = source
             is_view = isinstance(given, Array) and given.is_view and bool(given.name)
             if item.id in windows and not _is_read_later(cx, item.id, writes_count=is_view):
                 unread.append((item.id, is_view))
         # `old, u = u, new` may well leave one name unused, and the last of several swaps both.
-        again = not cx.frame.rebound.isdisjoint(windows)
-        cx.frame.rebound.update(windows)
+        again = not cx.frame.history.rebound.isdisjoint(windows)
+        cx.frame.history.rebound.update(windows)
         for name, is_view in unread:
             if not is_view or (len(unread) == len(pairs) and not again):
                 message = f"this only rebinds the name `{name}`, which is never read again"
@@ -63,12 +63,12 @@ def after_assignment(cx: Context, node: syntax.Assign, value: Value, windows: li
 def after_change(cx: Context, target: syntax.Expr) -> None:
     """After a statement has changed `target` in place."""
     root = _root(target)
-    local = cx.frame.lookup(root.id) if root and root.id in cx.frame.copied else None
-    if not isinstance(local, variables.Local) or isinstance(local.type, Scalar):
+    local = cx.frame.lookup(root.id) if root and root.id in cx.frame.history.copied else None
+    if not isinstance(local, Local) or isinstance(local.type, Scalar):
         return
     is_copy = local.type is not None or (isinstance(local.value, Array) and local.value.copies)
     if is_copy and not _is_read_later(cx, local.name, writes_count=False):
-        name, source = local.name, cx.frame.copied[local.name].text
+        name, source = local.name, cx.frame.history.copied[local.name].text
         message = f"`{name}` is a copy of `{source}`, and is never read after this changes it"
         raise cx.error(message, f"store it with `{source} = {name}`, or change `{source}` itself")
 
@@ -102,7 +102,7 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
                     return False
         return None
 
-    for depth, (block, position) in enumerate(reversed(cx.frame.position)):
+    for depth, (block, position) in enumerate(reversed(cx.frame.history.position)):
         if depth and isinstance(loop := block[position], syntax.For | syntax.While):
             before = can_end
             tested = isinstance(loop, syntax.While) and _mentions(loop.condition, name)
@@ -117,7 +117,7 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
 def _passes_on(cx: Context, stmt: syntax.Stmt, name: str) -> bool:
     """Whether a statement gives the name to a helper that writes to an argument."""
     calls = (node for node in syntax.walk(stmt) if isinstance(node, syntax.Call))
-    return any(_mentions(call, name) and expressions.has_effects(cx, call) for call in calls)
+    return any(_mentions(call, name) and ordering.has_effects(cx, call) for call in calls)
 
 
 def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:

@@ -10,22 +10,10 @@ from .. import ir
 from ..ir import build
 from ..ir.poly import Poly
 from ..types import F32, I64, UNTYPED, Scalar
-from . import arrays, expressions, extents, indexing, parameters, places, promotion, scalars
+from . import arrays, extents, indexing, ordering, places, promotion, scalars
 from .context import Context
-from .values import (
-    TYPES,
-    Array,
-    DType,
-    Index,
-    Value,
-    describe,
-    element_dtype,
-    fixed_dtype,
-    fixed_shape,
-    is_loose,
-    known,
-    stored,
-)
+from .precision import TYPES, DType, element_dtype, fixed_dtype, fixed_shape, stored
+from .values import Array, Index, Value, describe, is_loose, known
 
 
 def flag(cx: Context, value: Value, what: str) -> bool:
@@ -72,7 +60,7 @@ def _shape(cx: Context, shape: Value) -> Index:
         result.append(extents.bind(cx, size))
         if size.constant is not None and size.constant < 0:
             raise cx.refuse(f"a size cannot be negative, but this is {size.constant}")
-        if size.constant is None and result[-1] not in cx.sizes:
+        if size.constant is None and result[-1] not in cx.known.sizes:
             cx.check(
                 build.op("ge", result[-1], 0), "a size cannot be negative, but this is ", result[-1]
             )
@@ -106,7 +94,7 @@ def full(cx: Context, shape: Value, fill_value: Value, dtype: Value = None) -> A
         dtype = value.dtype
     sizes, element = _layout(cx, shape, dtype)
     extents.require_fit(cx, value.shape, sizes)
-    result = parameters.converted(cx, arrays.stretched(cx, value, sizes), element)
+    result = arrays.converted(cx, arrays.stretched(cx, value, sizes), element)
     result = replace(result, element_rank=_element_rank(dtype))
     return replace(result, fixed=False, spilled=False) if sizes else _stored(cx, result)
 
@@ -151,7 +139,7 @@ def arange(
     cx: Context, start: Value, stop: Value = None, step: Value = 1, *, dtype: Value = None
 ) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
-    start, stop, step = (expressions.hold(cx, value) for value in (start, stop, step))
+    start, stop, step = (ordering.hold(cx, value) for value in (start, stop, step))
     if known(step) == 0:
         raise cx.refuse("the step of `arange` cannot be zero")
     cx.check(
@@ -177,7 +165,7 @@ def arange(
         return scalars.apply(cx, "add", start, scalars.apply(cx, "mul", k, step))
 
     values = Array((extents.bind(cx, count),), type, item)
-    return parameters.converted(cx, values, dtype)
+    return arrays.converted(cx, values, dtype)
 
 
 def length(cx: Context, x: Value, /) -> Value:

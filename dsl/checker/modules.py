@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 from .. import syntax
 from ..errors import CompileError, Diagnostic
@@ -16,18 +13,15 @@ from ..ir import build
 from ..signature import Options
 from ..span import Source
 from ..syntax import parser, source
-from ..types import F32, F64, Struct, Type
-from . import builtins, constants, parameters, structs
-from .context import Context, Frame, Refusal, suggestion
-from .hints import Hints
-from .values import Def, DType, Generic, Soft, Uniform, Value, computed
-
-if TYPE_CHECKING:
-    from .calls import Compiled
+from ..types import F32, F64
+from . import arrays, builtins, calls, constants, expressions, parameters, statements, structs
+from .context import World
+from .precision import DType, Soft, computed
+from .refusals import Refusal, suggestion
+from .values import Def, Entry, Generic, Module, Uniform, Value
 
 # The library files whose helpers need no import. Those of the last are for the compiler alone.
 _PRELUDE = ("core.gk", "complex.gk", "reduce.gk", "scan.gk")
-_UNSET = object()
 # The start of a declaration in a library file. Imports and uniforms have no `name`.
 _HEAD = re.compile(
     r"^(?:@.*\n(?:[ )].*\n)*)?"
@@ -37,154 +31,14 @@ _HEAD = re.compile(
 _parse_library = lru_cache(maxsize=1024)(parser.parse)
 
 
-@dataclass(eq=False)
-class Entry:
-    """A declaration, and once it has been worked out, its value or its error."""
+class Loader:
+    """Reads one program's files. As the top of the checker, it is also the `context.Checker`."""
 
-    written: syntax.Declaration | tuple[int, int]  # the offsets of one that is not parsed yet
-    module: Module
-    outcome: Value = _UNSET
-
-    @property
-    def node(self) -> syntax.Declaration:
-        if isinstance(self.written, tuple):
-            (self.written,) = self.module.parse(self.written).declarations
-        return self.written
-
-    @property
-    def value(self) -> Value:
-        if self.outcome is _UNSET:
-            try:
-                with self.module.defining(self.node):
-                    self.outcome = self._work_out()
-            except Refusal as refusal:
-                self.outcome = refusal
-        if isinstance(self.outcome, Refusal):
-            raise Refusal(*self.outcome.diagnostics)
-        return self.outcome
-
-    def _work_out(self) -> Value:
-        node, module = self.node, self.module
-        cx = module.context(node)
-        if isinstance(node, syntax.Definition):
-            return Def(node, module)
-        if isinstance(node, syntax.Struct):
-            return Generic(node, module) if node.type_params else structs.define(cx, node, module)
-        assert isinstance(node, syntax.Constant | syntax.Uniform)
-        dtype = parameters.type_of(cx, cx.frame, node.annotation) if node.annotation else None
-        type = computed(dtype) if dtype else None
-        if isinstance(node, syntax.Uniform):
-            assert type is not None
-            value = module.constant(node.value, type) if node.value else build.filled(type, 0)
-            return Uniform(module.prefix + node.name, node.name, value)
-        if self in module.world.overrides:
-            value = constants.override(cx, node, module.world.overrides[self], type)
-        else:
-            value = module.constant(node.value, type)
-        return constants.named(cx, value, node.name)
-
-
-class Module:
-    def __init__(self, world: World, text: Source, key: str, in_library: bool) -> None:
-        self.world, self.source, self.key = world, text, key
-        self.doc: str | None = None
-        self.in_library = in_library
-        self.prelude = in_library and key in _PRELUDE
-        dotted = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
-        self.prefix = world.prefix + dotted
-        self.names: dict[str, Entry] = {}
-        self._open: list[syntax.Declaration] = []
-
-    def parse(self, part: tuple[int, int] | None = None) -> syntax.File:
-        parse = _parse_library if self.in_library else parser.parse
-        return parse(self.source, self.world.cache_dir, part)
-
-    def _declarations(self) -> Iterator[syntax.Declaration]:
-        """Most of the library is left unparsed, because a program uses little of it."""
-        if not self.in_library:
-            file = self.parse()
-            self.doc = file.doc
-            yield from file.declarations
-            return
-        heads = list(_HEAD.finditer(self.source.text))
-        ends = [*(head.start() for head in heads[1:]), len(self.source.text)]
-        for head, end in zip(heads, ends, strict=False):
-            if head["name"]:
-                self.names[head["name"]] = Entry((head.start(), end), self)
-            else:
-                yield from self.parse((head.start(), end)).declarations
-
-    def declare(self) -> None:
-        lines: dict[str, int] = {}
-        for node in self._declarations():
-            if node.name in lines:
-                message = f"`{node.name}` is already defined, on line {lines[node.name]}"
-                self.world.errors.append(Diagnostic(node.span, message))
-                continue
-            lines[node.name] = node.span.line
-            self.names[node.name] = Entry(node, self)
-        for name, entry in self.names.items():
-            if isinstance(entry.written, syntax.Import):
-                try:
-                    self.names[name] = self.world.imported(self, entry.written)
-                except (Refusal, CompileError) as error:
-                    self.world.errors += error.diagnostics
-                    entry.outcome = Refusal(*error.diagnostics)
-
-    def context(self, node: syntax.Node, statics: Mapping[str, Value] | None = None) -> Context:
-        return Context(self.world, Frame(self, dict(statics or {})), node.span)
-
-    @contextmanager
-    def defining(self, node: syntax.Declaration) -> Iterator[None]:
-        if any(node is other for other in self._open):
-            raise Refusal(Diagnostic(node.span, f"`{node.name}` is defined in terms of itself"))
-        self._open.append(node)
-        try:
-            yield
-        finally:
-            self._open.pop()
-
-    def constant(
-        self,
-        node: syntax.Expr,
-        type: Type | None = None,
-        statics: Mapping[str, Value] | None = None,
-    ) -> Value:
-        """The value of an expression that must be known when compiling."""
-        return constants.evaluate(self.context(node, statics), node, type)
-
-    def lookup(self, name: str) -> Value:
-        """A top-level or built-in name. It raises KeyError if there is none."""
-        if name in self.names:
-            return self.names[name].value
-        if name in self.world.guests:
-            return self.world.guests[name].value
-        if name == "real":
-            return self.world.real
-        if name in builtins.names():
-            return builtins.names()[name]
-        if name not in self.world.prelude_names(private=self.prelude):
-            raise KeyError(name)
-        return self.world.library_def(name)
-
-    def visible_names(self) -> set[str]:
-        return {*self.names, "real", *builtins.names(), *self.world.prelude_names(self.prelude)}
-
-    def is_generic_struct(self, node: syntax.Expr) -> bool:
-        entry = self.names.get(node.id) if isinstance(node, syntax.Name) else None
-        return (
-            entry is not None
-            and isinstance(entry.node, syntax.Struct)
-            and bool(entry.node.type_params)
-        )
-
-    def is_value(self, name: str) -> bool:
-        entry = self.names.get(name)
-        return entry is not None and not isinstance(entry.node, syntax.Definition | syntax.Struct)
-
-
-class World:
-    """All that one program's files share."""
+    evaluate = staticmethod(expressions.evaluate)
+    run = staticmethod(statements.run)
+    call = staticmethod(calls.call)
+    element = staticmethod(arrays.element)
+    to_fixed = staticmethod(arrays.to_fixed)
 
     def __init__(
         self,
@@ -198,33 +52,68 @@ class World:
         self.folder = folder if files is None else None
         self.files = dict(files or {})
         reals: dict[str, DType] = {"single": F32, "double": F64, "mixed": Soft()}
-        self.real = reals[options.precision]
+        self.world = World(self, options, reals[options.precision], library)
         self.modules: dict[tuple[bool, str], Module] = {}
         self.guests: dict[str, Entry] = {}  # other programs' defs; see `guests.admit`
         self.prefix = ""  # of the keys of its uniforms
         self.errors: list[Diagnostic] = []
-        self.overrides: dict[Entry, object] = {}
-        self.structs: dict[Struct, structs.Declared] = {}
-        self.functions: dict[Hashable, Compiled | Refusal | None] = {}
-        self.hints: dict[Hashable, Hints] = {}
-        # For editors: it is told each expression's value, and of each statement once it has run.
-        self.observer: Callable[[Context, syntax.Node, Value], None] | None = None
-        self.depth = 0  # of the calls being elaborated
-        self.inlined = 0  # calls so far in this kernel
+        self.overrides: dict[Entry, object] = {}  # the values given in `constants=`
         self._importing: list[Module] = []
-        self._prelude: dict[str, str] = {}
+        self._prelude: dict[str, str] = {}  # the file of each of the prelude's defs
+
+    # Files
 
     def add(self, text: Source, key: str = "", in_library: bool = False) -> Module:
-        module = self.modules[in_library, key] = Module(self, text, key, in_library)
+        """Reads a file's declarations, and the files that it imports."""
+        dotted = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
+        module = Module(text, key, self.prefix + dotted, in_library, in_library and key in _PRELUDE)
+        self.modules[in_library, key] = module
         self._importing.append(module)
         try:
-            module.declare()
+            self._declare(module)
         except CompileError:
             del self.modules[in_library, key]
             raise
         finally:
             self._importing.pop()
         return module
+
+    def _declarations(self, module: Module) -> Iterator[syntax.Declaration]:
+        """Parses a file. A program uses little of the library, so most of that is parsed later."""
+        if not module.in_library:
+            file = parser.parse(module.source, self.cache_dir)
+            module.doc = file.doc
+            yield from file.declarations
+            return
+
+        def parse(start: int, end: int) -> syntax.Declaration:
+            return _parse_library(module.source, self.cache_dir, (start, end)).declarations[0]
+
+        heads = list(_HEAD.finditer(module.source.text))
+        ends = [*(head.start() for head in heads[1:]), len(module.source.text)]
+        for head, end in zip(heads, ends, strict=False):
+            part = head.start(), end
+            if head["name"]:
+                module.names[head["name"]] = Entry(partial(parse, *part), module, self._value)
+            else:
+                yield from _parse_library(module.source, self.cache_dir, part).declarations
+
+    def _declare(self, module: Module) -> None:
+        lines: dict[str, int] = {}
+        for node in self._declarations(module):
+            if node.name in lines:
+                message = f"`{node.name}` is already defined, on line {lines[node.name]}"
+                self.errors.append(Diagnostic(node.span, message))
+                continue
+            lines[node.name] = node.span.line
+            module.names[node.name] = Entry(node, module, self._value)
+        for name, entry in module.names.items():
+            if isinstance(entry.written, syntax.Import):
+                try:
+                    module.names[name] = self._imported(module, entry.written)
+                except (Refusal, CompileError) as error:
+                    self.errors += error.diagnostics
+                    entry.outcome = Refusal(*error.diagnostics)
 
     def _library_module(self, key: str) -> Module:
         if (True, key) not in self.modules:
@@ -243,7 +132,7 @@ class World:
             self.add(source.from_text(self.files[key], name, path), key)
         return self.modules[False, key]
 
-    def imported(self, importer: Module, node: syntax.Import) -> Entry:
+    def _imported(self, importer: Module, node: syntax.Import) -> Entry:
         title, parts = node.module.id, node.module.id.split(".")
         standard = parts[0] == "std" and len(parts) > 1
         beside = PurePosixPath("" if standard else importer.key).parent
@@ -270,6 +159,44 @@ class World:
             raise Refusal(Diagnostic(node.span, message, suggestion(node.original, module.names)))
         return module.names[node.original]
 
+    # Names
+
+    def _value(self, entry: Entry) -> Value:
+        node, module = entry.node, entry.module
+        cx = self.world.context(module, node)
+        if isinstance(node, syntax.Definition):
+            return Def(node, module)
+        if isinstance(node, syntax.Struct):
+            return Generic(node, module) if node.type_params else structs.define(cx, node, module)
+        assert isinstance(node, syntax.Constant | syntax.Uniform)
+        dtype = parameters.type_of(cx, cx.frame, node.annotation) if node.annotation else None
+        type = computed(dtype) if dtype else None
+        if isinstance(node, syntax.Uniform):
+            assert type is not None
+            default = node.value and constants.evaluate(cx, module, node.value, type)
+            return Uniform(module.prefix + node.name, node.name, default or build.filled(type, 0))
+        if entry in self.overrides:
+            value = constants.override(cx, node, self.overrides[entry], type)
+        else:
+            value = constants.evaluate(cx, module, node.value, type)
+        return constants.named(cx, value, node.name)
+
+    def lookup(self, module: Module, name: str) -> Value:
+        if name in module.names:
+            return module.names[name].value
+        if name in self.guests:
+            return self.guests[name].value
+        if name == "real":
+            return self.world.real
+        if name in builtins.names():
+            return builtins.names()[name]
+        if name not in self.prelude_names(private=module.prelude):
+            raise KeyError(name)
+        return self.library_def(name)
+
+    def visible_names(self, module: Module) -> set[str]:
+        return {*module.names, "real", *builtins.names(), *self.prelude_names(module.prelude)}
+
     def prelude_names(self, private: bool) -> list[str]:
         """The library's helpers that need no import, found without parsing it."""
         if not self._prelude:
@@ -280,7 +207,6 @@ class World:
         return list(self._prelude if private else public)
 
     def library_def(self, name: str, file: str | None = None) -> Def:
-        """One of those helpers, or one of a library file. It raises KeyError if there is none."""
         self.prelude_names(private=True)
         helper: Def = self._library_module(file or self._prelude[name]).names[name].value
         return helper

@@ -10,25 +10,13 @@ from .. import ir, syntax
 from ..ir import build, walk
 from ..ir.poly import Poly
 from ..span import Span
-from ..types import I64, Scalar, Struct, is_untyped, may_match
-from . import arrays, expressions, extents, places, promotion, statements, structs, variables
-from .context import Context, Frame, Refusal
-from .values import (
-    TYPES,
-    Array,
-    Def,
-    DType,
-    Index,
-    Place,
-    Value,
-    computed,
-    describe,
-    element_dtype,
-    fixed_shape,
-    is_constant,
-    is_loose,
-    stored,
-)
+from ..types import I64, Struct, is_untyped, may_match
+from . import arrays, constants, extents, places, promotion, variables
+from .context import Context
+from .frame import Frame
+from .precision import TYPES, DType, computed, element_dtype, fixed_shape, stored
+from .refusals import Refusal, suggestion
+from .values import Array, Def, Generic, Index, Local, Place, Value, describe, is_constant, is_loose
 
 Dims = tuple[syntax.Expr, ...]
 
@@ -74,7 +62,7 @@ def split(frame: Frame, node: syntax.Expr) -> tuple[syntax.Expr, Dims]:
 
 def type_of(cx: Context, frame: Frame, node: syntax.Expr) -> DType:
     with cx.inside(frame):
-        type = expressions.evaluate(cx, node)
+        type = cx.checker.evaluate(cx, node)
     if not isinstance(type, TYPES):
         raise cx.error(f"expected a type, but this is {describe(type)}", span=node.span)
     return type
@@ -135,6 +123,31 @@ def blame(cx: Context, what: str, span: Span, from_python: bool = False) -> Iter
         raise Refusal(replace(first, message=message), python=python) from None
 
 
+def by_name(
+    cx: Context,
+    owner: str,
+    params: Sequence[syntax.Param],
+    args: Sequence[Value],
+    named: Mapping[str, Value],
+) -> dict[str, Value]:
+    """Python's rules for positional and keyword arguments. Defaults are left out."""
+    names = [param.name for param in params]
+    if len(args) > len(names):
+        wanted = f"{len(names)} argument{'s' * (len(names) != 1)}"
+        raise cx.error(f"`{owner}` takes {wanted}, but this gives {len(args)}")
+    given = dict(zip(names, args, strict=False))
+    for name, value in named.items():
+        if name not in names:
+            raise cx.error(f"`{owner}` has no argument `{name}`", suggestion(name, names))
+        if name in given:
+            raise cx.error(f"`{name}` of `{owner}` is given twice")
+        given[name] = value
+    missing = [f"`{p.name}`" for p in params if p.name not in given and p.default is None]
+    if missing:
+        raise cx.error(f"`{owner}` needs a value for {', '.join(missing)}")
+    return given
+
+
 # Type parameters
 
 
@@ -147,9 +160,21 @@ def _evidence(
         yield head.id, sort
     elif isinstance(head, syntax.Subscript) and isinstance(sort, Struct):
         with cx.inside(frame):
-            generic = expressions.evaluate(cx, head.value)
-        for item, arg in zip(head.items, structs.arguments(cx, generic, sort), strict=False):
+            generic = cx.checker.evaluate(cx, head.value)
+        for item, arg in zip(head.items, _type_arguments(cx, generic, sort), strict=False):
             yield from _evidence(cx, frame, item, arg)
+
+
+def _type_arguments(cx: Context, generic: Generic, struct: Struct) -> tuple[DType, ...]:
+    """The type arguments that make `struct`, which may have come from a NumPy dtype."""
+    for key, made in generic.instances.items():
+        if made == struct:
+            return key
+    node = generic.node
+    if [field.name for field in node.fields] != [name for name, _ in struct.fields]:
+        return ()
+    values = {name: ir.Var(type, name) for name, type in struct.fields}
+    return tuple(infer(cx, Frame(generic.module), node, node.fields, values).values())
 
 
 def infer(
@@ -211,11 +236,11 @@ def size_names(frame: Frame, node: syntax.Expr) -> list[str]:
     ]
 
 
-def _size(cx: Context, frame: Frame, node: syntax.Expr) -> ir.Expr:
+def size_of(cx: Context, frame: Frame, node: syntax.Expr) -> ir.Expr:
     with cx.inside(frame), cx.at(node.span):
         if isinstance(node, syntax.Slice):
             raise cx.error("each axis needs a size", "name it, as in `f32[n]` or `f32[n, m]`")
-        size = promotion.integer(cx, expressions.evaluate(cx, node), "a size")
+        size = promotion.integer(cx, cx.checker.evaluate(cx, node), "a size")
         if isinstance(size, ir.Const) and size.value < 0:
             raise cx.error(f"a size cannot be negative, but this is {size.value}")
     return size
@@ -230,16 +255,16 @@ def _solve(
     else:
         unknown = ir.Var(I64, name)
         with cx.gather() as block:
-            form = _size(cx, replace(frame, statics={**frame.statics, name: unknown}), node)
+            form = size_of(cx, replace(frame, statics={**frame.statics, name: unknown}), node)
         slope, rest = Poly.of(form).split(unknown) or (Poly.number(0), Poly.number(0))
         if block.stmts or not slope.constant or unknown in walk.names(tuple(rest.atoms)):
             return None
         quotient = build.op("floordiv", build.op("sub", extent, rest.expr()), slope.constant)
         size = cx.let(build.op("max", quotient, 0), name)
     if isinstance(extent, ir.Dim) or not isinstance(node, syntax.Name):
-        cx.sizes.add(size)
+        cx.known.sizes.add(size)
         if isinstance(size, ir.Var):
-            cx.polys[size] = Poly.atom(size)
+            cx.known.polys[size] = Poly.atom(size)
     return size
 
 
@@ -269,7 +294,7 @@ def bind_sizes(cx: Context, frame: Frame, shaped: Sequence[Shaped]) -> list[Inde
 
     for k, axis, node in uses:
         item, actual = shaped[k], shapes[k][axis]
-        declared = extents.bind(cx, extents.poly(cx, _size(cx, frame, node)))
+        declared = extents.bind(cx, extents.poly(cx, size_of(cx, frame, node)))
         others = {o.title: o for n, o in origins.items() if o is not item and mentions(node, [n])}
         text = f"{item.title} has shape {{}}, which does not fit {item.annotation.text}"
         text += "".join(f", since {title} has shape {{}}" for title in others)
@@ -281,7 +306,7 @@ def bind_sizes(cx: Context, frame: Frame, shaped: Sequence[Shaped]) -> list[Inde
         for axis, extent in enumerate(shape):
             if isinstance(extent, ir.Dim):
                 shape[axis] = extents.bind(cx, Poly.atom(extent), f"{extent.buffer.name}_size")
-                cx.sizes.add(shape[axis])
+                cx.known.sizes.add(shape[axis])
     return [tuple(shape) for shape in shapes]
 
 
@@ -290,20 +315,6 @@ def _check_rank(cx: Context, array: Array, dims: Dims) -> None:
     if array.rank < least or (array.rank > least and least == len(dims)):
         wanted = f"{'at least ' * (least < len(dims))}{least} {'axis' if least == 1 else 'axes'}"
         raise cx.error(f"expected an array with {wanted}, but this has {array.rank}")
-
-
-def converted(cx: Context, array: Array, dtype: DType) -> Array:
-    """A lazy array of `dtype`, by the rules of storing."""
-
-    def item(index: Index) -> Value:
-        value = promotion.convert(cx, arrays.element(cx, array, index), stored(dtype))
-        return promotion.convert(cx, value, computed(dtype))
-
-    with cx.gather():
-        promotion.convert(cx, array.loose or ir.Var(array.type, "sample"), stored(dtype))
-    depth = array.depth + 1
-    result = Array(array.shape, dtype, item, fixed=array.fixed, spilled=array.spilled, depth=depth)
-    return replace(result, element_rank=array.element_rank)
 
 
 def _stores_alike(array: Array, dtype: DType) -> bool:
@@ -332,7 +343,7 @@ def _array_argument(
     if array.root is not None and not array.loose and (in_place or _stores_alike(array, dtype)):
         array = _retyped(array, dtype)
     elif array.loose or (array.fixed and not param.mutable) or (open and array.root is None):
-        return array if array.loose and array.root else converted(cx, array, computed(dtype))
+        return array if array.loose and array.root else arrays.converted(cx, array, computed(dtype))
     elif not may_match(array.type, computed(dtype)):
         raise cx.error(f"expected an array of {dtype}, but this is an array of {array.dtype}")
     if param.mutable and array.root is not None:
@@ -348,7 +359,7 @@ def _value_argument(cx: Context, param: syntax.Param, value: Value, dtype: DType
     if not isinstance(value, Place):
         raise cx.error("it is marked `mut`, so it needs a variable, an element or a field")
     places.require_writable(cx, value)
-    if isinstance(value.root, variables.Local) and not value.path:
+    if isinstance(value.root, Local) and not value.path:
         variables.note_type(cx, value.root, ir.Var(computed(dtype), "sample"))
     if not may_match(computed(value.dtype), computed(dtype)) and stored(value.dtype) != stored(
         dtype
@@ -371,11 +382,7 @@ def match(
     signature = Signature(frame)
     for param in node.params:
         value = values[param.name]
-        if (
-            isinstance(value, Place | Array)
-            and isinstance(value.root, variables.Local)
-            and param.mutable
-        ):
+        if isinstance(value, Place | Array) and isinstance(value.root, Local) and param.mutable:
             variables.make_mutable(value.root)
         if param.const:
             if not is_constant(value):
@@ -452,41 +459,9 @@ def conform(
     if array.is_view and is_untyped(array.dtype) and may_match(array.type, stored(dtype)):
         assert isinstance(array.root, ir.Buffer)
         if array.root.type == array.type:  # and not one part of a complex number
-            if cx.widths.setdefault(array.root, stored(dtype)) == stored(dtype):
+            if cx.revisions.widths.setdefault(array.root, stored(dtype)) == stored(dtype):
                 return _retyped(array, dtype)
-    return arrays.materialise(cx, converted(cx, array, dtype), "result")
-
-
-def annotate(cx: Context, node: syntax.Annotated) -> None:
-    """`name: annotation = value`. With constant sizes, the annotation is that of a fixed array."""
-    frame, name = cx.frame, node.target.id
-    _, dims = resolve(cx, frame, node.annotation)
-    with cx.gather():
-        constant = all(
-            not (is_dots(d) or size_names(frame, d)) and is_constant(_size(cx, frame, d))
-            for d in dims
-        )
-    if constant:
-        type = computed(type_of(cx, frame, node.annotation))
-        variables.declare_type(cx, name, type)
-        if node.value is not None:
-            value = expressions.evaluate(cx, node.value)
-            with cx.at(node.value.span):
-                statements.bind(cx, node.target, promotion.convert(cx, value, type))
-        elif not isinstance(type, Scalar):
-            statements.bind(cx, node.target, build.filled(type, 0))
-    elif node.value is None:
-        raise cx.error("an array needs a value", "make one with `zeros` or `empty`")
-    else:
-        value = expressions.evaluate(cx, node.value)
-        new = dict.fromkeys(size for dim in dims for size in size_names(frame, dim))
-        gone = {other: why for other, why in frame.gone.items() if other not in new}
-        sizes = replace(frame, statics=dict(frame.statics), gone=gone)
-        value = conform(cx, sizes, node.annotation, value, f"`{name}`", kernel=True)
-        for size in new:
-            variables.declare_type(cx, size, I64)
-            variables.define(cx, size, sizes.statics[size])
-        statements.bind(cx, node.target, value)
+    return arrays.materialise(cx, arrays.converted(cx, array, dtype), "result")
 
 
 def reduction_of(cx: Context, callee: Def) -> ReductionMark:
@@ -521,7 +496,7 @@ def reduction_of(cx: Context, callee: Def) -> ReductionMark:
         )
     commutative = False
     if "commutative" in given:
-        commutative = callee.module.constant(given["commutative"])
+        commutative = constants.evaluate(cx, callee.module, given["commutative"])
         if not isinstance(commutative, bool):
             raise cx.error("`commutative` must be True or False", span=given["commutative"].span)
     return ReductionMark(given["identity"], commutative)

@@ -8,21 +8,11 @@ from functools import reduce
 from .. import ir
 from ..ir import build, walk
 from ..types import Scalar, Struct, members
-from . import arrays, promotion, variables
-from .context import Context, suggestion
-from .values import (
-    Array,
-    DType,
-    Index,
-    Place,
-    Soft,
-    Value,
-    computed,
-    element_dtype,
-    fixed_dtype,
-    fixed_shape,
-    stored,
-)
+from . import promotion
+from .context import Context
+from .precision import DType, Soft, computed, element_dtype, fixed_dtype, fixed_shape, stored
+from .refusals import suggestion
+from .values import Array, Local, Place, Value
 
 
 def part(value: ir.Expr, place: Place) -> ir.Expr:
@@ -32,10 +22,17 @@ def part(value: ir.Expr, place: Place) -> ir.Expr:
     return ir.Member(stored(place.dtype), value, place.path, place.guard)
 
 
+def note_read(cx: Context, local: Local) -> None:
+    nest = cx.nest
+    while nest is not None and nest is not local.nest:
+        cx.totals[nest].reads.setdefault(local, cx.span)
+        nest = nest.outer
+
+
 def load(cx: Context, place: Place) -> Value:
     root = place.root
-    if isinstance(root, variables.Local):
-        variables.note_read(cx, root)
+    if isinstance(root, Local):
+        note_read(cx, root)
         if root.pending:
             return items(cx, place) if fixed_shape(place.dtype) else root.pending
         value = part(root.value, place)
@@ -46,10 +43,15 @@ def load(cx: Context, place: Place) -> Value:
     return promotion.convert(cx, value, computed(place.dtype))
 
 
+def read(cx: Context, value: Value) -> Value:
+    """Loads a place. Any other value has been read already."""
+    return cx.shallow(load(cx, value) if isinstance(value, Place) else value)
+
+
 def require_writable(cx: Context, target: Place | Array) -> None:
-    if isinstance(target, Place) and isinstance(target.root, variables.Local) and not target.path:
+    if isinstance(target, Place) and isinstance(target.root, Local) and not target.path:
         return  # any name may be bound anew
-    if target.read_only or not isinstance(target.root, ir.Buffer | variables.Local):
+    if target.read_only or not isinstance(target.root, ir.Buffer | Local):
         name = f"`{target.name}`" if target.name else "this"
         raise cx.error(f"cannot write to {name}: {target.read_only or 'it is not a variable'}")
 
@@ -64,9 +66,7 @@ def protected(array: Array, why: str) -> Array:
 
 
 def store(cx: Context, place: Place, value: Value) -> None:
-    require_writable(cx, place)
-    if isinstance(place.root, variables.Local):
-        return variables.store(cx, place.root, place, value)
+    """Stores to a place in a buffer. `variables.store` takes any place."""
     assert isinstance(place.root, ir.Buffer)
     value = promotion.convert(cx, value, stored(place.dtype))
     cx.emit(ir.Store(place.root, place.index, value, place.path, place.guard))
@@ -86,7 +86,7 @@ def items(cx: Context, place: Place) -> Array:
         place.read_only,
         fixed=True,
         whole=True,
-        loose=place.root.pending if isinstance(place.root, variables.Local) else None,
+        loose=place.root.pending if isinstance(place.root, Local) else None,
     )
 
 
@@ -115,30 +115,12 @@ def within(cx: Context, place: Place, path: ir.Path) -> Place:
     return place
 
 
-def fields(cx: Context, array: Array, name: str) -> Array:
-    """One field of every element. A field that is a fixed array adds axes."""
-    dtype = field_type(cx, array.dtype, name)
-
-    def item(index: Index) -> Value:
-        owner = array.item(index[: array.rank])
-        if not isinstance(owner, Place):
-            owner = Place(promotion.convert(cx, owner, array.type), array.dtype, "")
-        place = field(cx, owner, name)
-        place = replace(place, dtype=element_dtype(dtype), path=place.path + index[array.rank :])
-        return place if array.root is not None else load(cx, place)
-
-    shape = (*array.shape, *map(build.index, fixed_shape(dtype)))
-    result = arrays.derived(cx, array, shape, item)
-    title = array.name and f"{array.name}.{name}"
-    return replace(result, dtype=element_dtype(dtype), name=title, loose=None)
-
-
 def pinned(cx: Context, place: Place) -> Place:
     """The same place, whatever is assigned later to the variables in its subscripts."""
     changing = {
         var: cx.let(var, var.name)
         for var in walk.names((place.index, place.path, place.guard))
-        if isinstance(var, ir.Var) and var not in cx.homes
+        if isinstance(var, ir.Var) and var not in cx.known.homes
     }
     index, path, guard = walk.substitute((place.index, place.path, place.guard), changing)
     return replace(place, index=index, path=path, guard=guard)

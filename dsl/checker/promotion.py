@@ -26,9 +26,9 @@ from ..types import (
     untyped,
     with_width,
 )
-from . import arrays
 from .context import Context
-from .values import NUMBERS, Array, Value, Weak, computed, describe, is_loose, kind_of
+from .precision import computed, fixed
+from .values import NUMBERS, Array, Value, Weak, describe, is_loose, kind_of
 
 _LEVELS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 
@@ -115,7 +115,7 @@ def common(cx: Context, values: Sequence[Value]) -> Type:
 def typed(cx: Context, value: Value) -> ir.Expr:
     """A value as an expression. A literal takes its default type."""
     if isinstance(value, Array) and (value.fixed or value.rank == 0):
-        return arrays.pack(cx, value)
+        return convert(cx, value, fixed(value.type, tuple(map(build.value_of, value.shape))))
     if isinstance(value, ir.Expr):
         return value
     if not is_loose(value):
@@ -163,10 +163,10 @@ def convert(cx: Context, value: Value, to: Type) -> ir.Expr:
     if isinstance(value, ir.Expr) and value.type == to:
         return value
     if isinstance(to, Fixed):
-        return arrays.to_fixed(cx, value, to)
+        return cx.checker.to_fixed(cx, value, to)
     if isinstance(value, Array) and value.rank == 0:
-        return convert(cx, arrays.element(cx, value, ()), to)
-    if id(value) in cx.inferred and (rebuilt := cx.inferred[id(value)][1](to)):
+        return convert(cx, cx.checker.element(cx, value, ()), to)
+    if id(value) in cx.revisions.inferred and (rebuilt := cx.revisions.inferred[id(value)][1](to)):
         return rebuilt
     if isinstance(to, Struct) and isinstance(value, ir.Expr) and may_match(value.type, to):
         whole = cx.let(value)
@@ -203,7 +203,7 @@ def cast(cx: Context, value: Value, to: Scalar) -> ir.Expr:
 def integer(cx: Context, value: Value, what: str) -> ir.Expr:
     """An index or a size, as i64."""
     if isinstance(value, Array) and value.rank == 0:
-        value = arrays.element(cx, value, ())
+        value = cx.checker.element(cx, value, ())
     sort = value.type if isinstance(value, ir.Expr) else is_loose(value) and kind_of(value)
     if not isinstance(sort, Scalar | type) or level(sort) != 1:
         help = "convert it with int(...)" if isinstance(sort, Scalar | type) else None

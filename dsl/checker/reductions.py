@@ -15,15 +15,17 @@ from . import (
     arrays,
     calls,
     composites,
+    constants,
+    expressions,
     extents,
     manipulation,
     parameters,
     promotion,
     scalars,
-    updates,
 )
 from .context import Context
-from .values import Array, Builtin, Def, Index, Value, computed, describe
+from .precision import computed
+from .values import Array, Builtin, Def, Index, Operator, Value, describe
 
 _NAMED = {
     **{"add": "add", "multiply": "mul", "min": "min", "minimum": "min"},
@@ -32,7 +34,7 @@ _NAMED = {
 }
 
 
-def _operator(cx: Context, op: Value) -> updates.Operator:
+def _operator(cx: Context, op: Value) -> Operator:
     if isinstance(op, Def):
         parameters.reduction_of(cx, op)
         return op
@@ -44,14 +46,18 @@ def _operator(cx: Context, op: Value) -> updates.Operator:
     return _NAMED[op.name]
 
 
-def reducer(cx: Context, op: updates.Operator, type: Type) -> ir.Reducer:
+def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
+    return calls.call(cx, op, (a, b)) if isinstance(op, Def) else expressions.operate(cx, op, a, b)
+
+
+def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:
     if isinstance(op, str):
         element = ir.element_of(type)
         if isinstance(element, Scalar) and element.kind in ops.OPERATIONS[op].kinds:
             return ir.Reducer(op, build.identity(op, type))
         if not (isinstance(type, Scalar) and type.kind == "complex" and op in ("add", "mul")):
             raise cx.error(f"`{scalars.SYMBOLS.get(op, op)}` cannot reduce {type}")
-        op = cx.world.library_def(f"_complex_{op}")
+        op = cx.checker.library_def(f"_complex_{op}")
     mark = parameters.reduction_of(cx, op)
     with cx.gather():
         samples = {param.name: ir.Var(type, param.name) for param in op.node.params}
@@ -66,7 +72,7 @@ def reducer(cx: Context, op: updates.Operator, type: Type) -> ir.Reducer:
     types = (function.type, *(param.type for param in function.params))
     if not all(may_match(other, type) for other in types):
         raise cx.error(f"`{op.name}` reduces {function.type}, but this is {type}")
-    identity = op.module.constant(mark.identity, type, signature.frame.statics)
+    identity = constants.evaluate(cx, op.module, mark.identity, type, signature.frame.statics)
     if not isinstance(function, flexible.Flexible):
         if is_untyped(type):
             function = flexible.make(function, lambda: None, (type, type), type)
@@ -87,9 +93,9 @@ def _prepare(cx: Context, op: Value, x: Value) -> tuple[ir.Reducer, Array]:
         array = arrays.as_array(cx, calls.call(cx, BOOL, [array]))
     sample = array.loose or ir.Var(array.type, "sample")
     with cx.gather():
-        type = promotion.typed(cx, updates.combine(cx, operator, sample, sample)).type
+        type = promotion.typed(cx, combine(cx, operator, sample, sample)).type
     if type != array.type or array.loose:
-        array = parameters.converted(cx, array, type)
+        array = arrays.converted(cx, array, type)
     return reducer(cx, operator, type), array
 
 
@@ -198,7 +204,7 @@ def scan(cx: Context, op: Value, x: Value, /, axis: Value = 0, exclusive: Value 
     where = "grid" if cx.nest is None else "group" if cx.nest.is_group else "serial"
     exclusive = manipulation.flag(cx, exclusive, "`exclusive`")
     with cx.gather() as body:
-        calls.call(cx, cx.world.library_def(f"scan_{where}"), (op, source, target, exclusive))
+        calls.call(cx, cx.checker.library_def(f"scan_{where}"), (op, source, target, exclusive))
     assert isinstance(out.root, ir.Buffer)
     name = "exclusive_scan" if exclusive else "scan"
     composites.emit(cx, name, [array], body, (out.root,), folder.type, folder, k)

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 from .. import ir
 from ..errors import Diagnostic
-from ..ir import ops, walk
+from ..ir import walk
 from ..passes.expand import Library, expand
-from ..types import C128, F64
-from . import calls, constants, promotion, scalars
-from .context import Context, Frame, Refusal
-from .values import Value
-
-_LARGEST_EXACT_POWER = 1100  # past every f64's exponent
+from .context import Context
+from .frame import Frame
+from .refusals import Refusal
 
 
 def library(cx: Context, file: str) -> Library:
@@ -26,7 +20,7 @@ def library(cx: Context, file: str) -> Library:
 
     def call(name: str, *args: ir.Expr) -> ir.Expr:
         own = Context(cx.world, Frame(cx.frame.module), cx.span)
-        result: ir.Expr = calls.call(own, cx.world.library_def(name, file), args)
+        result: ir.Expr = cx.checker.call(own, cx.checker.library_def(name, file), args)
         assert not own.block.stmts
         return result
 
@@ -36,21 +30,6 @@ def library(cx: Context, file: str) -> Library:
 def expanded(cx: Context, kernel: ir.Kernel) -> ir.Kernel:
     """Runs the pass `expand`, with the library's mathematics if the module asks for that."""
     return expand(kernel, library(cx, "math.gk") if cx.options.math == "reproducible" else None)
-
-
-def literal(cx: Context, name: str, args: Sequence[Any], found: Value) -> Value:
-    """An operation on literals for which Python `found` a value, without the host's C library."""
-    is_complex = any(isinstance(value, complex) for value in (found, *args))
-    if isinstance(found, int) or not (ops.is_vendors(name) or (name == "abs" and is_complex)):
-        return found
-    if name == "pow" and not is_complex and found and math.isfinite(found * args[0]):
-        base, exponent = args
-        if abs(exponent) <= _LARGEST_EXACT_POWER and exponent % 1 == 0:
-            return float(Fraction(base) ** int(exponent))
-    own = Context(cx.world, Frame(cx.frame.module), cx.span)
-    operands = (promotion.convert(own, arg, C128 if is_complex else F64) for arg in args)
-    value = constants.folded(own, scalars.apply(own, name, *operands)).value
-    return complex(*value) if isinstance(value, tuple) else value
 
 
 def without_atomics(kernel: ir.Kernel) -> ir.Kernel:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from .. import ir
 from ..ir import build, ops
 from ..syntax import MOST_LITERAL_BITS
-from ..types import BOOL, F16, F32, F64, I32, I64, U32, U64, UNTYPED, Scalar, is_integer
-from . import calls, promotion, reproducible
-from .context import Block, Context
+from ..types import BOOL, C128, F16, F32, F64, I32, I64, U32, U64, UNTYPED, Scalar, is_integer
+from . import folding, promotion
+from .blocks import Block
+from .context import Context
+from .frame import Frame
 from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
 
 BINARY = {
@@ -60,6 +63,7 @@ _COUNTING = ("add", "sub", "mul", "floordiv", "mod", "pow", "neg", "pos", "shl",
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _DEEPEST_WEAK = 6
 _GREATEST_F16 = 65504
+_LARGEST_EXACT_POWER = 1100  # past every f64's exponent
 
 
 def _refuse(cx: Context, name: str, what: object) -> Exception:
@@ -99,6 +103,21 @@ def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
         return ops.apply(name, BOOL if row.test else F64, doubles).item()
 
 
+def _reproducibly(cx: Context, name: str, args: Sequence[Any], found: Value) -> Value:
+    """An operation on literals for which Python `found` a value, without the host's C library."""
+    is_complex = any(isinstance(value, complex) for value in (found, *args))
+    if isinstance(found, int) or not (ops.is_vendors(name) or (name == "abs" and is_complex)):
+        return found
+    if name == "pow" and not is_complex and found and math.isfinite(found * args[0]):
+        base, exponent = args
+        if abs(exponent) <= _LARGEST_EXACT_POWER and exponent % 1 == 0:
+            return float(Fraction(base) ** int(exponent))
+    own = Context(cx.world, Frame(cx.frame.module), cx.span)
+    operands = (promotion.convert(own, arg, C128 if is_complex else F64) for arg in args)
+    value = folding.folded(own, apply(own, name, *operands)).value
+    return complex(*value) if isinstance(value, tuple) else value
+
+
 def _of_pending(name: str, args: Sequence[Value]) -> Value:
     row = ops.OPERATIONS.get(name)
     if row and row.test:
@@ -131,7 +150,7 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
             raise _refuse(cx, name, describe(arg))
     if all(map(is_literal, args)) and (result := _of_literals(cx, name, args)) is not None:
         usual = cx.options.math != "reproducible"
-        return result if usual else reproducible.literal(cx, name, args, result)
+        return result if usual else _reproducibly(cx, name, args, result)
     if all(map(is_loose, args)) and any(isinstance(a, Weak) and a.pending for a in args):
         return _of_pending(name, args)
     if name in ("shl", "shr"):
@@ -173,10 +192,10 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
         _check_power(cx, *operands)
     family = "integer" if type.is_integer else type.kind
     try:
-        helper = cx.world.library_def(f"_{family}_{name}")
+        helper = cx.checker.library_def(f"_{family}_{name}")
     except KeyError:
         raise _refuse(cx, name, type) from None
-    return calls.call(cx, helper, operands)
+    return cx.checker.call(cx, helper, operands)
 
 
 def _check_power(cx: Context, base: ir.Expr, exponent: ir.Expr) -> None:
@@ -185,7 +204,7 @@ def _check_power(cx: Context, base: ir.Expr, exponent: ir.Expr) -> None:
     whole = build.op("or", build.op("ge", exponent, 0), build.op("eq", build.op("abs", base), 1))
     message = "an integer to a negative power is not an integer"
     help = "make the base a float, as in `10.0 ** k`"
-    if whole == build.FALSE and cx.frame.decided:
+    if whole == build.FALSE and cx.frame.flow.decided:
         raise cx.error(message, help)
     cx.check(whole, f"{message}: {help}")
 

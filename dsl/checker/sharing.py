@@ -9,7 +9,7 @@ from ..analysis.ownership import Sharing, doubtful_loops
 from ..analysis.races import check_races, collisions
 from ..errors import Diagnostic
 from ..passes import atomics
-from .context import Refusal
+from .refusals import Refusal
 
 _IF_APART = (
     "if no two iterations meet, read it into a variable first, and store in a second statement"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 from .. import ir, syntax
 from ..ir import build
+from ..types import I64, Scalar
 from . import (
     arrays,
     expressions,
@@ -19,16 +18,32 @@ from . import (
     lists,
     loops,
     lost,
+    ordering,
     parameters,
     places,
     promotion,
+    reductions,
     scalars,
     tallies,
     updates,
     variables,
 )
-from .context import MOST_ERRORS, Block, Context, Refusal
-from .values import POISON, Array, Builtin, Def, Place, Value, describe, fixed_shape
+from .context import Context
+from .frame import Scope
+from .precision import computed, fixed_shape
+from .refusals import MOST_ERRORS, Refusal
+from .values import (
+    POISON,
+    Array,
+    Builtin,
+    Def,
+    Local,
+    Operator,
+    Place,
+    Value,
+    describe,
+    is_constant,
+)
 
 _LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
 
@@ -36,11 +51,11 @@ _LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
 def run(cx: Context, block: syntax.Block) -> None:
     """An error spoils only its own statement and the names that it would have bound."""
     for position, node in enumerate(block):
-        if not cx.frame.live:
+        if not cx.frame.flow.live:
             return
         if cx.errors and sum(bool(e.diagnostics) for e in cx.errors[-MOST_ERRORS:]) == MOST_ERRORS:
             return
-        cx.frame.position.append((block, position))
+        cx.frame.history.position.append((block, position))
         try:
             with cx.at(node.span):
                 _statement(cx, node)
@@ -53,9 +68,9 @@ def run(cx: Context, block: syntax.Block) -> None:
             elif isinstance(node, syntax.Annotated):
                 _poison(cx, node.target)
             elif isinstance(node, syntax.Return | syntax.Raise):
-                cx.frame.live = False
+                cx.frame.flow.live = False
         finally:
-            cx.frame.position.pop()
+            cx.frame.history.position.pop()
 
 
 def _poison(cx: Context, *targets: syntax.Expr) -> None:
@@ -73,7 +88,7 @@ def _statement(cx: Context, node: syntax.Stmt) -> None:
             _augmented(cx, node)
             lost.after_change(cx, node.target)
         case syntax.Annotated():
-            parameters.annotate(cx, node)
+            _annotated(cx, node)
         case syntax.If():
             _if(cx, node)
         case syntax.For():
@@ -114,7 +129,7 @@ def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
     if isinstance(target, syntax.Tuple):
         items = _unpack(cx, value, len(target.items))
         bound = [isinstance(n, syntax.Name) and cx.frame.lookup(n.id) for n in target.items]
-        owned = [isinstance(local, variables.Local) and local.handle for local in bound]
+        owned = [isinstance(local, Local) and local.handle for local in bound]
         frozen = [
             variables.freeze(cx, item, _name_of(node) if isinstance(item, Array) else "")
             for node, item in zip(target.items, items, strict=True)
@@ -123,12 +138,12 @@ def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
         stores = [k for k, node in enumerate(target.items) if _stores(cx, node)]
         for k in stores[1:]:
             frozen[k] = _copied(cx, frozen[k])
-        cx.frame.swapping = handles.is_swap(owned, items)
+        cx.frame.claims.swapping = handles.is_swap(owned, items)
         try:
             for node, item in zip(target.items, frozen, strict=True):
                 bind(cx, node, item)
         finally:
-            cx.frame.swapping = False
+            cx.frame.claims.swapping = False
     elif isinstance(target, syntax.Name) and not _stores(cx, target):
         variables.assign(cx, target.id, value)
     else:
@@ -160,7 +175,7 @@ def _unpack(cx: Context, value: Value, count: int) -> tuple[Value, ...]:
         fits = [build.op("eq", array.shape[0], count)]
         extents.require(cx, fits, f"cannot unpack shape {{}} into {count} names", array.shape)
         rows = (indexing.subscript(cx, array, [k]) for k in range(count))
-        return tuple(expressions.read(cx, row, syntax.Node(cx.span)) for row in rows)
+        return tuple(places.read(cx, row) for row in rows)
     if not isinstance(value, tuple) or len(value) != count:
         raise cx.error(f"cannot unpack {describe(value)} into {count} names")
     return value
@@ -184,7 +199,7 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
             value = expressions.evaluate(cx, node.value)
     finally:
         cx.frame.naming = ""
-    if len(node.targets) > 1 or expressions.has_effects(cx, first):
+    if len(node.targets) > 1 or ordering.has_effects(cx, first):
         value = variables.freeze(cx, value)
     if len(node.targets) > 1 and isinstance(value, Array) and value.is_view and not value.name:
         value = replace(value, name=_name_of(first))  # they share it, so none may take a copy
@@ -195,12 +210,45 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
     lost.after_assignment(cx, node, value, windows)
 
 
+def _annotated(cx: Context, node: syntax.Annotated) -> None:
+    """`name: annotation = value`. With constant sizes, the annotation is that of a fixed array."""
+    frame, name = cx.frame, node.target.id
+    _, dims = parameters.resolve(cx, frame, node.annotation)
+    with cx.gather():
+        constant = all(
+            not (parameters.is_dots(d) or parameters.size_names(frame, d))
+            and is_constant(parameters.size_of(cx, frame, d))
+            for d in dims
+        )
+    if constant:
+        type = computed(parameters.type_of(cx, frame, node.annotation))
+        variables.declare_type(cx, name, type)
+        if node.value is not None:
+            value = expressions.evaluate(cx, node.value)
+            with cx.at(node.value.span):
+                bind(cx, node.target, promotion.convert(cx, value, type))
+        elif not isinstance(type, Scalar):
+            bind(cx, node.target, build.filled(type, 0))
+    elif node.value is None:
+        raise cx.error("an array needs a value", "make one with `zeros` or `empty`")
+    else:
+        value = expressions.evaluate(cx, node.value)
+        new = dict.fromkeys(size for dim in dims for size in parameters.size_names(frame, dim))
+        gone = {other: why for other, why in frame.names.gone.items() if other not in new}
+        sizes = replace(frame, statics=dict(frame.statics), names=replace(frame.names, gone=gone))
+        value = parameters.conform(cx, sizes, node.annotation, value, f"`{name}`", kernel=True)
+        for size in new:
+            variables.declare_type(cx, size, I64)
+            variables.define(cx, size, sizes.statics[size])
+        bind(cx, node.target, value)
+
+
 def _steps(
     cx: Context, target: syntax.Expr, value: syntax.Expr
-) -> list[tuple[updates.Operator, syntax.Expr]]:
+) -> list[tuple[Operator, syntax.Expr]]:
     """The updates that `target = value` spells out, as `x = x + e` and `x = max(x, e)` do."""
     if isinstance(value, syntax.Chain):
-        ops: list[updates.Operator] = [scalars.BINARY[op] for op in value.ops]
+        ops: list[Operator] = [scalars.BINARY[op] for op in value.ops]
         operands, commutes = value.operands, value.ops != ("-",)
         if len({"add" if op == "sub" else op for op in ops}) > 1 or ops[0] not in updates.FOLDS:
             return []
@@ -236,7 +284,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     if not (shared or (isinstance(node, syntax.Name) and tallies.may_need(cx, target))):
         return False
     cx.splice(block)
-    if isinstance(target, Place) and expressions.has_effects(cx, value):
+    if isinstance(target, Place) and ordering.has_effects(cx, value):
         target = places.pinned(cx, target)
     values = expressions.operands(cx, [operand for _, operand in steps])
     ops = [op for op, _ in steps]
@@ -246,7 +294,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
         with cx.gather() as plain:
             result = expressions.read(cx, target, node)
             for op, operand in zip(ops, values, strict=True):
-                result = cx.shallow(updates.combine(cx, op, result, operand))
+                result = cx.shallow(reductions.combine(cx, op, result, operand))
             updates.assign(cx, target, result)
         if not updates.is_scatter(cx, target, ops[0]):
             cx.splice(plain)
@@ -273,11 +321,11 @@ def _augmented(cx: Context, node: syntax.Augmented) -> None:
     if not isinstance(target, Place | Array):
         value = expressions.evaluate(cx, node.value)
         return bind(cx, node.target, expressions.operate(cx, op, target, value))
-    if isinstance(target, Place) and expressions.has_effects(cx, node.value):
+    if isinstance(target, Place) and ordering.has_effects(cx, node.value):
         target = places.pinned(cx, target)
         tallies.note(cx, target, op)
         if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, op)):
-            old = expressions.hold(cx, expressions.read(cx, target, node.target))
+            old = ordering.hold(cx, expressions.read(cx, target, node.target))
             value = expressions.evaluate(cx, node.value)
             return updates.assign(cx, target, expressions.operate(cx, op, old, value))
     updates.update(cx, target, op, expressions.evaluate(cx, node.value))
@@ -286,52 +334,29 @@ def _augmented(cx: Context, node: syntax.Augmented) -> None:
 # Control
 
 
-@contextmanager
-def scope(cx: Context) -> Iterator[tuple[Block, dict[str, Any]]]:
-    """A block that runs or not at run time, and the names that it binds."""
-    frame, decided = cx.frame, cx.frame.decided
-    frame.scopes.append({})
-    frame.decided = False
-    try:
-        with cx.gather(control=True) as block:
-            yield block, frame.scopes[-1]
-    finally:
-        frame.scopes.pop()
-        frame.decided = decided
-
-
-def test(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
-    """A condition. If it is wrong, the blocks under it are still checked."""
-    try:
-        return expressions.condition(cx, node)
-    except Refusal as refusal:
-        cx.errors.append(refusal)
-        return ir.Var(build.TRUE.type, "placeholder")
-
-
 def _if(cx: Context, node: syntax.If) -> None:
-    frame, decided = cx.frame, cx.frame.decided
+    frame, decided = cx.frame, cx.frame.flow.decided
     ladder: list[tuple[ir.Block, ir.Expr, ir.Block]] = []
-    reached: list[dict[str, Any]] = []
+    reached: list[Scope] = []
     last, setup = node.otherwise, []
 
     def arm(body: syntax.Block) -> ir.Block:
-        with scope(cx) as (block, names):
+        with cx.scope() as (block, names):
             run(cx, body)
-        if frame.live:
+        if frame.flow.live:
             reached.append(names)
-        frame.live = True
+        frame.flow.live = True
         return tuple(block.stmts)
 
     for condition, body in node.branches:
         with cx.gather(None if ladder else cx.block, control=bool(ladder)) as block:
-            passed = test(cx, condition)
+            passed = expressions.condition_or_placeholder(cx, condition)
         setup += block.stmts if ladder else []
         if not isinstance(passed, bool | ir.Const):
             ladder.append((tuple(setup), passed, arm(body)))
             setup = []
             continue
-        frame.decided &= isinstance(passed, bool)
+        frame.flow.decided &= isinstance(passed, bool)
         if passed in (True, build.TRUE):
             last = body
             break
@@ -340,9 +365,9 @@ def _if(cx: Context, node: syntax.If) -> None:
     else:
         for stmt in _assemble(cx, ladder, (*setup, *arm(last))):
             cx.block.stmts.append(stmt)
-        frame.live = bool(reached)
+        frame.flow.live = bool(reached)
         variables.merge(cx, reached)
-    frame.decided = decided
+    frame.flow.decided = decided
 
 
 def _assemble(
@@ -365,15 +390,15 @@ def _assemble(
 
 def _return(cx: Context, node: syntax.Return) -> None:
     frame = cx.frame
-    if any(loop.parallel for loop in frame.loops):
+    if any(loop.parallel for loop in frame.flow.loops):
         cx.errors.append(cx.error("`return` cannot leave a parallel loop", "use `continue`"))
         return
     with cx.at(node.value.span if node.value else node.span):
         value = expressions.evaluate(cx, node.value) if node.value else None
-        assert frame.on_return is not None
-        frame.on_return(value)
-    frame.escaped = True
-    frame.live = False
+        assert frame.flow.on_return is not None
+        frame.flow.on_return(value)
+    frame.flow.escaped = True
+    frame.flow.live = False
 
 
 def _text(cx: Context, node: syntax.Expr) -> str:
@@ -390,8 +415,8 @@ def _raise(cx: Context, node: syntax.Raise) -> None:
         case _:
             raise cx.error('only `ValueError("...")` can be raised', "use `assert` for a check")
     frame = cx.frame
-    if frame.decided and not frame.escaped:
+    if frame.flow.decided and not frame.flow.escaped:
         raise cx.refuse(text)
     cx.check(build.FALSE, text)
     # If only constant sizes led here, the rest still has to give the call a result.
-    frame.live = cx.region is frame.region and not frame.escaped
+    frame.flow.live = cx.stretch is frame.flow.stretch and not frame.flow.escaped

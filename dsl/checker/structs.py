@@ -3,41 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from .. import ir, syntax
 from ..ir import build
 from ..types import Fixed, Scalar, Struct, Type, UntypedStruct, is_untyped, member_type, with_width
-from . import arrays, calls, parameters, promotion
-from .context import Context, Frame, Refusal
-from .values import (
-    TYPES,
-    Array,
-    DType,
-    Generic,
-    Index,
-    Soft,
-    Value,
-    describe,
-    fixed_shape,
-    stored,
-)
-
-if TYPE_CHECKING:
-    from .modules import Module
+from . import arrays, constants, parameters, promotion
+from .context import Context
+from .frame import Frame
+from .precision import TYPES, DType, Soft, fixed_shape, stored
+from .records import Declared
+from .refusals import Refusal
+from .values import Array, Generic, Index, Module, Value, describe
 
 _MOST_BYTES = 1 << 30
 _MOST_FIELDS = 10_000
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What a struct's declaration adds to its type."""
-
-    node: syntax.Struct
-    defaults: dict[str, ir.Const]
-    soft: set[str]  # the fields that are the `real` of mixed precision
 
 
 def _count_fields(types: Iterable[Type]) -> int:
@@ -59,7 +39,9 @@ def define(
             fields[field.name] = parameters.type_of(cx, frame, field.annotation)
             if field.default is not None:
                 type = stored(fields[field.name])
-                defaults[field.name] = module.constant(field.default, type, frame.statics)
+                defaults[field.name] = constants.evaluate(
+                    cx, module, field.default, type, frame.statics
+                )
         except Refusal as refusal:
             errors.append(refusal)
     if errors:
@@ -98,18 +80,6 @@ def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
     return generic.instances[key]
 
 
-def arguments(cx: Context, generic: Generic, struct: Struct) -> tuple[DType, ...]:
-    """The type arguments that make `struct`, which may have come from a NumPy dtype."""
-    for key, made in generic.instances.items():
-        if made == struct:
-            return key
-    node = generic.node
-    if [field.name for field in node.fields] != [name for name, _ in struct.fields]:
-        return ()
-    values = {name: ir.Var(type, name) for name, type in struct.fields}
-    return tuple(parameters.infer(cx, Frame(generic.module), node, node.fields, values).values())
-
-
 def _rows(cx: Context, array: Array, type: Fixed) -> Array:
     """An array whose elements are its last axes, as fixed arrays."""
 
@@ -127,7 +97,7 @@ def construct(
     if isinstance(callee, Struct) and callee not in cx.world.structs:
         raise cx.error(f"`{callee}` is not declared in a gk file, so it has no constructor")
     node = callee.node if isinstance(callee, Generic) else cx.world.structs[callee].node
-    given = calls.by_name(cx, node.name, node.fields, args, named)
+    given = parameters.by_name(cx, node.name, node.fields, args, named)
     if isinstance(callee, Struct):
         return _build(cx, callee, given)
     types = parameters.infer(cx, Frame(callee.module), node, node.fields, given)
@@ -140,7 +110,7 @@ def construct(
 
     # `Span(inf, -inf)` is a `Span[f64]` where one is wanted, as its literals would be f64.
     if isinstance(value, ir.Const | ir.Make):
-        cx.inferred[id(value)] = value, rebuild
+        cx.revisions.inferred[id(value)] = value, rebuild
     return value
 
 

@@ -7,7 +7,8 @@ reductions, unless the loop turns out to use the array in another way too.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 
 from .. import ir
@@ -15,22 +16,16 @@ from ..analysis.races import touches_own_element
 from ..ir import build, walk
 from ..span import Span
 from ..types import I64, Fixed, Type, has_floats, member_type
-from . import arrays, extents, places, reductions, updates
-from .context import Context, Nest
+from . import arrays, extents, places, reductions
+from .blocks import Nest
+from .context import Context
 from .hints import Hint
-from .values import Array, Def, Index, Place, computed, fixed
+from .precision import computed, fixed
+from .records import Tally
+from .refusals import Refusal
+from .values import Array, Def, Index, Operator, Place, Value
 
-
-@dataclass(eq=False)
-class Tally:
-    """It has an element for each value of the subscripts in `place`. `paths` are those updated."""
-
-    place: Place
-    op: updates.Operator
-    shape: tuple[int, ...]
-    reduction: ir.Reduction
-    span: Span
-    paths: list[ir.Path] = field(default_factory=list)
+type Update = Callable[[Context, Place, Operator, Value], None]  # as `updates.update`
 
 
 def _loop(cx: Context, target: Place | Array) -> tuple[Nest, Hint] | None:
@@ -49,7 +44,7 @@ def may_need(cx: Context, target: Place | Array) -> bool:
     return _loop(cx, target) is not None
 
 
-def note(cx: Context, target: Place | Array, op: updates.Operator) -> None:
+def note(cx: Context, target: Place | Array, op: Operator) -> None:
     """Lists an update that needs a tally if iterations collide."""
     if found := _loop(cx, target):
         assert isinstance(target.root, ir.Buffer)
@@ -57,13 +52,25 @@ def note(cx: Context, target: Place | Array, op: updates.Operator) -> None:
         assert local is not None
         sums = op in ("add", "sub") and has_floats(computed(target.dtype))
         if isinstance(op, Def) or op == "mul" or (sums and "stored" not in local.hint):
-            found[0].updated[target.root] = found[1]
+            cx.totals[found[0]].updated[target.root] = found[1]
 
 
 def is_kept(cx: Context, target: Place | Array) -> bool:
     """Whether updates of the target go to a tally."""
     found = _loop(cx, target)
     return found is not None and "collides" in found[1] and "mixed" not in found[1]
+
+
+def overlap(a: ir.Path, b: ir.Path) -> bool:
+    return not any(
+        x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
+        for x, y in zip(a, b, strict=False)
+    )
+
+
+def two_operators(cx: Context, name: str, first: Span, second: Span) -> Refusal:
+    message = f"`{name}` is reduced with two different operators in one parallel loop"
+    return cx.error(message, f"the other is on line {first.line}", second)
 
 
 def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
@@ -80,7 +87,7 @@ def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
     return ir.Reducer(function, identity, reducer.commutative)
 
 
-def _new(cx: Context, place: Place, op: updates.Operator, type: Type) -> Tally:
+def _new(cx: Context, place: Place, op: Operator, type: Type) -> Tally:
     assert isinstance(place.root, ir.Buffer)
     shape = [build.value_of(size) for size in cx.storage[place.root].shape]
     part = place.root.type
@@ -96,20 +103,20 @@ def _listed(cx: Context, tally: Tally, paths: list[ir.Path]) -> ir.Reduction:
     """The present loop's reduction that is like the tally's."""
     nest, place = cx.nest, tally.place
     assert nest is not None and isinstance(place.root, ir.Buffer)
-    for other in nest.tallies.values():
+    for other in cx.totals[nest].tallies.values():
         clash = other.place.root is place.root and other.op != tally.op
-        if clash and any(updates.overlap(a, b) for a in other.paths for b in paths):
+        if clash and any(overlap(a, b) for a in other.paths for b in paths):
             # Not raised, as the rest of the loop may show that it is no reduction.
-            cx.errors.append(updates.two_operators(cx, place.root.name, other.span, tally.span))
+            cx.errors.append(two_operators(cx, place.root.name, other.span, tally.span))
     key = place.root, tally.op, *(step if isinstance(step, str) else None for step in place.path)
-    if key not in nest.tallies:
+    if key not in cx.totals[nest].tallies:
         reduction = replace(tally.reduction, var=replace(tally.reduction.var))
-        nest.tallies[key] = replace(tally, reduction=reduction, paths=[])
-    nest.tallies[key].paths += paths
-    return nest.tallies[key].reduction
+        cx.totals[nest].tallies[key] = replace(tally, reduction=reduction, paths=[])
+    cx.totals[nest].tallies[key].paths += paths
+    return cx.totals[nest].tallies[key].reduction
 
 
-def add(cx: Context, place: Place, op: updates.Operator, operand: ir.Expr) -> None:
+def add(cx: Context, place: Place, op: Operator, operand: ir.Expr) -> None:
     if op == "add" and getattr(operand.type, "kind", "") == "complex":
         # A named operator reaches one element, where a function must take them all.
         operand = cx.let(operand)
@@ -127,26 +134,26 @@ def add(cx: Context, place: Place, op: updates.Operator, operand: ir.Expr) -> No
     cx.emit(ir.Fold(reduction.var, one))
 
 
-def _join(cx: Context, tally: Tally, index: Index) -> None:
+def _join(cx: Context, tally: Tally, update: Update, index: Index) -> None:
     place, subscripts = tally.place, iter(index)
     at = tuple(next(subscripts) for _ in place.index)
     path = tuple(step if isinstance(step, str) else next(subscripts) for step in place.path)
     total: ir.Expr = tally.reduction.var
     total = reduce(build.member, index, total)
-    updates.update(cx, replace(place, index=at, path=path, guard=None), tally.op, total)
+    update(cx, replace(place, index=at, path=path, guard=None), tally.op, total)
 
 
-def finish(cx: Context, nest: Nest, result: ir.Nest) -> None:
+def finish(cx: Context, nest: Nest, result: ir.Nest, update: Update) -> None:
     """After a parallel loop, learns which arrays need tallies, and hands on those that it has."""
-    for buffer, hint in nest.updated.items():
+    for buffer, hint in cx.totals[nest].updated.items():
         if "collides" in hint:
             if buffer in walk.names(result):
                 hint.mark("mixed")
         elif not touches_own_element(ir.Kernel("", tuple(walk.free(result)), (result,)), buffer):
             hint.mark("collides")
-    for tally in nest.tallies.values():
-        cx.homes[tally.reduction.var] = cx.block
+    for tally in cx.totals[nest].tallies.values():
+        cx.known.homes[tally.reduction.var] = cx.block
         if _loop(cx, tally.place):
             cx.emit(ir.Fold(_listed(cx, tally, tally.paths).var, tally.reduction.var))
         else:
-            arrays.in_order(cx, tally.shape, partial(_join, cx, tally))
+            arrays.in_order(cx, tally.shape, partial(_join, cx, tally, update))

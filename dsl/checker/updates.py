@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from .. import ir
 from ..analysis.races import touches_own_element
 from ..ir import build, walk
-from ..span import Span
 from ..types import Scalar, Type, is_integer, members, with_width
 from . import (
     arrays,
@@ -17,7 +16,6 @@ from . import (
     expressions,
     extents,
     handles,
-    parameters,
     places,
     promotion,
     reductions,
@@ -25,45 +23,20 @@ from . import (
     tallies,
     variables,
 )
-from .context import Block, Context, Nest, Refusal
-from .values import (
-    Array,
-    Def,
-    Index,
-    Place,
-    Value,
-    computed,
-    fixed,
-    fixed_shape,
-    is_literal,
-    stored,
-)
-
-type Operator = str | Def
+from .blocks import Block, Nest
+from .context import Context
+from .precision import computed, fixed, fixed_shape, stored
+from .records import Accumulator
+from .values import Array, Def, Index, Local, Operator, Place, Value, is_literal
 
 SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
 FOLDS = (*SCATTERS, "mul")
 _MOST_COMPARED = 64  # nodes in a subscript that is written out, to compare it with another
 
 
-@dataclass(eq=False)
-class Accumulator:
-    """A parallel loop's reduction into `place`. `paths` are the parts of the variable it sets."""
-
-    place: Place
-    op: Operator
-    reduction: ir.Reduction
-    span: Span
-    paths: list[ir.Path] = field(default_factory=list)
-
-
-def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
-    return calls.call(cx, op, (a, b)) if isinstance(op, Def) else expressions.operate(cx, op, a, b)
-
-
 def is_outside(cx: Context, target: Place | Array) -> bool:
     """Whether the target is in a variable from outside the parallel loop."""
-    if isinstance(target.root, variables.Local):
+    if isinstance(target.root, Local):
         return target.root.nest is not cx.nest
     return tallies.is_kept(cx, target)
 
@@ -80,7 +53,7 @@ def assign(cx: Context, target: Place | Array, value: Value) -> None:
     if isinstance(target, Array):
         _each(cx, target, value, None)
     else:
-        places.store(cx, target, value)
+        variables.store(cx, target, value)
 
 
 def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> None:
@@ -92,7 +65,7 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
         outside = False
     if isinstance(target, Array):
         if op == "matmul":
-            return assign(cx, target, arrays.compute(cx, combine(cx, op, target, value)))
+            return assign(cx, target, arrays.compute(cx, reductions.combine(cx, op, target, value)))
         _each(cx, target, value, op)
     elif (
         fixed_shape(target.dtype)
@@ -102,7 +75,7 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
     ):
         _each(cx, places.items(cx, target), value, op)  # so that each item's update is atomic
     elif not (outside or scatter):
-        places.store(cx, target, combine(cx, op, places.load(cx, target), value))
+        variables.store(cx, target, reductions.combine(cx, op, places.load(cx, target), value))
     elif fixed_shape(target.dtype) and not (isinstance(op, Def) and calls.takes_array(cx, op)):
         _each(cx, places.items(cx, target), value, op)
     elif outside and isinstance(target.root, ir.Buffer):
@@ -127,7 +100,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
     if source.loose and source.table is None and not source.loose.pending:
         type = promotion.meet(cx, target.type, source.loose.kind)
         literal = not source.rank and is_literal(source.item(()))
-        source = source if literal else parameters.converted(cx, source, type)
+        source = source if literal else arrays.converted(cx, source, type)
     if not source.rank:
         source = arrays.as_array(cx, variables.freeze(cx, arrays.element(cx, source, ())))
     extents.require_fit(cx, source.shape, target.shape)
@@ -139,7 +112,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
     differ = picks is not None and picks.varies(element)
     if op and target.gather and not (is_shared(cx, target) or is_outside(cx, target)):
         # As in NumPy, all the old values are read first.
-        source, op = arrays.compute(cx, combine(cx, op, target, value)), None
+        source, op = arrays.compute(cx, reductions.combine(cx, op, target, value)), None
     written: list[Place] = []
 
     def write(index: Index) -> None:
@@ -148,7 +121,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
         if op:
             update(cx, place, op, item)
         else:
-            places.store(cx, place, item)
+            variables.store(cx, place, item)
 
     body: repeats.Write = write
     # A scatter or a reduction takes every value, within an iteration as between iterations.
@@ -223,14 +196,14 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
 
 def _result(cx: Context, place: Place, op: Operator, value: Value) -> Value:
     """A stand-in for the updated value."""
-    pending = isinstance(place.root, variables.Local) and place.root.pending
+    pending = isinstance(place.root, Local) and place.root.pending
     old = (
         pending
         if pending and not fixed_shape(place.dtype)
         else ir.Var(computed(place.dtype), "old")
     )
     with cx.gather():
-        return combine(cx, op, old, value)
+        return reductions.combine(cx, op, old, value)
 
 
 def _operand(cx: Context, op: Operator, value: Value, type: Type) -> tuple[Operator, ir.Expr]:
@@ -271,8 +244,12 @@ def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
     cx.emit(scatter)
     if rounds_early(place, result):
         with cx.gather() as exact:
-            places.store(cx, place, combine(cx, op, places.load(cx, place), value))
-        cx.precise[id(cx.block.stmts[-1])] = cx.block.stmts[-1], place.root, tuple(exact.stmts)
+            variables.store(cx, place, reductions.combine(cx, op, places.load(cx, place), value))
+        cx.revisions.precise[id(cx.block.stmts[-1])] = (
+            cx.block.stmts[-1],
+            place.root,
+            tuple(exact.stmts),
+        )
 
 
 def rounds_early(place: Place | Array, result: Value) -> bool:
@@ -290,16 +267,16 @@ def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[N
     with cx.gather() as block:
         yield
     for inner in walk.find(block.stmts, ir.Scatter):
-        cx.precise.pop(id(inner), None)
+        cx.revisions.precise.pop(id(inner), None)
     for k, stmt in enumerate(block.stmts):
-        cx.precise[id(stmt)] = stmt, target.root, () if k else tuple(plain.stmts)
+        cx.revisions.precise[id(stmt)] = stmt, target.root, () if k else tuple(plain.stmts)
     cx.block.stmts += block.stmts  # not spliced, so that nothing later uses their variables
 
 
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
     """Makes plain updates of the scatters that round early, if iterations cannot collide."""
-    stmts = walk.find(nest, ir.Stmt) if cx.precise else ()
-    found = [cx.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.precise]
+    stmts = walk.find(nest, ir.Stmt) if cx.revisions.precise else ()
+    found = [cx.revisions.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.revisions.precise]
     if not found:
         return nest
     kernel = ir.Kernel("", tuple(walk.free(nest)), (nest,))
@@ -312,21 +289,9 @@ def _is_computed(path: ir.Path) -> bool:
     return any(not isinstance(step, str | ir.Const) for step in path)
 
 
-def overlap(a: ir.Path, b: ir.Path) -> bool:
-    return not any(
-        x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
-        for x, y in zip(a, b, strict=False)
-    )
-
-
-def two_operators(cx: Context, name: str, first: Span, second: Span) -> Refusal:
-    message = f"`{name}` is reduced with two different operators in one parallel loop"
-    return cx.error(message, f"the other is on line {first.line}", second)
-
-
 def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     local, nest = place.root, cx.nest
-    assert isinstance(local, variables.Local) and nest is not None
+    assert isinstance(local, Local) and nest is not None
     is_array = bool(fixed_shape(local.type or place.dtype))
     if not isinstance(op, Def) and op not in FOLDS:
         if not (is_array and place.path):
@@ -357,12 +322,12 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     if _is_computed(prefix):
         raise cx.error(f"this reduction into `{local.name}` needs constant subscripts")
 
-    for other in nest.accumulators.values():
+    for other in cx.totals[nest].accumulators.values():
         clash = other.place.root is local and other.op != op
-        if clash and any(overlap(path, place.path) for path in other.paths):
-            raise two_operators(cx, local.name, other.span, cx.span)
+        if clash and any(tallies.overlap(path, place.path) for path in other.paths):
+            raise tallies.two_operators(cx, local.name, other.span, cx.span)
     key = (local, prefix, op)
-    if key not in nest.accumulators:
+    if key not in cx.totals[nest].accumulators:
         target = places.within(cx, Place(local, local.type, local.name), prefix)
         if subscripts:
             assert isinstance(reducer.op, str)
@@ -370,8 +335,8 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
             reducer = ir.Reducer(reducer.op, build.identity(reducer.op, type))
         name = "_".join([local.name, *(step for step in prefix if isinstance(step, str)), "all"])
         reduction = ir.Reduction(ir.Var(reducer.type, name), reducer)
-        nest.accumulators[key] = Accumulator(target, op, reduction, cx.span)
-    accumulator = nest.accumulators[key]
+        cx.totals[nest].accumulators[key] = Accumulator(target, op, reduction, cx.span)
+    accumulator = cx.totals[nest].accumulators[key]
     accumulator.paths.append(place.path)
     guard = place.guard if subscripts else None
     cx.emit(ir.Fold(accumulator.reduction.var, operand, subscripts, guard))
@@ -379,18 +344,18 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
 
 def finish(cx: Context, nest: Nest) -> None:
     """After a parallel loop, joins each reduction's total to its variable."""
-    for accumulator in nest.accumulators.values():
+    for accumulator in cx.totals[nest].accumulators.values():
         local, total = accumulator.place.root, accumulator.reduction.var
-        assert isinstance(local, variables.Local) and local.type is not None
-        if local in nest.reads:
+        assert isinstance(local, Local) and local.type is not None
+        if local in cx.totals[nest].reads:
             if fixed_shape(local.type) and any(map(_is_computed, accumulator.paths)):
                 local.hint.mark("in_memory")  # where these updates are scatters
             message = f"this parallel loop reduces `{local.name}`, so it cannot also read it"
             help = (
                 f"the reduction is on line {accumulator.span.line}; its result comes after the loop"
             )
-            cx.errors.append(cx.error(message, help, nest.reads[local]))
+            cx.errors.append(cx.error(message, help, cx.totals[nest].reads[local]))
             continue
-        cx.homes[total] = cx.block
+        cx.known.homes[total] = cx.block
         with cx.at(accumulator.span):
             update(cx, accumulator.place, accumulator.op, total)

@@ -6,63 +6,26 @@ A value is an untyped literal (a Python number), None, a string, a tuple of valu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import ir, syntax
-from ..types import F32, F64, Fixed, Scalar, Struct, Type
-
-if TYPE_CHECKING:
-    from .modules import Module
-    from .variables import Local
+from ..errors import Diagnostic
+from ..span import Source
+from ..types import Fixed, Scalar, Struct, Type
+from .blocks import Block, Nest
+from .hints import Hint
+from .precision import DType, Soft, computed
+from .refusals import Refusal
 
 type Value = Any
 type Index = tuple[ir.Expr, ...]
 
 NUMBERS = (bool, int, float, complex)  # each holds all those before it
 MOST_AXES = 16
-
-
-@dataclass(frozen=True)
-class Soft:
-    """`real` in mixed precision, or a fixed array of it: f32 in memory and f64 in arithmetic."""
-
-    stored: Type = F32
-
-    def __repr__(self) -> str:
-        return repr(self.stored).replace("f32", "real")
-
-
-type DType = Type | Soft
-TYPES = (Scalar, Fixed, Struct, Soft)
-
-
-def stored(dtype: DType) -> Type:
-    return dtype.stored if isinstance(dtype, Soft) else dtype
-
-
-def computed(dtype: DType) -> Type:
-    return fixed(F64, fixed_shape(dtype)) if isinstance(dtype, Soft) else dtype
-
-
-def fixed(element: Type, shape: tuple[int, ...]) -> Type:
-    return reduce(Fixed, reversed(shape), element)
-
-
-def fixed_dtype(element: DType, shape: tuple[int, ...]) -> DType:
-    type = fixed(stored(element), shape)
-    return Soft(type) if isinstance(element, Soft) else type
-
-
-def fixed_shape(dtype: DType) -> tuple[int, ...]:
-    type = stored(dtype)
-    return type.shape if isinstance(type, Fixed) else ()
-
-
-def element_dtype(dtype: DType) -> DType:
-    return Soft() if isinstance(dtype, Soft) else ir.element_of(dtype)
+POISON = object()  # stands for a value whose error has been reported
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +112,101 @@ class Array:
 
 
 @dataclass(eq=False)
+class Handle:
+    """`sizes` hold its shape where the branches that first bind it give different ones."""
+
+    buffer: ir.Buffer
+    dtype: DType
+    path: ir.Path
+    sizes: tuple[ir.Var, ...]
+    block: Block
+    hint: Hint
+    shapes: list[Index] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Local:
+    """`value` is a tuple of locals for a tuple. `type` is set while it holds a typed value."""
+
+    name: str
+    key: Hashable
+    hint: Hint
+    stretch: object
+    nest: Nest | None
+    value: Value = POISON
+    type: Type | None = None
+    pending: Weak | None = None
+    var: ir.Var | None = None
+    handle: Handle | None = None
+    memory: Array | None = None  # of a fixed array that has to live there
+    const: bool = False
+    whole: bool = False  # for now it holds an integer, though its type is a float's
+    read_only: str | None = None  # why its parts cannot be written
+
+
+@dataclass(eq=False)
+class Entry:
+    """A top-level declaration. It is parsed and evaluated when first needed, and only once."""
+
+    written: syntax.Declaration | Callable[[], syntax.Declaration]  # a function until it is parsed
+    module: Module
+    evaluate: Callable[[Entry], Value]
+    outcome: tuple[Value] | Refusal | None = None
+
+    @property
+    def node(self) -> syntax.Declaration:
+        if not isinstance(self.written, syntax.Declaration):
+            self.written = self.written()
+        return self.written
+
+    @property
+    def value(self) -> Value:
+        if self.outcome is None:
+            try:
+                with self.module.defining(self.node):
+                    self.outcome = (self.evaluate(self),)
+            except Refusal as refusal:
+                self.outcome = refusal
+        if isinstance(self.outcome, Refusal):
+            raise Refusal(*self.outcome.diagnostics)
+        return self.outcome[0]
+
+
+@dataclass(eq=False, repr=False)
+class Module:
+    """One file's top-level names. An imported name shares the entry of the file that defines it."""
+
+    source: Source
+    key: str  # the path that imports find it by, or "" for the main file
+    prefix: str  # of the keys of its uniforms
+    in_library: bool
+    prelude: bool  # it is one of the library files that need no import
+    doc: str | None = None
+    names: dict[str, Entry] = field(default_factory=dict)
+    _open: list[syntax.Declaration] = field(default_factory=list)
+
+    @contextmanager
+    def defining(self, node: syntax.Declaration) -> Iterator[None]:
+        """Marks a declaration as being evaluated, to catch one that depends on itself."""
+        if any(node is other for other in self._open):
+            raise Refusal(Diagnostic(node.span, f"`{node.name}` is defined in terms of itself"))
+        self._open.append(node)
+        try:
+            yield
+        finally:
+            self._open.pop()
+
+    def is_generic_struct(self, node: syntax.Expr) -> bool:
+        entry = self.names.get(node.id) if isinstance(node, syntax.Name) else None
+        return bool(entry and isinstance(entry.node, syntax.Struct) and entry.node.type_params)
+
+    def is_value(self, name: str) -> bool:
+        """Whether the name is a constant or a uniform, so that an annotation cannot bind it."""
+        entry = self.names.get(name)
+        return entry is not None and not isinstance(entry.node, syntax.Definition | syntax.Struct)
+
+
+@dataclass(eq=False)
 class Def:
     """A helper or a kernel."""
 
@@ -162,6 +220,9 @@ class Def:
 
     def __repr__(self) -> str:
         return self.name
+
+
+type Operator = str | Def
 
 
 @dataclass(eq=False)
@@ -211,9 +272,6 @@ class Range:
 class Parallel:
     ranges: tuple[Range, ...]
     threads: int | None
-
-
-POISON = object()  # stands for a value whose error has been reported
 
 
 def known(value: Value) -> Value:

@@ -7,59 +7,32 @@ Any other is mutable: one declared variable, or for an array one handle.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 from .. import ir
 from ..ir import build
 from ..types import BOOL, F16, F32, F64, I64, U64, Scalar, Type, is_integer, may_match, untyped
 from . import arrays, extents, handles, places, promotion
-from .context import Context, Nest, Refusal
+from .context import Context
+from .frame import Merged, Scope
 from .hints import Hint
+from .precision import Soft, fixed, fixed_shape, stored
+from .refusals import Refusal
 from .values import (
     POISON,
     Array,
+    Local,
     Parallel,
     Place,
     Range,
-    Soft,
     Value,
     Weak,
     describe,
-    fixed,
-    fixed_shape,
     is_constant,
     is_loose,
     placeholder,
-    stored,
 )
-
-
-@dataclass(eq=False)
-class Local:
-    """`value` is a tuple of locals for a tuple. `type` is set while it holds a typed value."""
-
-    name: str
-    key: Hashable
-    hint: Hint
-    region: object
-    nest: Nest | None
-    value: Value = POISON
-    type: Type | None = None
-    pending: Weak | None = None
-    var: ir.Var | None = None
-    handle: handles.Handle | None = None
-    memory: Array | None = None  # of a fixed array that has to live there
-    const: bool = False
-    whole: bool = False  # for now it holds an integer, though its type is a float's
-    read_only: str | None = None  # why its parts cannot be written
-
-
-@dataclass(frozen=True)
-class Merged:
-    """A name that each branch bound in its own way. Using it calls for another pass."""
-
-    stand_in: Local
 
 
 def _parts(local: Local) -> list[Local]:
@@ -78,7 +51,7 @@ def lookup(cx: Context, name: str) -> Local | Place | Array | None:
     return found
 
 
-def merge(cx: Context, branches: list[dict[str, object]]) -> None:
+def merge(cx: Context, branches: list[Scope]) -> None:
     """Binds the names that all the branches which reach this point have bound."""
     for name in {name: None for branch in branches for name in branch}:
         if not all(name in branch for branch in branches):
@@ -88,7 +61,7 @@ def merge(cx: Context, branches: list[dict[str, object]]) -> None:
             first = Merged(first)
         elif isinstance(first, Local):
             rejoin(cx, first)
-        cx.frame.scopes[-1][name] = first
+        cx.frame.names.scopes[-1][name] = first
 
 
 def preset(cx: Context, local: Local) -> bool:
@@ -125,7 +98,7 @@ def _note(cx: Context, local: Local, value: Value, first: bool) -> None:
         hint.typed = hint.literal = None
     if hint.typed is None and hint.literal is None:
         hint.counts = sort is int
-        hint.untyped = isinstance(sort, type) and local.key == (local.name, cx.frame.owner)
+        hint.untyped = isinstance(sort, type) and local.key == (local.name, cx.frame.names.owner)
         hint.shape = _shape(value)
     hint.untyped |= isinstance(sort, Scalar) and sort.is_integer and sort.bits > 8
     try:
@@ -186,13 +159,6 @@ def note_type(cx: Context, local: Local, value: Value) -> None:
 # Reading
 
 
-def note_read(cx: Context, local: Local) -> None:
-    nest = cx.nest
-    while nest is not None and nest is not local.nest:
-        nest.reads.setdefault(local, cx.span)
-        nest = nest.outer
-
-
 def locate(cx: Context, local: Local, store: bool = False) -> Value:
     """The local as a place if it holds a typed value, else its value."""
     if local.value is POISON:
@@ -247,18 +213,20 @@ def apart(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
 def create(cx: Context, name: str, key: Hashable = None) -> Local:
     """A local for a name that is not bound here. A mutable one is the same in every branch."""
     frame = cx.frame
-    key = (key or name, frame.owner)
-    hint, earlier = frame.hints[key], frame.locals.get(key)
+    key = (key or name, frame.names.owner)
+    hint, earlier = frame.hints[key], frame.names.locals.get(key)
     if earlier:
         hint.mark("several")
     if earlier is None or "mutable" not in hint:
-        frame.locals[key] = Local(name, key, hint, cx.region, cx.nest)
-    return frame.locals[key]
+        frame.names.locals[key] = Local(name, key, hint, cx.stretch, cx.nest)
+    return frame.names.locals[key]
 
 
 def declare_type(cx: Context, name: str, type: Type) -> None:
     binding = cx.frame.lookup(name)
-    hint = binding.hint if isinstance(binding, Local) else cx.frame.hints[name, cx.frame.owner]
+    hint = (
+        binding.hint if isinstance(binding, Local) else cx.frame.hints[name, cx.frame.names.owner]
+    )
     if hint.declared not in (None, type):
         raise cx.error(f"`{name}` was already declared as {hint.declared}")
     if hint.declared is None and "several" in hint:
@@ -269,15 +237,15 @@ def declare_type(cx: Context, name: str, type: Type) -> None:
 def define(cx: Context, name: str, value: Value, const: bool = False) -> Local:
     local = create(cx, name)
     local.const = const
-    cx.frame.scopes[-1][name] = local
-    cx.frame.gone[name] = "it may not have been assigned yet"
+    cx.frame.names.scopes[-1][name] = local
+    cx.frame.names.gone[name] = "it may not have been assigned yet"
     put(cx, local, value, first=True)
     return local
 
 
 def define_array(cx: Context, name: str, array: Array) -> None:
     """Binds an array parameter, which is not copied even if it is lazy."""
-    local = cx.frame.scopes[-1][name] = create(cx, name)
+    local = cx.frame.names.scopes[-1][name] = create(cx, name)
     if "mutable" in local.hint:
         put(cx, local, array, first=True)
     else:
@@ -296,22 +264,24 @@ def as_result(cx: Context, value: Value) -> ir.Expr:
 
 def define_index(cx: Context, name: str, index: ir.Expr) -> None:
     """Binds a loop's index. Unless it is mutable, it has nothing to do with others of its name."""
-    hint = cx.frame.hints[name, cx.frame.owner]
+    hint = cx.frame.hints[name, cx.frame.names.owner]
     if "mutable" in hint:
         define(cx, name, index)
     else:
-        key = (name, cx.frame.owner)
-        cx.frame.scopes[-1][name] = Local(name, key, hint, cx.region, cx.nest, index, index.type)
-        cx.frame.gone[name] = "its loop may not have run"
+        key = (name, cx.frame.names.owner)
+        cx.frame.names.scopes[-1][name] = Local(
+            name, key, hint, cx.stretch, cx.nest, index, index.type
+        )
+        cx.frame.names.gone[name] = "its loop may not have run"
 
 
 def assign(cx: Context, name: str, value: Value) -> None:
     local = cx.frame.lookup(name)
     if isinstance(local, Local):
         return rebind(cx, local, value)
-    for loop in takewhile(lambda loop: not loop.parallel, reversed(cx.frame.loops)):
+    for loop in takewhile(lambda loop: not loop.parallel, reversed(cx.frame.flow.loops)):
         # The next turn would read the module's value again, and not this one.
-        if name in cx.frame.outer_reads[loop.first_read :]:
+        if name in cx.frame.names.outer_reads[loop.first_read :]:
             message = f"this loop reads the constant or uniform `{name}`, so it cannot assign to it"
             raise cx.error(message, "copy it into a variable before the loop")
     define(cx, name, value)
@@ -328,7 +298,7 @@ def rebind(cx: Context, local: Local, value: Value) -> None:
         raise outside(cx, local)
     if local.value is POISON:
         return put(cx, local, value, first=True)
-    if local.region is not cx.region:
+    if local.stretch is not cx.stretch:
         local.hint.mark("mutable")
     if not (local.const and is_constant(value)):
         local.hint.mark("several")
@@ -369,7 +339,7 @@ def _put_tuple(
     for k, item in enumerate(value if first else freeze(cx, value)):
         key = (local.key, k) if mutable else object()
         if mutable:
-            cx.frame.hints[key, cx.frame.owner].mark("several", "mutable")
+            cx.frame.hints[key, cx.frame.names.owner].mark("several", "mutable")
         part = create(cx, local.name, key) if mutable else _unshared(cx, local.name)
         put(cx, part, item, first or not mutable)
         parts.append(part)
@@ -377,7 +347,7 @@ def _put_tuple(
 
 
 def _unshared(cx: Context, name: str) -> Local:
-    return Local(name, None, Hint(cx.frame.hints), cx.region, cx.nest)
+    return Local(name, None, Hint(cx.frame.hints), cx.stretch, cx.nest)
 
 
 def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
@@ -416,7 +386,7 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
     else:
         if local.var is None or local.var.type != type:
             local.var = ir.Var(type, local.name)
-            cx.emit(ir.Declare(local.var), cx.frame.base)
+            cx.emit(ir.Declare(local.var), cx.frame.names.base)
         cx.emit(ir.Assign(local.var, value))
         local.value = local.var
 
@@ -424,7 +394,7 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
 def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
     source = arrays.as_array(cx, value)
     if local.memory is None:
-        with cx.gather(cx.frame.base):
+        with cx.gather(cx.frame.names.base):
             memory = arrays.allocate(cx, source.shape, source.dtype, local.name)
         local.memory = replace(memory, copies=True, spilled=True)
         assert isinstance(memory.root, ir.Buffer)
@@ -510,8 +480,11 @@ def make_mutable(local: Local) -> None:
     local.hint.mark("several", "mutable")
 
 
-def store(cx: Context, local: Local, place: Place, value: Value) -> None:
-    """Assigns to a variable or to a part of one."""
+def store(cx: Context, place: Place, value: Value) -> None:
+    """Assigns to a variable, to a part of one, or to a place in a buffer."""
+    places.require_writable(cx, place)
+    if not isinstance(local := place.root, Local):
+        return places.store(cx, place, value)
     if not place.path:
         return rebind(cx, local, value)
     make_mutable(local)
