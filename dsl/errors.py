@@ -49,6 +49,11 @@ def excerpt(span: Span) -> list[str]:
     ]
 
 
+def located(span: Span | None, message: str) -> str:
+    """A message of a running kernel, with its place and its line of source if those are known."""
+    return "\n".join([f"{span}: {message}", *excerpt(span)]) if span else message
+
+
 class CompileError(Error):
     """Errors in a program. `file`, `line` and `column` are those of the first."""
 

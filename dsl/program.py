@@ -54,20 +54,25 @@ def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
 
 @contextmanager
 def elaborating(loader: Loader, span: Span) -> Iterator[None]:
-    """One thread at a time, with room for the Python frames that 100 levels of nesting take."""
+    """Lets one thread at a time run the checker, and turns runaway nesting into an error.
+
+    The checker is recursive, and the 100 levels of nesting that a program may have take more frames
+    than Python allows by default. So the recursion limit is raised, and put back afterwards.
+    """
     with _lock:
         limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _FRAMES))
+        if limit < _FRAMES:
+            sys.setrecursionlimit(_FRAMES)
         try:
             yield
         except TooBig as error:
             # Whatever calls this code would take as long to fail, so the run ends here.
             raise _compile_error([*loader.errors, error.diagnostic]) from None
         except RecursionError:
-            message = f"this is past the limit of {syntax.DEEPEST} levels of nesting"
-            raise Refusal(Diagnostic(span, message)) from None
+            raise Refusal(Diagnostic(span, syntax.TOO_DEEP)) from None
         finally:
-            sys.setrecursionlimit(limit)
+            if sys.getrecursionlimit() == _FRAMES:  # else another thread has set a limit of its own
+                sys.setrecursionlimit(limit)
 
 
 def _check_options(options: Options) -> None:

@@ -174,11 +174,18 @@ def members(type: Type) -> tuple[tuple[str | int, Type], ...]:
     return ()
 
 
-def member_type(type: Type, step: object) -> Type:
-    """The type of the field named `step`, or of any item of a fixed array."""
+def scalar_count(type: Type) -> int:
+    """How many real scalars a value holds."""
+    if isinstance(type, Fixed):
+        return type.length * scalar_count(type.item)
+    return sum(scalar_count(part) for _, part in members(type)) or 1
+
+
+def member_type(type: Type, key: object) -> Type:
+    """The type of the field named `key`, or of any item of a fixed array."""
     if isinstance(type, Fixed):
         return type.item
-    return next(member for name, member in members(type) if name == step)
+    return next(member for name, member in members(type) if name == key)
 
 
 def contained(type: Type) -> Iterator[Type]:

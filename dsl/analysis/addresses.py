@@ -16,7 +16,7 @@ from ..ir.scoping import header
 from ..types import I64
 
 # A field's name, a constant subscript, or the number of a computed one.
-Step = str | ir.Const | int
+Key = str | ir.Const | int
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
 
@@ -25,14 +25,14 @@ class Addresses:
     def __init__(self, nest: ir.Nest, families: effects.Families) -> None:
         self._families = families
         self._numbers: dict[Hashable, int] = {}
-        self._current: dict[Hashable, Step] = {}  # of variables, buffers and arrays' contents
-        self._polys: dict[Step, Poly] = {}
-        self._values: dict[Poly, Step] = {}
+        self._current: dict[Hashable, Key] = {}  # of variables, buffers and arrays' contents
+        self._polys: dict[Key, Poly] = {}
+        self._values: dict[Poly, Key] = {}
         # By the id of a tuple of subscripts, which rewriting the rest of its access keeps.
-        self._steps: dict[int, tuple[ir.Path, tuple[Step, ...] | None]] = {}
+        self._keys: dict[int, tuple[ir.Path, tuple[Key, ...] | None]] = {}
         self._block(nest.body)
 
-    def of(self, access: Access) -> tuple[Step, ...] | None:
+    def of(self, access: Access) -> tuple[Key, ...] | None:
         """The subscripts and then the path, or None if they are not known."""
         index, path = self._known(access.index), self._known(access.path)
         return None if index is None or path is None else index + path
@@ -49,16 +49,16 @@ class Addresses:
             return b.buffer in self._families.get(a.buffer, ())
         return effects.may_meet(a, b)
 
-    def _known(self, steps: ir.Path) -> tuple[Step, ...] | None:
-        constants = tuple(step for step in steps if isinstance(step, str | ir.Const))
-        if len(constants) == len(steps):
+    def _known(self, keys: ir.Path) -> tuple[Key, ...] | None:
+        constants = tuple(key for key in keys if isinstance(key, str | ir.Const))
+        if len(constants) == len(keys):
             return constants
-        return self._steps.get(id(steps), (steps, None))[1]
+        return self._keys.get(id(keys), (keys, None))[1]
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
-    def _now(self, name: Hashable) -> Step:
+    def _now(self, name: Hashable) -> Key:
         if name not in self._current:
             self._renew(name)
         return self._current[name]
@@ -69,7 +69,7 @@ class Addresses:
     def _contents(self, buffer: ir.Buffer) -> Hashable:
         return "contents", self._families.get(buffer, buffer)
 
-    def _value(self, expr: str | ir.Expr) -> Step:
+    def _value(self, expr: str | ir.Expr) -> Key:
         match expr:
             case str() | ir.Const():
                 return expr
@@ -96,7 +96,7 @@ class Addresses:
                 return self._number((expr.function, *map(self._value, expr.args)))
         return self._number(expr if isinstance(expr, ir.Dim) else object())
 
-    def _poly(self, value: Step) -> Poly:
+    def _poly(self, value: Key) -> Poly:
         if isinstance(value, ir.Const):
             return Poly.number(value.value)
         if value not in self._polys:
@@ -104,7 +104,7 @@ class Addresses:
             self._values[self._polys[value]] = value
         return self._polys[value]
 
-    def _of_poly(self, poly: Poly) -> Step:
+    def _of_poly(self, poly: Poly) -> Key:
         """Index arithmetic goes by its polynomial, so that `k + 1 - 1` is `k`."""
         if poly.constant is not None:
             return build.const(I64, poly.constant)
@@ -138,9 +138,9 @@ class Addresses:
                 if isinstance(stmt, ir.Let) or not (stmt.path or stmt.guard):
                     self._current[stmt.var] = value
 
-    def _note(self, steps: ir.Path, array: Step) -> None:
+    def _note(self, keys: ir.Path, array: Key) -> None:
         """Subscripts that stand in two places with different values are not known."""
-        values = [self._value(step) for step in steps]
+        values = [self._value(key) for key in keys]
         found = tuple(self._number((array, v)) if isinstance(v, int) else v for v in values)
-        if self._steps.setdefault(id(steps), (steps, found))[1] != found:
-            self._steps[id(steps)] = steps, None
+        if self._keys.setdefault(id(keys), (keys, found))[1] != found:
+            self._keys[id(keys)] = keys, None

@@ -137,9 +137,9 @@ class Ownership:
             [self.known.subscript(access, axis) for access in accesses]
             for axis in range(accesses[0].buffer.rank)
         ]
-        for steps in zip(*(access.path for access in accesses), strict=False):
-            polys = [self.known.poly(step) for step in steps if not isinstance(step, str)]
-            columns += [polys] if len(polys) == len(steps) else []
+        for keys in zip(*(access.path for access in accesses), strict=False):
+            polys = [self.known.poly(key) for key in keys if not isinstance(key, str)]
+            columns += [polys] if len(polys) == len(keys) else []
         answers = [a for a in (self._decides(list(dict.fromkeys(c))) for c in columns) if a]
         margins = [margin for _, more in answers for margin in more]
         for whole in _wholes([clue for clues, _ in answers for clue in clues]):

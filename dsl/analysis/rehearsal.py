@@ -1,7 +1,7 @@
 """Runs a kernel with chosen sizes and no data, to list the elements that its iterations reach.
 
-A value is a NumPy array with an item for each lane or one for all, or None if it depends on data.
-A loop gives each of its turns a lane, so it runs once; a long loop gets a sample of its turns. What
+A value is a NumPy array with an item for each task or one for all, or None if it depends on data.
+A loop gives each of its turns a task, so it runs once; a long loop gets a sample of its turns. What
 only data can decide is left out, so each access in the list is one that the kernel surely makes.
 """
 
@@ -20,8 +20,8 @@ from ..ir.ops import Values
 from ..span import Span
 from ..types import BOOL, I64, Scalar, is_integer
 
-_MOST_LANES = 1 << 10
-_FEWEST_TURNS = 4  # that a loop gets, however many lanes there are
+_MOST_TASKS = 1 << 10
+_FEWEST_TURNS = 4  # that a loop gets, however many tasks there are
 _HOST_TURNS = 4
 
 Known = Values | None
@@ -33,13 +33,13 @@ class RefusedError(Exception):
 
 
 class Frame:
-    """The lanes of a loop's turns. `rows` gives each one's lane in the `outer` frame."""
+    """The tasks of a loop's turns. `rows` gives each one's task in the `outer` frame."""
 
     def __init__(self, outer: Frame | None, rows: Values) -> None:
         self.outer, self.rows, self.count = outer, rows, len(rows)
         self.active = np.ones(self.count, bool)
         self.values: dict[ir.Var, Known] = {}
-        self.left: dict[ir.Label | None, Values] = {}  # the lanes that jumped to each label
+        self.left: dict[ir.Label | None, Values] = {}  # the tasks that jumped to each label
 
     def get(self, var: ir.Var) -> Known:
         if var not in self.values:
@@ -50,19 +50,19 @@ class Frame:
 
 @dataclass(frozen=True)
 class Touch:
-    """One access in the lanes that make it. `steps` are its subscripts, and then its path."""
+    """One access in the tasks that make it. `keys` are its subscripts, and then its path."""
 
     access: Access
     span: Span | None
     array: _Array
-    steps: tuple[str | Values, ...]
-    iterations: Values  # lanes of the parallel loop's frame
+    keys: tuple[str | Values, ...]
+    iterations: Values  # tasks of the parallel loop's frame
     turns: dict[ir.Var, int]  # how many each loop around it had
 
 
 @dataclass
 class Run:
-    """One parallel loop. Lanes with different `frame.rows` are in different runs of it."""
+    """One parallel loop. Tasks with different `frame.rows` are in different runs of it."""
 
     nest: ir.Nest
     frame: Frame
@@ -200,8 +200,8 @@ class Rehearsal:
 
     def _entry(self, table: ir.Const, member: ir.Member, frame: Frame) -> Known:
         """An item of a table of integers, such as a stencil's offsets."""
-        steps = [step for step in member.path if not isinstance(step, str)]
-        index = self._all(steps, frame) if ir.element_of(table.type) == member.type else None
+        keys = [key for key in member.path if not isinstance(key, str)]
+        index = self._all(keys, frame) if ir.element_of(table.type) == member.type else None
         if index is None:
             return None
         items = np.array(table.value, member.type.dtype)
@@ -246,7 +246,7 @@ class Rehearsal:
 
     def _record(self, access: Access, span: Span | None, active: Values) -> None:
         frame, located = self.frame, self._locate(access)
-        items = self._subscripts([step for step in access.path if not isinstance(step, str)])
+        items = self._subscripts([key for key in access.path if not isinstance(key, str)])
         if located is None or items is None:
             return
         self.missed |= not active.any()
@@ -256,11 +256,11 @@ class Rehearsal:
             return (value.repeat(frame.count) if len(value) < frame.count else value)[active]
 
         array, index = located
-        path = [step if isinstance(step, str) else items.pop(0) for step in access.path]
-        steps = tuple(s if isinstance(s, str) else chosen(s) for s in (*index, *path))
+        path = [key if isinstance(key, str) else items.pop(0) for key in access.path]
+        keys = tuple(s if isinstance(s, str) else chosen(s) for s in (*index, *path))
         for run in self._open[array.depth :] if active.any() else ():
             iterations = chosen(frame.get(run.number))
-            run.touches.append(Touch(access, span, array, steps, iterations, dict(self._turns)))
+            run.touches.append(Touch(access, span, array, keys, iterations, dict(self._turns)))
 
     def _accesses(self, node: ir.Node, span: Span | None, active: Values) -> None:
         if isinstance(node, ir.Select):
@@ -326,7 +326,7 @@ class Rehearsal:
                     self._loop(stmt)
 
     def _declare(self, var: ir.Var) -> None:
-        """No lane reads a variable before it assigns it, so any value will do."""
+        """No task reads a variable before it assigns it, so any value will do."""
         self.frame.values[var] = np.zeros(1, var.type.dtype) if is_choice(var) else None
 
     def _assign(self, var: ir.Var, value: Known) -> None:
@@ -410,7 +410,7 @@ class Rehearsal:
         self._leave_out(loop)
 
     def _enter(self, loop: ir.For | ir.Loop | ir.Nest) -> bool:
-        """Makes the lanes of the loop's turns, if there are any."""
+        """Makes the tasks of the loop's turns, if there are any."""
         outer = self.frame
         if isinstance(loop, ir.Nest):
             return self._enter_nest(loop)
@@ -437,7 +437,7 @@ class Rehearsal:
 
     def _enter_nest(self, nest: ir.Nest) -> bool:
         outer, depth = self.frame, _depth((nest,))
-        outer.values[lane := ir.Var(I64, "lane")] = np.arange(outer.count)
+        outer.values[task := ir.Var(I64, "task")] = np.arange(outer.count)
         for k, axis in enumerate(nest.axes):
             counts = self.value(axis.count, self.frame)
             if counts is None and not self.script.worst_case:
@@ -447,7 +447,7 @@ class Rehearsal:
             self.frame.values[axis.var] = turns
             if not self.frame.count:
                 return False
-        rows = np.broadcast_to(self.frame.get(lane), self.frame.count)  # type: ignore[arg-type]
+        rows = np.broadcast_to(self.frame.get(task), self.frame.count)  # type: ignore[arg-type]
         frame = Frame(outer, rows if nest.axes else np.flatnonzero(outer.active))
         frame.values = {axis.var: self.frame.get(axis.var) for axis in nest.axes}
         self.frame = frame
@@ -458,7 +458,7 @@ class Rehearsal:
         return True
 
     def _spread(self, var: ir.Var, counts: Values, depth: int, most: int | None) -> Values:
-        """Starts a frame with a lane for some turns of each active lane, and gives the turns."""
+        """Starts a frame with a task for some turns of each active task, and gives the turns."""
         outer = self.frame
         rows = np.flatnonzero(outer.active)
         counts = np.broadcast_to(counts, outer.count)[rows, None]
@@ -467,8 +467,8 @@ class Rehearsal:
             self._turns = {**self._turns, var: longest}
         self.missed |= longest < 1 + bool(self._inside)
         if most is None:
-            share = math.floor((_MOST_LANES / len(rows)) ** (1 / depth) + 0.01)
-            most = max(share, _FEWEST_TURNS if len(rows) <= 16 * _MOST_LANES else 1)
+            share = math.floor((_MOST_TASKS / len(rows)) ** (1 / depth) + 0.01)
+            most = max(share, _FEWEST_TURNS if len(rows) <= 16 * _MOST_TASKS else 1)
         turns = np.arange(min(longest, most))[None] + 0 * counts
         if longest > most > 1:
             # Both ends, the middle, and the turns that are a constant of the program apart.

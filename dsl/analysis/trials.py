@@ -95,7 +95,7 @@ class _Trials:
         places = tuple((a.index, a.path) for a in effects.accesses(nests) if a.buffer in buffers)
         views = tuple((v.origin, v.steps) for v in walk.find(kernel.body, ir.View))
         tests = tuple(n.condition for n in walk.find(kernel.body, (ir.If, ir.Check)))
-        selects = (select for select in walk.find(nests, ir.Select))
+        selects = walk.find(nests, ir.Select)
         tests += tuple(s.condition for s in selects if not buffers.isdisjoint(walk.names(s)))
         indices = tuple(node.var for node in walk.find(kernel.body, (ir.Axis, ir.For)))
         nodes = self.sources.behind((places, views, tests, indices))
@@ -122,11 +122,8 @@ class _Trials:
                 if side in derived or not (isinstance(side, ir.Dim) or side in kernel.params):
                     continue
                 nodes = self.sources.behind(value)
-                if (
-                    side not in nodes
-                    and len(nodes) < 100
-                    and not any(type(n) is ir.Load for n in nodes)
-                ):
+                loads = any(isinstance(node, ir.Load) for node in nodes)
+                if side not in nodes and len(nodes) < 100 and not loads:
                     derived[side] = value
                     self.sources.table[side] = [value]
         return derived
@@ -185,16 +182,16 @@ class _Trials:
     def describe(
         self, rehearsal: Rehearsal, run: Run, a: Touch, b: Touch, at: int, rival: int
     ) -> Race:
-        def iteration(lane: int) -> str:
+        def iteration(task: int) -> str:
             lets = [let for nest in run.nests for let in effects.loop_indices(nest)]
             values = (rehearsal.value(let.value, run.frame) for let in lets)
             pairs = zip(lets, values, strict=True)
-            return ", ".join(f"{i.var.name}={v[lane % len(v)]}" for i, v in pairs if v is not None)
+            return ", ".join(f"{i.var.name}={v[task % len(v)]}" for i, v in pairs if v is not None)
 
-        rank = len(a.steps) - len(a.access.path)
-        steps = [step if isinstance(step, str) else int(step[at]) for step in a.steps]
-        path = "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in steps[rank:])
-        element = f"{a.array.name}[{', '.join(map(str, steps[:rank])) or '()'}]{path}"
+        rank = len(a.keys) - len(a.access.path)
+        keys = [key if isinstance(key, str) else int(key[at]) for key in a.keys]
+        path = "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in keys[rank:])
+        element = f"{a.array.name}[{', '.join(map(str, keys[:rank])) or '()'}]{path}"
         used = self.behind(a, b)
         names = {value: var.name for var, value in reversed(self.lets.items())}
         sizes = ", ".join(
@@ -209,8 +206,8 @@ def _name(expr: ir.Expr) -> str:
     if isinstance(expr, ir.Dim):
         return f"{expr.buffer.name}.shape[{expr.axis}]"
     if isinstance(expr, ir.Member):
-        steps = (f".{s}" if isinstance(s, str) else f"[{build.value_of(s)}]" for s in expr.path)
-        return _name(expr.value) + "".join(steps)
+        keys = (f".{s}" if isinstance(s, str) else f"[{build.value_of(s)}]" for s in expr.path)
+        return _name(expr.value) + "".join(keys)
     return str(getattr(expr, "name", ""))
 
 
@@ -219,7 +216,7 @@ def _line(touch: Touch) -> tuple[str, int] | None:
 
 
 def _fields(touch: Touch) -> tuple[str | None, ...]:
-    return tuple(step if isinstance(step, str) else None for step in touch.steps)
+    return tuple(key if isinstance(key, str) else None for key in touch.keys)
 
 
 def _identity(touch: Touch) -> object:
@@ -235,21 +232,21 @@ def _joined(touches: Sequence[Touch], by_line: bool) -> Iterator[Touch]:
         kind = _identity(touch) if by_line else _fields(touch)
         groups.setdefault((touch.array, effects.verb(touch.access), kind), []).append(touch)
     for group in groups.values():
-        columns = zip(*(touch.steps for touch in group), strict=True)
-        steps = tuple(c[0] if isinstance(c[0], str) else np.concatenate(c) for c in columns)
+        columns = zip(*(touch.keys for touch in group), strict=True)
+        keys = tuple(c[0] if isinstance(c[0], str) else np.concatenate(c) for c in columns)
         iterations = np.concatenate([touch.iterations for touch in group])
-        yield replace(group[0], steps=steps, iterations=iterations)
+        yield replace(group[0], keys=keys, iterations=iterations)
 
 
 def _meeting(run: Run, a: Touch, b: Touch) -> tuple[int, int] | None:
     """A position in `a`, and another iteration that reaches the same scalar through `b`."""
-    keys = [run.frame.rows[touch.iterations] for touch in (a, b)]
-    for pair in zip(a.steps, b.steps, strict=False):
+    hashes = [run.frame.rows[touch.iterations] for touch in (a, b)]
+    for pair in zip(a.keys, b.keys, strict=False):
         if not isinstance(pair[0], str):
-            keys = [(key ^ key >> 29) * _MIX + step for key, step in zip(keys, pair, strict=True)]
-    order = np.lexsort((b.iterations, keys[1]))
-    theirs, visitors = keys[1][order], b.iterations[order]
-    low, high = (np.searchsorted(theirs, keys[0], side) for side in ("left", "right"))
+            hashes = [(h ^ h >> 29) * _MIX + key for h, key in zip(hashes, pair, strict=True)]
+    order = np.lexsort((b.iterations, hashes[1]))
+    theirs, visitors = hashes[1][order], b.iterations[order]
+    low, high = (np.searchsorted(theirs, hashes[0], side) for side in ("left", "right"))
     hits = np.flatnonzero(low < high)
     # If any other iteration reaches the scalar, then the first or the last of those is another.
     first, last = visitors[low[hits]], visitors[high[hits] - 1]
@@ -259,8 +256,8 @@ def _meeting(run: Run, a: Touch, b: Touch) -> tuple[int, int] | None:
 
 
 def _same_part(a: Touch, b: Touch) -> bool:
-    steps = zip(a.steps, b.steps, strict=False)
-    return a.array is b.array and not any(isinstance(x, str) and x != y for x, y in steps)
+    keys = zip(a.keys, b.keys, strict=False)
+    return a.array is b.array and not any(isinstance(x, str) and x != y for x, y in keys)
 
 
 def _pairs(touches: Iterable[Touch]) -> Iterator[tuple[Touch, Touch]]:

@@ -112,7 +112,7 @@ def _narrowed(value: Value) -> Value:
 
 def to_numpy(value: ir.Const) -> NDArray[Any]:
     """An array that cannot be written, since every call shares it."""
-    from ..interpreter.values import constant
+    from ..interpreter.batched import constant
 
     value = _narrowed(value)
     array = constant(value.type, value.value)[0, ...]

@@ -32,7 +32,7 @@ def folded(cx: Context, value: Value) -> Value:
         cx, widths.resolve(kernel, cx.revisions.widths, wide_results=True)
     )
     try:
-        (result,) = interpret(kernel, [], {}, (), most_steps=_MOST_STEPS)
+        (result,) = interpret(kernel, [], {}, (), budget=_MOST_STEPS)
     except TimeoutError:
         message = f"computing this constant is past the limit of {_MOST_STEPS:,} steps"
         raise cx.error(message, "compute it in Python, and pass it in `constants=`") from None

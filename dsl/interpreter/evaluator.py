@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..errors import BoundsError, excerpt
+from ..errors import BoundsError, located
 from ..ir import ops
 from ..ir.effects import Access
 from ..ir.ops import Values
 from ..span import Span
 from ..types import Fixed, Scalar, Type, member_type
-from . import values
-from .lanes import Cell, Lanes
-from .memory import Place, Window
+from . import batched
+from .buffers import Place, Window
 from .sanitizer import Sanitizer
+from .tasks import Cell, Tasks
 
 
 class Evaluator(ABC):
-    """An expression is evaluated only in the lanes that reach it. A failure is raised at once."""
+    """An expression is evaluated only in the tasks that reach it. A failure is raised at once."""
 
     def __init__(self, sanitizer: Sanitizer | None) -> None:
         self.sanitizer = sanitizer
@@ -30,30 +30,30 @@ class Evaluator(ABC):
         self.callers: list[Span | None] = []
         # By `id`, because hashing a table is slow. The node is kept so that its `id` stays its own.
         self.constants: dict[int, tuple[ir.Const, Values]] = {}
-        self.rules: dict[type, Callable[[Any, Lanes], Values]] = {
-            ir.Var: lambda var, lanes: lanes.get(var),
+        self.rules: dict[type, Callable[[Any, Tasks], Values]] = {
+            ir.Var: lambda var, tasks: tasks.get(var),
             ir.Const: self.const,
-            ir.Op: lambda op, lanes: self.apply(op.name, op.type, self.each(op.args, lanes)),
+            ir.Op: lambda op, tasks: self.apply(op.name, op.type, self.each(op.args, tasks)),
             ir.Select: self.select,
-            ir.Make: lambda make, lanes: values.make(make.type, self.each(make.items, lanes)),
+            ir.Make: lambda make, tasks: batched.make(make.type, self.each(make.items, tasks)),
             ir.Member: self.member,
             ir.Load: self.load,
-            ir.Dim: lambda dim, lanes: Window(lanes.get(dim.buffer)).shape[dim.axis],
+            ir.Dim: lambda dim, tasks: Window(tasks.get(dim.buffer)).shape[dim.axis],
             ir.InBounds: self.in_bounds,
-            ir.Call: lambda call, lanes: self.call(
-                call.function, self.each(call.args, lanes), lanes.count
+            ir.Call: lambda call, tasks: self.call(
+                call.function, self.each(call.args, tasks), tasks.count
             ),
         }
 
     @abstractmethod
     def call(self, function: ir.Function, args: Sequence[Values], count: int) -> Values:
-        """Runs a function in `count` lanes."""
+        """Runs a function in `count` tasks."""
 
-    def value(self, expr: ir.Expr, lanes: Lanes) -> Values:
-        return self.rules[type(expr)](expr, lanes)
+    def value(self, expr: ir.Expr, tasks: Tasks) -> Values:
+        return self.rules[type(expr)](expr, tasks)
 
-    def each(self, exprs: Sequence[ir.Expr], lanes: Lanes) -> list[Values]:
-        return [self.rules[type(expr)](expr, lanes) for expr in exprs]
+    def each(self, exprs: Sequence[ir.Expr], tasks: Tasks) -> list[Values]:
+        return [self.rules[type(expr)](expr, tasks) for expr in exprs]
 
     def apply(self, name: str, type: Type, args: Sequence[Values]) -> Values:
         assert isinstance(type, Scalar)
@@ -65,82 +65,81 @@ class Evaluator(ABC):
         if self.sanitizer:
             self.sanitizer.computed(name, args, result, [self.span, *reversed(self.callers)])
 
-    def const(self, const: ir.Const, lanes: Lanes) -> Values:
+    def const(self, const: ir.Const, tasks: Tasks) -> Values:
         if id(const) not in self.constants:
-            self.constants[id(const)] = const, values.constant(const.type, const.value)
+            self.constants[id(const)] = const, batched.constant(const.type, const.value)
         return self.constants[id(const)][1]
 
-    def select(self, select: ir.Select, lanes: Lanes) -> Values:
-        condition = self.value(select.condition, lanes)
-        result = Cell(lanes)
+    def select(self, select: ir.Select, tasks: Tasks) -> Values:
+        condition = self.value(select.condition, tasks)
+        result = Cell(tasks)
         for side, chosen in ((select.then, condition), (select.otherwise, ~condition)):
-            if those := lanes.where(chosen):
+            if those := tasks.where(chosen):
                 result.write(those, self.value(side, those))
-        return result.read(lanes)
+        return result.read(tasks)
 
-    def in_bounds(self, test: ir.InBounds, lanes: Lanes) -> Values:
-        index, shape = self.each(test.index, lanes), self.each(test.shape, lanes)
-        lane = values.first_outside(index, shape)
-        if lane is not None:
-            raise test.failure.error(values.at_lane([*index, *shape], lane))
+    def in_bounds(self, test: ir.InBounds, tasks: Tasks) -> Values:
+        index, shape = self.each(test.index, tasks), self.each(test.shape, tasks)
+        task = batched.first_outside(index, shape)
+        if task is not None:
+            raise test.failure.error(batched.at_task([*index, *shape], task))
         return np.ones(1, bool)
 
     def require_inside(self, name: str, index: Sequence[Values], shape: Sequence[Values]) -> None:
         """Stops an access that no guard has stopped."""
-        lane = values.first_outside(index, shape)
-        if lane is not None:
+        task = batched.first_outside(index, shape)
+        if task is not None:
             message = (
-                f"unchecked index {values.at_lane(index, lane)} is out of bounds for "
-                f"{name} of shape {tuple(values.at_lane(shape, lane))}"
+                f"unchecked index {batched.at_task(index, task)} is out of bounds for "
+                f"{name} of shape {tuple(batched.at_task(shape, task))}"
             )
-            lines = [f"{self.span}: {message}", *excerpt(self.span)] if self.span else [message]
-            raise BoundsError("\n".join(lines))
+            raise BoundsError(located(self.span, message))
 
-    def steps(self, type: Type, path: ir.Path, guard: ir.Expr | None, lanes: Lanes) -> values.Steps:
+    def keys(self, type: Type, path: ir.Path, guard: ir.Expr | None, tasks: Tasks) -> batched.Keys:
         """Evaluates a guard, which raises unless it holds, and then the path that it guards."""
         if guard is not None:
-            self.value(guard, lanes)
-        steps: list[str | Values] = []
-        for step in path:
-            if isinstance(step, str):
-                steps.append(step)
+            self.value(guard, tasks)
+        keys: list[str | Values] = []
+        for key in path:
+            if isinstance(key, str):
+                keys.append(key)
             else:
                 assert isinstance(type, Fixed)
-                subscript = self.value(step, lanes)
+                subscript = self.value(key, tasks)
                 self.require_inside(f"a {type}", [subscript], [np.array([type.length], np.int64)])
-                steps.append(subscript)
-            type = member_type(type, step)
-        return steps
+                keys.append(subscript)
+            type = member_type(type, key)
+        return keys
 
-    def member(self, member: ir.Member, lanes: Lanes) -> Values:
+    def member(self, member: ir.Member, tasks: Tasks) -> Values:
         whole = member.value
         if isinstance(whole, ir.Var):
-            cell = lanes.frame.cell(whole)
+            cell = tasks.frame.cell(whole)
         else:
-            cell = Cell(lanes, self.value(whole, lanes))
-        return cell.read(lanes, self.steps(whole.type, member.path, member.guard, lanes))
+            cell = Cell(tasks, self.value(whole, tasks))
+        return cell.read(tasks, self.keys(whole.type, member.path, member.guard, tasks))
 
-    def places(self, access: Access, lanes: Lanes) -> Iterator[tuple[Place, Lanes]]:
-        """Where an access goes: one place, unless the lanes' views are of different arrays."""
+    def places(self, access: Access, tasks: Tasks) -> Iterator[tuple[Place, Tasks]]:
+        """Where an access goes: one place, unless the tasks' views are of different arrays."""
         buffer = access.buffer
-        steps = self.steps(buffer.type, access.path, access.guard, lanes)
-        index = self.each(access.index, lanes)
-        window = Window(lanes.get(buffer))
+        keys = self.keys(buffer.type, access.path, access.guard, tasks)
+        index = self.each(access.index, tasks)
+        window = Window(tasks.get(buffer))
         self.require_inside(f"'{buffer.name}'", index, window.shape)
         address = window.address(index)
         if not isinstance(access, ir.Load):
-            address = values.widen(address, lanes.count)
-        for storage, rows in window.parts(lanes.frame.behind(buffer)):
-            those = lanes if rows is None else lanes.pick(rows)
-            own_steps = [s if isinstance(s, str) else values.take(s, rows) for s in steps]
-            place = Place(storage, values.take(address, rows), own_steps)
+            address = batched.widen(address, tasks.count)
+        for storage, rows in window.parts(tasks.frame.behind(buffer)):
+            those = tasks if rows is None else tasks.pick(rows)
+            own_keys = [s if isinstance(s, str) else batched.take(s, rows) for s in keys]
+            place = Place(storage, batched.take(address, rows), own_keys)
             if self.sanitizer:
-                own_index = [values.take(subscript, rows) for subscript in index]
+                own_index = [batched.take(subscript, rows) for subscript in index]
                 self.sanitizer.access(access, access.span or self.span, place, own_index, those)
             yield place, those
 
-    def load(self, load: ir.Load, lanes: Lanes) -> Values:
-        result = Cell(lanes)
-        for place, those in self.places(load, lanes):
+    def load(self, load: ir.Load, tasks: Tasks) -> Values:
+        result = Cell(tasks)
+        for place, those in self.places(load, tasks):
             result.write(those, place.load())
-        return result.read(lanes)
+        return result.read(tasks)

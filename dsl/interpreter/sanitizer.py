@@ -10,19 +10,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from .. import ir
-from ..errors import SanitizerError, excerpt
+from ..errors import SanitizerError, located
 from ..ir import effects, ops, walk
 from ..ir.effects import Access
 from ..ir.ops import Values
 from ..span import Span
-from ..types import I64
-from . import values
-from .lanes import Lanes
-from .memory import Place, Storage
-
-
-def _report(span: Span | None, message: str) -> list[str]:
-    return [f"{span}: {message}", *excerpt(span)] if span else [message]
+from ..types import I64, scalar_count
+from . import batched
+from .buffers import Place, Storage
+from .tasks import Tasks
 
 
 def _picks(nest: ir.Nest) -> bool:
@@ -77,7 +73,7 @@ class _Level:
 
     def values_of(self, iteration: int) -> list[int]:
         batch = bisect.bisect(self.starts, iteration) - 1
-        return values.at_lane(self.batches[batch], iteration - self.starts[batch])
+        return batched.at_task(self.batches[batch], iteration - self.starts[batch])
 
 
 class Sanitizer:
@@ -87,27 +83,27 @@ class Sanitizer:
         self.warned = False
 
     def allocated(self, storage: Storage) -> None:
-        storage.written = np.zeros(storage.array.size * values.scalars(storage.type), bool)
+        storage.written = np.zeros(storage.array.size * scalar_count(storage.type), bool)
 
     @contextmanager
-    def watching(self, nest: ir.Nest, lanes: Lanes) -> Iterator[list[ir.Let]]:
+    def watching(self, nest: ir.Nest, tasks: Tasks) -> Iterator[list[ir.Let]]:
         """Around a parallel nest. Gives the indices whose values `begin` wants."""
         # What an iteration allocates is not bound yet, and so is not watched at this level.
         inside = set(walk.bound(nest))
-        shared = {s for b in effects.written(nest) - inside for s in lanes.frame.behind(b)}
+        shared = {s for b in effects.written(nest) - inside for s in tasks.frame.behind(b)}
         self.levels.append(_Level(nest, set() if _picks(nest) else shared))
         try:
             yield self.levels[-1].indices
         finally:
             self.levels.pop()
 
-    def begin(self, lanes: Lanes, indices: Sequence[Values]) -> None:
+    def begin(self, tasks: Tasks, indices: Sequence[Values]) -> None:
         """Numbers a new batch of the innermost parallel nest's iterations."""
         level = self.levels[-1]
-        lanes.bind(level.number, np.arange(level.next, level.next + lanes.count))
+        tasks.bind(level.number, np.arange(level.next, level.next + tasks.count))
         level.starts.append(level.next)
-        level.batches.append([*indices, *(lanes.get(up.number) for up in self.levels[:-1])])
-        level.next += lanes.count
+        level.batches.append([*indices, *(tasks.get(up.number) for up in self.levels[:-1])])
+        level.next += tasks.count
 
     def describe(self, depth: int, iteration: int) -> str:
         level = self.levels[depth]
@@ -120,26 +116,26 @@ class Sanitizer:
         return f"{self.describe(depth - 1, found[-1])}, {text}" if depth else text
 
     def access(
-        self, access: Access, span: Span | None, place: Place, index: Sequence[Values], lanes: Lanes
+        self, access: Access, span: Span | None, place: Place, index: Sequence[Values], tasks: Tasks
     ) -> None:
-        """Checks and records an access that `lanes` are about to make."""
+        """Checks and records an access that `tasks` are about to make."""
         storage = place.storage
         if storage.written is None and not any(storage in level.visits for level in self.levels):
             return
-        start, width = values.scalar_range(storage.type, place.steps)
-        per_element = values.scalars(storage.type)
-        first = values.widen(place.address * per_element + start, lanes.count)
+        start, width = batched.scalar_range(storage.type, place.keys)
+        per_element = scalar_count(storage.type)
+        first = batched.widen(place.address * per_element + start, tasks.count)
         scalars = (first[:, None] + np.arange(width)).reshape(-1)
 
         def element(position: int) -> str:
-            subscripts = ", ".join(map(str, values.at_lane(index, position // width))) or "()"
-            path = values.scalar_name(storage.type, int(scalars[position]) % per_element)
+            subscripts = ", ".join(map(str, batched.at_task(index, position // width))) or "()"
+            path = batched.scalar_name(storage.type, int(scalars[position]) % per_element)
             return f"{access.buffer.name}[{subscripts}]{path}"
 
         def actor(position: int) -> str:
             if not self.levels:
                 return "the kernel"
-            [number] = values.at_lane([lanes.get(self.levels[-1].number)], position // width)
+            [number] = batched.at_task([tasks.get(self.levels[-1].number)], position // width)
             return f"iteration ({self.describe(len(self.levels) - 1, number)})"
 
         line = self.spans.setdefault(span, len(self.spans))
@@ -150,18 +146,17 @@ class Sanitizer:
                 continue
             if verb not in kinds:
                 kinds[verb] = _Visits(access, storage.array.size * per_element)
-            iterations = np.repeat(values.widen(lanes.get(level.number), lanes.count), width)
+            iterations = np.repeat(batched.widen(tasks.get(level.number), tasks.count), width)
             kinds[verb].add(scalars, iterations, line)
             for other_verb, visits in kinds.items():
-                if effects.conflict(access, visits.example) and (
-                    found := visits.rival(scalars, iterations)
-                ):
+                conflicts = effects.conflict(access, visits.example)
+                if conflicts and (found := visits.rival(scalars, iterations)):
                     position, rival, rival_line = found
                     name = element(position)
                     ours = f"race on {name}: {actor(position)} {verb} it here"
                     theirs = f"and iteration ({self.describe(depth, rival)}) {other_verb} it here"
-                    lines = _report(span, ours) + _report(list(self.spans)[rival_line], theirs)
-                    raise SanitizerError("\n".join(lines))
+                    there = list(self.spans)[rival_line]
+                    raise SanitizerError(f"{located(span, ours)}\n{located(there, theirs)}")
 
         if storage.written is not None:
             if isinstance(access, ir.Store):
@@ -169,7 +164,7 @@ class Sanitizer:
             elif not (written := storage.written[scalars]).all():
                 position = int(written.argmin())
                 message = f"{actor(position)} {verb} {element(position)}, which was never written"
-                raise SanitizerError("\n".join(_report(span, message)))
+                raise SanitizerError(located(span, message))
 
     def computed(
         self, name: str, operands: Sequence[Values], result: Values, spans: Sequence[Span | None]
@@ -188,6 +183,6 @@ class Sanitizer:
             shown = ", ".join(str(np.broadcast_to(x, made.shape)[at]) for x in operands)
             known = [span for span in spans if span]
             message = f"the first NaN is made here, by {name}({shown})"
-            lines = _report(known[0] if known else None, message)
+            lines = [located(known[0] if known else None, message)]
             lines += [f"   note: called from {span}" for span in known[1:]]
             warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=2)

@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..errors import BoundsError, KernelAssertionError, excerpt
+from ..errors import BoundsError, KernelAssertionError, located
 from ..span import Span
 from ..types import Fixed, Type, has_floats
 from .base import Node as Node
@@ -60,7 +60,7 @@ class Failure:
     def error(self, values: Sequence[int]) -> Exception:
         text = "".join(f"{p}{v}" for p, v in zip(self.pieces, [*values, ""], strict=True))
         kind = {"bounds": BoundsError, "assert": KernelAssertionError, "value": ValueError}
-        return kind[self.kind]("\n".join([f"{self.span}: {text}", *excerpt(self.span)]))
+        return kind[self.kind](located(self.span, text))
 
 
 # Expressions

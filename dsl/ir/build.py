@@ -26,6 +26,7 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else 0,
 }
+_RIGHT_IDENTITIES = {"add": 0, "sub": 0, "shl": 0, "shr": 0, "mul": 1, "floordiv": 1}
 
 
 def const(type: Type, value: Any) -> ir.Const:
@@ -78,8 +79,7 @@ def value_of(expr: ir.Expr) -> Any:
 
 def can_fail(tree: object) -> bool:
     """Whether evaluating `tree` may report a failure or print, so that it cannot be dropped."""
-    bodies = [tree, *(function.body for function in walk.functions(tree))]
-    return walk.holds(bodies, ir.InBounds, ir.Check, ir.Print)
+    return walk.holds(walk.with_functions(tree), ir.InBounds, ir.Check, ir.Print)
 
 
 def _fold(name: str, type: Scalar, args: list[ir.Const]) -> ir.Const:
@@ -100,9 +100,7 @@ def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
         if name in ("and", "or") and (name == "and") in (left, right):
             return b if left is (name == "and") else a
     elif is_integer(a.type):
-        if (name in ("add", "sub", "shl", "shr") and right == 0) or (
-            name in ("mul", "floordiv") and right == 1
-        ):
+        if name in _RIGHT_IDENTITIES and right == _RIGHT_IDENTITIES[name]:
             return a
         if (name, left) in (("add", 0), ("mul", 1)):
             return b
@@ -111,11 +109,8 @@ def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
         zero = (name == "mul" and 0 in (left, right)) or (name in ("spread", "mod") and right == 1)
         if zero and not can_fail(args):
             return const(a.type, 0)
-        if (
-            a == b
-            and name in ("min", "max", "eq", "le", "ge", "ne", "lt", "gt")
-            and not can_fail(a)
-        ):
+        compares = name in ("min", "max", "eq", "le", "ge", "ne", "lt", "gt")
+        if compares and a == b and not can_fail(a):
             return a if name in ("min", "max") else const(BOOL, name in ("eq", "le", "ge"))
     return None
 
@@ -194,9 +189,9 @@ def make(type: Type, items: Iterable[ir.Expr]) -> ir.Expr:
     return ir.Make(type, parts)
 
 
-def member(value: ir.Expr, step: str | int | ir.Expr, guard: ir.Expr | None = None) -> ir.Expr:
+def member(value: ir.Expr, which: str | int | ir.Expr, guard: ir.Expr | None = None) -> ir.Expr:
     """A field, or an item of a fixed array. An item that may not exist needs a `guard`."""
-    key = index(step) if isinstance(step, int) else step
+    key = index(which) if isinstance(which, int) else which
     type = member_type(value.type, key)
     if guard is None and isinstance(value, ir.Const | ir.Make):
         if isinstance(key, str):

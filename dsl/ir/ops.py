@@ -175,10 +175,8 @@ OPERATIONS: dict[str, Operation] = {
     "pow": _vendor(np.power, 2),
     "atan2": _vendor(np.arctan2, 2),
     "hypot": _vendor(np.hypot, 2),
-    **{
-        n: _vendor(getattr(np, n))
-        for n in ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10")
-    },
+    **{n: _vendor(getattr(np, n)) for n in ("exp", "exp2", "expm1")},
+    **{n: _vendor(getattr(np, n)) for n in ("log", "log1p", "log2", "log10")},
     **{n: _vendor(getattr(np, n)) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan")},
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sinh", "cosh", "tanh")},

@@ -47,14 +47,11 @@ class Poly:
             return Poly.number(int(expr.value))
         if isinstance(expr, ir.Var) and known and expr in known:
             return known[expr]
-        ring = isinstance(expr, ir.Op) and expr.name in ("add", "sub", "mul", "neg", "cast")
-        if ring and isinstance(expr, ir.Op):
+        if isinstance(expr, ir.Op) and expr.name in ("add", "sub", "mul", "neg", "cast"):
             exact = expr.exact and (wrapping or expr.type in (I32, I64))
             if exact or (wrapping and expr.type is I64 and expr.name != "cast"):
                 args = [Poly.of(a, known, wrapping=wrapping) for a in expr.args]
-                result = Poly.apply(expr.name, args)
-                if result is not None:
-                    return result
+                return Poly.apply(expr.name, args) or Poly.atom(expr)
         return Poly.atom(expr)
 
     @staticmethod

@@ -91,20 +91,11 @@ def _needed(body: ir.Block, results: tuple[ir.Node, ...]) -> set[Name]:
         elif not isinstance(stmt, ir.Declare):
             work += walk.names(header(stmt))
             stack += [inner for block in blocks_of(stmt).values() for inner in block]
-    needed: set[Name] = set()
-
-    def spread() -> None:
-        while work:
-            if (name := work.pop()) not in needed:
-                needed.add(name)
-                work.extend(walk.names(sources.get(name, ())))
-
-    spread()
-    work += [
-        name for name, stmts in sources.items() if name not in needed and build.can_fail(stmts)
-    ]
-    spread()
-    return needed
+    needed = walk.reachable(work, lambda name: walk.names(sources.get(name, ())))
+    # An unused value must stay if computing it can fail.
+    failing = (name for name in sources if name not in needed and build.can_fail(sources[name]))
+    more = walk.reachable(failing, lambda n: () if n in needed else walk.names(sources.get(n, ())))
+    return {*needed, *more}
 
 
 def _pruned(block: ir.Block, needed: set[Name], writes: Counter[Name]) -> ir.Block:

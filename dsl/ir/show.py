@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from .. import ir
 from ..types import BOOL, I64, Fixed, Type, members
 from . import walk
+from .effects import Access
 
 # Each operator's sign, and how tightly it binds.
 _INFIX = {
@@ -61,14 +62,14 @@ class _Printer:
     def joined(self, items: Iterable[object]) -> str:
         return ", ".join(map(self.text, items))
 
-    def path(self, path: ir.Path) -> str:
-        return "".join(f".{s}" if isinstance(s, str) else f"[{self.text(s)}]" for s in path)
+    def part(self, whole: str, node: Access | ir.Member | ir.Assign | ir.Fold) -> str:
+        """The text `whole`, followed by the node's path, inside the node's guard."""
+        path = (f".{key}" if isinstance(key, str) else f"[{self.text(key)}]" for key in node.path)
+        text = whole + "".join(path)
+        return text if node.guard is None else f"guarded({text}, {self.text(node.guard)})"
 
-    def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic | ir.Update) -> str:
-        return f"{self.name(node.buffer)}[{self.joined(node.index) or '()'}]{self.path(node.path)}"
-
-    def guarded(self, text: str, guard: ir.Expr | None) -> str:
-        return text if guard is None else f"guarded({text}, {self.text(guard)})"
+    def place(self, node: Access) -> str:
+        return self.part(f"{self.name(node.buffer)}[{self.joined(node.index) or '()'}]", node)
 
     def text(self, node: object, tightness: int = 0) -> str:
         """One line for anything. It is in brackets if it binds less than `tightness`."""
@@ -110,10 +111,9 @@ class _Printer:
                 items = self.joined(node.items)
                 return f"[{items}]" if isinstance(node.type, Fixed) else f"{node.type}({items})"
             case ir.Member():
-                whole = self.text(node.value, _TIGHTEST)
-                return self.guarded(whole + self.path(node.path), node.guard)
+                return self.part(self.text(node.value, _TIGHTEST), node)
             case ir.Load():
-                return self.guarded(self.place(node), node.guard)
+                return self.place(node)
             case ir.Dim():
                 return f"{self.name(node.buffer)}.shape[{node.axis}]"
             case ir.InBounds():
@@ -179,9 +179,7 @@ class _Printer:
                 call = f"{stmt.op}({self.joined(stmt.operands)}{how})"
                 yield from self.suite(f"{self.joined(stmt.results)} = {call}", stmt.body)
             case ir.Update():
-                head = (
-                    f"{self.typed(stmt.var)} = update({self.guarded(self.place(stmt), stmt.guard)})"
-                )
+                head = f"{self.typed(stmt.var)} = update({self.place(stmt)})"
                 yield from self.suite(head, (*stmt.body, ir.Return(stmt.value)))
             case _:
                 inner: list[ir.Stmt] = []
@@ -209,25 +207,21 @@ class _Printer:
             case ir.Declare():
                 return f"var {self.typed(stmt.name)}"
             case ir.Assign():
-                target = self.guarded(self.name(stmt.var) + self.path(stmt.path), stmt.guard)
-                return f"{target} = {self.text(stmt.value)}"
+                return f"{self.part(self.name(stmt.var), stmt)} = {self.text(stmt.value)}"
             case ir.Fold():
-                target = self.guarded(self.name(stmt.var) + self.path(stmt.path), stmt.guard)
-                return f"fold({target}, {self.text(stmt.value)})"
+                return f"fold({self.part(self.name(stmt.var), stmt)}, {self.text(stmt.value)})"
             case ir.Alloc():
                 return f"{self.typed(stmt.buffer)} = alloc({self.joined(stmt.shape)})"
             case ir.View():
                 window = self.joined([stmt.source, stmt.shape, stmt.origin, stmt.steps])
                 return f"{self.name(stmt.buffer)} = view({window})"
             case ir.Store():
-                return f"{self.guarded(self.place(stmt), stmt.guard)} = {self.text(stmt.value)}"
+                return f"{self.place(stmt)} = {self.text(stmt.value)}"
             case ir.Scatter():
-                target = self.guarded(self.place(stmt), stmt.guard)
-                return f"scatter_{stmt.op}({target}, {self.text(stmt.value)})"
+                return f"scatter_{stmt.op}({self.place(stmt)}, {self.text(stmt.value)})"
             case ir.Atomic():
-                target = self.guarded(self.place(stmt), stmt.guard)
                 operands = self.joined(e for e in (stmt.expected, stmt.value) if e is not None)
-                return f"{self.typed(stmt.var)} = atomic_{stmt.op}({target}, {operands})"
+                return f"{self.typed(stmt.var)} = atomic_{stmt.op}({self.place(stmt)}, {operands})"
             case ir.Break():
                 return f"break {self.name(stmt.label)}"
             case ir.Continue():
@@ -235,10 +229,8 @@ class _Printer:
             case ir.Return():
                 return f"return {self.text(stmt.value)}"
             case ir.Check():
-                operands = self.joined(
-                    [stmt.condition, "{}".join(stmt.failure.pieces), *stmt.values]
-                )
-                return f"check_{stmt.failure.kind}({operands})"
+                parts = stmt.condition, "{}".join(stmt.failure.pieces), *stmt.values
+                return f"check_{stmt.failure.kind}({self.joined(parts)})"
             case ir.Print():
                 return f"print({self.joined(stmt.pieces)})"
         return None

@@ -99,9 +99,8 @@ class Verifier:
         if not condition:
             lines = [] if self.at is None else show(self.at).split("\n")[:8]
             span = f" at {self.at.span}" if isinstance(self.at, ir.Stmt) and self.at.span else ""
-            raise AssertionError(
-                "\n    ".join([f"bad IR in {self.title}{span}: {complaint}", *lines])
-            )
+            head = f"bad IR in {self.title}{span}: {complaint}"
+            raise AssertionError("\n    ".join([head, *lines]))
 
     def kernel(self, kernel: ir.Kernel) -> None:
         self.params = set(kernel.params)
@@ -177,14 +176,14 @@ class Verifier:
         if guard is not None:
             self.typed([guard], [BOOL], depth)
             self.need(self.is_guard(guard), "a guard is not a conjunction of InBounds")
-        for step in path:
-            if isinstance(step, str):
+        for key in path:
+            if isinstance(key, str):
                 fields = () if isinstance(type, Fixed) else members(type)
-                self.need(step in dict(fields), f"{type} has no field {step}")
+                self.need(key in dict(fields), f"{type} has no field {key}")
             else:
                 self.need(isinstance(type, Fixed), f"{type} has no items")
-                self.indices([step], 1, depth)
-            type = member_type(type, step)
+                self.indices([key], 1, depth)
+            type = member_type(type, key)
         return type
 
     def place(self, node: ir.Load | ir.Store | ir.Scatter | ir.Atomic, depth: int = 1) -> Type:
@@ -383,9 +382,8 @@ class Verifier:
         self.bind(atomic.var)
 
     def update(self, update: ir.Update) -> None:
-        type = self.place(
-            ir.Store(update.buffer, update.index, update.var, update.path, update.guard)
-        )
+        where = update.buffer, update.index, update.path, update.guard
+        type = self.place(ir.Load(update.var.type, *where))
         self.need(_is_real(type) and update.var.type == type, "an update gives its real scalar")
         outward: set[_Name] = set(effects.written(update.body))
         outward |= {assign.var for assign in walk.find(update, ir.Assign)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import compress, repeat
 from operator import attrgetter
@@ -20,7 +20,7 @@ _NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "
 
 
 @cache
-def _slots(kind: Any) -> tuple[str, ...]:
+def _child_fields(kind: Any) -> tuple[str, ...]:
     if issubclass(kind, _LEAVES):
         return ()
     return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
@@ -35,10 +35,10 @@ class _Parts(dict[type, Any]):
     def __missing__(self, kind: type) -> Any:
         if not issubclass(kind, ir.Node):
             self[kind] = reversed if issubclass(kind, tuple | list) else None
-        elif len(slots := _slots(cast(Any, kind))[::-1]) == 1:
-            self[kind] = lambda node: (getattr(node, slots[0]),)
+        elif len(fields := _child_fields(cast(Any, kind))[::-1]) == 1:
+            self[kind] = lambda node: (getattr(node, fields[0]),)
         else:
-            self[kind] = slots and attrgetter(*slots)
+            self[kind] = fields and attrgetter(*fields)
         return self[kind]
 
 
@@ -138,7 +138,7 @@ def map_children[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tr
         return cast("Tree", _each(tree, change))
     kind: Any = type(tree)
     copy: Tree = tree
-    for name in _slots(kind):
+    for name in _child_fields(kind):
         old = getattr(tree, name)
         new = change(old) if isinstance(old, ir.Node) else _each(old, change)
         if new is not old:
@@ -199,6 +199,22 @@ def fresh[Tree: Walkable](tree: Tree, values: Mapping[Any, Any] | None = None) -
     """A copy that binds new variables, so that it can stand beside the original."""
     renamed = {name: dataclasses.replace(name) for name in bound(tree)}
     return substitute(tree, {**renamed, **(values or {})})
+
+
+def with_functions(tree: object) -> list[object]:
+    """`tree`, and the body of every function that it reaches."""
+    return [tree, *(function.body for function in functions(tree))]
+
+
+def reachable[T](starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dict[T, None]:
+    """`starts`, and all that can be reached from them through `following`, breadth first."""
+    found: dict[T, None] = {}
+    queue = list(starts)
+    for item in queue:
+        if item not in found:
+            found[item] = None
+            queue += following(item)
+    return found
 
 
 def functions(tree: object) -> list[ir.Function]:

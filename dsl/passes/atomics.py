@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..ir.scoping import header
 from ..span import Span
 from ..types import has_floats, members
 from . import leaves
-from .retries import NotOneStepError, Step, Write, chain
+from .retries import NotAtomicError, ReadModifyWrite, Write, chain
 
 
 def within_statements(
@@ -60,13 +60,13 @@ def row_updates(loops: Sequence[Sharing]) -> Iterator[Write]:
             continue
         addresses = Addresses(loop.nest, loop.families)
         for load, write in pairs:
-            steps = list(zip(addresses.of(load) or (), addresses.of(write) or (), strict=False))
-            rows = (a == b and isinstance(a, int) for a, b in steps)
+            keys = list(zip(addresses.of(load) or (), addresses.of(write) or (), strict=False))
+            rows = (a == b and isinstance(a, int) for a, b in keys)
             same_row = any(
                 is_same and axes.isdisjoint(walk.names(subscript))
                 for is_same, subscript in zip(rows, write.index, strict=False)
             )
-            if same_row and any(a != b for a, b in steps):
+            if same_row and any(a != b for a, b in keys):
                 yield write
 
 
@@ -77,21 +77,20 @@ def _encloses(statement: Span | None, part: Span | None) -> bool:
     return starts and (part.end_line, part.end_column) <= (statement.end_line, statement.end_column)
 
 
+@dataclass
 class _Pass(ABC):
     """Offers `block` each block of the outermost `loops` that may hold an update."""
 
-    def __init__(
-        self,
-        kernel: ir.Kernel,
-        loops: Sequence[Sharing],
-        but: Collection[Span | None],
-        across: bool,
-    ) -> None:
-        self.kernel, self.but, self.across = kernel, but, across
+    kernel: ir.Kernel
+    candidates: Sequence[Sharing]
+    but: Collection[Span | None]  # the writes to leave as they are
+    across: bool  # whether the read may be in an earlier statement of the source than the write
+
+    def __post_init__(self) -> None:
         self.doubtful = {
             loop.nest.axes[0].var: loop
-            for loop in loops
-            if any(across or _encloses(write.span, load.span) for load, write in loop.rewrites())
+            for loop in self.candidates
+            if any(self.across or _encloses(w.span, r.span) for r, w in loop.rewrites())
         }
         self.loops: list[Sharing] = []  # around the present block
         self.addresses: Addresses
@@ -132,8 +131,8 @@ class _Pass(ABC):
             read = {self.addresses.of(a) for a in near if isinstance(a, ir.Load)}
             rivals: list[Access] = [a for a in near if isinstance(a, effects.INDIVISIBLE)]
             for store in near:
-                steps = self.addresses.of(store) if isinstance(store, ir.Store) else None
-                if steps is not None and any(steps[:k] in read for k in range(len(steps) + 1)):
+                keys = self.addresses.of(store) if isinstance(store, ir.Store) else None
+                if keys is not None and any(keys[:k] in read for k in range(len(keys) + 1)):
                     rivals.append(store)
             conditions += [loop.apart([write, *rivals])] if near else []
         return build.FALSE if build.FALSE in conditions else build.all_of(conditions)
@@ -184,14 +183,10 @@ class _Splitter(_Pass):
 
 
 class _Converter(_Pass):
-    def __init__(
-        self,
-        kernel: ir.Kernel,
-        loops: Sequence[Sharing],
-        but: Collection[Span | None],
-        across: bool,
-    ) -> None:
-        super().__init__(kernel, loops, but, across)
+    """Replaces each read and write of one shared scalar with an `Update` or a `Scatter`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.converted: set[Span | None] = set()
         self.coupled: list[ir.Store] = []
         self.preset: set[ir.Var] = set()
@@ -229,12 +224,11 @@ class _Converter(_Pass):
         start = self.first_read(block, end, write)
         if start is None or (apart := self.apart(write)) == build.TRUE:
             return None
-        step = Step(write, self.addresses, self.preset)
+        update = ReadModifyWrite(write, self.addresses, self.preset)
         reads = header(block[end]) if start == end else block[start : end + 1]
-        if not (any(map(step.is_own, walk.find(reads, ir.Load))) or members(write.value.type)):
-            return (
-                None  # it is part of a larger load, or all in an inner block, which gets its turn
-            )
+        if not (any(map(update.is_own, walk.find(reads, ir.Load))) or members(write.value.type)):
+            # The read is part of a larger load, or lies in an inner block, which is visited later.
+            return None
 
         def is_sibling(stmt: ir.Stmt) -> bool:
             return isinstance(stmt, Write) and stmt.span == write.span
@@ -244,12 +238,12 @@ class _Converter(_Pass):
         if members(write.value.type) or self._is_coupled(block, siblings):
             self.coupled += [write] if isinstance(write, ir.Store) else []
             return None
-        end += len(list(takewhile(step.is_own, later)))  # a sum has a scatter for each term
+        end += len(list(takewhile(update.is_own, later)))  # a sum has a scatter for each term
         stmts, rest = block[start : end + 1], block[end + 1 :]
         live = set(walk.names(rest))
-        with suppress(NotOneStepError):
-            return (*block[:start], *step.indivisible(stmts, live, apart), *rest)
-        sunk = step.sunk(stmts) if live.isdisjoint(walk.bound(stmts)) else None
+        with suppress(NotAtomicError):
+            return (*block[:start], *update.indivisible(stmts, live, apart), *rest)
+        sunk = update.sunk(stmts) if live.isdisjoint(walk.bound(stmts)) else None
         return None if sunk is None else (*block[:start], sunk, *rest)
 
     def _is_coupled(self, block: ir.Block, stmts: Sequence[ir.Stmt]) -> bool:
@@ -273,13 +267,7 @@ def _depends_on(tree: object, nest: ir.Nest) -> set[ir.Var | ir.Buffer]:
     sources: dict[object, list[ir.Stmt]] = {}
     for stmt in walk.find(nest, (ir.Let, ir.Assign, ir.For, ir.Atomic, ir.Update, ir.Fold)):
         sources.setdefault(stmt.var, []).append(header(stmt))
-    found: set[ir.Var | ir.Buffer] = set()
-    waiting = list(walk.names(tree))
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += walk.names(sources.get(name, ()))
-    return found
+    return set(walk.reachable(walk.names(tree), lambda name: walk.names(sources.get(name, ()))))
 
 
 def order_dependent(kernel: ir.Kernel) -> Iterator[ir.Update]:

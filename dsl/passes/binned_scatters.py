@@ -1,12 +1,12 @@
 """Makes float scatters independent of timing, for `math="reproducible"`.
 
-An array whose scatters may collide gets a twin of integer slots (see `dsl.slots`). The loop
+An array whose scatters may collide gets a twin of integer limbs (see `dsl.limbs`). The loop
 scatters into that, and a nest after it adds each element's sum to the array. The loop's body runs
 once, so it may do anything else as well. Scatters that cannot collide become plain additions.
 
 A twin usually lives just around its loop. But if the array takes part in a `View`, other names may
 reach the same elements. Then every array of that family has a twin for all of its life, each view
-is repeated on the twins, and they are empty between loops.
+is repeated on the binned, and they are empty between loops.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ..analysis.subscripts import Numbering
 from ..ir import build, effects, walk
 from ..ir.effects import Access
 from ..types import I64, has_floats
-from .bins import Fields, Slots
+from .bins import Fields, Limbs
 from .expand import Library
 
 _Family = frozenset[ir.Buffer]
@@ -68,7 +68,7 @@ class _Binner:
         self.params = kernel.params
         self.allocs = {alloc.buffer: alloc for alloc in walk.find(kernel.body, ir.Alloc)}
         self.shapes: dict[ir.Buffer, tuple[ir.Expr, ...]] = {}
-        self.lasting: dict[ir.Buffer, Slots] = {}
+        self.lasting: dict[ir.Buffer, Limbs] = {}
 
     def family(self, buffer: ir.Buffer) -> _Family:
         return self.families.get(buffer, frozenset({buffer}))
@@ -111,19 +111,19 @@ class _Binner:
             if family.isdisjoint(outside) or not self.collides(nest, family):
                 continue
             if len(family) == 1:
-                slots = self.brief_slots(nest, *family)
-                twins = {slots.array: slots}
-                before += slots.allocate(serial=False, span=nest.span)
+                limbs = self.brief_limbs(nest, *family)
+                binned = {limbs.array: limbs}
+                before += limbs.allocate(serial=False, span=nest.span)
             else:
-                twins = self.lasting_slots(family)
+                binned = self.lasting_limbs(family)
             reached = effects.written([*_sums(nest), *walk.find(nest, ir.View)])
             for buffer in outside:
                 if buffer in reached and buffer in family:
-                    after += twins[buffer].finish(clear=len(family) > 1, span=nest.span)
-            nest = _through(nest, twins)
+                    after += binned[buffer].finish(clear=len(family) > 1, span=nest.span)
+            nest = _through(nest, binned)
         return (*before, walk.map_children(nest, self.nests), *after)
 
-    def brief_slots(self, nest: ir.Nest, buffer: ir.Buffer) -> Slots:
+    def brief_limbs(self, nest: ir.Nest, buffer: ir.Buffer) -> Limbs:
         """They leave out each axis on which all of the loop's scatters have one subscript."""
         inside = set(walk.bound(nest))
         columns = zip(*(s.index for s in _sums(nest) if s.buffer is buffer), strict=True)
@@ -135,12 +135,12 @@ class _Binner:
             and not walk.holds(column, ir.Load, ir.InBounds, ir.Call)
         }
         fields = Fields.of([scatter for scatter in _sums(nest) if scatter.buffer is buffer])
-        return Slots(buffer, self.shape(buffer), fields, self.library, fixed)
+        return Limbs(buffer, self.shape(buffer), fields, self.library, fixed)
 
-    def lasting_slots(self, family: _Family) -> dict[ir.Buffer, Slots]:
+    def lasting_limbs(self, family: _Family) -> dict[ir.Buffer, Limbs]:
         for buffer in family - self.lasting.keys():
             fields = self.fields(family)
-            self.lasting[buffer] = Slots(buffer, self.shape(buffer), fields, self.library, {})
+            self.lasting[buffer] = Limbs(buffer, self.shape(buffer), fields, self.library, {})
         return {buffer: self.lasting[buffer] for buffer in family}
 
     @staticmethod
@@ -157,17 +157,17 @@ class _Binner:
                 inner = any(not nest.serial for nest in walk.find(tree.body, ir.Nest))
                 serial = not inner
             case ir.Alloc() if tree.buffer in self.shapes:
-                shape, slots = self.shapes[tree.buffer], self.lasting.get(tree.buffer)
+                shape, limbs = self.shapes[tree.buffer], self.lasting.get(tree.buffer)
                 lets = (ir.Let(size, extent) for size, extent in _unknown(shape, tree.shape))
-                twin = slots.allocate(serial=serial, span=tree.span) if slots else ()
-                return (*lets, replace(tree, shape=shape), *twin)
+                sums = limbs.allocate(serial=serial, span=tree.span) if limbs else ()
+                return (*lets, replace(tree, shape=shape), *sums)
             case ir.Declare(name=ir.Buffer() as buffer) if buffer in self.lasting:
                 sizes = [size for size in self.shapes[buffer] if isinstance(size, ir.Var)]
-                return (tree, ir.Declare(self.lasting[buffer].twin), *map(ir.Declare, sizes))
+                return (tree, ir.Declare(self.lasting[buffer].sums), *map(ir.Declare, sizes))
             case ir.View() if tree.buffer in self.lasting:
-                twin_view = self.lasting[tree.buffer].view(tree, self.lasting[tree.source])
+                sums_view = self.lasting[tree.buffer].view(tree, self.lasting[tree.source])
                 sizes_now = _unknown(self.shapes[tree.buffer], tree.shape)
-                return (*(ir.Assign(*pair) for pair in sizes_now), twin_view, tree)
+                return (*(ir.Assign(*pair) for pair in sizes_now), sums_view, tree)
         return walk.map_children(tree, lambda child: self.declare(child, serial=serial))
 
 
@@ -175,17 +175,17 @@ def _unknown(sizes: Iterable[ir.Expr], extents: Iterable[ir.Expr]) -> list[tuple
     return [(s, e) for s, e in zip(sizes, extents, strict=True) if isinstance(s, ir.Var)]
 
 
-def _through(nest: ir.Nest, twins: dict[ir.Buffer, Slots]) -> ir.Nest:
-    """Has all of the nest's accesses to these arrays take their slots into account."""
+def _through(nest: ir.Nest, binned: dict[ir.Buffer, Limbs]) -> ir.Nest:
+    """Has all of the nest's accesses to these arrays take their limbs into account."""
 
     def change(node: Any) -> Any:
-        if not isinstance(node, Access) or node.buffer not in twins:
+        if not isinstance(node, Access) or node.buffer not in binned:
             return node
-        slots = twins[node.buffer]
+        limbs = binned[node.buffer]
         if isinstance(node, ir.Load):
-            return slots.load(node)
+            return limbs.load(node)
         if isinstance(node, ir.Atomic | ir.Update):  # on a field that takes no sums
             return node
-        return slots.add(node) if _is_sum(node) else slots.write(node)
+        return limbs.add(node) if _is_sum(node) else limbs.write(node)
 
     return replace(nest, body=walk.rewrite(nest.body, change))

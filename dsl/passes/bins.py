@@ -1,7 +1,7 @@
 """The integer twin in which an array's float scatters add up. stdlib/_binned.gk does the sums.
 
-While its loop runs, an element's value is what the array holds plus what its slots hold. An
-iteration may read or write an element only if no other scatters into it, so it has the slots too.
+While its loop runs, an element's value is what the array holds plus what its limbs hold. An
+iteration may read or write an element only if no other scatters into it, so it has the limbs too.
 """
 
 from __future__ import annotations
@@ -19,19 +19,19 @@ from .expand import Library
 Index = tuple[ir.Expr, ...]
 Pattern = tuple[str | None, ...]  # a path without its subscripts
 
-_SLOTS: dict[Type, int] = {F16: 2, F32: 3, F64: 4}
+_LIMBS: dict[Type, int] = {F16: 2, F32: 3, F64: 4}
 _EMPTY = build.const(U64, 0)
 
 
 def _pattern(path: ir.Path) -> Pattern:
-    return tuple(step if isinstance(step, str) else None for step in path)
+    return tuple(key if isinstance(key, str) else None for key in path)
 
 
-def _steps(type: Type, path: ir.Path) -> Iterator[tuple[str | ir.Expr, Type]]:
-    """Each step with the type that it starts from."""
-    for step in path:
-        yield step, type
-        type = member_type(type, step)
+def _owners(type: Type, path: ir.Path) -> Iterator[tuple[str | ir.Expr, Type]]:
+    """Each key with the type that it starts from."""
+    for key in path:
+        yield key, type
+        type = member_type(type, key)
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class _Field:
 
     type: Type
     shape: tuple[int, ...]
-    first_slot: int
+    first_limb: int
 
 
 @dataclass(frozen=True)
 class Fields:
-    """The parts of an element that are scattered into, and how many slots they take in all."""
+    """The parts of an element that are scattered into, and how many limbs they take in all."""
 
     by_pattern: Mapping[Pattern, _Field]
     width: int
@@ -56,24 +56,24 @@ class Fields:
         width = 0
         for scatter in scatters:
             if _pattern(scatter.path) not in found:
-                owners = (owner for _, owner in _steps(scatter.buffer.type, scatter.path))
+                owners = (owner for _, owner in _owners(scatter.buffer.type, scatter.path))
                 shape = tuple(owner.length for owner in owners if isinstance(owner, Fixed))
                 found[_pattern(scatter.path)] = _Field(scatter.value.type, shape, width)
-                width += math.prod(shape) * _SLOTS[scatter.value.type]
+                width += math.prod(shape) * _LIMBS[scatter.value.type]
         return Fields(found, width)
 
     def within(self, path: ir.Path) -> bool:
         """Whether the part at `path` is, or holds, one of them."""
         return any(pattern[: len(path)] == _pattern(path) for pattern in self.by_pattern)
 
-    def slots(self, path: ir.Path) -> list[ir.Expr]:
+    def limbs(self, path: ir.Path) -> list[ir.Expr]:
         field = self.by_pattern[_pattern(path)]
         number: ir.Expr = build.index(0)
-        subscripts = (step for step in path if not isinstance(step, str))
+        subscripts = (key for key in path if not isinstance(key, str))
         for subscript, extent in zip(subscripts, field.shape, strict=True):
             number = build.op("add", build.op("mul", number, extent), subscript)
-        first = build.op("mul", number, _SLOTS[field.type])
-        return [build.op("add", first, field.first_slot + k) for k in range(_SLOTS[field.type])]
+        first = build.op("mul", number, _LIMBS[field.type])
+        return [build.op("add", first, field.first_limb + k) for k in range(_LIMBS[field.type])]
 
 
 def _parts(type: Type, path: ir.Path) -> list[tuple[Type, ir.Path]]:
@@ -92,8 +92,8 @@ def _axes(shape: Sequence[ir.Expr]) -> tuple[tuple[ir.Axis, ...], Index]:
     return axes, tuple(axis.var for axis in axes)
 
 
-class Slots:
-    """`twin` has the axes of `array` but those with a `fixed` subscript, then one of slots."""
+class Limbs:
+    """`twin` has the axes of `array` but those with a `fixed` subscript, then one of limbs."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Slots:
     ) -> None:
         self.array, self.fields, self.library, self.fixed = array, fields, library, fixed
         self.shape = self._kept(shape)
-        self.twin = ir.Buffer(f"{array.name}_sums", U64, len(self.shape) + 1)
+        self.sums = ir.Buffer(f"{array.name}_sums", U64, len(self.shape) + 1)
 
     def _kept(self, index: Index) -> Index:
         return tuple(item for axis, item in enumerate(index) if axis not in self.fixed)
@@ -114,23 +114,23 @@ class Slots:
         return build.all_of(build.op("eq", index[axis], at) for axis, at in self.fixed.items())
 
     def _places(self, index: Index, path: ir.Path) -> list[Index]:
-        return [(*self._kept(index), slot) for slot in self.fields.slots(path)]
+        return [(*self._kept(index), limb) for limb in self.fields.limbs(path)]
 
     def allocate(self, *, serial: bool, span: Span | None = None) -> ir.Block:
         shape = (*self.shape, build.index(self.fields.width))
         axes, index = _axes(shape)
-        clear = ir.Nest(axes, (ir.Store(self.twin, index, _EMPTY),), serial=serial, span=span)
-        return ir.Alloc(self.twin, shape, span=span), clear
+        clear = ir.Nest(axes, (ir.Store(self.sums, index, _EMPTY),), serial=serial, span=span)
+        return ir.Alloc(self.sums, shape, span=span), clear
 
-    def view(self, view: ir.View, source: Slots) -> ir.View:
+    def view(self, view: ir.View, source: Limbs) -> ir.View:
         """The same view, of the twins."""
         zero, one = build.index(0), build.index(1)
         steps = (*((*step, zero) for step in view.steps), (*[zero] * source.array.rank, one))
         shape = (*view.shape, build.index(self.fields.width))
-        return ir.View(self.twin, source.twin, shape, (*view.origin, zero), steps, span=view.span)
+        return ir.View(self.sums, source.sums, shape, (*view.origin, zero), steps, span=view.span)
 
     def _total(self, old: ir.Expr, words: Sequence[ir.Expr]) -> ir.Expr:
-        unused = [_EMPTY] * (max(_SLOTS.values()) - len(words))
+        unused = [_EMPTY] * (max(_LIMBS.values()) - len(words))
         return self.library("binned_total", old, *words, *unused)
 
     def _clear(self, type: Type, index: Index, path: ir.Path) -> list[ir.Stmt]:
@@ -138,12 +138,12 @@ class Slots:
             return []
         if parts := _parts(type, path):
             return [stmt for part, inner in parts for stmt in self._clear(part, index, inner)]
-        return [ir.Store(self.twin, place, _EMPTY) for place in self._places(index, path)]
+        return [ir.Store(self.sums, place, _EMPTY) for place in self._places(index, path)]
 
     def _settle(self, type: Type, index: Index, path: ir.Path, clear: bool) -> ir.Block:
-        """Moves the sum of one float's slots into the array, if they hold any."""
+        """Moves the sum of one float's limbs into the array, if they hold any."""
         places = self._places(index, path)
-        lets = [ir.Let(ir.Var(U64, "word"), ir.Load(U64, self.twin, place)) for place in places]
+        lets = [ir.Let(ir.Var(U64, "word"), ir.Load(U64, self.sums, place)) for place in places]
         held: ir.Expr = _EMPTY
         for let in lets:
             held = let.var if held is _EMPTY else build.op("or", held, let.var)
@@ -160,7 +160,7 @@ class Slots:
             axes, subscripts = _axes(shape or (build.index(1),))
             rest = iter(subscripts)
             index = tuple(self.fixed.get(axis) or next(rest) for axis in range(self.array.rank))
-            path = tuple(step or next(rest) for step in pattern)
+            path = tuple(key or next(rest) for key in pattern)
             nests.append(ir.Nest(axes, self._settle(field.type, index, path, clear), span=span))
         return tuple(nests)
 
@@ -172,7 +172,7 @@ class Slots:
             if parts := _parts(type, path):
                 return ir.Make(type, tuple(read(*part) for part in parts))
             places = self._places(load.index, path)
-            words = [ir.Load(U64, self.twin, place, span=load.span) for place in places]
+            words = [ir.Load(U64, self.sums, place, span=load.span) for place in places]
             return build.select(self._covers(load.index), self._total(old, words), old)
 
         if not self.fields.within(load.path):
@@ -197,7 +197,7 @@ class Slots:
         value = named(write.value, "value")
         outside = len(lets)
         index = tuple(k if a in self.fixed else named(k) for a, k in enumerate(write.index))
-        path = tuple(step if isinstance(step, str) else named(step) for step in write.path)
+        path = tuple(key if isinstance(key, str) else named(key) for key in write.path)
         stmts = work(replace(write, index=index, path=path, value=value, guard=None))
         guarded = _when(write.guard or build.TRUE, (*lets[outside:], *stmts))
         return tuple(replace(stmt, span=write.span) for stmt in (*lets[:outside], *guarded))
@@ -208,7 +208,7 @@ class Slots:
             for k, place in enumerate(self._places(plain.index, plain.path)):
                 word = ir.Var(U64, "word")
                 value = self.library("binned_word", plain.value, build.const(I32, k))
-                add = ir.Scatter(self.twin, place, word, "add_binned", span=scatter.span)
+                add = ir.Scatter(self.sums, place, word, "add_binned", span=scatter.span)
                 out += (ir.Let(word, value), ir.If(build.op("ne", word, 0), (add,)))
             return out
 

@@ -12,30 +12,23 @@ from typing import Any
 
 from .. import ir
 from ..ir import build, walk
-from ..types import Fixed, Type, members
+from ..types import Type, members, scalar_count
 
-MOST_LEAVES = 256
+_MOST_LEAVES = 256
 _LARGEST = 4096  # nodes in an expression with its helpers written out
 
 
-def count(type: Type) -> int:
-    """How many real scalars a value holds."""
-    if isinstance(type, Fixed):
-        return type.length * count(type.item)
-    return sum(count(part) for _, part in members(type)) or 1
-
-
 def _is_split(type: Type) -> bool:
-    return bool(members(type)) and count(type) <= MOST_LEAVES
+    return bool(members(type)) and scalar_count(type) <= _MOST_LEAVES
 
 
-def _member(value: ir.Expr, step: str | ir.Expr) -> ir.Expr:
+def _member(value: ir.Expr, key: str | ir.Expr) -> ir.Expr:
     """Unlike `build.member`, it also picks from items that may fail: each gets its own `Let`."""
-    key = step if isinstance(step, str) else build.value_of(step)
+    known = key if isinstance(key, str) else build.value_of(key)
     keys = [name for name, _ in members(value.type)]
-    if isinstance(value, ir.Make) and key in keys:
-        return value.items[keys.index(key)]
-    return build.member(value, step)
+    if isinstance(value, ir.Make) and known in keys:
+        return value.items[keys.index(known)]
+    return build.member(value, key)
 
 
 def _keys(type: Type) -> list[str | ir.Expr]:

@@ -72,12 +72,7 @@ class _Index:
 
     def holders(self, buffer: ir.Buffer) -> list[ir.Buffer]:
         """The names that may come to hold the buffer's storage."""
-        found, seen = [buffer], {buffer}
-        for source in found:
-            new = [name for name in dict.fromkeys(self._views[source]) if name not in seen]
-            seen.update(new)
-            found += new
-        return found[1:]
+        return list(walk.reachable([buffer], self._views.__getitem__))[1:]
 
 
 def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from .. import ir
@@ -21,13 +21,12 @@ def hoist_checks(kernel: ir.Kernel) -> ir.Kernel:
     host, rest = splitter.settle(body[:first], body[first:])
     if splitter.late:
         body = (*body[:first], *_copy(_needed(host)), *rest)
-    return kernel if body is kernel.body else dataclasses.replace(kernel, body=body)
+    return kernel if body is kernel.body else replace(kernel, body=body)
 
 
 def _is_plain(tree: object) -> bool:
     """Whether it reads no array and prints nothing, so that it can be evaluated once more."""
-    bodies = [tree, *(function.body for function in walk.functions(tree))]
-    return not walk.holds(bodies, ir.Load, ir.Print)
+    return not walk.holds(walk.with_functions(tree), ir.Load, ir.Print)
 
 
 def _lift(nest: Any) -> Any:
@@ -43,14 +42,14 @@ def _lift(nest: Any) -> Any:
         kept: list[ir.Stmt] = []
         for k, stmt in enumerate(block):
             if isinstance(stmt, ir.Scope):
-                stmt = dataclasses.replace(stmt, body=strip(stmt.body))
+                stmt = replace(stmt, body=strip(stmt.body))
             elif isinstance(stmt, ir.Let) and is_invariant(stmt.value):
                 varying.remove(stmt.var)
                 lifted.append(stmt)
             elif isinstance(stmt, ir.Check) and stmt.failure.kind == "value" and is_invariant(stmt):
                 # Without iterations there is no error.
                 condition = build.any_of([empty, stmt.condition])
-                lifted.append(dataclasses.replace(stmt, condition=condition))
+                lifted.append(replace(stmt, condition=condition))
                 continue
             kept.append(stmt)
             if effects.jumps_out(stmt):
@@ -65,7 +64,7 @@ def _lift(nest: Any) -> Any:
     body = strip(nest.body)
     if not walk.holds(lifted, ir.Check):
         return nest
-    return (*walk.fresh(_needed(tuple(lifted))), dataclasses.replace(nest, body=body))
+    return (*walk.fresh(_needed(tuple(lifted))), replace(nest, body=body))
 
 
 class _Splitter:
@@ -94,10 +93,7 @@ class _Splitter:
         return not (self.tainted.isdisjoint(walk.names(trees)) and _is_plain(trees))
 
     def writes(self, stmt: ir.Stmt) -> bool:
-        return any(
-            isinstance(access, effects.WRITES) and access.buffer in self.shared
-            for access in effects.accesses(stmt)
-        )
+        return any(write.buffer in self.shared for write in walk.find(stmt, effects.WRITES))
 
     def block(self, block: ir.Block, unsure: bool) -> tuple[ir.Block, ir.Block, set[_Jump]]:
         """Also gives the jumps out that device data decides. If `unsure`, it decides the entry."""
@@ -148,8 +144,8 @@ class _Splitter:
         host_otherwise, otherwise, other_jumps = self.block(stmt.otherwise, unsure)
         self.wrote |= after_then
         jumps |= then_jumps | other_jumps
-        host = dataclasses.replace(stmt, then=host_then, otherwise=host_otherwise)
-        rest = dataclasses.replace(stmt, then=then, otherwise=otherwise)
+        host = replace(stmt, then=host_then, otherwise=host_otherwise)
+        rest = replace(stmt, then=then, otherwise=otherwise)
         idle = not (then or otherwise or build.can_fail(stmt.condition))
         return None if unsure else host, None if idle else rest
 
@@ -166,8 +162,8 @@ class _Splitter:
         if not isinstance(stmt, ir.Scope) and (unsure or ends):
             self.tainted.add(loop)
         jumps |= {jump for jump in inner if jump.label is not stmt.label}
-        for_host = None if unsure else dataclasses.replace(stmt, body=host)
-        return for_host, dataclasses.replace(stmt, body=rest)
+        for_host = None if unsure else replace(stmt, body=host)
+        return for_host, replace(stmt, body=rest)
 
 
 def _needed(block: ir.Block) -> ir.Block:
@@ -190,10 +186,10 @@ def _needed(block: ir.Block) -> ir.Block:
                 then, otherwise = keep(stmt.then), keep(stmt.otherwise)
                 if not (then or otherwise):
                     return None
-                stmt = dataclasses.replace(stmt, then=then, otherwise=otherwise)
+                stmt = replace(stmt, then=then, otherwise=otherwise)
                 reads = stmt.condition
             case ir.For() | ir.Loop() | ir.Scope():
-                stmt = dataclasses.replace(stmt, body=keep(stmt.body))
+                stmt = replace(stmt, body=keep(stmt.body))
                 if not stmt.body:
                     return None
                 wanted.add(stmt.label)
@@ -233,7 +229,7 @@ def _copy(block: ir.Block) -> ir.Block:
     def relabel(node: Any) -> Any:
         if isinstance(node, ir.For | ir.Loop | ir.Scope | ir.Break | ir.Continue) and node.label:
             label = labels.setdefault(node.label, ir.Label(node.label.name))
-            return dataclasses.replace(node, label=label)
+            return replace(node, label=label)
         return node
 
     return walk.fresh(walk.rewrite(walk.rewrite(block, _once), relabel))

@@ -27,12 +27,12 @@ Write = ir.Store | ir.Scatter
 _LABELLED = (ir.For, ir.Loop, ir.Scope)
 
 
-class NotOneStepError(Exception):
+class NotAtomicError(Exception):
     """The statements do more than one update can stand for."""
 
 
 def _prints(tree: object) -> bool:
-    return walk.holds([tree, *(function.body for function in walk.functions(tree))], ir.Print)
+    return walk.holds(walk.with_functions(tree), ir.Print)
 
 
 def _silent(block: ir.Block) -> ir.Block:
@@ -105,7 +105,7 @@ def _not(condition: ir.Expr) -> ir.Expr:
     return build.op("not", condition)
 
 
-class Step:
+class ReadModifyWrite:
     """The statements of one block from a read of a scalar to a write of it.
 
     `preset` gains the variables that have to be set where they are declared, as a copy reads them.
@@ -168,7 +168,7 @@ class Step:
         for load, condition in _reached(header(stmts[0]), build.TRUE):
             if self.is_own(load) and not _prints(condition):
                 return load, condition
-        raise NotOneStepError
+        raise NotAtomicError
 
     def _through(self, stmts: ir.Block, cell: ir.Var) -> ir.Block:
         """The statements with a variable in place of the scalar."""
@@ -204,9 +204,9 @@ class Step:
         outward = [a for a in effects.accesses(stmts) if a.buffer not in local]
         loads = list(walk.find(body, ir.Load))
         if self._clash(loads, outward) or not local.isdisjoint(walk.free(body)):
-            raise NotOneStepError
+            raise NotAtomicError
         if any(not nest.serial for nest in walk.find(body, ir.Nest)):
-            raise NotOneStepError
+            raise NotAtomicError
         self.preset.update(copies)
         return body
 
@@ -214,13 +214,13 @@ class Step:
         """The copy reads other elements before the scalar is written, so the originals must too."""
         writes = [node for node in walk.find(stmts, (ir.Store, ir.Scatter)) if self.is_own(node)]
         if walk.holds(stmts, ir.View) or any(self._writes(n) for n in walk.find(stmts, ir.Nest)):
-            raise NotOneStepError
+            raise NotAtomicError
         nodes = list(walk.walk(stmts))
         first = next(k for k, node in enumerate(nodes) if node is writes[0])
         later = [n for n in nodes[first + walk.size(writes[0]) :] if isinstance(n, ir.Load)]
         loops = [loop for loop in walk.find(stmts, (ir.For, ir.Loop)) if self._writes(loop)]
         if self._others((later, loops)):
-            raise NotOneStepError
+            raise NotAtomicError
 
     def _writes(self, tree: object) -> bool:
         return any(map(self.is_own, walk.find(tree, (ir.Store, ir.Scatter))))
@@ -262,7 +262,7 @@ class Step:
             copied.add(unused)
         after = _pruned((*start, *before, last), live, keep)
         if self._others(after):
-            raise NotOneStepError
+            raise NotAtomicError
         match attempt:
             case (*lets, ir.Assign(value=value) as last) if last.var is cell and _all_lets(lets):
                 body, result = walk.substitute((tuple(lets), value), {cell: self.old})
@@ -296,7 +296,7 @@ def _either(
         return otherwise
     lets = [let.var for let in then if isinstance(let, ir.Let) and let.var in live]
     if not live.isdisjoint(set(walk.bound(then)) - set(lets)):
-        raise NotOneStepError
+        raise NotAtomicError
 
     def branch(block: ir.Block) -> ir.Block:
         own = {var: replace(var) for var in lets}
@@ -317,7 +317,7 @@ def chain(update: ir.Update) -> list[tuple[str, ir.Expr]] | None:
         return None
     lets = {let.var: let.value for let in walk.find(update.body, ir.Let)}
     tied = {update.var, *lets}
-    steps: list[tuple[str, ir.Expr]] = []
+    links: list[tuple[str, ir.Expr]] = []
     value, widened = update.value, False
     while value is not update.var:
         if isinstance(value, ir.Var) and value in lets:
@@ -334,9 +334,9 @@ def chain(update: ir.Update) -> list[tuple[str, ir.Expr]] | None:
         if sides not in ([True, False], [False, True]) or (value.name == "sub" and sides[1]):
             return None
         name, operand = value.name, value.args[sides[0]]
-        steps.append(("add", build.op("neg", operand)) if name == "sub" else (name, operand))
+        links.append(("add", build.op("neg", operand)) if name == "sub" else (name, operand))
         value = value.args[sides[1]]
-    return None if widened and any(n not in ("add", "mul") for n, _ in steps) else steps[::-1]
+    return None if widened and any(n not in ("add", "mul") for n, _ in links) else links[::-1]
 
 
 def _holds(wide: object, narrow: object) -> bool:
@@ -347,11 +347,11 @@ def _holds(wide: object, narrow: object) -> bool:
 
 def _scatters(update: ir.Update) -> ir.Block | None:
     """One scatter for each float operand keeps the order of the arithmetic."""
-    steps, type = chain(update), update.var.type
-    names = {name for name, _ in steps or ()}
-    if not steps or len(names) > 1 or not names <= {"add", "min", "max", "and", "or", "xor"}:
+    links, type = chain(update), update.var.type
+    names = {name for name, _ in links or ()}
+    if not links or len(names) > 1 or not names <= {"add", "min", "max", "and", "or", "xor"}:
         return None
-    [name], operands = names, [build.cast(operand, type) for _, operand in steps]
+    [name], operands = names, [build.cast(operand, type) for _, operand in links]
     if is_integer(type) or name != "add":
         operands = [reduce(lambda a, b: build.op(name, a, b), operands)]
     lets = [ir.Let(ir.Var(type, "term"), operand, span=update.span) for operand in operands]

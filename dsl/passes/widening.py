@@ -134,10 +134,7 @@ class _Needs:
     """Finds the names and the operations that are f64."""
 
     def __init__(
-        self,
-        kernel: ir.Kernel,
-        fixed: Mapping[ir.Buffer, Type],
-        wanted: list[ir.Expr],
+        self, kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wanted: list[ir.Expr]
     ) -> None:
         self.wide: set[Name] = set()
         self.wide_operations: set[int] = set()
@@ -150,8 +147,10 @@ class _Needs:
         settled: list[tuple[Name, Type]] = list(fixed.items())
         for node in nodes:
             settled += self._note(node)
-        self._narrow = self._family(name for name, type in settled if _holds(type, F32))
-        forced = self._family(name for name, type in settled if _holds(type, F64))
+        self._narrow, forced = (
+            set(walk.reachable((n for n, t in settled if _holds(t, width)), self._tied.__getitem__))
+            for width in (F32, F64)
+        )
         for name in self._narrow & forced:
             assert kernel.span is not None
             message = f"`{name.name}` is used both as an array of f32 and as one of f64"
@@ -207,14 +206,6 @@ class _Needs:
                 self._tied[a].append(b)
         return [(untyped[0], name.type) for name in pair or () if untyped and name not in untyped]
 
-    def _family(self, names: Iterable[Name]) -> set[Name]:
-        found, waiting = set[Name](), list(names)
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                waiting += self._tied[name]
-        return found
-
     def _spread(
         self,
         names: Iterable[Name],
@@ -226,13 +217,12 @@ class _Needs:
         given = self._values.items()
         wanted = (n for n, _ in given if (is_untyped if floats else is_integer)(n.type))
         waiting = [*names, *(n for n in wanted if any(map(starts, self._values[n])))]
-        found: set[Name] = set()
-        while waiting:
-            if (name := waiting.pop()) not in found and name not in barred:
-                found.add(name)
-                waiting += self._tied[name]
-                waiting += (r for r in self._readers[name] if not floats or self._feeds(name, r))
-        return found
+
+        def following(name: Name) -> list[Name]:
+            readers = (r for r in self._readers[name] if not floats or self._feeds(name, r))
+            return [] if name in barred else [*self._tied[name], *readers]
+
+        return walk.reachable(waiting, following).keys() - barred
 
     def _feeds(self, name: Name, reader: Name) -> bool:
         return is_untyped(reader.type) and any(name in sources_of(v) for v in self._values[reader])
@@ -338,8 +328,8 @@ class _Needs:
             return []
         if name := _name_read(expr):
             return [name]
-        is_step = target in self._running and target in sources_of(expr)
-        if _is_arithmetic(expr) and self._is_single(expr) and not is_step:
+        is_update = target in self._running and target in sources_of(expr)
+        if _is_arithmetic(expr) and self._is_single(expr) and not is_update:
             self.stops.add(id(expr))
             return []
         return [name for operand in operands_of(expr) for name in self._wanted(operand, target)]

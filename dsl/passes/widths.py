@@ -22,17 +22,9 @@ from typing import Any
 from .. import ir
 from ..ir import build, walk
 from ..types import F64, Type, is_untyped, member_type, with_width
+from . import widening
 from .flexible import Flexible, adapted, convert, make, version
-from .widening import (
-    Name,
-    Wide,
-    find_wide,
-    is_comparison,
-    is_long_integer,
-    operands_of,
-    sources_of,
-    types_in,
-)
+from .widening import Name, Wide
 
 
 def resolve(
@@ -42,7 +34,7 @@ def resolve(
     everything = kernel.params, kernel.body, kernel.results
     if not _is_open(everything):
         return kernel
-    writer = _Writer(find_wide(kernel, fixed, wide_results), wide_results)
+    writer = _Writer(widening.find_wide(kernel, fixed, wide_results), wide_results)
     return replace(
         kernel,
         params=tuple(map(writer.name, kernel.params)),
@@ -70,7 +62,7 @@ def resolve_function(function: ir.Function) -> ir.Function:
 
 def _is_open(tree: object) -> bool:
     """Whether anything here is untyped. A flexible helper's arguments or result are."""
-    return any(map(is_untyped, types_in(tree)))
+    return any(map(is_untyped, widening.types_in(tree)))
 
 
 class _Writer:
@@ -108,7 +100,7 @@ class _Writer:
         return walk.map_children(node, self.node)
 
     def _printed(self, value: ir.Expr) -> ir.Expr:
-        sources = sources_of(value)
+        sources = widening.sources_of(value)
         return self.expr(value, bool(sources) and all(name in self.wide.names for name in sources))
 
     def _write(self, stmt: Any, target: Name) -> Any:
@@ -183,11 +175,12 @@ class _Writer:
             if value is expr.args[0] and not is_untyped(expr.type):
                 return expr
             return build.cast(value, with_width(expr.type, wide), exact=expr.exact)
-        if isinstance(expr, ir.Op) and is_comparison(expr) and not wide:
-            if any(map(is_long_integer, expr.args)):  # exact, though the float stays f32
-                exact = (build.cast(self.expr(a, is_long_integer(a)), F64) for a in expr.args)
+        if isinstance(expr, ir.Op) and widening.is_comparison(expr) and not wide:
+            is_long = widening.is_long_integer
+            if any(map(is_long, expr.args)):  # compares exactly, though the float stays f32
+                exact = (build.cast(self.expr(a, is_long(a)), F64) for a in expr.args)
                 return replace(expr, args=tuple(exact))
-        operands = operands_of(expr)
+        operands = widening.operands_of(expr)
         new = walk.map_children(
             expr, lambda c: self.expr(c, wide) if any(c is o for o in operands) else self.node(c)
         )

@@ -13,6 +13,7 @@ from functools import cached_property
 from ..span import Span
 
 DEEPEST = 100
+TOO_DEEP = f"this is past the limit of {DEEPEST} levels of nesting"
 MOST_LITERAL_BITS = 14_000  # Python refuses to print a longer integer
 # A string, or else what cannot stay when lines are joined: a comment or a final backslash.
 _LINE_END = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*|\\\s*$""")

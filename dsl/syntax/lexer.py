@@ -7,9 +7,9 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from .. import syntax
 from ..errors import CompileError, Diagnostic
 from ..span import Source, Span
-from . import DEEPEST
 
 MOST_ERRORS = 50
 
@@ -102,7 +102,7 @@ class _Lexer:
             agree = narrow > self.indents[-1][1]
             self.indents.append((wide, narrow))
             self.tokens.append(Token("INDENT", "", span))
-            if len(self.indents) > DEEPEST + 1:
+            if len(self.indents) > syntax.DEEPEST + 1:
                 self.too_deep(span)
         else:
             while len(self.indents) > 1 and wide <= self.indents[-2][0]:
@@ -117,7 +117,7 @@ class _Lexer:
             self.error(where, message, "indent with only spaces or only tabs")
 
     def too_deep(self, span: Span) -> None:
-        self.error(span, f"this is past the limit of {DEEPEST} levels of nesting", fatal=True)
+        self.error(span, syntax.TOO_DEEP, fatal=True)
 
     def add(self, kind: str, text: str, span: Span) -> None:
         if kind == "open_string":
@@ -147,7 +147,7 @@ class _Lexer:
     def bracket(self, token: Token) -> None:
         if token.kind in _CLOSERS:
             self.brackets.append(token)
-            if len(self.brackets) > DEEPEST:
+            if len(self.brackets) > syntax.DEEPEST:
                 self.too_deep(token.span)
         elif token.kind in (")", "]"):
             if not self.brackets:

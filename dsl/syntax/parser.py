@@ -22,14 +22,8 @@ if TYPE_CHECKING:
 
 _GRAMMAR = Path(__file__).with_name("grammar.lark")
 # Rules that nest with no bracket, which the lexer cannot count, and the child that nests.
-_NESTING = {
-    "unary": -1,
-    "exponent": -1,
-    "conditional": -1,
-    "call": 0,
-    "subscript": 0,
-    "attribute": 0,
-}
+_NESTING = {"unary": -1, "exponent": -1, "conditional": -1}
+_NESTING |= {"call": 0, "subscript": 0, "attribute": 0}
 _DECLARING = ("def", "kernel", "struct", "const", "uniform", "from")
 _WORDS = {
     "NEWLINE": "the end of the line",
@@ -174,8 +168,7 @@ def _build(root: Any) -> Any:
         if item.data in _NESTING:
             depth = max(depth, depths[_NESTING[item.data]] + 1)
         if depth > syntax.DEEPEST:
-            message = f"this is past the limit of {syntax.DEEPEST} levels of nesting"
-            raise CompileError([Diagnostic(span, message)])
+            raise CompileError([Diagnostic(span, syntax.TOO_DEEP)])
         done[-count:] = [(getattr(builder, item.data)(span, list(values)), span, depth)]
     return done[0][0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 from pathlib import Path
 
 from ..errors import CompileError, Diagnostic
@@ -20,25 +21,27 @@ def _check_size(name: str, size: int) -> None:
         raise _refusal(name, "the source is larger than the limit of 4 MB")
 
 
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """A codec's error handler: where a line stops being UTF-8, the rest of it is Windows-1252."""
+    if not (isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8"):
+        raise error
+    end = error.object.find(b"\n", error.start) + 1 or len(error.object)
+    return error.object[error.start : end].decode("cp1252", errors="replace"), end
+
+
+codecs.register_error("gk.windows-1252", _as_windows_1252)
 
 
 def read(path: Path, name: str) -> Source:
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     _check_size(name, len(data))
-    where = path.absolute().as_posix()
-    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        lines = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-        return _normalised("".join(map(_decode_line, lines)), name, where)
     try:
-        return _normalised(data.decode("utf-16"), name, where)
+        # `json` has the standard library's test for UTF-8 and UTF-16, with or without a mark.
+        text = data.decode(json.detect_encoding(data), errors="gk.windows-1252")
     except UnicodeDecodeError as error:
         raise _refusal(name, f"the file starts as UTF-16 but is not: {error.reason}") from None
+    return _normalised(text, name, path.absolute().as_posix())
 
 
 def from_text(text: str, name: str, path: str = "") -> Source:

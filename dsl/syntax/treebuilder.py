@@ -110,9 +110,8 @@ class TreeBuilder:
         fields = []
         for line in body:
             if isinstance(line, s.Annotated):
-                fields.append(
-                    s.Param(line.target.span, line.target.id, line.annotation, line.value)
-                )
+                field = line.target
+                fields.append(s.Param(field.span, field.id, line.annotation, line.value))
             elif line != s.Jump(span, "pass"):
                 raise _error(line.span, "a struct holds only fields, such as `x: real`")
         if not fields:
@@ -132,9 +131,6 @@ class TreeBuilder:
     def module(self, span: Span, parts: list[Any]) -> s.Name:
         return s.Name(span, "".join(part.text for part in parts))
 
-    def aliases(self, span: Span, parts: list[Any]) -> tuple[Any, ...]:
-        return _nodes(parts)
-
     def alias(self, span: Span, parts: list[Any]) -> list[Token]:
         return _names(parts)
 
@@ -143,6 +139,8 @@ class TreeBuilder:
 
     def line(self, span: Span, parts: list[Any]) -> s.Block:
         return _nodes(parts)
+
+    aliases = line
 
     def if_stmt(self, span: Span, parts: list[Any]) -> s.Block:
         nodes = _nodes(parts)

@@ -33,7 +33,7 @@ from trees import (
 @pytest.fixture(params=["one batch", "small batches"])
 def batches(request, monkeypatch):
     if request.param == "small batches":
-        monkeypatch.setattr(machine, "_MOST_LANES", order.BLOCK)
+        monkeypatch.setattr(machine, "_MOST_TASKS", order.BLOCK)
         monkeypatch.setattr(machine, "_MOST_BYTES", 256)
 
 

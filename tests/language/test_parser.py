@@ -51,6 +51,25 @@ def test_files_read_alike(data, tmp_path):
     assert file.declarations[0].body[0].body[0].span.line == 5
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_every_character_is_kept(encoding, tmp_path):
+    # In Windows-1252, the bytes of `ß“` also make a character of UTF-8.
+    text = 'const A = "„Fuß“ €"\n# é\n'
+    (tmp_path / "t.gk").write_bytes(text.encode(encoding))
+    assert source.read(tmp_path / "t.gk", "t.gk").text == text
+
+
+def test_lines_of_two_encodings(tmp_path):
+    (tmp_path / "t.gk").write_bytes("# é\n".encode("cp1252") + "# é\n".encode())
+    assert source.read(tmp_path / "t.gk", "t.gk").text == "# é\n# é\n"
+
+
+def test_damaged_utf_16(tmp_path):
+    (tmp_path / "t.gk").write_bytes(TEXT.encode("utf-16")[:-1])
+    with pytest.raises(CompileError, match="starts as UTF-16 but is not"):
+        source.read(tmp_path / "t.gk", "t.gk")
+
+
 def bracketed(node):
     match node:
         case syntax.Name():

@@ -1,6 +1,6 @@
-"""Values in lanes.
+"""Values in tasks.
 
-A value is an array with a row for each lane, or one row for all. A row has the layout of its type.
+A value is an array with a row for each task, or one row for all. A row has the layout of its type.
 No value is changed once it has been handed out.
 """
 
@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir.ops import Values
-from ..types import Fixed, Type, member_type, members
+from ..types import Fixed, Type, member_type, members, scalar_count
 
 # A path whose subscripts have been evaluated.
-Steps = Sequence[str | Values]
+Keys = Sequence[str | Values]
 
 
 def field(array: Values, name: str) -> Values:
@@ -24,23 +24,23 @@ def field(array: Values, name: str) -> Values:
 
 
 def locate(
-    array: Values, leading: Sequence[Values], steps: Steps
+    array: Values, leading: Sequence[Values], keys: Keys
 ) -> tuple[Values, tuple[Values, ...]]:
-    """A view of `array` and an index into it, for the part at `steps` of the elements `leading`."""
+    """A view of `array` and an index into it, for the part at `keys` of the elements `leading`."""
     index = list(leading)
-    for step in steps:
-        if isinstance(step, str):
-            array = field(array, step)
+    for key in keys:
+        if isinstance(key, str):
+            array = field(array, key)
         else:
-            index.append(step)
+            index.append(key)
     return array, tuple(index)
 
 
-def part(value: Values, rows: Values | None, steps: Steps) -> Values:
-    """A copy of the part at `steps` of these rows, or of all."""
+def part(value: Values, rows: Values | None, keys: Keys) -> Values:
+    """A copy of the part at `keys` of these rows, or of all."""
     if rows is None or len(value) == 1:
         rows = np.arange(len(value))
-    array, index = locate(value, [rows], steps)
+    array, index = locate(value, [rows], keys)
     found: Values = array[index]
     return found
 
@@ -50,7 +50,7 @@ def take(value: Values, rows: Values | None) -> Values:
 
 
 def widen(value: Values, count: int) -> Values:
-    """The value with a row for each of `count` lanes."""
+    """The value with a row for each of `count` tasks."""
     return value if len(value) == count else np.repeat(value, count, axis=0)
 
 
@@ -72,47 +72,40 @@ def constant(type: Type, value: object) -> Values:
     return make(type, [constant(t, v) for (_, t), v in zip(members(type), value, strict=True)])
 
 
-def scalars(type: Type) -> int:
-    """How many real scalars a value holds."""
-    if isinstance(type, Fixed):
-        return type.length * scalars(type.item)
-    return sum(scalars(member) for _, member in members(type)) or 1
-
-
-def scalar_range(type: Type, steps: Steps) -> tuple[Values, int]:
-    """Where the part at `steps` starts among a value's real scalars, and how many it holds."""
+def scalar_range(type: Type, keys: Keys) -> tuple[Values, int]:
+    """Where the part at `keys` starts among a value's real scalars, and how many it holds."""
     start = np.zeros(1, np.int64)
-    for step in steps:
-        if isinstance(step, str):
+    for key in keys:
+        if isinstance(key, str):
             fields = members(type)
-            before = fields[: [name for name, _ in fields].index(step)]
-            start = start + sum(scalars(member) for _, member in before)
-        type = member_type(type, step)
-        if not isinstance(step, str):
-            start = start + step * scalars(type)
-    return start, scalars(type)
+            before = fields[: [name for name, _ in fields].index(key)]
+            start = start + sum(scalar_count(member) for _, member in before)
+        type = member_type(type, key)
+        if not isinstance(key, str):
+            start = start + key * scalar_count(type)
+    return start, scalar_count(type)
 
 
 def scalar_name(type: Type, number: int) -> str:
     """The path to one of a value's real scalars, as a user writes it."""
     for key, member in members(type):
-        if number < scalars(member):
+        if number < scalar_count(member):
             return (f".{key}" if isinstance(key, str) else f"[{key}]") + scalar_name(member, number)
-        number -= scalars(member)
+        number -= scalar_count(member)
     return ""
 
 
 def first_outside(index: Sequence[Values], shape: Sequence[Values]) -> int | None:
-    """The first lane, if any, whose subscripts are not within the shape."""
+    """The first task, if any, whose subscripts are not within the shape."""
     first = None
     for subscript, extent in zip(index, shape, strict=True):
         # Seen as unsigned, a negative subscript is larger than any extent.
         outside = subscript.view(np.uint64) >= np.maximum(extent, 0).view(np.uint64)
-        lane = int(outside.argmax())
-        if outside[lane] and (first is None or lane < first):
-            first = lane
+        task = int(outside.argmax())
+        if outside[task] and (first is None or task < first):
+            first = task
     return first
 
 
-def at_lane(values: Sequence[Values], lane: int) -> list[int]:
-    return [int(value[lane if len(value) > 1 else 0]) for value in values]
+def at_task(values: Sequence[Values], task: int) -> list[int]:
+    return [int(value[task if len(value) > 1 else 0]) for value in values]

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import ir
 from ..ir.ops import Values
-from . import values
-from .memory import Storage
+from . import batched
+from .buffers import Storage
 
 Name = ir.Var | ir.Buffer
 
@@ -17,10 +17,10 @@ Name = ir.Var | ir.Buffer
 class Frame:
     """The variables of a kernel, of a call, or of a batch of a nest's iterations.
 
-    In a batch, each lane of `outer` has `width` neighbouring lanes.
+    In a batch, each task of `outer` has `width` neighbouring tasks.
     """
 
-    def __init__(self, outer: Lanes | None = None, width: int = 1) -> None:
+    def __init__(self, outer: Tasks | None = None, width: int = 1) -> None:
         self.outer = outer
         self.width = width
         self.cells: dict[Name, Cell] = {}
@@ -35,7 +35,7 @@ class Frame:
             value = self.outer.get(name)
             if len(value) > 1 and self.width > 1:
                 value = np.repeat(value, self.width, axis=0)
-            cell = self.cells[name] = Cell(Lanes(self, self.outer.count * self.width), value)
+            cell = self.cells[name] = Cell(Tasks(self, self.outer.count * self.width), value)
         return cell
 
     def behind(self, buffer: ir.Buffer) -> Sequence[Storage]:
@@ -44,8 +44,8 @@ class Frame:
         return self.outer.frame.behind(buffer)
 
 
-class Lanes:
-    """At least one of a frame's lanes: those numbered `ids`, in rising order, or all."""
+class Tasks:
+    """At least one of a frame's tasks: those numbered `ids`, in rising order, or all."""
 
     __slots__ = ("count", "frame", "ids")
 
@@ -54,30 +54,30 @@ class Lanes:
         self.count = count
         self.ids = ids
 
-    def pick(self, rows: Values) -> Lanes:
+    def pick(self, rows: Values) -> Tasks:
         if len(rows) == self.count:
             return self
-        return Lanes(self.frame, len(rows), rows if self.ids is None else self.ids[rows])
+        return Tasks(self.frame, len(rows), rows if self.ids is None else self.ids[rows])
 
-    def where(self, condition: Values) -> Lanes | None:
+    def where(self, condition: Values) -> Tasks | None:
         if len(condition) == 1:
             return self if condition[0] else None
         rows = np.flatnonzero(condition)
         return self.pick(rows) if len(rows) else None
 
-    def pieces(self, size: int) -> Iterator[Lanes]:
+    def pieces(self, size: int) -> Iterator[Tasks]:
         for start in range(0, self.count, size):
             yield self.pick(np.arange(start, min(start + size, self.count)))
 
-    def rows_in(self, whole: Lanes) -> Values | None:
-        """Where these lanes are among `whole`, which holds them all. None if they are the same."""
+    def rows_in(self, whole: Tasks) -> Values | None:
+        """Where these tasks are among `whole`, which holds them all. None if they are the same."""
         if self.count == whole.count:
             return None
         assert self.ids is not None
         return self.ids if whole.ids is None else np.searchsorted(whole.ids, self.ids)
 
-    def join(self, parts: Sequence[Lanes | None]) -> Lanes | None:
-        """The union of parts of these lanes that do not overlap."""
+    def join(self, parts: Sequence[Tasks | None]) -> Tasks | None:
+        """The union of parts of these tasks that do not overlap."""
         present = [part for part in parts if part is not None]
         if len(present) <= 1:
             return present[0] if present else None
@@ -85,7 +85,7 @@ class Lanes:
         if count == self.count:
             return self
         ids = np.concatenate([part.ids for part in present if part.ids is not None])
-        return Lanes(self.frame, count, np.sort(ids, kind="stable"))
+        return Tasks(self.frame, count, np.sort(ids, kind="stable"))
 
     def bind(self, name: Name, value: Values | None) -> None:
         self.frame.cells[name] = Cell(self, value)
@@ -95,34 +95,34 @@ class Lanes:
 
 
 class Cell:
-    """A variable's value in the `lanes` that bound it. Any that use it are among those."""
+    """A variable's value in the `tasks` that bound it. Any that use it are among those."""
 
-    __slots__ = ("lanes", "private", "value")
+    __slots__ = ("private", "tasks", "value")
 
-    def __init__(self, lanes: Lanes, value: Values | None = None) -> None:
-        self.lanes = lanes
+    def __init__(self, tasks: Tasks, value: Values | None = None) -> None:
+        self.tasks = tasks
         self.value = value
         self.private = False  # nothing else holds `value`, so it may change in place
 
-    def read(self, lanes: Lanes, steps: values.Steps = ()) -> Values:
+    def read(self, tasks: Tasks, keys: batched.Keys = ()) -> Values:
         assert self.value is not None, "a variable is read before it is assigned"
-        rows = lanes.rows_in(self.lanes)
-        if steps:
-            return values.part(self.value, rows, steps)
+        rows = tasks.rows_in(self.tasks)
+        if keys:
+            return batched.part(self.value, rows, keys)
         if rows is None:
             self.private = False
-        return values.take(self.value, rows)
+        return batched.take(self.value, rows)
 
-    def write(self, lanes: Lanes, value: Values, steps: values.Steps = ()) -> None:
-        """With `steps`, the cell must hold a value already."""
-        rows = lanes.rows_in(self.lanes)
-        if self.value is None or (rows is None and not steps):
+    def write(self, tasks: Tasks, value: Values, keys: batched.Keys = ()) -> None:
+        """With `keys`, the cell must hold a value already."""
+        rows = tasks.rows_in(self.tasks)
+        if self.value is None or (rows is None and not keys):
             if rows is None:
                 self.value, self.private = value, False
                 return
             self.value = value[:1]
         if not self.private:
-            self.value, self.private = values.widen(self.value, self.lanes.count).copy(), True
-        leading = np.arange(lanes.count) if rows is None else rows
-        array, index = values.locate(self.value, [leading], steps)
+            self.value, self.private = batched.widen(self.value, self.tasks.count).copy(), True
+        leading = np.arange(tasks.count) if rows is None else rows
+        array, index = batched.locate(self.value, [leading], keys)
         array[index] = value

@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import OutOfMemoryError
 from ..ir import ops
 from ..ir.ops import Values
-from ..types import BOOL, Scalar, Type
-from . import values
+from ..types import BOOL, Scalar, Type, scalar_count
+from . import batched
 
 _JUNK = 0xCD
 _SCATTERS: dict[str, np.ufunc] = {
@@ -52,14 +52,14 @@ class Storage:
             raise OutOfMemoryError(f"the host cannot allocate {size} bytes") from None
         return Storage(type, np.ndarray(count, type.dtype, junk))
 
-    def locate(self, address: Values, steps: values.Steps) -> tuple[Values, tuple[Values, ...]]:
+    def locate(self, address: Values, keys: batched.Keys) -> tuple[Values, tuple[Values, ...]]:
         flat = self.array.ndim == 1
         index = (address,) if flat else np.unravel_index(address, self.array.shape)
-        return values.locate(self.array, index, steps)
+        return batched.locate(self.array, index, keys)
 
 
 class Window:
-    """What a buffer points at in each lane.
+    """What a buffer points at in each task.
 
     It is kept as a value like any other: a row is the `id` of the storage, the first element's
     address, the extents, and the strides.
@@ -100,7 +100,7 @@ class Window:
         return Window.of(self.storage, self.address(origin), shape, strides)
 
     def parts(self, storages: Sequence[Storage]) -> Iterator[tuple[Storage, Values | None]]:
-        """Each storage that some lanes point into, with their rows, or None for all."""
+        """Each storage that some tasks point into, with their rows, or None for all."""
         if len(storages) == 1:
             yield storages[0], None
             return
@@ -110,14 +110,14 @@ class Window:
                 yield storage, None if len(rows) == len(self.storage) else rows
 
     def contents(self, storages: Sequence[Storage]) -> Values:
-        """The whole array that the only lane sees."""
+        """The whole array that the only task sees."""
         [(storage, _)] = self.parts(storages)
-        shape = values.at_lane(self.shape, 0)
+        shape = batched.at_task(self.shape, 0)
         size = storage.array.itemsize
         if storage.array.ndim > 1 or not storage.array.flags.c_contiguous or 0 in shape:
             index = [axis.reshape(-1) for axis in np.indices(shape)]
             return Place(storage, self.address(index), ()).load().reshape(shape)
-        strides = [size * stride for stride in values.at_lane(self.strides, 0)]
+        strides = [size * stride for stride in batched.at_task(self.strides, 0)]
         start = size * int(self.start[0])
         seen = np.ndarray(shape, storage.array.dtype, storage.array, start, strides)
         return np.asarray(seen, order="C")
@@ -125,38 +125,38 @@ class Window:
 
 @dataclass(frozen=True)
 class Place:
-    """What some lanes access in one storage. For a write, each lane has its own address."""
+    """What some tasks access in one storage. For a write, each task has its own address."""
 
     storage: Storage
     address: Values
-    steps: values.Steps
+    keys: batched.Keys
 
     def load(self) -> Values:
-        array, index = self.storage.locate(self.address, self.steps)
+        array, index = self.storage.locate(self.address, self.keys)
         found: Values = array[index]
         return found if found.dtype.isnative else found.astype(found.dtype.newbyteorder("="))
 
     def store(self, value: Values) -> None:
-        array, index = self.storage.locate(self.address, self.steps)
+        array, index = self.storage.locate(self.address, self.keys)
         array[index] = value
 
     def pick(self, rows: Values) -> Place:
-        steps = [step if isinstance(step, str) else values.take(step, rows) for step in self.steps]
-        return Place(self.storage, self.address[rows], steps)
+        keys = [key if isinstance(key, str) else batched.take(key, rows) for key in self.keys]
+        return Place(self.storage, self.address[rows], keys)
 
     def turns(self) -> list[Values]:
-        """The rows of the first lane to reach each scalar, then those of the second, and so on."""
+        """The rows of the first task to reach each scalar, then those of the second, and so on."""
         type = self.storage.type
-        scalars = self.address * values.scalars(type) + values.scalar_range(type, self.steps)[0]
+        scalars = self.address * scalar_count(type) + batched.scalar_range(type, self.keys)[0]
         rows = np.argsort(scalars, kind="stable")
         turn = np.empty_like(rows)
         turn[rows] = np.arange(len(rows)) - np.searchsorted(scalars[rows], scalars[rows])
         return np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1])
 
     def scatter(self, op: str, value: Values) -> None:
-        array, index = self.storage.locate(self.address, self.steps)
+        array, index = self.storage.locate(self.address, self.keys)
         index = tuple(np.broadcast_arrays(*index))
-        value = values.widen(value, len(self.address))
+        value = batched.widen(value, len(self.address))
         if op == "add_binned":
             return _add_binned(array, index, value)
         signed_zeros = op in ("min", "max") and value.dtype.kind == "f"
@@ -168,16 +168,16 @@ class Place:
             array[tuple(subscript[wins] for subscript in index)] = rival[wins]
 
     def atomic(self, op: str, type: Scalar, value: Values, expected: Values) -> Values:
-        """Updates lane by lane, and gives what each lane found."""
-        array, index = self.storage.locate(self.address, self.steps)
+        """Updates task by task, and gives what each task found."""
+        array, index = self.storage.locate(self.address, self.keys)
         count = len(self.address)
-        value, expected = values.widen(value, count), values.widen(expected, count)
+        value, expected = batched.widen(value, count), batched.widen(expected, count)
         found = np.empty(count, type.dtype)
-        for lane, where in enumerate(zip(*np.broadcast_arrays(*index), strict=True)):
-            found[lane] = array[where]
-            old, new = found[lane : lane + 1], value[lane : lane + 1]
+        for task, where in enumerate(zip(*np.broadcast_arrays(*index), strict=True)):
+            found[task] = array[where]
+            old, new = found[task : task + 1], value[task : task + 1]
             if op in ops.OPERATIONS:
                 array[where] = ops.apply(op, type, [old, new])[0]
-            elif op == "exchange" or (op == "cas" and old.tobytes() == expected[lane].tobytes()):
+            elif op == "exchange" or (op == "cas" and old.tobytes() == expected[task].tobytes()):
                 array[where] = new[0]
         return found

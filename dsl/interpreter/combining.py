@@ -11,9 +11,9 @@ import numpy as np
 
 from ..ir.ops import Values
 from ..ir.order import BLOCK, LANES, STEPS
-from .values import widen
+from .batched import widen
 
-# Combines two values lane by lane.
+# Combines two values task by task.
 Combine = Callable[[Values, Values], Values]
 
 
@@ -22,9 +22,9 @@ def _pairs(combine: Combine, left: Values, right: Values) -> Values:
     columns, item = right.shape[1], right.shape[2:]
     if not columns:
         return left
-    lanes = len(right) * columns
-    both = combine(left[:, :columns].reshape(lanes, *item), right.reshape(lanes, *item))
-    both = widen(both, lanes).reshape(right.shape)
+    tasks = len(right) * columns
+    both = combine(left[:, :columns].reshape(tasks, *item), right.reshape(tasks, *item))
+    both = widen(both, tasks).reshape(right.shape)
     return both if columns == left.shape[1] else _side_by_side([both, left[:, columns:]])
 
 
