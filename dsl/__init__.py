@@ -1,1 +1,6 @@
-"""What a program means. Nothing here knows a device."""
+"""What a program means, with no knowledge of any device.
+
+A file goes through `syntax` (text to a tree), `checker` (the tree to `ir`) and `passes` (IR to IR,
+with help from `analysis`). `program` drives these stages. The result goes to `interpreter`, or to
+the code generator.
+"""

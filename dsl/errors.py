@@ -55,7 +55,7 @@ def located(span: Span | None, message: str) -> str:
 
 
 class CompileError(Error):
-    """Errors in a program. `file`, `line` and `column` are those of the first."""
+    """Errors in a program. `file`, `line` and `column` give the place of the first error."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         super().__init__(tuple(diagnostics))

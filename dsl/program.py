@@ -37,13 +37,13 @@ from .span import Source, Span
 from .syntax import source
 from .types import Scalar, Struct, Type
 
-_FRAMES = 20_000
+_FRAMES = 20_000  # the recursion limit while the checker runs
 
 _lock = threading.RLock()
 
 
 def _compile_error(diagnostics: Iterable[Diagnostic]) -> CompileError:
-    """Each error once, in the order of the source."""
+    """One exception that lists each error once, in the order of the source."""
     unique: dict[tuple[Span, str], Diagnostic] = {}
     for diagnostic in diagnostics:
         unique.setdefault((diagnostic.span, diagnostic.message), diagnostic)
@@ -66,7 +66,7 @@ def elaborating(loader: Loader, span: Span) -> Iterator[None]:
         try:
             yield
         except TooBig as error:
-            # Whatever calls this code would take as long to fail, so the run ends here.
+            # Every caller of the oversized code would be as slow to fail, so checking stops here.
             raise _compile_error([*loader.errors, error.diagnostic]) from None
         except RecursionError:
             raise Refusal(Diagnostic(span, syntax.TOO_DEEP)) from None
@@ -83,7 +83,10 @@ def _check_options(options: Options) -> None:
 
 
 def _normalised(world: World, kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
-    """A Python number for a parameter of one known type is that type, so the kernel is shared."""
+    """Gives each Python number its parameter's type, where the parameter has just one.
+
+    Then `f(1)` and `f(1.0)` share one compiled kernel.
+    """
     params = declarations.describe(world, kernel).params
     return tuple(
         ValueArg(param.type)
@@ -133,6 +136,7 @@ def _run_passes(
 
 
 def _check_same_array(source: Def, kernel: ir.Kernel, pair: tuple[int, int]) -> None:
+    """Raises a ValueError unless one array can safely be passed for both parameters."""
     params = [param.name for param in source.node.params if not param.const]
     first, second = (source.node.params[k].name for k in pair)
     buffer = kernel.params[params.index(first)]
@@ -145,10 +149,11 @@ def _check_same_array(source: Def, kernel: ir.Kernel, pair: tuple[int, int]) -> 
 
 
 class Program:
-    """Making one checks the whole file, and raises a CompileError with every error found.
+    """A checked file. The constructor raises a CompileError with every error that it finds.
 
-    With `checked`, the text has passed that check before, as a pickle's has. Each kernel is then
-    checked when it is called, so the rest opens even if this release refuses one declaration.
+    `checked` says that the text has passed the check before, as the text in a pickle has. Each
+    kernel is then checked only when it is called, so the others still work if this release refuses
+    one.
     """
 
     def __init__(self, text: Source, loader: Loader, checked: bool = False) -> None:
@@ -264,7 +269,7 @@ class Program:
             self.uniforms[name] = self.all_uniforms[value.key]
 
     def describe(self, name: str) -> KernelInfo:
-        """The parameters of one of `defs`, which `specialise` takes as it does a kernel."""
+        """The parameters of a helper in `defs`. `specialise` accepts those as well as kernels."""
         entry = self._main.names[name]
         with elaborating(self._loader, entry.node.span):
             return declarations.describe(self._world, entry.value)
@@ -291,7 +296,7 @@ class Program:
     def sample_arguments(
         self, name: str, types: Mapping[str, Type], consts: Mapping[str, object]
     ) -> tuple[Argument, ...]:
-        """Arguments for `specialise` where there is no call to take them from."""
+        """Makes up arguments for `specialise`, for a tool that has no real call."""
         kernel = self._main.names[name].value
         try:
             with elaborating(self._loader, kernel.node.span):
@@ -302,6 +307,7 @@ class Program:
     def specialise(
         self, name: str, args: tuple[Argument, ...], *, region_rank: int | None = None
     ) -> ir.Kernel:
+        """A kernel's IR for these argument types, after all the passes. It is cached."""
         kernel = self._main.names[name].value
         try:
             with elaborating(self._loader, kernel.node.span):

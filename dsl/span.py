@@ -8,9 +8,9 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Source:
-    """A decoded file whose lines end in a line feed. `name` is what messages call it.
+    """A decoded file whose lines end in a line feed. `name` is its name in messages.
 
-    `path` is where profilers can find it: an absolute path with forward slashes, or else empty.
+    `path` tells profilers where the file is. It is absolute, with forward slashes, or else empty.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""The types of values, and their one layout in memory: C's natural one, on every device."""
+"""The types of values. Each has C's natural layout in memory, on every device."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class Struct:
     variant: int = 0  # tells apart two files' structs that differ only in defaults or in `real`
 
     def __hash__(self) -> int:
-        return hash(self.name)  # with the fields, every lookup would walk every inner struct
+        return hash(self.name)  # hashing the fields would walk every inner struct
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -90,7 +90,10 @@ class Struct:
 
 @dataclass(frozen=True, kw_only=True)
 class UntypedStruct(Struct):
-    """An instance of a generic struct that holds untyped floats, with those for f32 and f64."""
+    """An instance of a generic struct that holds untyped floats.
+
+    `widths` has the two instances that it may become: the one for f32, and the one for f64.
+    """
 
     widths: tuple[Struct, Struct]
 
@@ -108,8 +111,8 @@ C64, C128 = (Scalar(f"c{8 * n}", "complex", np.dtype(f"c{n}")) for n in (8, 16))
 SCALARS = {
     t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128)
 }
-# Only the checker knows these. Each acts as the type that it is named after, but its constants keep
-# all of Python's digits, since `widths` may yet make it twice as wide.
+# The types of untyped floats, which exist only until the pass `widths`. They act as f32 and c64,
+# but their constants keep all of Python's digits, since that pass may make them f64 and c128.
 UNTYPED = Scalar("f32", "float", F64.dtype)
 UNTYPED_COMPLEX = Scalar("c64", "complex", C128.dtype)
 _WIDTHS = {UNTYPED: (F32, F64), UNTYPED_COMPLEX: (C64, C128)}
@@ -117,7 +120,7 @@ _WIDTHS = {UNTYPED: (F32, F64), UNTYPED_COMPLEX: (C64, C128)}
 _BY_WIDTH = {(t.kind, t.bits): t for t in SCALARS.values()}
 
 
-# How `print` shows a float: with the digits that tell it from every other.
+# How `print` shows a float: with enough digits to tell it from every other float.
 FLOAT_FORMATS = {F16.dtype: "%.5g", F32.dtype: "%.9g", F64.dtype: "%.17g"}
 
 
@@ -135,7 +138,7 @@ def is_untyped(type: object) -> bool:
 
 
 def with_width(type: Type, wide: bool = False) -> Type:
-    """An untyped float as f32 or f64, alone or as part of another type."""
+    """Makes each untyped float in the type f32, or f64 if `wide`."""
     if not is_untyped(type):
         return type
     if isinstance(type, Fixed):
@@ -147,14 +150,14 @@ def with_width(type: Type, wide: bool = False) -> Type:
 
 
 def untyped(type: Type) -> Type:
-    """The reverse of `with_width`, for f32. Any other type stays as it is."""
+    """Makes f32 and c64 untyped, also in a fixed array. Any other type stays as it is."""
     if isinstance(type, Fixed):
         return Fixed(untyped(type.item), type.length)
     return UNTYPED if type is F32 else UNTYPED_COMPLEX if type is C64 else type
 
 
 def may_match(a: Type, b: Type) -> bool:
-    """Whether two types are the same, or will be if an untyped float takes the other's width."""
+    """Whether two types are the same, or could be once untyped floats get their widths."""
     return any(with_width(a, wide) == with_width(b, wide) for wide in (False, True))
 
 

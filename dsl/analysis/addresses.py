@@ -1,7 +1,9 @@
-"""Which accesses of a loop's iteration reach the same scalar, however their subscripts are spelt.
+"""Finds which accesses of one iteration reach the same scalar, however their subscripts are spelt.
 
-This is value numbering: two expressions get one number if they do the same operations on values
-with the same numbers. A variable gets a new number at each assignment, and an array at each write.
+This is value numbering: two expressions get the same number if they do the same operations on
+values with the same numbers. So after `k = key[i]`, the accesses `a[k]` and `a[key[i]]` are known
+to be the same. A variable gets a new number at each assignment, and an array's contents at each
+write.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from ..ir.poly import Poly
 from ..ir.scoping import header
 from ..types import I64
 
-# A field's name, a constant subscript, or the number of a computed one.
+# One subscript or field of an address: a field's name, a constant, or a value's number.
 Key = str | ir.Const | int
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
@@ -28,17 +30,17 @@ class Addresses:
         self._current: dict[Hashable, Key] = {}  # of variables, buffers and arrays' contents
         self._polys: dict[Key, Poly] = {}
         self._values: dict[Poly, Key] = {}
-        # By the id of a tuple of subscripts, which rewriting the rest of its access keeps.
+        # Keyed by the `id` of a tuple of subscripts, which survives when its access is rewritten.
         self._keys: dict[int, tuple[ir.Path, tuple[Key, ...] | None]] = {}
         self._block(nest.body)
 
     def of(self, access: Access) -> tuple[Key, ...] | None:
-        """The subscripts and then the path, or None if they are not known."""
+        """The keys of the subscripts and then of the path, or None if they are not known."""
         index, path = self._known(access.index), self._known(access.path)
         return None if index is None or path is None else index + path
 
     def covers(self, whole: Access, part: Access) -> bool:
-        """Whether `whole` surely reaches all that `part` does."""
+        """Whether the access `whole` surely reaches every scalar that `part` reaches."""
         outer, inner = self.of(whole), self.of(part)
         if whole.buffer is not part.buffer or outer is None or inner is None:
             return False
@@ -105,7 +107,7 @@ class Addresses:
         return self._polys[value]
 
     def _of_poly(self, poly: Poly) -> Key:
-        """Index arithmetic goes by its polynomial, so that `k + 1 - 1` is `k`."""
+        """Numbers index arithmetic by its polynomial, so that `k + 1 - 1` is the same as `k`."""
         if poly.constant is not None:
             return build.const(I64, poly.constant)
         value = self._values.setdefault(poly, self._number(poly))
@@ -139,7 +141,7 @@ class Addresses:
                     self._current[stmt.var] = value
 
     def _note(self, keys: ir.Path, array: Key) -> None:
-        """Subscripts that stand in two places with different values are not known."""
+        """Records a tuple's keys. If it appears twice with different values, they are unknown."""
         values = [self._value(key) for key in keys]
         found = tuple(self._number((array, v)) if isinstance(v, int) else v for v in values)
         if self._keys.setdefault(id(keys), (keys, found))[1] != found:

@@ -1,8 +1,22 @@
 """Proves that the iterations of a parallel loop keep to elements of their own.
 
-A subscript is read as a number in a mixed radix, such as `(i * m + j) * 3 + c`. Each index is a
-digit with a weight and a count. If every weight is more than all the lower digits can add up to,
-the subscript decides its digits, so iterations that differ in one of them never meet.
+A subscript is read as a number in a mixed radix. Each index is a digit, with a weight and a count
+of values. In
+
+    for i, j in parallel(n, m):
+        for c in range(3):
+            a[(i * m + j) * 3 + c] = 0
+
+`c` has weight 1 and count 3, `j` has weight 3 and count m, and `i` has weight 3m. If each weight is
+more than all the lower digits can add up to, the subscript's value determines every digit. Then
+iterations that differ in `i` or `j` never reach the same element.
+
+A digit's margin is its weight, less the most that the lower digits add up to, less 1. No margin may
+be negative. Here all are 0. A margin that depends on arguments becomes a condition to test at run
+time: `a[i * s]` and `a[i * s + 1]` keep iterations apart if `s - 2 >= 0`. As that shows, the
+constant offsets between several accesses count as one more digit.
+
+A quotient or a remainder can be a digit too, so `a[k // m, k % m]` determines `k`.
 """
 
 from __future__ import annotations
@@ -22,7 +36,7 @@ Names = set[ir.Var | ir.Buffer]
 
 
 class Definitions:
-    """Sees through the integer `Let`s of a block."""
+    """Expands a block's i64 variables to polynomials, through the `Let`s that define them."""
 
     def __init__(self, body: ir.Block) -> None:
         self.polys: dict[ir.Var, Poly] = {}
@@ -31,7 +45,7 @@ class Definitions:
         for let in walk.find(body, ir.Let):
             if let.var.type is I64:
                 self.exprs[let.var] = let.value
-                # An element or a declared variable may hold another value when next read.
+                # Loads and declared variables are not expanded, as they may change between reads.
                 if declared.isdisjoint(walk.names(let)) and not walk.holds(let, ir.Load):
                     self.polys[let.var] = self.poly(let.value)
 
@@ -52,7 +66,7 @@ class Definitions:
         return self.poly(access.index[axis])
 
     def count(self, axis: ir.Axis) -> Poly:
-        """The axis's count if it is not empty."""
+        """The axis's count, on the assumption that it is not 0: `n` for `max(n, 0)`."""
         expr = self.resolve(axis.count)
         if isinstance(expr, ir.Op) and expr.name == "max":
             sides = [poly for arg in expr.args if (poly := self.poly(arg)) != 0]
@@ -67,20 +81,24 @@ def mentions(poly: Poly, names: Names) -> bool:
 
 @dataclass(frozen=True)
 class _Part:
-    """`whole // unit % count`, or with no count `whole // unit`."""
+    """`whole // unit % count`, or `whole // unit` if `count` is None."""
 
     whole: Poly
     unit: Poly
     count: Poly | None
 
 
-# What a subscript may tell about an iteration: one of its indices, or part of a sum of them.
+# What a subscript may reveal about an iteration: one of its indices, or a quotient or remainder.
 _Clue = ir.Expr | _Part
 
 
 @dataclass(frozen=True)
 class _Digit:
-    """It adds `slope` times one of `count` values from 0. A count of None has no bound."""
+    """A term of a subscript: `slope` times a value from 0 to `count - 1`.
+
+    A count of None means that there is no known bound. `clue` is what the value says of the
+    iteration.
+    """
 
     slope: Poly
     count: Poly | None
@@ -96,13 +114,14 @@ def _magnitude(slope: Poly) -> Poly:
 
 
 def _likely_order(digit: _Digit) -> tuple[bool, int, int]:
+    """A sort key that guesses which digits are the lower ones. The margins check the guess."""
     terms = digit.weight.terms
     degree = max(sum(power for _, power in monomial) for monomial in terms)
     return digit.count is None, degree, max(terms.values())
 
 
 def _wholes(clues: Collection[_Clue]) -> Iterator[Poly]:
-    """The numbers that their parts decide, as `k // m` and `k % m` decide `k`."""
+    """The numbers that these parts determine, as `k // m` and `k % m` determine `k`."""
     counts = {(part.whole, part.unit): part.count for part in clues if isinstance(part, _Part)}
     for whole in dict.fromkeys(whole for whole, _ in counts):
         unit = Poly.number(1)
@@ -116,14 +135,14 @@ def _wholes(clues: Collection[_Clue]) -> Iterator[Poly]:
 
 
 class Ownership:
-    """What can be shown about the iterations of one nest."""
+    """Proves things about the iterations of one nest."""
 
     def __init__(self, nest: ir.Nest, known: Definitions) -> None:
         self.known, self.inside = known, set(walk.bound(nest))
         self.own: set[_Clue] = {axis.var for axis in nest.axes if known.count(axis) != 1}
         self.axes: dict[ir.Expr, ir.Axis] = {axis.var: axis for axis in walk.find(nest, ir.Axis)}
         self.loops: dict[ir.Expr, ir.For] = {loop.var: loop for loop in walk.find(nest, ir.For)}
-        self.steps: dict[_Clue | None, Poly] = {}  # a loop's own step is never 0
+        self.steps: dict[_Clue | None, Poly] = {}  # of each axis's loop; never 0
         for axis, let in zip(nest.axes, effects.loop_indices(nest), strict=True):
             if line := known.poly(let.value).split(axis.var):
                 self.steps[axis.var] = _magnitude(line[0])
@@ -158,7 +177,7 @@ class Ownership:
         return mentions(poly, self.inside) or walk.holds(poly.atoms, ir.Load, ir.InBounds, ir.Call)
 
     def _most(self, count: Poly) -> Poly | None:
-        """A bound that is the same in all iterations, for a count that is not 0."""
+        """An upper bound on a count that is not 0, which is the same in all iterations."""
         if not self._varies(count):
             return count
         for atom in count.atoms:
@@ -226,7 +245,11 @@ class Ownership:
         return digits, rest
 
     def _decides(self, subscripts: list[Poly]) -> tuple[set[_Clue], list[Poly]] | None:
-        """The clues that these subscripts decide, provided that no margin is negative."""
+        """The clues that one axis's subscripts determine, and the margins that this needs.
+
+        The answer holds if none of those margins is negative at run time. None means that nothing
+        is proved.
+        """
         parts = [part for part in map(self._digits, subscripts) if part]
         if len(parts) < len(subscripts) or any(len(set(d)) < len(d) for d, _ in parts):
             return None
@@ -274,7 +297,7 @@ def _is_snapshot(view: ir.View) -> bool:
 
 
 class Sharing:
-    """The arrays that the iterations of one parallel loop write and can all reach."""
+    """The accesses of one parallel loop to the arrays that all its iterations can reach."""
 
     def __init__(
         self, nest: ir.Nest, known: Definitions, families: effects.Families, library: bool
@@ -297,10 +320,11 @@ class Sharing:
                 self.accesses.setdefault(array, []).append(access)
 
     def array(self, access: Access) -> ir.Buffer:
+        """The array that an access reaches, looking through views that change no subscript."""
         return self.sources.get(access.buffer, access.buffer)
 
     def apart(self, accesses: Sequence[Access]) -> ir.Expr:
-        """As `Ownership.apart`. A name that the iteration itself binds may lead anywhere."""
+        """As `Ownership.apart`, but false for a view made in the loop, which may point anywhere."""
         if self.array(accesses[0]) in self.ownership.inside:
             return build.FALSE
         return self.ownership.apart(accesses)
@@ -319,7 +343,7 @@ class Sharing:
         return False
 
     def rewrites(self) -> Iterator[tuple[ir.Load, ir.Store | ir.Scatter]]:
-        """The pairs of a load and a write that may be to the same scalar."""
+        """Each pair of a load and a write that may reach the same scalar."""
         for accesses in self.accesses.values():
             loads = [access for access in accesses if isinstance(access, ir.Load)]
             for write in accesses if loads else ():
@@ -328,14 +352,14 @@ class Sharing:
 
 
 def _field(access: Access) -> str | ir.Expr | None:
-    """The field of a struct that an access keeps to, if any."""
+    """The field of a struct that an access stays within, if any."""
     return access.path[0] if access.path and isinstance(access.path[0], str) else None
 
 
 def doubtful_loops(body: ir.Block, *, all_updates: bool = False) -> list[Sharing]:
     """The parallel loops that are not proved free of races. Most kernels have none.
 
-    With `all_updates`, it also counts if atomic updates may meet each other.
+    With `all_updates`, a loop is also doubtful if two iterations may update one element atomically.
     """
     nests = [nest for nest in walk.find(body, ir.Nest) if nest.explicit and not nest.serial]
     if not nests:

@@ -1,4 +1,4 @@
-"""The races that are compile errors, and when one view may stand for two parameters."""
+"""Reports the races that are compile errors, and decides if one array may be passed twice."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from .trials import Race, find_collisions, find_races
 
 
 def check_races(kernel: ir.Kernel, loops: Sequence[Sharing] | None = None) -> list[Diagnostic]:
-    """The races that no data, sizes or arguments avoid. `loops` are the doubtful ones, if known."""
+    """Errors for the races that happen whatever the data, the sizes and the arguments.
+
+    `loops` is the result of `doubtful_loops`, if the caller already has it.
+    """
     loops = doubtful_loops(kernel.body) if loops is None else loops
     found: dict[Span, Diagnostic] = {}
     for race in find_races(kernel, [loop for loop in loops if not loop.library]):
@@ -27,7 +30,10 @@ def check_races(kernel: ir.Kernel, loops: Sequence[Sharing] | None = None) -> li
 def collisions(
     kernel: ir.Kernel, spans: Collection[Span | None], *, with_reads: bool = False
 ) -> set[Span | None]:
-    """Those of the writes at `spans` that may well meet another iteration's write, or its read."""
+    """The `spans` whose writes may reach the same element as another iteration's write.
+
+    With `with_reads`, it looks for another iteration's read on the same line instead.
+    """
     loops = doubtful_loops(kernel.body, all_updates=True)
     return find_collisions(kernel, loops, spans, with_reads)
 
@@ -55,14 +61,15 @@ def _diagnostic(span: Span, race: Race) -> Diagnostic:
     return Diagnostic(span, f"{message}: {sizes}{example}", help)
 
 
-# One view for two parameters
+# One array passed for two parameters
 
 
 def touches_own_element(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
-    """Whether, in every nest that writes `buffer`, each iteration keeps to elements of its own.
+    """Whether, in every nest that writes `buffer`, each iteration keeps to its own elements.
 
-    All accesses must use the same subscripts. Those of a nest that holds others need only agree in
-    the subscripts that tell its iterations apart, and then its inner nests must pass too.
+    All of a nest's accesses must use the same subscripts. If the nest holds other nests, only the
+    subscripts that tell its iterations apart must agree, and the inner nests must pass the test
+    too.
     """
     if buffer not in effects.written(kernel.body):
         return True
@@ -89,13 +96,13 @@ def _keeps_apart(nest: ir.Nest, buffer: ir.Buffer, known: Definitions) -> bool:
     varying = set(walk.bound(nest))
     counts: dict[ir.Expr, Poly] = {a.var: known.count(a) for a in walk.find(nest, ir.Axis)}
     own: set[ir.Expr] = {axis.var for axis in nest.axes}
-    strides: dict[ir.Expr, Poly] = {}  # a loop's own step is never 0
+    strides: dict[ir.Expr, Poly] = {}  # the step of each axis's loop, which is never 0
     for axis, let in zip(nest.axes, effects.loop_indices(nest), strict=True):
         if line := known.poly(let.value).split(axis.var):
             strides[axis.var] = line[0]
 
     def decided(subscript: Poly) -> tuple[Poly, frozenset[ir.Expr]] | None:
-        """The subscript less its inner nests' axes, and the own axes that its value decides."""
+        """The subscript without inner nests' axes, and the nest's axes that it determines."""
         slopes, rest = {}, subscript
         for atom in subscript.atoms:
             if atom in counts and (line := rest.split(atom)):

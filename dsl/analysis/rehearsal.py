@@ -1,8 +1,19 @@
 """Runs a kernel with chosen sizes and no data, to list the elements that its iterations reach.
 
-A value is a NumPy array with an item for each task or one for all, or None if it depends on data.
-A loop gives each of its turns a task, so it runs once; a long loop gets a sample of its turns. What
-only data can decide is left out, so each access in the list is one that the kernel surely makes.
+All the turns of a loop run at once, each as a task. A value is a NumPy array with an item for each
+task (or one item for all), or None if it depends on the contents of an array. With n = 4, in
+
+    for i in parallel(n):
+        a[2 * i] = 0
+        if x[i] > 0:
+            a[i] = 1
+
+`i` is [0, 1, 2, 3], so the first store touches the elements [0, 2, 4, 6]. The condition is None, so
+the second store is left out. Since all that data decides is left out, each access in the list is
+one that the kernel surely makes. (`Script.worst_case` asks for the opposite.)
+
+An inner loop gives each outer task several tasks. A long loop runs only a sample of its turns,
+which keeps the number of tasks small. `trials` picks the sizes, and looks for races in the list.
 """
 
 from __future__ import annotations
@@ -21,8 +32,8 @@ from ..span import Span
 from ..types import BOOL, I64, Scalar, is_integer
 
 _MOST_TASKS = 1 << 10
-_FEWEST_TURNS = 4  # that a loop gets, however many tasks there are
-_HOST_TURNS = 4
+_FEWEST_TURNS = 4  # a loop gets this many unless there are far too many tasks
+_HOST_TURNS = 4  # for a sequential loop outside all nests
 
 Known = Values | None
 Name = ir.Var | ir.Buffer
@@ -33,7 +44,7 @@ class RefusedError(Exception):
 
 
 class Frame:
-    """The tasks of a loop's turns. `rows` gives each one's task in the `outer` frame."""
+    """The variables of a loop's tasks. `rows` gives each task's parent in the `outer` frame."""
 
     def __init__(self, outer: Frame | None, rows: Values) -> None:
         self.outer, self.rows, self.count = outer, rows, len(rows)
@@ -50,30 +61,34 @@ class Frame:
 
 @dataclass(frozen=True)
 class Touch:
-    """One access in the tasks that make it. `keys` are its subscripts, and then its path."""
+    """One access, in all the tasks that make it. `keys` are its subscripts, and then its path."""
 
     access: Access
     span: Span | None
     array: _Array
     keys: tuple[str | Values, ...]
     iterations: Values  # tasks of the parallel loop's frame
-    turns: dict[ir.Var, int]  # how many each loop around it had
+    turns: dict[ir.Var, int]  # the number of turns of each enclosing loop
 
 
 @dataclass
 class Run:
-    """One parallel loop. Tasks with different `frame.rows` are in different runs of it."""
+    """The accesses that one parallel loop made.
+
+    Tasks with different `frame.rows` belong to different executions of the loop, so they cannot
+    race.
+    """
 
     nest: ir.Nest
     frame: Frame
     number: ir.Var
-    nests: tuple[ir.Nest, ...]  # those around it, and itself
+    nests: tuple[ir.Nest, ...]  # the enclosing nests, and then `nest`
     touches: list[Touch] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
 class _Array:
-    """Storage. It is shared by the parallel loops past the first `depth`."""
+    """Storage that was made inside `depth` watched loops. The loops further in share it."""
 
     name: str
     depth: int
@@ -92,9 +107,9 @@ class _Window:
 class Script:
     """What all rehearsals of a kernel share.
 
-    `needed` are the names that subscripts and conditions depend on, and `landmarks` the constants
-    in those. With `worst_case`, a condition on data goes both ways in every iteration, and a
-    subscript that depends on data is 0.
+    `needed` has the names that subscripts and conditions depend on, and `landmarks` has the integer
+    constants in those expressions. With `worst_case`, a condition on data goes both ways in every
+    iteration, and a subscript that depends on data is 0.
     """
 
     kernel: ir.Kernel
@@ -106,7 +121,7 @@ class Script:
 
 
 def is_choice(expr: ir.Expr) -> bool:
-    """Whether the caller could pick this value, were it an argument."""
+    """Whether a trial can pick a value of this type: an integer or a bool."""
     return is_integer(expr.type) or expr.type is BOOL
 
 
@@ -121,14 +136,17 @@ def _depth(block: ir.Block) -> int:
 
 
 class Rehearsal:
-    """`choose` gives each size and integer argument its value, or an expression for that."""
+    """The constructor runs the kernel, and leaves the accesses in `runs`.
+
+    `choose` gives each size and integer argument its value, or an expression for the value.
+    """
 
     def __init__(self, script: Script, choose: Callable[[ir.Expr], int | ir.Expr]) -> None:
         self.script, self.choose = script, choose
         self.frame = self.top = Frame(None, np.zeros(1, np.int64))
         self.chosen: dict[ir.Expr, Known] = {}
         self.runs: list[Run] = []
-        self.missed = False  # these sizes kept some access from running, or from running often
+        self.missed = False  # whether some access ran too seldom, or never, at these sizes
         self._open: list[Run] = []
         self._span: Span | None = None
         self._inside: tuple[ir.Nest, ...] = ()  # nests of any kind
@@ -157,7 +175,7 @@ class Rehearsal:
         return self.chosen[expr]
 
     def _written_out(self, expr: ir.Expr) -> ir.Expr:
-        """The expression in terms of the arguments, as its variables may not be bound yet."""
+        """The expression in terms of the arguments, since its variables may not be bound yet."""
         lets = self._definitions
         return walk.rewrite(expr, lambda n: self._written_out(lets[n]) if n in lets else n)
 
@@ -169,8 +187,8 @@ class Rehearsal:
                 return frame.get(expr)
             case ir.Const() if not isinstance(expr.value, tuple):
                 return np.array([expr.value], expr.type.dtype)
-            case ir.InBounds():
-                return np.ones(1, bool)  # an array's own size seldom says what the caller means
+            case ir.InBounds():  # passes, since the sizes picked for the arrays are arbitrary
+                return np.ones(1, bool)
             case ir.Dim():
                 return self._choice(expr)
             case ir.Op() if isinstance(expr.type, Scalar):
@@ -218,7 +236,7 @@ class Rehearsal:
         self.frame.values.update(zip(function.params, args, strict=True))
         self.frame.active = frame.active
         self._declare(self._result)
-        self._inside += (ir.Nest((), ()),)  # like an iteration, it has no say over its data
+        self._inside += (ir.Nest((), ()),)  # as in a nest, trials cannot pick its data
         self._block(function.body, everything=True)
         result = self.frame.values.get(self._result) if self._unsure == saved[2] else None
         self.frame, self._result, self._unsure, self._inside = saved
@@ -278,6 +296,7 @@ class Rehearsal:
             self._record(node, node.span or span, active)
 
     def _matters(self, tree: object) -> bool:
+        """Whether `tree` holds a watched loop or, inside one, an access to a watched array."""
         if not self._open:
             nests = walk.find(tree, ir.Nest)
             return any(nest.axes and nest.axes[0].var in self.script.loops for nest in nests)
@@ -286,7 +305,7 @@ class Rehearsal:
     # Statements
 
     def _block(self, block: ir.Block, everything: bool) -> None:
-        """With `everything`, it works out all variables, and not just those that are needed."""
+        """Runs a block. It computes only the `needed` variables, unless `everything` is set."""
         frame = self.frame
         for k, stmt in enumerate(block):
             if not frame.active.any():
@@ -326,7 +345,7 @@ class Rehearsal:
                     self._loop(stmt)
 
     def _declare(self, var: ir.Var) -> None:
-        """No task reads a variable before it assigns it, so any value will do."""
+        """Any first value will do, since no task reads a variable before it assigns it."""
         self.frame.values[var] = np.zeros(1, var.type.dtype) if is_choice(var) else None
 
     def _assign(self, var: ir.Var, value: Known) -> None:
@@ -337,13 +356,13 @@ class Rehearsal:
         frame.values[var] = value
 
     def _unknown(self, var: ir.Var) -> None:
-        """Outside all loops over data, a value that data decides is as open as an argument."""
+        """Notes that data decides `var`. Outside all loops, the trial picks it like an argument."""
         is_open = not self._inside and self.frame.count == 1 and var.type is I64
         wanted = is_open and var in self.script.needed
         self.frame.values[var] = self._choice(var) if wanted else None
 
     def _forget(self, stmt: ir.Stmt) -> None:
-        """After a statement that was skipped, or run in part."""
+        """Forgets the values and views that a statement sets, if it was skipped or run in part."""
         for node in walk.find(stmt, (ir.Assign, ir.View, ir.Reduction)):
             if isinstance(node, ir.View):
                 self._arrays[node.buffer] = _Array(node.buffer.name, len(self._open))
@@ -360,7 +379,7 @@ class Rehearsal:
         self._arrays[view.buffer] = source and _Window(source, origin, steps)
 
     def _leave_out(self, stmt: ir.Stmt) -> None:
-        """In a parallel loop, what follows a jump that data decides may not run."""
+        """Stops a nest's tasks after a jump that data decides, since the rest may not run."""
         if effects.jumps_out(stmt) or walk.holds(stmt, ir.Return):
             self._unsure += 1
             if self._inside and not self.script.worst_case:
@@ -410,11 +429,11 @@ class Rehearsal:
         self._leave_out(loop)
 
     def _enter(self, loop: ir.For | ir.Loop | ir.Nest) -> bool:
-        """Makes the tasks of the loop's turns, if there are any."""
+        """Starts a frame with a task for each turn of the loop. Returns whether the body runs."""
         outer = self.frame
         if isinstance(loop, ir.Nest):
             return self._enter_nest(loop)
-        # What one turn leaves for the next is not followed, so then only the first is known.
+        # Values are not carried from turn to turn. If the loop needs that, only one turn runs.
         inside = set(walk.bound(loop))
         changed = {assign.var for assign in walk.find(loop, ir.Assign)} - inside
         breaks = any(jump.label is loop.label for jump in walk.find(loop, ir.Break))
@@ -458,7 +477,10 @@ class Rehearsal:
         return True
 
     def _spread(self, var: ir.Var, counts: Values, depth: int, most: int | None) -> Values:
-        """Starts a frame with a task for some turns of each active task, and gives the turns."""
+        """Starts a frame with up to `most` turns for each active task, and returns their numbers.
+
+        If `most` is None, this loop takes a fair share of `_MOST_TASKS` among `depth` nested loops.
+        """
         outer = self.frame
         rows = np.flatnonzero(outer.active)
         counts = np.broadcast_to(counts, outer.count)[rows, None]
@@ -471,7 +493,7 @@ class Rehearsal:
             most = max(share, _FEWEST_TURNS if len(rows) <= 16 * _MOST_TASKS else 1)
         turns = np.arange(min(longest, most))[None] + 0 * counts
         if longest > most > 1:
-            # Both ends, the middle, and the turns that are a constant of the program apart.
+            # Sample both ends, the middle, and turns near the program's constants.
             apart = (turn for c in self.script.landmarks for turn in (c, 2 * c, c + 1))
             marks = [np.full_like(counts, turn) for turn in apart]
             spots = [counts - 1, *marks, counts // 2, counts - 2][: most // 2]

@@ -1,4 +1,7 @@
-"""Comparing subscripts: when two are equal, and when iterations keep to their own elements."""
+"""Compares subscripts for the passes that fuse loops or simplify scatters.
+
+It tells whether two subscripts are equal, and whether iterations keep to their own elements.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,11 @@ from ..types import I64, is_integer
 
 
 class Numbering:
-    """Gives integer expressions of a block polynomials that are equal only if their values are.
+    """Maps a block's integer expressions to polynomials, which are equal only if the values are.
 
-    Lets are seen through. Any other operation on unchanging operands becomes an atom that equal
-    operations share; a load, or a variable that is assigned, is an atom unlike any other.
+    A variable from a `Let` is replaced with its definition. An operation that is not polynomial
+    becomes an atom, and equal operations on unchanging operands share that atom. A load, or a
+    variable that is assigned, becomes a new atom each time, since its value may have changed.
     """
 
     def __init__(self, body: ir.Block) -> None:
@@ -23,7 +27,7 @@ class Numbering:
         self._known: dict[ir.Var, Poly] = {}
         self._atoms: dict[object, ir.Var] = {}
         self._sources: dict[ir.Expr, frozenset[ir.Expr] | None] = {}
-        self._greatest: dict[ir.Expr, int] = {}  # of atoms that are not negative
+        self._greatest: dict[ir.Expr, int] = {}  # upper bounds of atoms that are not negative
         self.learn(body)
 
     def learn(self, tree: object) -> None:
@@ -91,8 +95,10 @@ class Numbering:
     ) -> bool:
         """Whether no two iterations over `axes` reach the same element through `touches`.
 
-        Each axis needs a subscript that moves with that axis alone, the same way in all of them,
-        apart from an offset that stays within one step: `128 * tile + i` for `i` below 128.
+        Each axis needs a subscript that depends on that axis alone, with the same slope in every
+        access. The subscript may also have an offset that varies by less than the slope, as in
+        `128 * tile + i` for `i` below 128. `nonzero` says whether a slope that is not a constant is
+        known not to be 0.
         """
         free = [axis for axis in axes if self.poly(axis.count) != 1]
         for column in zip(*(touch.index for touch in touches), strict=True):

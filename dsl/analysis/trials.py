@@ -1,10 +1,21 @@
-"""Finds two iterations that race, by trying sizes.
+"""Finds two iterations that race, by trying the kernel at several sizes.
 
-A trial picks a value for each size and integer argument, and rehearses the kernel without its data.
-A pair of accesses is a race only if it races in every trial that gives it room to. One trial
-without a race acquits it, since the caller may pass only such arguments: an even size for a
-periodic red-black sweep, a wide enough stride, or halves that do not overlap. So the trials are
-varied: equal sizes, each one far larger or smaller than the rest, and tiny values.
+A trial picks a value for each size and integer argument, and runs the kernel without its data (see
+`rehearsal`). That lists the elements which each iteration reads and writes. For
+
+    for i in parallel(n - 1):
+        a[i] = a[i + 1]
+
+the first trial picks n = 16, and finds that iteration 1 writes `a[1]` while iteration 0 reads it.
+That pair of accesses is now a suspect.
+
+A race is a compile error only if no call could avoid it. So one trial without the race acquits a
+suspect, since the caller may pass only such arguments: an even size for a periodic red-black sweep,
+a wide enough stride, or halves that do not overlap. But the trial must have room for the race, with
+enough turns in each loop: n = 2 above has a single iteration, and shows nothing.
+
+To give every suspect a fair chance, the trials vary: equal sizes, even and prime ones, each size
+far larger or smaller than the rest, and tiny values.
 """
 
 from __future__ import annotations
@@ -27,17 +38,17 @@ from .rehearsal import RefusedError, Rehearsal, Run, Script, Touch, is_choice
 _LEAST_SIZE = 16
 _LARGEST_LANDMARK = 1 << 24
 _MOST_VARIED = 12  # sizes and arguments that get trials of their own
-_MOST_SUSPECTS = 20  # at one time, which is enough to report
-_ROOM = 3  # turns of a loop, with fewer of which the lack of a race shows nothing
+_MOST_SUSPECTS = 20  # kept at one time; more errors than this would not help
+_ROOM = 3  # a trial can acquit a suspect only if each loop has this many turns
 _MIX = np.int64(0x2545F4914F6CDD1D)
 
 Choices = dict[ir.Expr, int]
-Plan = tuple[int, Choices]  # the usual value in a trial, and the exceptions
+Plan = tuple[int, Choices]  # a trial's default value, and the picks that differ from it
 
 
 @dataclass(frozen=True)
 class Race:
-    """Two accesses, and in words the iterations, the element and the sizes of an example."""
+    """Two accesses that race, with an example in words: iterations, element and sizes."""
 
     write: Touch
     other: Touch
@@ -48,7 +59,7 @@ class Race:
 
 
 class _Sources:
-    """What each variable of a kernel is worked out from."""
+    """The expressions that each variable of a kernel is computed from."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self.table: dict[ir.Node, list[object]] = {}
@@ -60,7 +71,7 @@ class _Sources:
             self.table.setdefault(node.var, []).append(source)
 
     def behind(self, tree: object) -> list[ir.Node]:
-        """The nodes that the values in `tree` depend on, short of what is inside a load."""
+        """The nodes that the values in `tree` depend on. It does not look inside loads."""
         found: list[ir.Node] = []
         waiting, seen = walk.children((tree,)), set[ir.Node]()
         while waiting:
@@ -74,7 +85,7 @@ class _Sources:
 
 
 def _equations(condition: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr]]:
-    """Equalities that help to make the condition true."""
+    """The pairs that `condition` wants equal, in both orders. An `or` gives its left side's."""
     match condition:
         case ir.Op(name="eq", args=(a, b)):
             yield from ((a, b), (b, a))
@@ -86,6 +97,8 @@ def _equations(condition: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr]]:
 
 
 class _Trials:
+    """Picks the sizes for the trials of one kernel, and runs them."""
+
     def __init__(self, kernel: ir.Kernel, loops: Sequence[Sharing], worst_case: bool) -> None:
         self.sources, nests = _Sources(kernel), tuple(loop.nest for loop in loops)
         self.lets = {stmt.var: stmt.value for stmt in kernel.body if isinstance(stmt, ir.Let)}
@@ -110,10 +123,13 @@ class _Trials:
         around = [n for n in walk.find(kernel.body, ir.Nest) if first_axes & walk.names(n).keys()]
         own = tuple(node.var for node in walk.find(around, (ir.Axis, ir.For)))
         self.counting = {n for n in self.sources.behind(own) if isinstance(n, ir.Expr)}
-        self.open: dict[ir.Expr, None] = {}  # what the rehearsals so far have asked for
+        self.open: dict[ir.Expr, None] = {}  # the sizes and arguments asked for so far
 
     def _solve(self, kernel: ir.Kernel) -> dict[ir.Expr, ir.Expr]:
-        """The sizes and arguments that a check ties to others, as `y: f32[2 * n]` does."""
+        """Maps each size or argument that a check ties to others to its formula.
+
+        With `y: f32[2 * n]`, for example, a trial must not pick the size of `y` freely.
+        """
         derived: dict[ir.Expr, ir.Expr] = {}
         for check in kernel.body:
             for side, value in _equations(check.condition) if isinstance(check, ir.Check) else ():
@@ -129,7 +145,10 @@ class _Trials:
         return derived
 
     def plans(self, extremes: bool = True) -> Iterator[Plan]:
-        """The first trial finds what there is to pick. The `extremes` are 0, 1 and 2."""
+        """The trials to run. Run each before taking the next, as they reveal what there is to pick.
+
+        With `extremes`, some trials set arguments to 0, 1 or 2.
+        """
         size = max(_LEAST_SIZE, 1 << (4 * max(self.landmarks, default=1) - 1).bit_length())
         yield size, {}
         picks = list(islice(self.open, _MOST_VARIED))
@@ -157,6 +176,8 @@ class _Trials:
                     yield size, {pick: tiny}
 
     def rehearse(self, usual: int, choices: Choices) -> Rehearsal | None:
+        """Runs one trial. The result is None if the kernel's own checks refuse these values."""
+
         def choose(expr: ir.Expr) -> int | ir.Expr:
             if expr in self.derived:
                 return self.derived[expr]
@@ -174,7 +195,10 @@ class _Trials:
         return set(self.sources.behind(places))
 
     def is_flattened(self, run: Run, touch: Touch) -> bool:
-        """Whether a subscript joins two indices, as `2 * i + j` does. A short axis may suit it."""
+        """Whether a subscript joins two indices, as `2 * i + j` does.
+
+        Such code may be meant for an axis of length 2, so less room is enough to acquit it.
+        """
         indices = {node.var for node in walk.find(run.nest, (ir.Axis, ir.For))}
         behind = map(self.sources.behind, touch.access.index)
         return any(len(indices.intersection(nodes)) > 1 for nodes in behind)
@@ -220,13 +244,13 @@ def _fields(touch: Touch) -> tuple[str | None, ...]:
 
 
 def _identity(touch: Touch) -> object:
-    """The same in every trial, for all the reads or all the writes of one line."""
+    """A key for all the reads, or all the writes, of one line. It is the same in every trial."""
     reads = isinstance(touch.access, ir.Load)
     return touch.array.name, _line(touch), reads, _fields(touch), *touch.turns
 
 
 def _joined(touches: Sequence[Touch], by_line: bool) -> Iterator[Touch]:
-    """Joins the accesses that are alike, so that there are few pairs."""
+    """Merges the accesses that are alike into one `Touch`, so that there are few pairs to test."""
     groups: dict[object, list[Touch]] = {}
     for touch in touches:
         kind = _identity(touch) if by_line else _fields(touch)
@@ -239,7 +263,11 @@ def _joined(touches: Sequence[Touch], by_line: bool) -> Iterator[Touch]:
 
 
 def _meeting(run: Run, a: Touch, b: Touch) -> tuple[int, int] | None:
-    """A position in `a`, and another iteration that reaches the same scalar through `b`."""
+    """Finds a scalar that one iteration reaches through `a`, and another iteration through `b`.
+
+    The result is the position in `a`, and the other iteration. Subscripts are compared by a 64-bit
+    hash.
+    """
     hashes = [run.frame.rows[touch.iterations] for touch in (a, b)]
     for pair in zip(a.keys, b.keys, strict=False):
         if not isinstance(pair[0], str):
@@ -248,7 +276,7 @@ def _meeting(run: Run, a: Touch, b: Touch) -> tuple[int, int] | None:
     theirs, visitors = hashes[1][order], b.iterations[order]
     low, high = (np.searchsorted(theirs, hashes[0], side) for side in ("left", "right"))
     hits = np.flatnonzero(low < high)
-    # If any other iteration reaches the scalar, then the first or the last of those is another.
+    # The visitors of a scalar are sorted, so if any differs from ours, the first or the last does.
     first, last = visitors[low[hits]], visitors[high[hits] - 1]
     rivals = np.where(first != a.iterations[hits], first, last)
     clashes = np.flatnonzero(rivals != a.iterations[hits])
@@ -261,14 +289,14 @@ def _same_part(a: Touch, b: Touch) -> bool:
 
 
 def _pairs(touches: Iterable[Touch]) -> Iterator[tuple[Touch, Touch]]:
-    """The accesses that race if they meet, with a write first."""
+    """The pairs of accesses that race if they meet. The first of each pair is a write."""
     for a, b in combinations_with_replacement(touches, 2):
         if _same_part(a, b) and effects.conflict(a.access, b.access):
             yield (a, b) if isinstance(a.access, effects.WRITES) else (b, a)
 
 
 def _room(a: Touch, b: Touch) -> list[int]:
-    """How many turns each loop around two accesses had, and how many iterations made them."""
+    """The number of turns of each loop around two accesses, and of iterations that made them."""
     iterations = max(np.count_nonzero(np.bincount(touch.iterations)) for touch in (a, b))
     return [*a.turns.values(), *b.turns.values(), int(iterations)]
 
@@ -276,10 +304,10 @@ def _room(a: Touch, b: Touch) -> list[int]:
 def find_collisions(
     kernel: ir.Kernel, loops: Sequence[Sharing], spans: Collection[Span | None], with_reads: bool
 ) -> set[Span | None]:
-    """Those of the writes that meet another in some trial, if data decides for the worst.
+    """The `spans` whose write meets another iteration's write in some trial.
 
-    `with_reads`, it is the reads of their own line that they must meet instead. A write that no
-    trial reaches counts too.
+    Whatever depends on data is assumed to go the worst way. With `with_reads`, the write must meet
+    a read on its own line instead. A write that no trial reaches counts as a collision too.
     """
     trials = _Trials(kernel, loops, worst_case=True)
     met: set[Span | None] = set()
@@ -302,15 +330,16 @@ def find_collisions(
 
 @dataclass
 class _Suspect:
-    """A pair of accesses that raced in one trial. To acquit them, another needs this much room."""
+    """A pair of accesses that raced in one trial. A trial needs `room` to acquit them."""
 
     race: Race
     plan: Plan
     room: list[int]
-    heard: int = 0  # how many of the runs so far have been weighed
+    heard: int = 0  # how many runs have been passed to `hear`
     acquitted: bool = False
 
     def hear(self, run: Run) -> None:
+        """Acquits the pair if this run had room for the race, and yet had no race."""
         wanted = _identity(self.race.write), _identity(self.race.other)
         touches = [touch for touch in run.touches if _identity(touch) in wanted]
         pairs = _pairs(_joined(touches, by_line=True))
@@ -328,7 +357,7 @@ class _Evidence:
         self.trials = trials
         self.runs: list[Run] = []
         self.suspects: dict[tuple[ir.Var, object, object], _Suspect] = {}
-        self.complete = False  # one trial has reached every access
+        self.complete = False  # whether some trial has reached every access
 
     def gather(self, plans: Iterable[Plan]) -> None:
         for plan in plans:
@@ -365,12 +394,14 @@ class _Evidence:
 
 
 def find_races(kernel: ir.Kernel, loops: Sequence[Sharing]) -> list[Race]:
+    """The races in these loops that no trial acquits."""
     if not loops:
         return []
     trials = _Trials(kernel, loops, worst_case=False)
     evidence = _Evidence(trials)
     evidence.gather(trials.plans())
-    # Code under `if mode == 2` ran in few of those. Its trials are repeated with `mode` held at 2.
+    # Code under `if mode == 2` ran in only a few trials, so it had few chances to be acquitted.
+    # Repeat the trials with `mode` held at 2.
     for suspect in evidence.guilty():
         used = trials.behind(suspect.race.write, suspect.race.other)
         if held := {pick: value for pick, value in suspect.plan[1].items() if pick not in used}:

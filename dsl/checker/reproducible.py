@@ -1,4 +1,4 @@
-"""What `math="reproducible"` changes: no vendor's functions, and nothing that depends on timing."""
+"""The checker's share of `math="reproducible"`: no vendor's functions, and no effects of timing."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def expanded(cx: Context, kernel: ir.Kernel) -> ir.Kernel:
 
 
 def without_atomics(kernel: ir.Kernel) -> ir.Kernel:
-    """Makes scatters of the atomics whose order cannot be seen, and refuses the others."""
+    """Makes a scatter of each atomic whose order cannot be observed, and refuses the others."""
     mentions = Counter(walk.find((kernel.body, kernel.results), ir.Var))
     errors = []
 

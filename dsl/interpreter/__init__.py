@@ -1,6 +1,6 @@
-"""The reference interpreter: what every device must agree with, in NumPy.
+"""The reference interpreter, in NumPy. Every device must give the same results.
 
-A nest's iterations run side by side as tasks, a bounded number at a time.
+`machine` explains how it works.
 """
 
 from .machine import interpret

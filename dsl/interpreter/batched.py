@@ -1,7 +1,7 @@
-"""Values in tasks.
+"""Batched values: the values of one variable or expression in a set of tasks.
 
-A value is an array with a row for each task, or one row for all. A row has the layout of its type.
-No value is changed once it has been handed out.
+A batched value is an array with a row for each task, or a single row that all tasks share. A row
+has the memory layout of its type. A value is never changed once it has been returned.
 """
 
 from __future__ import annotations
@@ -26,7 +26,10 @@ def field(array: Values, name: str) -> Values:
 def locate(
     array: Values, leading: Sequence[Values], keys: Keys
 ) -> tuple[Values, tuple[Values, ...]]:
-    """A view of `array` and an index into it, for the part at `keys` of the elements `leading`."""
+    """A view of `array` and an index into it, which pick the part at `keys` of some elements.
+
+    `leading` has the subscripts of those elements.
+    """
     index = list(leading)
     for key in keys:
         if isinstance(key, str):
@@ -37,7 +40,7 @@ def locate(
 
 
 def part(value: Values, rows: Values | None, keys: Keys) -> Values:
-    """A copy of the part at `keys` of these rows, or of all."""
+    """A copy of the part at `keys` of these rows, or of all rows if `rows` is None."""
     if rows is None or len(value) == 1:
         rows = np.arange(len(value))
     array, index = locate(value, [rows], keys)

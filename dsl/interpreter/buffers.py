@@ -1,4 +1,4 @@
-"""Arrays: their storage, the windows that buffers have on it, and the accesses."""
+"""Arrays in the interpreter: their storage, each buffer's window on it, and accesses."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SCATTERS: dict[str, np.ufunc] = {
 
 
 def _add_binned(array: Values, index: tuple[Values, ...], value: Values) -> None:
-    """Finds each word's highest bin, and then adds what belongs to that."""
+    """Scatters binned words: finds each element's highest bin, then adds the words of that bin."""
     old, bins = array[index], value & ops.BIN_MASK
     array[index] = old & ops.BIN_MASK
     np.maximum.at(array, index, bins)
@@ -61,8 +61,8 @@ class Storage:
 class Window:
     """What a buffer points at in each task.
 
-    It is kept as a value like any other: a row is the `id` of the storage, the first element's
-    address, the extents, and the strides.
+    It is stored as `table`, a batched value like any other. Each row has the `id` of the storage,
+    the first element's address, the extents, and the strides.
     """
 
     def __init__(self, table: Values) -> None:
@@ -100,7 +100,7 @@ class Window:
         return Window.of(self.storage, self.address(origin), shape, strides)
 
     def parts(self, storages: Sequence[Storage]) -> Iterator[tuple[Storage, Values | None]]:
-        """Each storage that some tasks point into, with their rows, or None for all."""
+        """Each storage in use, with the rows of the tasks that point into it (None for all)."""
         if len(storages) == 1:
             yield storages[0], None
             return
@@ -110,7 +110,7 @@ class Window:
                 yield storage, None if len(rows) == len(self.storage) else rows
 
     def contents(self, storages: Sequence[Storage]) -> Values:
-        """The whole array that the only task sees."""
+        """The whole array behind the window, when there is only one task."""
         [(storage, _)] = self.parts(storages)
         shape = batched.at_task(self.shape, 0)
         size = storage.array.itemsize
@@ -125,7 +125,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Place:
-    """What some tasks access in one storage. For a write, each task has its own address."""
+    """The elements that some tasks access in one storage. For a write, each task has an address."""
 
     storage: Storage
     address: Values
@@ -145,7 +145,11 @@ class Place:
         return Place(self.storage, self.address[rows], keys)
 
     def turns(self) -> list[Values]:
-        """The rows of the first task to reach each scalar, then those of the second, and so on."""
+        """Splits the tasks into groups with no scalar in common, and returns each group's rows.
+
+        The first group has the first task to reach each scalar, the second group the second, and so
+        on.
+        """
         type = self.storage.type
         scalars = self.address * scalar_count(type) + batched.scalar_range(type, self.keys)[0]
         rows = np.argsort(scalars, kind="stable")
@@ -162,13 +166,13 @@ class Place:
         signed_zeros = op in ("min", "max") and value.dtype.kind == "f"
         rivals = (array[index], value) if signed_zeros else ()
         _SCATTERS[op].at(array, index, value)
-        # NumPy picks either of -0 and +0.
+        # NumPy may pick either of -0 and +0, so put the right one in place.
         for rival in rivals:
             wins = (array[index] == 0) & (rival == 0) & (np.signbit(rival) == (op == "min"))
             array[tuple(subscript[wins] for subscript in index)] = rival[wins]
 
     def atomic(self, op: str, type: Scalar, value: Values, expected: Values) -> Values:
-        """Updates task by task, and gives what each task found."""
+        """Updates for one task at a time, and returns the old value that each task found."""
         array, index = self.storage.locate(self.address, self.keys)
         count = len(self.address)
         value, expected = batched.widen(value, count), batched.widen(expected, count)

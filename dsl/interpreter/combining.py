@@ -1,6 +1,7 @@
-"""The order of `dsl.order`, on many rows of iterations at once.
+"""Combines a reduction's iterations in the order that `ir.order` defines.
 
-The identity changes nothing, so where the order pads with it the combining is left out.
+The arrays here have a row for each outer task, and a column for each iteration or run. Where the
+order pads with the identity, this code skips the combining instead, which gives the same bits.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def _side_by_side(parts: list[Values]) -> Values:
 
 
 def _runs(combine: Combine, iterations: Values) -> Values:
-    """Folds each row's iterations, which start a block, into the runs of a commutative operator."""
+    """Folds each row's iterations into runs. The first iteration must be the first of a block."""
     rows, count, *item = iterations.shape
     blocks = count // BLOCK
     whole = iterations[:, : blocks * BLOCK].reshape(rows, blocks, STEPS, LANES, *item)
@@ -55,7 +56,10 @@ def _tree(combine: Combine, columns: Values) -> Values:
 
 
 class Subtrees:
-    """A reduction that arrives in batches: the same power of two of blocks in all but the last."""
+    """Combines a reduction that arrives in batches.
+
+    Every batch but the last has the same number of blocks, a power of two. So each is a subtree.
+    """
 
     def __init__(self, combine: Combine) -> None:
         self.combine = combine
@@ -79,6 +83,6 @@ class Subtrees:
 
 
 def carry(total: Values, part: Values) -> tuple[Values, Values]:
-    """The new total and part at the end of a block; see `dsl.sums`."""
+    """The new total and part at the end of a block of terms, as in `passes.sums.carry`."""
     new = total + part
     return new, np.where(np.isfinite(new), part - (new - total), new.dtype.type(-0.0))

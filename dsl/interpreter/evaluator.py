@@ -22,13 +22,13 @@ from .tasks import Cell, Tasks
 
 
 class Evaluator(ABC):
-    """An expression is evaluated only in the tasks that reach it. A failure is raised at once."""
+    """Evaluates an expression in just the tasks that reach it. A failed check raises at once."""
 
     def __init__(self, sanitizer: Sanitizer | None) -> None:
         self.sanitizer = sanitizer
         self.span: Span | None = None  # of the running statement
         self.callers: list[Span | None] = []
-        # By `id`, because hashing a table is slow. The node is kept so that its `id` stays its own.
+        # Keyed by `id`, as hashing a table is slow. Keeping the node stops its `id` being reused.
         self.constants: dict[int, tuple[ir.Const, Values]] = {}
         self.rules: dict[type, Callable[[Any, Tasks], Values]] = {
             ir.Var: lambda var, tasks: tasks.get(var),
@@ -86,7 +86,7 @@ class Evaluator(ABC):
         return np.ones(1, bool)
 
     def require_inside(self, name: str, index: Sequence[Values], shape: Sequence[Values]) -> None:
-        """Stops an access that no guard has stopped."""
+        """Raises a BoundsError for a subscript that is out of range, but had no guard."""
         task = batched.first_outside(index, shape)
         if task is not None:
             message = (
@@ -96,7 +96,7 @@ class Evaluator(ABC):
             raise BoundsError(located(self.span, message))
 
     def keys(self, type: Type, path: ir.Path, guard: ir.Expr | None, tasks: Tasks) -> batched.Keys:
-        """Evaluates a guard, which raises unless it holds, and then the path that it guards."""
+        """Evaluates a guard, which raises an error unless it holds, and then the path's keys."""
         if guard is not None:
             self.value(guard, tasks)
         keys: list[str | Values] = []
@@ -120,7 +120,7 @@ class Evaluator(ABC):
         return cell.read(tasks, self.keys(whole.type, member.path, member.guard, tasks))
 
     def places(self, access: Access, tasks: Tasks) -> Iterator[tuple[Place, Tasks]]:
-        """Where an access goes: one place, unless the tasks' views are of different arrays."""
+        """Where an access goes, and for which tasks. There is one place for each storage."""
         buffer = access.buffer
         keys = self.keys(buffer.type, access.path, access.guard, tasks)
         index = self.each(access.index, tasks)

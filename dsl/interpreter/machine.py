@@ -1,4 +1,20 @@
-"""Statements: control flow over tasks, writes, and nests."""
+"""Runs statements, for many iterations at once.
+
+A task is one thread of control: the kernel's serial code, or one iteration of a nest. Each
+statement runs for a whole set of tasks, with one NumPy call for each operation, so a variable holds
+an array with a row for each task. In
+
+    for i in parallel(4):
+        if i % 2 == 0:
+            a[i] = 10 * i
+
+the nest starts four tasks, and `i` is [0, 1, 2, 3]. The `if` picks tasks 0 and 2, so the store
+writes [0, 20]. After the `if`, all four go on together.
+
+A `break` or `continue` parks its tasks in `waiting` until the loop reaches the place that they
+jumped to. A loop runs until it has no tasks left. A large nest runs in batches, to bound memory,
+and `combining` joins the batches' reductions in the order that devices use.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +40,8 @@ from .evaluator import Evaluator
 from .sanitizer import Sanitizer
 from .tasks import Cell, Frame, Tasks
 
-# A batch of iterations has at most this many tasks: a power of two of whole blocks, so that its
-# part of a reduction is a subtree.
+# The most tasks in a batch. It is a power of two of whole blocks, so that the batch's share of a
+# reduction is a subtree of the reduction order.
 _MOST_TASKS = 64 * order.BLOCK
 # Fewer tasks run together where one variable or allocation would take more bytes than this.
 _MOST_BYTES = 1 << 25
@@ -41,10 +57,11 @@ def interpret(
     quiet: bool = False,
     budget: float = math.inf,
 ) -> list[Values]:
-    """Runs a kernel, changing its array arguments in place, and gives its results.
+    """Runs a kernel, changing its array arguments in place, and returns its results.
 
-    A scalar or struct, among `args`, `uniforms` or the results, is a 0-d array. After
-    `budget`, each a statement in up to a block of iterations, it raises a TimeoutError.
+    A scalar or a struct is a 0-d array, in `args`, in `uniforms` and in the results. With `quiet`,
+    the kernel prints nothing. It raises a TimeoutError once it has run `budget` statements, where a
+    statement counts once more for each `order.BLOCK` tasks that run it.
     """
     if sanitize and kernel.as_written:
         # The sanitizer reports on the user's arrays, so it watches the kernel as the user wrote it.
@@ -79,6 +96,7 @@ def interpret(
 def _point(
     tasks: Tasks, buffer: ir.Buffer, storage: Storage, start: Values, shape: Sequence[Values]
 ) -> None:
+    """Binds `buffer` to a row-major array at `start` in the storage."""
     tasks.bind(buffer, Window.row_major(storage, start, shape).table)
     tasks.frame.storages[buffer] = [storage]
 
@@ -98,7 +116,8 @@ class _Pace:
     """How many of a nest's iterations run together."""
 
     tasks: int
-    # A loop around an atomic may wait for another iteration, or retry once for each.
+    # Set if a loop holds an atomic. In lockstep, its tasks could wait for each other for ever, or
+    # each retry once for every other task.
     one_by_one: bool
 
     @staticmethod
@@ -113,12 +132,16 @@ class _Pace:
 
 
 class _Machine(Evaluator):
-    """A statement that steers gives the tasks that go on to the next, or None if there are none."""
+    """Runs statements. `actions` has those that never jump, and `steering` has the others.
+
+    A method in `steering` returns the tasks that go on to the next statement, or None if there are
+    none.
+    """
 
     def __init__(self, sanitizer: Sanitizer | None, quiet: bool, budget: float) -> None:
         super().__init__(sanitizer)
         self.budget = budget
-        self.waiting: dict[ir.Stmt, list[Tasks]] = {}  # the tasks that took each open jump
+        self.waiting: dict[ir.Stmt, list[Tasks]] = {}  # the tasks that took each jump
         self.results: list[Cell] = []  # of the running functions
         self.paces: dict[int, _Pace] = {}
         self.actions: dict[type, Callable[[Any, Tasks], None]] = {
@@ -169,7 +192,8 @@ class _Machine(Evaluator):
             tasks.bind(param, arg)
         self.results.append(Cell(tasks))
         self.callers.append(self.span)
-        # These work out cases that they do not choose, so only a result counts as a new NaN.
+        # The functions of math.gk compute values that they then discard. So the sanitizer looks for
+        # a new NaN only in their results.
         whole = function.span is not None and function.span.source.name == "std/math.gk"
         sanitizer, self.sanitizer = self.sanitizer, None if whole else self.sanitizer
         self.block(function.body, tasks)
@@ -190,7 +214,7 @@ class _Machine(Evaluator):
         cell.write(tasks, value, keys)
 
     def allocate(self, alloc: ir.Alloc, tasks: Tasks) -> int:
-        """Gives the number of tasks whose arrays fit at once, and allocates if that is all."""
+        """Returns how many tasks' arrays fit in memory at once. It allocates only if all fit."""
         shape = self.each(alloc.shape, tasks)
         type = alloc.buffer.type
         assert all((extent >= 0).all() for extent in shape), "an extent is negative"
@@ -222,7 +246,7 @@ class _Machine(Evaluator):
         for place, those in self.places(scatter, tasks):
             before = place.load() if self.sanitizer else None
             place.scatter(scatter.op, value.read(those))
-            # A NaN that one task brings also shows in the others that hit its element.
+            # If one task scatters a NaN, the others at that element would seem to have made it.
             if before is not None and not np.isnan(value.read(those)).any():
                 self.computed(scatter.op, [before, value.read(those)], place.load())
 
@@ -239,7 +263,7 @@ class _Machine(Evaluator):
             self.apply("add", type, [found.read(tasks), value.read(tasks)])  # to see any new NaN
 
     def update(self, update: ir.Update, tasks: Tasks) -> None:
-        """Tasks that meet at a scalar take turns, and all others run together."""
+        """Tasks that update the same scalar take turns. All the others run together."""
         found = Cell(tasks)
         for place, those in self.places(update, tasks):
             for rows in place.turns():
@@ -293,6 +317,7 @@ class _Machine(Evaluator):
         return tasks.join(self.waiting.pop(leave))
 
     def count(self, loop: ir.For, tasks: Tasks) -> Tasks | None:
+        """Runs a `for` loop. Each task has its own bounds, and leaves after its last turn."""
         start, stop, step = self.each([loop.start, loop.stop, loop.step], tasks)
         assert step.all(), "a loop's step is 0"
         # Unsigned, the distance is right even where it does not fit the index's type.
@@ -352,7 +377,7 @@ class _Machine(Evaluator):
             tasks.bind(reduction.var, total.read(tasks))
 
     def enter(self, nest: ir.Nest, outer: Tasks, width: int, index: Sequence[Values]) -> Tasks:
-        """A batch of `width` iterations for each outer task."""
+        """Starts a batch with `width` iterations of the nest for each outer task."""
         tasks = Tasks(Frame(outer, width), outer.count * width)
         for axis, value in zip(nest.axes, index, strict=True):
             tasks.bind(axis.var, value)
@@ -364,6 +389,7 @@ class _Machine(Evaluator):
     def in_turn(
         self, nest: ir.Nest, tasks: Tasks, counts: Sequence[Values], totals: Sequence[Cell]
     ) -> None:
+        """Runs a serial nest, one iteration at a time."""
         sizes = math.prod(counts, start=np.ones(1, np.int64))
         compensated = (sums.is_compensated(reduction.reducer) for reduction in nest.reductions)
         blocks = [
@@ -394,7 +420,7 @@ class _Machine(Evaluator):
         totals: Sequence[Cell],
         watched: Sequence[ir.Let] | None,
     ) -> None:
-        """Runs a parallel nest for outer tasks that agree on its shape."""
+        """Runs a parallel nest, for outer tasks that all give it the same shape."""
         size = math.prod(shape)
         if not size:
             return
@@ -423,7 +449,7 @@ class _Machine(Evaluator):
 
 
 def _by_shape(tasks: Tasks, counts: Sequence[Values]) -> Iterator[tuple[Tasks, list[int]]]:
-    """Parts the tasks by the counts that they have."""
+    """Groups the tasks by their values of `counts`."""
     if all(len(count) == 1 for count in counts):
         yield tasks, batched.at_task(counts, 0)
         return

@@ -22,7 +22,7 @@ from .tasks import Tasks
 
 
 def _picks(nest: ir.Nest) -> bool:
-    """Whether this is an assignment through an index array, which settles its own repeats."""
+    """Whether this nest assigns through an index array. It handles repeated indices itself."""
     if nest.explicit:
         return False
     places = [(write.index, write.path) for write in walk.find(nest, effects.WRITES)]
@@ -32,7 +32,8 @@ def _picks(nest: ir.Nest) -> bool:
 class _Visits:
     """For each scalar of a storage, two of the iterations that made one kind of access to it.
 
-    Two are enough: any iteration differs from one of them. 0 stands for none.
+    Two are enough to find a race, since any iteration differs from one of them. 0 means no
+    iteration.
     """
 
     def __init__(self, example: Access, size: int) -> None:
@@ -48,7 +49,10 @@ class _Visits:
         second[scalars[other]], self.lines[1][scalars[other]] = iterations[other], line
 
     def rival(self, scalars: Values, iterations: Values) -> tuple[int, int, int] | None:
-        """The first position whose scalar another iteration visited, that one, and its line."""
+        """Finds the first of `scalars` that a different iteration has visited.
+
+        The result is its position, that iteration, and the number of the line that made the visit.
+        """
         for visitors, lines in zip(self.iterations, self.lines, strict=True):
             seen = visitors[scalars]
             clash = (seen != 0) & (seen != iterations)
@@ -59,7 +63,7 @@ class _Visits:
 
 
 class _Level:
-    """One run of a parallel nest. Its iterations, over all groups, are numbered from 1."""
+    """One execution of a parallel nest. Its iterations are numbered from 1, across all groups."""
 
     def __init__(self, nest: ir.Nest, shared: set[Storage]) -> None:
         self.nest = nest
@@ -87,7 +91,7 @@ class Sanitizer:
 
     @contextmanager
     def watching(self, nest: ir.Nest, tasks: Tasks) -> Iterator[list[ir.Let]]:
-        """Around a parallel nest. Gives the indices whose values `begin` wants."""
+        """Watches a parallel nest. It yields the indices whose values `begin` must be given."""
         # What an iteration allocates is not bound yet, and so is not watched at this level.
         inside = set(walk.bound(nest))
         shared = {s for b in effects.written(nest) - inside for s in tasks.frame.behind(b)}
@@ -106,6 +110,7 @@ class Sanitizer:
         level.next += tasks.count
 
     def describe(self, depth: int, iteration: int) -> str:
+        """An iteration in words, such as `i=3, j=0`, with the indices of the nests around it."""
         level = self.levels[depth]
         found = level.values_of(iteration)
         own = found[: len(level.indices)]
@@ -169,7 +174,10 @@ class Sanitizer:
     def computed(
         self, name: str, operands: Sequence[Values], result: Values, spans: Sequence[Span | None]
     ) -> None:
-        """Warns if this is the first NaN. `spans` are the statement's, then its callers'."""
+        """Warns if an operation has made the kernel's first NaN.
+
+        `spans` has the span of the statement, and then those of the calls that led to it.
+        """
         if self.warned or result.dtype.kind != "f" or name in ops.CONVERSIONS:
             return
         made = np.isnan(result)

@@ -1,4 +1,4 @@
-"""Which iterations are running, and where their variables are kept."""
+"""Sets of running tasks, and the cells that hold their variables. `machine` says what a task is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Name = ir.Var | ir.Buffer
 class Frame:
     """The variables of a kernel, of a call, or of a batch of a nest's iterations.
 
-    In a batch, each task of `outer` has `width` neighbouring tasks.
+    In a batch, each task of `outer` has started `width` tasks, which are numbered consecutively.
     """
 
     def __init__(self, outer: Tasks | None = None, width: int = 1) -> None:
@@ -39,13 +39,14 @@ class Frame:
         return cell
 
     def behind(self, buffer: ir.Buffer) -> Sequence[Storage]:
+        """The storages that a buffer may point into."""
         if buffer in self.storages or self.outer is None:
             return self.storages.get(buffer, ())
         return self.outer.frame.behind(buffer)
 
 
 class Tasks:
-    """At least one of a frame's tasks: those numbered `ids`, in rising order, or all."""
+    """A non-empty set of a frame's tasks: those in the sorted `ids`, or all if that is None."""
 
     __slots__ = ("count", "frame", "ids")
 
@@ -70,14 +71,14 @@ class Tasks:
             yield self.pick(np.arange(start, min(start + size, self.count)))
 
     def rows_in(self, whole: Tasks) -> Values | None:
-        """Where these tasks are among `whole`, which holds them all. None if they are the same."""
+        """The positions of these tasks in the set `whole`, or None if the sets are equal."""
         if self.count == whole.count:
             return None
         assert self.ids is not None
         return self.ids if whole.ids is None else np.searchsorted(whole.ids, self.ids)
 
     def join(self, parts: Sequence[Tasks | None]) -> Tasks | None:
-        """The union of parts of these tasks that do not overlap."""
+        """The union of disjoint subsets of these tasks."""
         present = [part for part in parts if part is not None]
         if len(present) <= 1:
             return present[0] if present else None
@@ -95,7 +96,7 @@ class Tasks:
 
 
 class Cell:
-    """A variable's value in the `tasks` that bound it. Any that use it are among those."""
+    """A variable's value in each of the `tasks` that bound it. No other task may use it."""
 
     __slots__ = ("private", "tasks", "value")
 
@@ -114,7 +115,7 @@ class Cell:
         return batched.take(self.value, rows)
 
     def write(self, tasks: Tasks, value: Values, keys: batched.Keys = ()) -> None:
-        """With `keys`, the cell must hold a value already."""
+        """Sets the value for these tasks. With `keys`, it sets part of an existing value."""
         rows = tasks.rows_in(self.tasks)
         if self.value is None or (rows is None and not keys):
             if rows is None:

@@ -1,17 +1,18 @@
 """The typed IR: pure expressions under structured statements.
 
-What every pass may assume, and must keep:
+What every pass may assume, and must keep true (`verify` checks these rules):
 
 - Expressions are trees, at most `DEEPEST` levels deep. A value used twice is bound by a `Let`.
 - Operands have the types that their operation takes: every conversion is an explicit `cast`.
-- A `Var` is bound in one place: a parameter, `Let`, `Declare`, `For`, `Axis`, `Atomic`, `Update`
-  or `Reduction`. It is in scope for the rest of that block. Only a declared one is ever assigned,
-  and it is assigned before it is read. A `Nest` never assigns a variable from outside itself.
+- A `Var` is bound in one place: a parameter, `Let`, `Declare`, `For`, `Axis`, `Atomic`, `Update` or
+  `Reduction`. It is in scope for the rest of that block. Only a variable from `Declare` is ever
+  assigned, and it is assigned before it is read. A `Nest` never assigns a variable from outside.
 - Arrays are `Buffer`s with one i64 subscript per axis. Slices, transposes and broadcasts are gone:
   they have become arithmetic on subscripts.
-- An access without a `guard` is inside its array. A guard is a conjunction of `InBounds`; when it
+- An access without a `guard` is inside its array. A guard is a conjunction of `InBounds`. When it
   is false a load gives zero, a store is dropped, and the subscripts are not used.
 - Helpers on plain values are `Function`s. Helpers and kernels that take arrays have been inlined.
+- A `Composite` exists only until the pass `expand`.
 - Spans take no part in equality.
 """
 
@@ -85,13 +86,13 @@ class Var(Expr):
 class Const(Expr):
     """A Python bool, int or float that the type holds exactly, or a tuple of members' values.
 
-    A complex constant is a pair. `name` is that of the table or struct it came from, if any.
+    A complex constant is a pair. `name` is the name of the source's table or struct, if it had one.
     """
 
     value: Any
     name: str = ""
 
-    # By `repr`, because 0.0 and -0.0 must differ and NaN must equal itself.
+    # Compares the `repr`, because 0.0 and -0.0 must differ and NaN must equal itself.
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Const)
@@ -105,7 +106,7 @@ class Const(Expr):
 
 @node
 class Op(Expr):
-    """A row of `ops.OPERATIONS`. `exact` marks integer arithmetic or a cast proved not to wrap."""
+    """An operation of `ops.OPERATIONS`. `exact` marks arithmetic or a cast proved not to wrap."""
 
     name: str
     args: tuple[Expr, ...]
@@ -114,7 +115,10 @@ class Op(Expr):
 
 @node
 class Select(Expr):
-    """`then if condition else otherwise`. Only the chosen side is evaluated; also `and`, `or`."""
+    """`then if condition else otherwise`. Only the chosen side is evaluated.
+
+    Python's `and` and `or` are written with this too.
+    """
 
     condition: Expr
     then: Expr
@@ -128,7 +132,8 @@ class Make(Expr):
     items: tuple[Expr, ...]
 
 
-# A way into a value: a field's name, or the i64 index of a fixed array's item, for each level.
+# Picks a part of a value, with one key for each level: a field's name, or an i64 index into a fixed
+# array. The path of `p.position[k]` is `("position", k)`.
 Path = tuple[str | Expr, ...]
 
 
@@ -164,9 +169,9 @@ class Dim(Expr):
 class InBounds(Expr):
     """Whether `0 <= index[k] < shape[k]` for every k. If not, it also reports `failure`.
 
-    These are the subscripts and the shape that the user sees, which for a view are not the
-    buffer's. The failure's values are `index` and then `shape`. After a report, the iteration's
-    sequential loops end.
+    These are the subscripts and the shape that the user sees, which for a view differ from the
+    buffer's. The integers in the message are `index` and then `shape`. After a failure is reported,
+    the iteration's sequential loops end.
     """
 
     index: tuple[Expr, ...]
@@ -272,14 +277,14 @@ class Scatter(Stmt):
 
 @node
 class Atomic(Stmt):
-    """Updates a real scalar in one step, and binds `var` to what it held before."""
+    """Updates a real scalar atomically, and binds `var` to the value that it held before."""
 
     var: Var
     buffer: Buffer
     index: tuple[Expr, ...]
     value: Expr
-    # add, min, max, exchange; cas, which stores if the bits equal `expected`'s; or load, which
-    # stores nothing.
+    # One of add, min, max, exchange, cas and load. `cas` stores only if the scalar has the bits of
+    # `expected`, and `load` stores nothing.
     op: str
     expected: Expr | None = None
     path: Path = ()
@@ -288,11 +293,12 @@ class Atomic(Stmt):
 
 @node
 class Update(Stmt):
-    """Replaces a real scalar by any function of it in one step, and binds `var` to what it held.
+    """Atomically replaces a real scalar with any function of it, and binds `var` to the old value.
 
-    `body` works out `value` from `var`. A device runs it again whenever another iteration changed
-    the scalar first, so it sets nothing outside itself and does not print. Code generation starts
-    by making it a loop around a compare-and-swap, so its passes never meet one.
+    `body` computes `value` from `var`. A device runs `body` again whenever another iteration
+    changed the scalar first, so `body` must not print or set anything outside itself. Code
+    generation starts by turning an `Update` into a loop around a compare-and-swap, so its later
+    passes never meet one.
     """
 
     var: Var
@@ -334,7 +340,10 @@ class Loop(Stmt):
 
 @node
 class Scope(Stmt):
-    """Runs once, and `Break` leaves it: an inlined `return`, or `continue` in a parallel loop."""
+    """Runs its body once. A `Break` leaves it early.
+
+    It stands for `return` in an inlined helper, and for `continue` in a parallel loop.
+    """
 
     label: Label
     body: Block
@@ -363,9 +372,9 @@ class Return(Stmt):
 class Check(Stmt):
     """Reports `failure` with the i64 `values` unless `condition` holds.
 
-    Later statements rely on any check but an `assert` (shapes agree, a slice is in range), so its
-    failure ends the innermost iteration, or outside all nests the kernel. A `Function` holds only
-    asserts.
+    Later statements rely on every check that is not an `assert`: that shapes agree, say, or that a
+    slice is in range. So such a failure ends the innermost nest's iteration, or the kernel if there
+    is no nest. A `Function` holds only asserts.
     """
 
     condition: Expr
@@ -382,10 +391,10 @@ class Print(Stmt):
 
 @node
 class Axis(Node):
-    """`var` takes 0 to `count - 1`.
+    """One axis of a `Nest`: `var` runs from 0 to `count - 1`.
 
-    A loop's own index `i` is `var` itself, or else a leading `Let` of `start + step * var` with
-    `var` named `i_axis`.
+    The user's index `i` is either `var` itself, or a `Let` of `start + step * var` at the top of
+    the body. In the second case `var` is named `i_axis`.
     """
 
     var: Var
@@ -418,10 +427,11 @@ class Reducer:
 
 @node
 class Reduction(Node):
-    """Binds `var`, after its nest, to all that the nest's iterations folded into it.
+    """Binds `var`, after its nest, to the combination of all the values folded into it.
 
-    Each iteration folds its own values in program order, from the identity. `dsl.order` says how
-    the iterations' results combine. The user's starting value is joined by a later statement.
+    Each iteration folds its own values in program order, starting from the identity. `ir.order`
+    says how the iterations' results combine. A later statement combines the user's starting value
+    with it.
     """
 
     var: Var
@@ -443,13 +453,15 @@ class Fold(Stmt):
 
 @node
 class Nest(Stmt):
-    """Independent iterations over `axes`: an `explicit` loop, or an array operation.
+    """Independent iterations over `axes`: a `parallel` loop if `explicit`, else an array operation.
 
-    A nest that holds nests which are not `serial` runs each iteration as a cooperating group; there
-    are at most two such levels. A `serial` nest lies inside another and runs in row-major order,
-    and its reductions combine left to right, its float sums as `dsl.sums` says. Counts do not
-    depend on the nest's own axes. A loop of the `library`, which has its own tests, is not searched
-    for races at each compilation.
+    A nest that holds nests which are not `serial` runs each iteration as a cooperating group of
+    threads. There are at most two such parallel levels. A `serial` nest lies inside another nest
+    and runs in row-major order. Its reductions combine left to right, and its float sums are
+    compensated (see `passes.sums`). No count depends on the nest's own axes.
+
+    `library` marks a loop of the standard library. Those have their own tests, so they are not
+    searched for races at each compilation.
     """
 
     axes: tuple[Axis, ...]
@@ -491,12 +503,14 @@ class Composite(Stmt):
 class Kernel:
     """A kernel for one set of argument types.
 
-    `params` has an entry for each parameter that is not `const`; the same view passed twice is the
-    same `Buffer` twice. `uniforms` pairs the key of each uniform read with the variable that holds
-    it. `region` has, for each axis, the i64 start, stop and step (0 <= start, 0 <= stop, 0 < step)
-    of the selected index values. `results` are read after `body`; an array result is a whole buffer
-    that no parameter shares. If a pass has hidden the user's own accesses, as by making float
-    scatters into integer sums, `as_written` is the kernel before that, for the sanitizer.
+    - `params` has an entry for each parameter that is not `const`. If one view is passed twice, one
+      `Buffer` appears twice.
+    - `results` are read after `body`. An array result is a whole buffer that no parameter shares.
+    - `uniforms` pairs the key of each uniform that is read with the variable that holds it.
+    - `region` has, for each axis, the i64 start, stop and step of the selected index values. The
+      start and the stop are not negative, and the step is positive.
+    - `as_written` is set by a pass that hides the user's own accesses, as when float scatters
+      become integer sums. It is the kernel before that pass, and the sanitizer runs it.
     """
 
     name: str
@@ -511,5 +525,5 @@ class Kernel:
 
 
 def element_of(type: Type) -> Type:
-    """What a named reduction operator works on."""
+    """The type that a named reduction operator works on: a fixed array's element, or `type`."""
     return type.element if isinstance(type, Fixed) else type

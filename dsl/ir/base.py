@@ -11,7 +11,7 @@ from typing import Any, ClassVar, dataclass_transform
 class Node:
     """Anything that `walk` descends into. Nodes never change, and are equal if their fields are."""
 
-    __slots__ = ("_under",)  # what `walk` has found in a statement
+    __slots__ = ("_under",)  # `walk` caches a statement's descendants here
     _compared: ClassVar[Callable[[Any], object]]
 
     def __eq__(self, other: object) -> bool:
@@ -30,11 +30,11 @@ class Node:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def node[T](kind: type[T]) -> type[T]:
-    """Makes a node a dataclass that only the type checker keeps frozen.
+    """Makes a node class a dataclass. Only the type checker treats it as frozen.
 
-    Frozen dataclasses take five times as long to define, which every program would pay on starting.
+    Frozen dataclasses take five times as long to define, which would slow every import of gk.
     """
-    kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` works one out, slowly
+    kind.__doc__ = kind.__doc__ or kind.__name__  # else `dataclass` generates one, which is slow
     made: Any = dataclasses.dataclass(slots=True, eq=False, repr=False)(kind)
     compared = (field.name for field in dataclasses.fields(made) if field.compare)
     made._compared = attrgetter("__class__.__name__", *compared)

@@ -38,7 +38,7 @@ def const(type: Type, value: Any) -> ir.Const:
         low, high = type.limits
         return ir.Const(type, (int(value) - low) % (high - low + 1) + low)
     if isinstance(value, int):
-        # Rounded here, because on the way through f64 it would round twice or overflow.
+        # Round the integer here, since converting it through f64 would round twice or overflow.
         unit = 1 << max(0, value.bit_length() - np.finfo(type.dtype).nmant - 1)
         whole, rest = divmod(value, unit)
         value = (whole + (2 * rest + whole % 2 > unit)) * unit
@@ -91,7 +91,7 @@ def _fold(name: str, type: Scalar, args: list[ir.Const]) -> ir.Const:
 
 
 def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
-    """Identities of integers and bools. Floats have almost none that keep every bit."""
+    """Applies identities such as `x + 0` to integers and bools. Few keep every bit of a float."""
     a, b = args[0], args[-1]
     left, right = value_of(a), value_of(b)
     if a.type is BOOL:
@@ -117,7 +117,7 @@ def _trivial(name: str, args: tuple[ir.Expr, ...]) -> ir.Expr | None:
 
 def op(name: str, *args: ir.Expr | int, exact: bool = False) -> ir.Expr:
     """An operation of `ops.OPERATIONS`. A Python int takes the type of the other operands."""
-    # The compiler spends much of its time here, hence plain loops.
+    # The compiler spends much of its time here, so this avoids generators, which are slower.
     type: Type = I64
     for arg in args:
         if not isinstance(arg, int):
@@ -142,7 +142,8 @@ def cast(value: ir.Expr, to: Type, *, exact: bool = False) -> ir.Expr:
     if isinstance(value, ir.Const):
         return _fold("cast", to, [value])
     if isinstance(value, ir.Op) and value.name == "cast" and value.exact and to.is_integer:
-        # From a float a cast saturates, and from an integer it wraps.
+        # An exact cast can be skipped, unless it is from a float: a cast from a float saturates,
+        # while one from an integer wraps.
         inner = value.args[0]
         if is_integer(value.type) and (is_integer(inner.type) or inner.type is BOOL):
             return cast(inner, to, exact=exact)
@@ -215,7 +216,7 @@ def member(value: ir.Expr, which: str | int | ir.Expr, guard: ir.Expr | None = N
 
 
 def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """`reducer` on two values. Fixed arrays are read once per element, so pass variables."""
+    """Applies `reducer` to two values. Pass variables: a fixed array is read once per element."""
     if isinstance(reducer.op, ir.Function):
         return ir.Call(a.type, reducer.op, (a, b))
     if isinstance(a.type, Fixed):
@@ -226,7 +227,7 @@ def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def plain_update(scatter: ir.Scatter) -> ir.Store:
-    """A scatter that no other iteration meets, as a load and a store."""
+    """The load and store that do a scatter's work, if no other iteration uses its element."""
     buffer, index, path, span = scatter.buffer, scatter.index, scatter.path, scatter.span
     old = ir.Load(scatter.value.type, buffer, index, path, scatter.guard, span)
     new = op(scatter.op, old, scatter.value)

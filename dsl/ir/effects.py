@@ -27,7 +27,10 @@ def written(tree: object) -> set[ir.Buffer]:
 
 
 def families(tree: object) -> Families:
-    """For each buffer that takes part in a `View`, all that a chain of views links it to."""
+    """Maps each buffer in a `View` to its family: all the buffers that views link it to.
+
+    Buffers of different families never share storage.
+    """
     found: Families = {}
     for view in walk.find(tree, ir.View):
         ends = view.buffer, view.source
@@ -38,7 +41,7 @@ def families(tree: object) -> Families:
 
 
 def may_meet(a: Access, b: Access) -> bool:
-    """Whether no field and no constant subscript keeps two accesses to one array apart."""
+    """Whether two accesses to one array may overlap. Only fields and constants tell them apart."""
     fixed = (str, ir.Const)
     pairs = zip((*a.index, *a.path), (*b.index, *b.path), strict=False)
     return not any(isinstance(x, fixed) and isinstance(y, fixed) and x != y for x, y in pairs)
@@ -54,7 +57,7 @@ def conflict(a: Access, b: Access) -> bool:
 
 
 def verb(access: Access) -> str:
-    """What an access does, for a message. Accesses with one verb conflict with the same others."""
+    """What an access does, for a message. Accesses with the same verb have the same conflicts."""
     if isinstance(access, ir.Scatter):
         return f"updates (with {access.op})"
     if isinstance(access, ir.Atomic):
@@ -76,7 +79,7 @@ def jumps_out(tree: object) -> bool:
 
 
 def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:
-    """The statements that run whenever `block` does. A `Scope` gives way to its own."""
+    """The statements that run whenever `block` does, with each `Scope` replaced by its own."""
     for stmt in block:
         if isinstance(stmt, ir.Scope):
             yield from unconditional(stmt.body)
@@ -87,7 +90,7 @@ def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:
 
 
 def loop_indices(nest: ir.Nest) -> list[ir.Let]:
-    """For each axis, the user's index in terms of the axis and of values from outside the nest."""
+    """For each axis, a `Let` of the user's loop index in terms of the axis and outer values."""
     lets: dict[str, ir.Let] = {}
     for stmt in unconditional(nest.body) if nest.explicit else ():
         if not isinstance(stmt, ir.Let):

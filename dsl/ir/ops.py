@@ -1,8 +1,8 @@
-"""The primitive operations on real scalars: what each takes, and what it means, in NumPy.
+"""The primitive operations on real scalars: the types that each takes, and its meaning in NumPy.
 
-The interpreter and constant folding both run these rows. Everything else (complex arithmetic,
-float `//` and `%`, integer powers) is written in gk over them. An operation on f16 is that on f32,
-rounded once more.
+The interpreter and constant folding both use this table. Everything else (complex arithmetic, float
+`//` and `%`, integer powers) is written in gk on top of it. An operation on f16 is done in f32, and
+the result is rounded to f16.
 """
 
 from __future__ import annotations
@@ -25,22 +25,28 @@ _NUMBER = _INTEGER + _FLOAT
 _BITS = ("bool", *_INTEGER)
 _ANY = ("bool", *_NUMBER)
 
-BIN_MASK = 31  # the low bits of an operand of `add_binned`
+BIN_MASK = 31  # the low bits of an operand of `add_binned`, which name its bin
 
 
 @dataclass(frozen=True)
 class Operation:
-    """All operands have one type, of one of `kinds`. So has the result, unless it is a `test`."""
+    """All operands have one type, whose kind is in `kinds`.
+
+    The result has that type too, except that a `test` gives a bool.
+    """
 
     arity: int
     kinds: tuple[str, ...]
     meaning: Callable[..., Any]
     test: bool = False
-    vendor: bool = False  # the last bits are the vendor's, so it is never folded
+    vendor: bool = False  # the last bits differ between devices, so it is never folded
 
 
 def _extreme(pick: Callable[..., Any], join_signs: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy leaves the choice between -0 and +0 open; equal floats differ only in the sign bit."""
+    """Makes `min` or `max` treat -0 as less than +0, where NumPy may pick either.
+
+    Equal floats differ at most in the sign bit, so `join_signs` on their bits picks the right one.
+    """
 
     def meaning(a: Values, b: Values) -> Any:
         if a.dtype.kind != "f":
@@ -70,20 +76,21 @@ def fma_once(a: float, b: float, c: float) -> float:
 
 
 def _exact_sum(a: Values, b: Values) -> tuple[Values, Values]:
+    """The rounded sum, and the error of that rounding (Knuth's TwoSum)."""
     total = np.asarray(a + b)
     share = total - a
     return total, (a - (total - share)) + (b - share)
 
 
 def _odd_sum(a: Values, b: Values) -> Values:
-    """An f64 sum rounded to odd, which makes a second, coarser rounding harmless."""
+    """An f64 sum rounded to odd, so that rounding it again to fewer bits is still correct."""
     total, error = _exact_sum(a, b)
     nudge = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
     return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def _halves(a: Values) -> tuple[Values, Values]:
-    """Two parts of 26 bits, whose products are exact."""
+    """Splits an f64 into two parts of 26 bits, whose products are exact (Veltkamp's split)."""
     scaled = a * (2.0**27 + 1)
     high = scaled - (scaled - a)
     return high, a - high
@@ -121,7 +128,7 @@ def _clz(a: Values) -> Any:
 
 
 def _vendor(function: Callable[..., Any], arity: int = 1) -> Operation:
-    """Through f64, so that an f32 result is as good as any device's."""
+    """An operation whose last bits vary by device. It runs in f64, so an f32 result is accurate."""
     return Operation(
         arity, _FLOAT, lambda *args: function(*(a.astype(np.float64) for a in args)), vendor=True
     )
@@ -147,7 +154,7 @@ OPERATIONS: dict[str, Operation] = {
     "or": Operation(2, _BITS, np.bitwise_or),
     "xor": Operation(2, _BITS, np.bitwise_xor),
     "not": Operation(1, _BITS, np.invert),
-    # A count of a wider type is clipped to -1..bits before it is converted.
+    # The checker clips a shift count of a wider type to -1..bits before it converts the count.
     "shl": Operation(2, _INTEGER, np.left_shift),
     "shr": Operation(2, _INTEGER, np.right_shift),
     "popcount": Operation(1, _INTEGER, _popcount),
@@ -181,7 +188,7 @@ OPERATIONS: dict[str, Operation] = {
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan")},
     **{f"a{n}": _vendor(getattr(np, f"arc{n}")) for n in ("sinh", "cosh", "tanh")},
     **{n: _vendor(np.vectorize(getattr(math, n), otypes=[np.float64])) for n in ("erf", "erfc")},
-    # Adds two sums whose low bits name the same bin, and else keeps that of the higher bin.
+    # Adds two binned sums if their low bits name the same bin. Otherwise the higher bin's sum wins.
     "add_binned": Operation(2, ("uint",), _add_binned),
     # spread(i, n): the subscript of an axis of extent n that may be broadcast.
     "spread": Operation(2, ("int",), lambda i, n: np.where(n == 1, 0, i)),

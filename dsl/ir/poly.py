@@ -17,7 +17,11 @@ _MOST_TERMS = 32
 
 
 class Poly:
-    """Immutable. Terms and atoms keep the order in which they were met, so output is repeatable."""
+    """An immutable polynomial with integer factors.
+
+    Terms and atoms keep the order in which they were first seen, so that generated code is
+    repeatable.
+    """
 
     __slots__ = ("_order", "terms")
 
@@ -39,9 +43,10 @@ class Poly:
     ) -> Poly:
         """Expands `expr`, with `known` variables replaced.
 
-        With `wrapping`, all i64 arithmetic is expanded, and the result is right modulo 2^64: enough
-        to show equality, but not order. Without, only i32 and i64 arithmetic marked `exact` is:
-        schedules run an index past its range, where a narrow or unsigned type would wrap.
+        With `wrapping`, all i64 arithmetic is expanded. The result is then right modulo 2^64, which
+        can show that two values are equal but not which is larger. Without `wrapping`, only i32 and
+        i64 arithmetic marked `exact` is expanded. Other types are left out because schedules run an
+        index past its range, where a narrow or unsigned type would wrap.
         """
         if isinstance(expr, ir.Const):
             return Poly.number(int(expr.value))
@@ -126,7 +131,7 @@ class Poly:
         return Poly({m: factor for m, factor in self.terms.items() if wanted(m)}, self._order)
 
     def split(self, atom: ir.Expr) -> tuple[Poly, Poly] | None:
-        """`(a, b)` with `self == a * atom + b` and `atom` in neither, or None if it has a power."""
+        """`(a, b)` such that `self == a * atom + b`, or None if `atom` has a power above 1."""
         slope, rest = {}, {}
         for monomial, factor in self.terms.items():
             power = dict(monomial).get(atom, 0)

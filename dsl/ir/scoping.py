@@ -1,4 +1,4 @@
-"""Tidying freshly made IR: early exits, unused values, and where variables are declared."""
+"""Tidies IR that has just been made: its early exits, its unused values and its declarations."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ Name = ir.Var | ir.Buffer
 
 
 def blocks_of(stmt: ir.Stmt) -> dict[str, ir.Block]:
+    """The blocks directly inside a statement, by the names of their fields."""
     if isinstance(stmt, ir.If):
         return {"then": stmt.then, "otherwise": stmt.otherwise}
     if isinstance(stmt, ir.Composite):
@@ -27,11 +28,12 @@ def with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:
 
 
 def header(stmt: ir.Stmt) -> ir.Stmt:
-    """The statement without those inside it."""
+    """The statement with its inner blocks emptied."""
     return with_blocks(stmt, dict.fromkeys(blocks_of(stmt), ()))
 
 
 def _leaves(block: ir.Block, label: ir.Label) -> bool:
+    """Whether every path through the block ends in `Break(label)`."""
     last = block[-1] if block else None
     if isinstance(last, ir.If):
         return _leaves(last.then, label) and _leaves(last.otherwise, label)
@@ -39,7 +41,10 @@ def _leaves(block: ir.Block, label: ir.Label) -> bool:
 
 
 def _without_exits(block: ir.Block, label: ir.Label, depth: int) -> ir.Block:
-    """A block that ends where the label does, with what follows an exit moved under an `else`."""
+    """Removes `Break(label)` where it can, by moving the code after it under an `else`.
+
+    The end of `block` must be where the label leads.
+    """
     for k, stmt in enumerate(block):
         if isinstance(stmt, ir.Break) and stmt.label is label:
             return block[:k]
@@ -59,7 +64,7 @@ def _without_exits(block: ir.Block, label: ir.Label, depth: int) -> ir.Block:
 
 
 def leave_early(label: ir.Label, body: ir.Block, span: Span) -> ir.Block:
-    """`body`, which `Break(label)` leaves. It is a `Scope` only if plain `If`s will not do."""
+    """Wraps `body` so that `Break(label)` leaves it. It prefers plain `If`s to a `Scope`."""
 
     def exits(block: ir.Block) -> bool:
         return any(
@@ -99,7 +104,7 @@ def _needed(body: ir.Block, results: tuple[ir.Node, ...]) -> set[Name]:
 
 
 def _pruned(block: ir.Block, needed: set[Name], writes: Counter[Name]) -> ir.Block:
-    """The block without unused values and without declarations. It counts the assignments."""
+    """The block without unused values or declarations. It counts assignments in `writes`."""
     kept = []
     for stmt in block:
         name = _written(stmt)
@@ -117,7 +122,8 @@ def _declared(
 ) -> ir.Block:
     """Declares each name in the innermost block that holds all its uses, just before the first.
 
-    That is safe in a loop too, because a name is assigned before it is read on every path.
+    That is safe inside a loop too, because every path assigns a name before it reads it. `pinned`
+    names are read after `block`, so they are declared in `block` itself.
     """
     if not names:
         return block
@@ -151,7 +157,7 @@ def _declared(
 
 
 def tidy(body: ir.Block, results: tuple[ir.Node, ...] = ()) -> ir.Block:
-    """Drops what is unused, narrows declarations, and makes a `Let` of what is assigned once."""
+    """Drops unused values, moves declarations inwards, and makes a `Let` of a single assignment."""
     writes: Counter[Name] = Counter()
     body = _pruned(body, _needed(body, results), writes)
     return _declared(body, list(writes), writes, frozenset(walk.names(results)))

@@ -21,7 +21,7 @@ _TIGHTEST = 9
 
 
 def show(tree: ir.Kernel | ir.Block | ir.Node) -> str:
-    """Distinct variables, buffers, labels and functions get distinct names."""
+    """The IR as text. Variables, buffers, labels and functions that share a name get suffixes."""
     printer = _Printer()
     if isinstance(tree, ir.Kernel):
         called = walk.functions((tree.body, tree.results))
@@ -72,7 +72,7 @@ class _Printer:
         return self.part(f"{self.name(node.buffer)}[{self.joined(node.index) or '()'}]", node)
 
     def text(self, node: object, tightness: int = 0) -> str:
-        """One line for anything. It is in brackets if it binds less than `tightness`."""
+        """One line for a node or a value, in brackets if it binds less tightly than `tightness`."""
         own, text = self.operator(node) or (_TIGHTEST, self.primary(node))
         return f"({text})" if own < tightness else text
 
@@ -129,7 +129,7 @@ class _Printer:
         return repr(node)
 
     def unknown(self, node: object, inner: list[ir.Stmt]) -> str:
-        """A dataclass by its fields. The statements in it go to `inner`."""
+        """Shows a dataclass that has no rule here, field by field. Its statements go to `inner`."""
         parts = []
         assert dataclasses.is_dataclass(node)
         for field in dataclasses.fields(node):

@@ -11,14 +11,14 @@ from .scoping import blocks_of, header
 
 
 def unwritten_reads(body: ir.Block) -> list[Access]:
-    """The accesses that read storage which `body` makes, and which nothing can have written yet.
+    """The reads of arrays that `body` allocates and that nothing can have written yet.
 
-    It goes through the statements once, so it judges a loop by its first turn. A read under a
-    condition may wait for a later turn, so for that all of the loop's writes count.
+    It visits each statement once, so it judges a loop by its first turn. A read under a condition
+    in a loop is never reported, since it may happen only in a later turn, after the loop's writes.
     """
-    # The storage that each name may lead to. Any other name leads to the caller's arrays.
+    # The storages that each view may point into. Any other buffer is its own storage.
     storage: defaultdict[ir.Buffer, set[ir.Buffer]] = defaultdict(set)
-    blank: set[ir.Buffer] = set()
+    blank: set[ir.Buffer] = set()  # allocated, and not yet written
     found: list[Access] = []
 
     def behind(buffer: ir.Buffer) -> set[ir.Buffer]:
@@ -46,7 +46,7 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
             sure = sure and not (in_loop and walk.holds(stmt, ir.Continue))
 
     def settle(loop: ir.Stmt) -> None:
-        """In later turns, a name may lead to any storage that the loop's views pass around."""
+        """Notes that in later turns a name may lead to any storage that the views pass on."""
         views = list(walk.find(loop, ir.View))
         passed = set[ir.Buffer]().union(*(behind(view.source) for view in views))
         for view in views:

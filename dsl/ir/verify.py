@@ -17,7 +17,7 @@ from .show import show
 from .unwritten import unwritten_reads
 
 _Name = ir.Var | ir.Buffer
-# The declared names that every path to here has set. None where no path leads.
+# The declared names that are set on every path to some point, or None if the point is unreachable.
 _Set = frozenset[_Name] | None
 
 _SCATTERS = ("add", "min", "max", "and", "or", "xor")
@@ -40,9 +40,10 @@ def verify(kernel: ir.Kernel, checker: type[Verifier] | None = None) -> None:
 def verify_pass(
     name: str, before: ir.Block, after: ir.Kernel, checker: type[Verifier] | None = None
 ) -> None:
-    """Verifies what a pass made of the code `before`, if `GK_VERIFY` asks for that.
+    """Verifies the kernel that a pass made from the code `before`, if `GK_VERIFY` is set.
 
-    A program may itself read an array that it never wrote, but no pass may make it do so.
+    It also fails if the pass moved a read of an array ahead of the first write. A program that
+    already read an unwritten array is exempt, since that is the user's doing.
     """
     if not is_wanted():
         return
@@ -55,6 +56,7 @@ def verify_pass(
 
 
 def _meet(states: Iterable[_Set]) -> _Set:
+    """The names that are set on all of these paths."""
     reached = [state for state in states if state is not None]
     return reached[0].intersection(*reached) if reached else None
 
@@ -64,7 +66,8 @@ def _is_real(type: Type) -> bool:
 
 
 def _holds(type: Type, value: object) -> bool:
-    if isinstance(type, Fixed):  # a large array's items are mostly one object
+    """Whether `value` is a valid value for a `Const` of this type."""
+    if isinstance(type, Fixed):  # checks each object once, as large arrays repeat them
         whole = isinstance(value, tuple) and len(value) == type.length
         items = {id(item): item for item in value} if isinstance(value, tuple) else {}
         return whole and all(_holds(type.item, item) for item in items.values())
@@ -81,11 +84,11 @@ def _holds(type: Type, value: object) -> bool:
 
 
 class Verifier:
-    """One kernel or function."""
+    """Checks one kernel or function. The code generator extends it for its own nodes."""
 
     def __init__(self, title: str, result: Type | None) -> None:
         self.title = title
-        self.result = result  # of a function
+        self.result = result  # the function's result type, or None in a kernel
         self.at: ir.Node | None = None
         self.params: set[_Name] = set()
         self.bound: set[_Name] = set()
@@ -276,7 +279,7 @@ class Verifier:
             self.scope.popitem()
 
     def labelled(self, stmt: ir.For | ir.Loop | ir.Scope, *binds: ir.Var) -> list[_Set]:
-        """Checks the body, and gives the state at each `Break` of it."""
+        """Checks the body, and returns the names that are set at each `Break` out of it."""
         label = stmt.label or ir.Label()
         self.need(label not in self.labels, f"label {label.name} is inside itself")
         self.labels[label] = stmt, []

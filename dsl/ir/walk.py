@@ -21,15 +21,17 @@ _NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "
 
 @cache
 def _child_fields(kind: Any) -> tuple[str, ...]:
+    """The names of the fields of a node class that can hold other nodes."""
     if issubclass(kind, _LEAVES):
         return ()
     return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
 
 
 class _Parts(dict[type, Any]):
-    """For each class: None if it is no node or sequence, else a function to its parts, last first.
+    """Maps each class to a function that gives an instance's children, last first.
 
-    A node with no parts has an empty tuple in the function's place.
+    The entry is None for a class that is neither a node nor a sequence, and an empty tuple for a
+    node that has no children.
     """
 
     def __missing__(self, kind: type) -> Any:
@@ -62,7 +64,7 @@ def _flatten(stack: list[Any]) -> list[ir.Node]:
 
 
 def _under(stmt: ir.Stmt) -> list[ir.Node]:
-    """A statement keeps this list, since every pass searches it and few change it."""
+    """Every node under a statement. The list is cached on it, since every pass searches it."""
     under: list[ir.Node] | None = getattr(stmt, "_under", None)
     if under is None:
         parts = _PARTS[type(stmt)]
@@ -142,7 +144,7 @@ def map_children[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tr
         old = getattr(tree, name)
         new = change(old) if isinstance(old, ir.Node) else _each(old, change)
         if new is not old:
-            if copy is tree:  # a third of the time of `dataclasses.replace`
+            if copy is tree:  # three times as fast as `dataclasses.replace`
                 copy = object.__new__(kind)
                 for field in _fields(kind):
                     setattr(copy, field, getattr(tree, field))
@@ -196,7 +198,10 @@ def free(tree: object) -> list[ir.Var | ir.Buffer]:
 
 
 def fresh[Tree: Walkable](tree: Tree, values: Mapping[Any, Any] | None = None) -> Tree:
-    """A copy that binds new variables, so that it can stand beside the original."""
+    """A copy that binds new variables, so that one block can hold both it and the original.
+
+    `values` has further names to replace, as for `substitute`.
+    """
     renamed = {name: dataclasses.replace(name) for name in bound(tree)}
     return substitute(tree, {**renamed, **(values or {})})
 
@@ -218,7 +223,7 @@ def reachable[T](starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> 
 
 
 def functions(tree: object) -> list[ir.Function]:
-    """Every function that `tree` reaches, each after those it calls."""
+    """Every function that `tree` reaches, callees before their callers."""
     found: dict[ir.Function, None] = {}
 
     def enter(tree: object) -> None:

@@ -1,7 +1,20 @@
-"""Finds where an iteration reads a shared scalar and then writes it, and makes that one step.
+"""Finds where an iteration reads a shared scalar and then writes it, and makes the two atomic.
 
-It works on the IR, so the spelling does not matter: an operator, a helper, a view, or a variable
-that holds the subscript. Where iterations are proved apart, the load and the store stay plain.
+    for i in parallel(n):
+        k = key[i]
+        a[k] = a[k] * 3 + x[i]
+
+Two iterations may have the same `k`, and then one's result could be lost. So the last line becomes
+an `Update` of `a[k]`. The pass works on the IR, so the spelling does not matter: an operator, a
+helper, a view, or a variable that holds the subscript. For each loop that `ownership` left in
+doubt:
+
+1. `_Splitter` rewrites updates of structs and the like as updates of their scalars.
+2. `_Converter` pairs each write with the first read of the same scalar, and has `retries` make the
+   statements between them atomic.
+
+Where iterations are proved apart, the load and the store stay plain. If the proof has a condition,
+the code tests it and has both forms.
 """
 
 from __future__ import annotations
@@ -28,9 +41,10 @@ from .retries import NotAtomicError, ReadModifyWrite, Write, chain
 def within_statements(
     kernel: ir.Kernel, loops: Sequence[Sharing], but: Collection[Span | None] = ()
 ) -> tuple[ir.Kernel, list[ir.Store]]:
-    """Makes atomic each statement of the doubtful `loops` that reads and writes one scalar.
+    """Makes atomic each source statement in `loops` that reads and writes one scalar.
 
-    It also gives the stores that stay plain, as their scalars depend on each other's old values.
+    Writes at the spans in `but` are left alone. The second result has the stores that had to stay
+    plain, because their scalars depend on each other's old values.
     """
     split = _Splitter(kernel, loops, but, across=False).run()
     loops = loops if split is kernel else doubtful_loops(split.body)
@@ -41,13 +55,16 @@ def within_statements(
 def across_statements(
     kernel: ir.Kernel, loops: Sequence[Sharing], but: Collection[Span | None] = ()
 ) -> tuple[ir.Kernel, set[Span | None]]:
-    """Does the same where it can for a read and a later write. It gives the writes' spans too."""
+    """Makes a read and a later statement's write atomic, wherever that is possible.
+
+    The second result has the spans of the writes that it converted.
+    """
     converter = _Converter(kernel, [loop for loop in loops if not loop.library], but, across=True)
     return converter.run(), converter.converted
 
 
 def row_updates(loops: Sequence[Sharing]) -> Iterator[Write]:
-    """The whole-array writes to a row whose statement also reads that row at other places."""
+    """The whole-array writes to a row whose statement also reads other elements of that row."""
     for loop in loops:
         nests = (nest for nest in walk.find(loop.nest, ir.Nest) if not nest.explicit)
         axes = {axis.var for nest in nests for axis in nest.axes}
@@ -79,7 +96,7 @@ def _encloses(statement: Span | None, part: Span | None) -> bool:
 
 @dataclass
 class _Pass(ABC):
-    """Offers `block` each block of the outermost `loops` that may hold an update."""
+    """Calls `block` on each block of the `candidates` in which a scalar may be read and written."""
 
     kernel: ir.Kernel
     candidates: Sequence[Sharing]
@@ -96,7 +113,7 @@ class _Pass(ABC):
         self.addresses: Addresses
         self.changed = False
         self._indexed: ir.Block = ()
-        self._loads: dict[object, list[tuple[int, ir.Load]]] = {}  # of that block, by element
+        self._loads: dict[object, list[tuple[int, ir.Load]]] = {}  # of `_indexed`, by element
 
     def run(self) -> ir.Kernel:
         body = self._visit(self.kernel.body) if self.doubtful else ()
@@ -104,7 +121,7 @@ class _Pass(ABC):
 
     @abstractmethod
     def block(self, block: ir.Block) -> ir.Block:
-        """The block with its own statements changed. Those inside them are offered later."""
+        """Rewrites the block's own statements. It is called again for the blocks inside them."""
 
     def _visit(self, block: ir.Block) -> ir.Block:
         out = []
@@ -155,7 +172,7 @@ class _Pass(ABC):
 
 
 class _Splitter(_Pass):
-    """Takes apart the statements that update a struct or the like, or a scalar by way of one."""
+    """Splits into scalars the statements of an update that involves a struct or the like."""
 
     def block(self, block: ir.Block) -> ir.Block:
         chosen: set[int] = set()
@@ -247,7 +264,7 @@ class _Converter(_Pass):
         return None if sunk is None else (*block[:start], sunk, *rest)
 
     def _is_coupled(self, block: ir.Block, stmts: Sequence[ir.Stmt]) -> bool:
-        """Whether one scalar that a statement writes depends on another of the same element."""
+        """Whether a scalar that `stmts` write depends on another scalar that they write."""
         writes = [stmt for stmt in stmts if isinstance(stmt, Write)]
         for write in writes if len(writes) > 1 else ():
             sources, loads = set(walk.names(write.value)), list[ir.Load]()
@@ -271,7 +288,7 @@ def _depends_on(tree: object, nest: ir.Nest) -> set[ir.Var | ir.Buffer]:
 
 
 def order_dependent(kernel: ir.Kernel) -> Iterator[ir.Update]:
-    """The updates that may leave another value if the iterations take another order."""
+    """The updates whose final value may depend on the order in which iterations run."""
     families = effects.families(kernel.body)
     for nest in walk.find(kernel.body, ir.Nest):
         updates = list(walk.find(nest, ir.Update)) if nest.explicit and not nest.serial else []
@@ -285,7 +302,7 @@ def order_dependent(kernel: ir.Kernel) -> Iterator[ir.Update]:
 
 
 def _kind(write: ir.Scatter | ir.Atomic | ir.Update, nest: ir.Nest) -> object:
-    """The same for writes that commute with each other, and None if one does not with itself."""
+    """A key that is equal for writes which commute. It is None if a write's own order matters."""
     if not isinstance(write, ir.Update):
         return write.op
     names = {name for name, _ in chain(write) or ()}

@@ -1,12 +1,27 @@
 """Makes float scatters independent of timing, for `math="reproducible"`.
 
-An array whose scatters may collide gets a twin of integer limbs (see `dsl.limbs`). The loop
-scatters into that, and a nest after it adds each element's sum to the array. The loop's body runs
-once, so it may do anything else as well. Scatters that cannot collide become plain additions.
+Float addition rounds, so a sum depends on the order in which iterations arrive. Integer addition
+does not. So each term is cut at fixed bit positions into bins, and each bin is summed as an
+integer, in a limb of 64 bits. stdlib/_binned.gk has that arithmetic. For an array of f32,
 
-A twin usually lives just around its loop. But if the array takes part in a `View`, other names may
-reach the same elements. Then every array of that family has a twin for all of its life, each view
-is repeated on the binned, and they are empty between loops.
+    for i in parallel(n):
+        a[key[i]] += x[i]
+
+becomes, in outline,
+
+    a_sums = zeros((m, 3), u64)
+    for i in parallel(n):
+        for limb in range(3):
+            scatter_add_binned(a_sums[key[i], limb], binned_word(x[i], limb))
+    for k in parallel(m):
+        a[k] = binned_total(a[k], a_sums[k, 0], a_sums[k, 1], a_sums[k, 2], 0)
+
+The loop's body still runs once, so it may do anything else as well. Scatters that cannot collide
+become plain additions instead. This module decides where the sums go, and `bins` writes the code.
+
+The array of sums usually exists only around its loop. But if the array takes part in a `View`,
+other names may reach the same elements. Then every array of that family has lasting sums: they live
+as long as the array, each view is repeated on them, and they are empty between loops.
 """
 
 from __future__ import annotations
@@ -49,7 +64,11 @@ def _sums(tree: object) -> list[ir.Scatter]:
 
 
 def _numbering(body: ir.Block) -> Numbering:
-    """It sees an index whose step is not a constant, as under a region, as its axis."""
+    """A `Numbering` that treats a loop index with a variable step as if it were its axis.
+
+    Loops under a region have such steps. A step is never 0, so the index still tells iterations
+    apart.
+    """
     plain = Numbering(body)
     axes = {}
     for nest in walk.find(body, ir.Nest):
@@ -74,7 +93,7 @@ class _Binner:
         return self.families.get(buffer, frozenset({buffer}))
 
     def shape(self, buffer: ir.Buffer) -> tuple[ir.Expr, ...]:
-        """The extents, as variables that `declare` binds unless they are known."""
+        """The buffer's extents. Each unknown one is a new variable, which `declare` binds."""
 
         def extent(axis: int) -> ir.Expr:
             if buffer in self.params:
@@ -102,7 +121,7 @@ class _Binner:
         return False
 
     def nests(self, tree: Any) -> Any:
-        """Puts each sum around the outermost nest that shares its array."""
+        """Puts each array's sums around the outermost nest whose iterations share the array."""
         if not isinstance(tree, ir.Nest) or tree.serial:
             return tree if isinstance(tree, ir.Expr) else walk.map_children(tree, self.nests)
         nest, before, after = tree, list[ir.Stmt](), list[ir.Stmt]()
@@ -124,7 +143,7 @@ class _Binner:
         return (*before, walk.map_children(nest, self.nests), *after)
 
     def brief_limbs(self, nest: ir.Nest, buffer: ir.Buffer) -> Limbs:
-        """They leave out each axis on which all of the loop's scatters have one subscript."""
+        """Sums for one loop. They omit each axis on which all its scatters use one subscript."""
         inside = set(walk.bound(nest))
         columns = zip(*(s.index for s in _sums(nest) if s.buffer is buffer), strict=True)
         fixed = {
@@ -145,11 +164,11 @@ class _Binner:
 
     @staticmethod
     def plain(node: Any) -> Any:
-        """Left as a scatter, it might become an atomic, and those may flush subnormals."""
+        """Makes a float scatter a load and a store, as an atomic might flush subnormals."""
         return build.plain_update(node) if _is_sum(node) else node
 
     def declare(self, tree: Any, *, serial: bool) -> Any:
-        """Binds the shapes that are wanted, and gives lasting twins their storage and views."""
+        """Binds the variables of `shape`, and gives lasting sums their storage and their views."""
         match tree:
             case ir.Expr():
                 return tree
@@ -176,7 +195,7 @@ def _unknown(sizes: Iterable[ir.Expr], extents: Iterable[ir.Expr]) -> list[tuple
 
 
 def _through(nest: ir.Nest, binned: dict[ir.Buffer, Limbs]) -> ir.Nest:
-    """Has all of the nest's accesses to these arrays take their limbs into account."""
+    """Rewrites the nest's accesses to these arrays, so that they include the sums so far."""
 
     def change(node: Any) -> Any:
         if not isinstance(node, Access) or node.buffer not in binned:
@@ -184,7 +203,7 @@ def _through(nest: ir.Nest, binned: dict[ir.Buffer, Limbs]) -> ir.Nest:
         limbs = binned[node.buffer]
         if isinstance(node, ir.Load):
             return limbs.load(node)
-        if isinstance(node, ir.Atomic | ir.Update):  # on a field that takes no sums
+        if isinstance(node, ir.Atomic | ir.Update):  # on a field with no float sums
             return node
         return limbs.add(node) if _is_sum(node) else limbs.write(node)
 

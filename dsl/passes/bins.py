@@ -1,7 +1,8 @@
-"""The integer twin in which an array's float scatters add up. stdlib/_binned.gk does the sums.
+"""The code that reads and writes one array's binned sums. `binned_scatters` explains the method.
 
-While its loop runs, an element's value is what the array holds plus what its limbs hold. An
-iteration may read or write an element only if no other scatters into it, so it has the limbs too.
+While the loop runs, an element's value is what the array holds plus what its limbs hold. An
+iteration may read or store an element only if no other iteration scatters into it. So it can use
+that element's limbs with plain loads and stores.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from ..types import F16, F32, F64, I32, I64, U64, Fixed, Type, member_type, memb
 from .expand import Library
 
 Index = tuple[ir.Expr, ...]
-Pattern = tuple[str | None, ...]  # a path without its subscripts
+Pattern = tuple[str | None, ...]  # a path with None for each subscript
 
 _LIMBS: dict[Type, int] = {F16: 2, F32: 3, F64: 4}
 _EMPTY = build.const(U64, 0)
@@ -28,7 +29,7 @@ def _pattern(path: ir.Path) -> Pattern:
 
 
 def _owners(type: Type, path: ir.Path) -> Iterator[tuple[str | ir.Expr, Type]]:
-    """Each key with the type that it starts from."""
+    """Each key of the path, with the type that it picks from."""
     for key in path:
         yield key, type
         type = member_type(type, key)
@@ -36,7 +37,7 @@ def _owners(type: Type, path: ir.Path) -> Iterator[tuple[str | ir.Expr, Type]]:
 
 @dataclass(frozen=True)
 class _Field:
-    """A float in an element, or all those of a fixed array of `shape`."""
+    """One float in an element, or all the floats of a fixed array of `shape`."""
 
     type: Type
     shape: tuple[int, ...]
@@ -45,7 +46,7 @@ class _Field:
 
 @dataclass(frozen=True)
 class Fields:
-    """The parts of an element that are scattered into, and how many limbs they take in all."""
+    """The parts of an element that are scattered into. `width` is their total number of limbs."""
 
     by_pattern: Mapping[Pattern, _Field]
     width: int
@@ -63,7 +64,7 @@ class Fields:
         return Fields(found, width)
 
     def within(self, path: ir.Path) -> bool:
-        """Whether the part at `path` is, or holds, one of them."""
+        """Whether the part at `path` is one of these fields, or holds one."""
         return any(pattern[: len(path)] == _pattern(path) for pattern in self.by_pattern)
 
     def limbs(self, path: ir.Path) -> list[ir.Expr]:
@@ -93,7 +94,11 @@ def _axes(shape: Sequence[ir.Expr]) -> tuple[tuple[ir.Axis, ...], Index]:
 
 
 class Limbs:
-    """`twin` has the axes of `array` but those with a `fixed` subscript, then one of limbs."""
+    """The binned sums of `array`.
+
+    The buffer `sums` has the array's axes, except those with a `fixed` subscript, and then an axis
+    of limbs.
+    """
 
     def __init__(
         self,
@@ -111,6 +116,7 @@ class Limbs:
         return tuple(item for axis, item in enumerate(index) if axis not in self.fixed)
 
     def _covers(self, index: Index) -> ir.Expr:
+        """The condition that the element at `index` has limbs."""
         return build.all_of(build.op("eq", index[axis], at) for axis, at in self.fixed.items())
 
     def _places(self, index: Index, path: ir.Path) -> list[Index]:
@@ -123,7 +129,7 @@ class Limbs:
         return ir.Alloc(self.sums, shape, span=span), clear
 
     def view(self, view: ir.View, source: Limbs) -> ir.View:
-        """The same view, of the twins."""
+        """The same view, taken of the sums."""
         zero, one = build.index(0), build.index(1)
         steps = (*((*step, zero) for step in view.steps), (*[zero] * source.array.rank, one))
         shape = (*view.shape, build.index(self.fields.width))
@@ -141,7 +147,7 @@ class Limbs:
         return [ir.Store(self.sums, place, _EMPTY) for place in self._places(index, path)]
 
     def _settle(self, type: Type, index: Index, path: ir.Path, clear: bool) -> ir.Block:
-        """Moves the sum of one float's limbs into the array, if they hold any."""
+        """Adds one float's limbs to the array, if they hold anything. `clear` then empties them."""
         places = self._places(index, path)
         lets = [ir.Let(ir.Var(U64, "word"), ir.Load(U64, self.sums, place)) for place in places]
         held: ir.Expr = _EMPTY
@@ -153,7 +159,7 @@ class Limbs:
         return (*lets, *_when(build.op("ne", held, 0), (store, *emptied)))
 
     def finish(self, *, clear: bool, span: Span | None) -> ir.Block:
-        """Nests that settle every element."""
+        """Nests that add every element's limbs to the array."""
         nests = []
         for pattern, field in self.fields.by_pattern.items():
             shape = (*self.shape, *map(build.index, field.shape))
@@ -185,7 +191,10 @@ class Limbs:
         write: ir.Store | ir.Scatter,
         work: Callable[[ir.Store | ir.Scatter], Sequence[ir.Stmt]],
     ) -> ir.Block:
-        """`work` gets the write without its guard, and with operands that are free to repeat."""
+        """Tests the write's guard and binds its operands once, around the statements from `work`.
+
+        `work` gets the write with no guard, and with operands that it may use many times.
+        """
         lets: list[ir.Stmt] = []
 
         def named(value: ir.Expr, name: str = "index") -> ir.Expr:
@@ -215,7 +224,7 @@ class Limbs:
         return self._once(scatter, work)
 
     def write(self, write: ir.Store | ir.Scatter) -> ir.Block:
-        """A store replaces the sum so far, and a `min` or `max` comes after it."""
+        """A store discards the sum so far. A `min` or `max` first adds that sum to the element."""
 
         def work(plain: ir.Store | ir.Scatter) -> ir.Block:
             where = plain.value.type, plain.index, plain.path

@@ -2,10 +2,8 @@
 
 Passes before this one can see that a kernel scans, multiplies matrices or takes an exponential.
 After it there is no `Composite`, only the loops that were its body. With `math="reproducible"`,
-each operation whose last bits would be the vendor's also becomes a call into `stdlib/math.gk`:
-
-    y = exp(x)    # the operation `exp`, which each device rounds in its own way
-    y = exp(x)    # a call of the function `exp`, which is plain arithmetic
+each operation whose last bits differ between devices also becomes a call into stdlib/math.gk:
+`Op("exp", x)` becomes `Call(exp, x)`, and that function is plain arithmetic.
 """
 
 from __future__ import annotations
@@ -23,7 +21,7 @@ Library = Callable[..., ir.Expr]
 
 
 def expand(kernel: ir.Kernel, math: Library | None) -> ir.Kernel:
-    """`math` has the functions that replace the vendors' operations, if those are to go."""
+    """`math` calls the functions that replace the vendors' operations. If it is None, they stay."""
     if walk.holds(kernel.body, ir.Composite):
         # Tidying drops the values that only a `setup` used.
         kernel = replace(kernel, body=scoping.tidy(_bodies(kernel.body), kernel.results))

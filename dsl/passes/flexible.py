@@ -1,4 +1,4 @@
-"""Helpers and values at either width, for code that holds untyped floats."""
+"""Helpers and values that exist in both f32 and f64, for code that holds untyped floats."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from ..types import I64, Fixed, Type, members
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Flexible(ir.Function):
-    """A helper that takes or gives untyped floats, until `widths` picks a version of it.
+    """A helper that takes or returns untyped floats, until `widths` picks one of its versions.
 
-    `wide` compiles the f64 version, and gives None if there is none. With `cancels`, the helper is
-    like a remainder. The body only shows what the helper can do, such as fail.
+    `narrow` is the f32 version. `wide` compiles the f64 version, or gives None if there is none.
+    `cancels` marks a helper like `%`, whose result depends on its operands' low digits. The body
+    never runs: it calls `narrow` so that analyses see what the helper can do, such as fail.
     """
 
     narrow: ir.Function
@@ -44,7 +45,7 @@ def version(function: ir.Function, wide: bool) -> ir.Function:
 
 
 def convert(value: ir.Expr, to: Type) -> ir.Expr:
-    """Changes the width of a float, or of all those in a larger value."""
+    """Changes the width of a float, or of every float in a struct or a fixed array."""
     if value.type == to:
         return value
     if not members(to):

@@ -1,6 +1,7 @@
-"""Writes out statements on structs, complex numbers and fixed arrays scalar by scalar.
+"""Rewrites statements on structs, complex numbers and fixed arrays as statements on their scalars.
 
-After that, the old scalars that each new scalar depends on can be read off the statements.
+`a[k] = a[k] + z` on complex numbers becomes one store for `.real` and one for `.imag`. Then
+`atomics` can see which old scalars each new scalar depends on.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ def _is_split(type: Type) -> bool:
 
 
 def _member(value: ir.Expr, key: str | ir.Expr) -> ir.Expr:
-    """Unlike `build.member`, it also picks from items that may fail: each gets its own `Let`."""
+    """Like `build.member`, but it may drop items that can fail, as each has its own `Let`."""
     known = key if isinstance(key, str) else build.value_of(key)
     keys = [name for name, _ in members(value.type)]
     if isinstance(value, ir.Make) and known in keys:
@@ -49,7 +50,7 @@ def _scalars(value: ir.Expr, path: ir.Path) -> Iterator[tuple[ir.Path, ir.Expr]]
 
 
 class Splitter:
-    """`parts` has, for each variable that was split, the value that stands for it."""
+    """Splits statements in turn. `parts` maps each variable that it split to its replacement."""
 
     def __init__(self) -> None:
         self.parts: dict[ir.Var, ir.Expr] = {}

@@ -1,9 +1,17 @@
-"""Arrays that outlive the block that makes them, inside a parallel loop.
+"""Extends the life of arrays that are used after the block that makes them, in a parallel loop.
 
-There is no allocator in a nest: storage ends with its block. So an array that a name from further
-out may come to hold, as in `u, old = u + old, u`, is made out there instead. If a sequential loop
-lies between, it gets a slot for each name that may still hold an earlier turn's array, and one
-more. Each name carries the number of the slot that it holds, and a turn takes a free one.
+A nest has no allocator, so an array's storage ends with its block. If a name from further out may
+come to hold the array, this pass moves the allocation out to that name's block. In
+
+    for i in parallel(n):
+        ...
+        for s in range(t):
+            u, old = u + old, u
+
+each turn makes a new array while `u` and `old` may still hold those of earlier turns. So one
+allocation is not enough when a sequential loop lies between. The array gets a pool of slots: one
+for each name that may hold an earlier array, and one more, which here makes three. Each name has a
+variable with the number of the slot that it holds, and each turn takes a slot that none holds.
 """
 
 from __future__ import annotations
@@ -18,10 +26,10 @@ from ..errors import CompileError, Diagnostic
 from ..ir import build, scoping, walk
 from ..types import I64
 
-# The way to a statement: at each level, the field that holds the block and the position in it.
+# Where a statement is. Each level has the field that holds a block, a position, and what is there.
 _Route = tuple[tuple[str, int, ir.Stmt], ...]
 _NO_SLOT = build.index(-1)
-_MOST_UNROLLED = 4  # slots
+_MOST_UNROLLED = 4  # with more slots than this, a loop searches for a free one
 
 
 def extend(kernel: ir.Kernel) -> ir.Kernel:
@@ -59,7 +67,7 @@ def _in_scope(declaration: _Route, at: _Route) -> bool:
 
 
 class _Index:
-    """Where each array is made or declared, and which names are pointed straight at it."""
+    """Where each array is allocated or declared, and which views are taken directly of it."""
 
     def __init__(self, body: ir.Block) -> None:
         self.routes: dict[object, _Route] = {}
@@ -76,6 +84,7 @@ class _Index:
 
 
 def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
+    """`body`, with the allocation of `buffer` moved out as far as the names that may hold it."""
     if not (holders := index.holders(buffer)):
         return body
     routes = index.routes
@@ -93,7 +102,7 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
         )
         raise CompileError([Diagnostic(alloc.span, message, "compute the size earlier")])
 
-    # The test that a size is not negative stays behind.
+    # The check that a size is not negative does not move with the allocation, so clamp the size.
     shape = tuple(build.op("max", extent, 0) for extent in alloc.shape)
     slots: dict[object, ir.Var] = {b: ir.Var(I64, f"{b.name}_slot") for b in (buffer, *holders)}
     taking: ir.Block = ()
@@ -122,7 +131,7 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
 
 
 def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var]) -> ir.Block:
-    """Points the array at a slot that is not held. If all the others are, slot 0 is not."""
+    """Points the array at a slot not in `held`. If all the others are held, slot 0 is free."""
     span, zero, axes = alloc.span, build.index(0), range(alloc.buffer.rank)
     choice: list[ir.Stmt] = [ir.Declare(slot), ir.Assign(slot, zero, span=span)]
 

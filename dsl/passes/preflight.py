@@ -1,4 +1,12 @@
-"""Moves checks forward, so that an error in shapes or host scalars comes before any write."""
+"""Moves checks forward, so that a call with bad shapes or scalars fails before it writes anything.
+
+In `a[:] = 0; b[:k] = a`, the checks on `k` move ahead of the first assignment. There are two
+stages.
+
+1. `_lift` moves out of each nest the checks that are the same in all its iterations.
+2. `_Splitter` finds the checks that need no array's contents. If one comes after a write to a
+   parameter, they all move to the top of the kernel, with a copy of the code that decides them.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +33,12 @@ def hoist_checks(kernel: ir.Kernel) -> ir.Kernel:
 
 
 def _is_plain(tree: object) -> bool:
-    """Whether it reads no array and prints nothing, so that it can be evaluated once more."""
+    """Whether `tree` reads no array and prints nothing, so that evaluating it twice is harmless."""
     return not walk.holds(walk.with_functions(tree), ir.Load, ir.Print)
 
 
 def _lift(nest: Any) -> Any:
-    """Puts in front of a nest the "value" checks that all of its iterations make alike."""
+    """Moves in front of a nest the "value" checks that are the same in all its iterations."""
     if not isinstance(nest, ir.Nest) or not walk.holds(nest, ir.Check):
         return nest
     counts = [axis.count for axis in nest.axes]
@@ -68,20 +76,27 @@ def _lift(nest: Any) -> Any:
 
 
 class _Splitter:
-    """Parts a kernel into what the host can work out alone, and all but the checks in that."""
+    """Splits code in two: what the host can run alone, and the code without the host's checks.
+
+    Other statements that the host can run appear in both parts.
+    """
 
     def __init__(self, tree: object, params: Iterable[ir.Var | ir.Buffer]) -> None:
         self.shared = {param for param in params if isinstance(param, ir.Buffer)}
         views = list(walk.find(tree, ir.View))
         while more := {view.buffer for view in views if view.source in self.shared} - self.shared:
             self.shared |= more
-        # Variables that depend on device data, and loops whose length does.
+        # The variables, and the loops, that depend on device data.
         self.tainted: set[object] = set()
         self.wrote = False  # whether a parameter may have been written by now
         self.late = False  # whether one of the host's checks comes after that
 
     def settle(self, head: ir.Block, block: ir.Block) -> tuple[ir.Block, ir.Block]:
-        """Splits `block`, which follows `head`. A variable's later assignment can taint it."""
+        """Splits `block`, which follows `head`.
+
+        It repeats until nothing changes, since a later assignment can make a variable depend on the
+        device.
+        """
         while True:
             known, self.wrote, self.late = len(self.tainted), False, False
             self.block(head, False)
@@ -96,7 +111,10 @@ class _Splitter:
         return any(write.buffer in self.shared for write in walk.find(stmt, effects.WRITES))
 
     def block(self, block: ir.Block, unsure: bool) -> tuple[ir.Block, ir.Block, set[_Jump]]:
-        """Also gives the jumps out that device data decides. If `unsure`, it decides the entry."""
+        """The host's part, the rest, and the jumps out of the block that device data decides.
+
+        `unsure` says that device data decides whether the block runs at all.
+        """
         host: list[ir.Stmt] = []
         rest: list[ir.Stmt] = []
         jumps: set[_Jump] = set()
@@ -156,7 +174,7 @@ class _Splitter:
             loop = stmt.var if isinstance(stmt, ir.For) else stmt.label
             bounds = (stmt.start, stmt.stop, stmt.step) if isinstance(stmt, ir.For) else ()
             unsure = unsure or loop in self.tainted or self.on_device(bounds)
-            self.wrote = self.wrote or self.writes(stmt)  # in an earlier round
+            self.wrote = self.wrote or self.writes(stmt)  # in an earlier turn
         host, rest, inner = self.block(stmt.body, unsure)
         ends = any(isinstance(j, ir.Break) or j.label is not stmt.label for j in inner)
         if not isinstance(stmt, ir.Scope) and (unsure or ends):
@@ -167,7 +185,7 @@ class _Splitter:
 
 
 def _needed(block: ir.Block) -> ir.Block:
-    """Only the checks of `block`, and what decides them."""
+    """The checks of `block`, and only those other statements that the checks depend on."""
     wanted: set[object] = set()
 
     def keep(block: ir.Block) -> ir.Block:
@@ -204,7 +222,7 @@ def _needed(block: ir.Block) -> ir.Block:
 
 
 def _once(loop: Any) -> Any:
-    """A `for` loop whose rounds are all alike becomes its first round."""
+    """Replaces a `for` loop whose turns are all alike with its first turn."""
     if not isinstance(loop, ir.For):
         return loop
     assigned = {assign.var for assign in walk.find(loop.body, ir.Assign)}
@@ -223,7 +241,7 @@ def _once(loop: Any) -> Any:
 
 
 def _copy(block: ir.Block) -> ir.Block:
-    """A short version of `block`, with variables and labels of its own."""
+    """A copy of `block` with new variables and labels, and with loops shortened by `_once`."""
     labels: dict[ir.Label, ir.Label] = {}
 
     def relabel(node: Any) -> Any:

@@ -1,9 +1,24 @@
-"""Makes one indivisible step of statements that read a scalar and later write it.
+"""Makes atomic the statements from a read of a scalar to a later write of it.
 
-The statements that do not depend on the scalar move ahead. The rest become two things: an `Update`
-whose body is a copy of just those that work out the new value, and after it the originals, which
-see the old value that the update replaced and no longer write the scalar. So whatever else they do
-is done once. An update that is a sum, a minimum or the like becomes a `Scatter` instead.
+A device does this with compare-and-swap, which repeats the computation whenever another iteration
+changed the scalar first. But the statements may have other effects, which must happen only once:
+
+    old = a[k]
+    v = x[i] * 2
+    if v > old:
+        a[k] = v
+        won[i] = True
+
+So they are rearranged into three parts.
+
+1. The statements that do not depend on the scalar, here `v = x[i] * 2`, move ahead.
+2. An `Update` holds a copy of just the statements that compute the new value, here `v if v > old
+   else old`. Only this part is repeated.
+3. The original statements follow. They see the value that the update replaced, and no longer write
+   the scalar. Here they set `won[i]`.
+
+An update that is a sum, a minimum or the like becomes a `Scatter` instead, if nothing else needs
+the old value.
 """
 
 from __future__ import annotations
@@ -28,7 +43,7 @@ _LABELLED = (ir.For, ir.Loop, ir.Scope)
 
 
 class NotAtomicError(Exception):
-    """The statements do more than one update can stand for."""
+    """The statements cannot be expressed as one `Update`."""
 
 
 def _prints(tree: object) -> bool:
@@ -56,7 +71,7 @@ def _sets(tree: object) -> set[Name]:
 
 
 def _target(stmt: ir.Stmt) -> Name | None:
-    """What a statement is there to set."""
+    """The name that a statement sets, if setting it is the statement's purpose."""
     if isinstance(stmt, ir.Let | ir.Assign | ir.Fold):
         return stmt.var
     if isinstance(stmt, ir.Declare):
@@ -65,7 +80,7 @@ def _target(stmt: ir.Stmt) -> Name | None:
 
 
 def _pruned(block: ir.Block, wanted: set[Name], keep: Callable[[ir.Stmt], bool]) -> ir.Block:
-    """The block without the statements that only set names of its own which nothing needs."""
+    """Drops statements that only set local names, unless `wanted` needs them or `keep` holds."""
     local, needed = set(walk.bound(block)), set(wanted)
 
     def sweep(block: ir.Block) -> ir.Block:
@@ -89,7 +104,7 @@ def _pruned(block: ir.Block, wanted: set[Name], keep: Callable[[ir.Stmt], bool])
 
 
 def _reached(tree: ir.Node, condition: ir.Expr) -> Iterator[tuple[ir.Load, ir.Expr]]:
-    """The loads of a simple statement in their order, each with the condition that it is made."""
+    """The loads of a simple statement in order, each with the condition under which it happens."""
     if isinstance(tree, ir.Select):
         yield from _reached(tree.condition, condition)
         for side, test in ((tree.then, tree.condition), (tree.otherwise, _not(tree.condition))):
@@ -106,9 +121,11 @@ def _not(condition: ir.Expr) -> ir.Expr:
 
 
 class ReadModifyWrite:
-    """The statements of one block from a read of a scalar to a write of it.
+    """The statements of one block, from a read of a scalar to `write`.
 
-    `preset` gains the variables that have to be set where they are declared, as a copy reads them.
+    The `Update` copies each outer variable that it assigns, perhaps before the variable has a
+    value. Such variables are added to `preset`, so that the caller can initialise them where they
+    are declared.
     """
 
     def __init__(self, write: Write, addresses: Addresses, preset: set[ir.Var]) -> None:
@@ -125,11 +142,12 @@ class ReadModifyWrite:
         return isinstance(node, Write) and self.is_own(node)
 
     def _others(self, tree: object) -> list[Access]:
-        """The accesses that may reach the scalar, but need not."""
+        """The accesses that may reach the scalar, but are not known to."""
         near = (a for a in effects.accesses(tree) if self.addresses.may_meet(a, self.write))
         return [access for access in near if not self.is_own(access)]
 
     def _clash(self, a: object, b: object) -> bool:
+        """Whether a write in either tree may reach the same scalar as an access in the other."""
         return any(
             self.addresses.may_meet(x, y) and not isinstance(x, ir.Load)
             for first, second in ((a, b), (b, a))
@@ -158,7 +176,7 @@ class ReadModifyWrite:
         return tuple(ahead), tuple(rest)
 
     def _anchor(self, stmts: ir.Block) -> tuple[Access, ir.Expr]:
-        """An access whose subscripts can be used before `stmts`, and when it is safe to make."""
+        """An access whose subscripts are valid before `stmts`, and the condition for making it."""
         *before, last = stmts
         if isinstance(last, ir.Store | ir.Scatter) and not effects.jumps_out(stmts):
             where = last.index, last.path, last.guard
@@ -185,7 +203,7 @@ class ReadModifyWrite:
         return walk.rewrite(stmts, change)
 
     def _attempt(self, stmts: ir.Block, cell: ir.Var) -> ir.Block:
-        """Just those of the statements that set `cell`, with no effect outside themselves."""
+        """The part to repeat: the statements that compute `cell`, without other effects."""
         local, label = set(walk.bound(stmts)), ir.Label("decided")
         labels = {getattr(stmt, "label", None) for stmt in walk.find(stmts, _LABELLED)}
 
@@ -211,7 +229,10 @@ class ReadModifyWrite:
         return body
 
     def _check_order(self, stmts: ir.Block) -> None:
-        """The copy reads other elements before the scalar is written, so the originals must too."""
+        """Refuses statements that may read the scalar another way after writing it.
+
+        The `Update` does all its reads before its write, so the original statements must do so too.
+        """
         writes = [node for node in walk.find(stmts, (ir.Store, ir.Scatter)) if self.is_own(node)]
         if walk.holds(stmts, ir.View) or any(self._writes(n) for n in walk.find(stmts, ir.Nest)):
             raise NotAtomicError
@@ -226,9 +247,10 @@ class ReadModifyWrite:
         return any(map(self.is_own, walk.find(tree, (ir.Store, ir.Scatter))))
 
     def sunk(self, stmts: ir.Block) -> ir.If | None:
-        """If only one branch of the first statement reads the scalar, the rest goes into both.
+        """Moves the later statements into both branches of a first `If`, if only one branch reads.
 
-        Then that branch holds the whole step, as for `if k >= 0 and v > a[k]: a[k] = v`.
+        That branch then holds both the read and the write, as needed for
+        `if k >= 0 and v > a[k]: a[k] = v`.
         """
         first, *rest = stmts
         if not isinstance(first, ir.If) or not rest or walk.holds(rest, ir.Nest, *_LABELLED):
@@ -243,7 +265,11 @@ class ReadModifyWrite:
         )
 
     def indivisible(self, stmts: ir.Block, live: set[Name], apart: ir.Expr) -> ir.Block:
-        """`live` are the names that later statements use. If `apart` holds, nothing changes."""
+        """The atomic form of `stmts`. `live` has the names that later statements use.
+
+        If `apart` holds at run time, no other iteration updates the scalar, and the plain form runs
+        instead.
+        """
         ahead, rest = self._parted(stmts)
         self._check_order(rest)
         anchor, made = self._anchor(rest)
@@ -257,7 +283,7 @@ class ReadModifyWrite:
             return _prints(stmt) or (_target(stmt) not in copied and build.can_fail(stmt))
 
         *before, last = through
-        if isinstance(last, ir.Assign) and last.var is cell:  # which nothing reads any more
+        if isinstance(last, ir.Assign) and last.var is cell:  # nothing reads `cell` after it
             last = ir.Let(unused := replace(cell), last.value, span=span)
             copied.add(unused)
         after = _pruned((*start, *before, last), live, keep)
@@ -274,7 +300,7 @@ class ReadModifyWrite:
         update = ir.Update(self.old, *place, span=span)
         native = None if self.old in walk.names(after) else _scatters(update)
         atomic = (*(native or (update,)), *after)
-        # With no span of its own, the plain write is not taken for the user's and converted again.
+        # The plain write loses its span, which keeps `atomics` from converting it again.
         plain = walk.rewrite(rest, lambda n: replace(n, span=None) if self._is_write(n) else n)
         return (*ahead, *_either(build.any_of([apart, _not(made)]), plain, atomic, live, span))
 
@@ -291,7 +317,7 @@ def _all_lets(stmts: Sequence[ir.Stmt]) -> bool:
 def _either(
     condition: ir.Expr, then: ir.Block, otherwise: ir.Block, live: set[Name], span: Span | None
 ) -> ir.Block:
-    """One of two blocks that bind the same names."""
+    """An `If` over two blocks that bind the same names. The `live` names stay in scope after it."""
     if condition == build.FALSE:
         return otherwise
     lets = [let.var for let in then if isinstance(let, ir.Let) and let.var in live]
@@ -308,10 +334,11 @@ def _either(
 
 
 def chain(update: ir.Update) -> list[tuple[str, ir.Expr]] | None:
-    """The operations that lead from the old value to the new, if each has one other operand.
+    """The operations that lead from the old value to the new, each with its other operand.
 
-    Subtracting is adding the negation. A detour through a wider type of the same kind is allowed
-    for sums and products, whose operands then come back in that type.
+    `(old + x) - y` gives `[("add", x), ("add", -y)]`. The result is None if the update is not such
+    a chain. Sums and products may pass through a wider type of the same kind, and their operands
+    then have that type.
     """
     if not _all_lets(update.body):
         return None
@@ -346,7 +373,7 @@ def _holds(wide: object, narrow: object) -> bool:
 
 
 def _scatters(update: ir.Update) -> ir.Block | None:
-    """One scatter for each float operand keeps the order of the arithmetic."""
+    """The update as scatters, if it can be. A float sum keeps one for each term, to round alike."""
     links, type = chain(update), update.var.type
     names = {name for name, _ in links or ()}
     if not links or len(names) > 1 or not names <= {"add", "min", "max", "and", "or", "xor"}:

@@ -1,10 +1,13 @@
 """Keeps float sums accurate where a plain running total would stall.
 
 A total stops growing once it is 2^11 times its terms in f16, or 2^24 times in f32, and it drifts
-long before that. So f16 terms are added in f32. And a thread that adds many terms on its own, with
-no tree, keeps two numbers: it adds terms to `part`, and after each `BLOCK` of them it moves `part`
-into `total`. What that addition rounded off stays in `part`, as in Kahan's summation. The sum is
-`total + part`, which for one block or less is the plain sum from left to right.
+long before that. There are two remedies.
+
+- Terms of f16 are added in f32 (`widen_halves`).
+- A thread that adds many terms alone, with no tree, keeps two numbers. It adds the terms to `part`,
+  and after each `BLOCK` of them it moves `part` into `total` (`carry`). Whatever that addition
+  rounds off stays in `part`, as in Kahan's summation. The sum is `total + part`. For one block or
+  less, that is the plain sum from left to right.
 """
 
 from __future__ import annotations
@@ -27,7 +30,7 @@ def is_compensated(reducer: ir.Reducer) -> bool:
 
 
 def carry(total: ir.Var, part: ir.Var) -> ir.Block:
-    """Ends a block. Before the first term, when both are -0.0, it changes nothing."""
+    """The statements that move `part` into `total`. If both are still -0.0, they change nothing."""
     new = ir.Var(total.type, f"{total.name}_new")
     lost = build.op("sub", part, build.op("sub", new, total))
     kept = build.select(build.op("isfinite", new), lost, build.identity("add", total.type))

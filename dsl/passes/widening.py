@@ -1,16 +1,25 @@
-"""Finds which untyped floats must be f64; `widths` has an example.
+"""Finds which untyped floats must be f64. `widths` then rewrites the code.
 
 The need for f64 travels backwards, from each use to the values that feed it. It starts at
 
 - a conversion to f64, and any use of a variable or an array that is given an f64;
-- a conversion to a long integer;
+- a conversion to a long integer, which is one of more than 16 bits;
 - a sum, difference, remainder or comparison with a long integer, whose low digits f32 would lose.
 
 The last two hold only where no typed f16 or f32 takes part, so that f32 programs stay f32.
 
 The need stops at an operation with a typed f16 or f32 operand, which is f32 as in NumPy. Otherwise
-`d = x[i] * h` would differ from its own copy in an f32 array. The exception is the step of a
-running sum or product, `t += x[i]`, which is as wide as `t`.
+`d = x[i] * h` would differ from a copy of `d` in an f32 array. The exception is the update of a
+running sum or product, which is as wide as the total. So in
+
+    g = 2.0 / n
+    t = 0.0
+    for i in range(n):
+        t += a[i] * g     # a is f32
+    b[0] = t              # b is f64
+
+the need starts at the last line, and makes `t` and the addition f64. It stops at `a[i] * g`, so `g`
+stays f32.
 """
 
 from __future__ import annotations
@@ -36,9 +45,11 @@ _PICKING = ("min", "max", "fmin", "fmax", "neg", "abs", "floor", "ceil", "trunc"
 
 @dataclass(frozen=True)
 class Wide:
+    """The untyped names and operations that are f64."""
+
     names: Set[Name] = frozenset()
-    operations: Set[int] = frozenset()  # by `id`: those that are f64 whatever reads them
-    stops: Set[int] = frozenset()  # those that are f32 although their reader is f64
+    operations: Set[int] = frozenset()  # ids of operations that are f64 whatever reads them
+    stops: Set[int] = frozenset()  # ids of operations that are f32 although their reader is f64
 
 
 def find_wide(kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wide_results: bool) -> Wide:
@@ -70,11 +81,11 @@ def _may_need_f64(tree: object) -> bool:
 
 
 class _Digits(IntEnum):
-    """How far a float is made of an integer that may have more digits than f32."""
+    """Whether a float comes from an integer that may have more digits than f32 holds."""
 
     NONE = 0
-    SCALED = 1  # a multiple, quotient, root or logarithm of one that comes from data
-    WHOLE = 2
+    SCALED = 1  # a multiple, quotient, root or logarithm of such an integer from data
+    WHOLE = 2  # the integer itself
 
 
 def operands_of(expr: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -100,7 +111,7 @@ def _parts(expr: ir.Expr) -> Iterator[ir.Expr]:
 
 
 def _is_arithmetic(expr: ir.Expr) -> bool:
-    """Whether this computes new digits, and does not just pick or convert a value."""
+    """Whether this computes new digits, as opposed to picking or converting a value."""
     picks = isinstance(expr, ir.Op) and expr.name in (*_PICKING, "cast")
     return isinstance(expr, ir.Op | ir.Call) and not picks
 
@@ -111,6 +122,7 @@ def _name_read(expr: ir.Expr) -> Name | None:
 
 
 def sources_of(expr: ir.Expr) -> list[Name]:
+    """The untyped variables and arrays that feed an expression through untyped floats alone."""
     return [name for part in _parts(expr) if is_untyped(part.type) and (name := _name_read(part))]
 
 
@@ -131,7 +143,7 @@ def is_comparison(expr: ir.Expr) -> bool:
 
 
 class _Needs:
-    """Finds the names and the operations that are f64."""
+    """The constructor finds the names and the operations that are f64."""
 
     def __init__(
         self, kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wanted: list[ir.Expr]
@@ -139,10 +151,10 @@ class _Needs:
         self.wide: set[Name] = set()
         self.wide_operations: set[int] = set()
         self.stops: set[int] = set()
-        self._running: set[Name] = set()  # sums and products that are added to step by step
+        self._running: set[Name] = set()  # sums and products that accumulate
         self._values: defaultdict[Name, list[ir.Expr]] = defaultdict(list)
         self._readers: defaultdict[Name, list[Name]] = defaultdict(list)
-        self._tied: defaultdict[Name, list[Name]] = defaultdict(list)  # to the same width
+        self._tied: defaultdict[Name, list[Name]] = defaultdict(list)  # must be equally wide
         nodes = list(walk.walk((kernel.body, kernel.results)))
         settled: list[tuple[Name, Type]] = list(fixed.items())
         for node in nodes:
@@ -164,12 +176,12 @@ class _Needs:
         self._digits: defaultdict[Name, _Digits] = defaultdict(lambda: _Digits.NONE)
         self._find_digits()
         whole = {name for name, digits in self._digits.items() if digits is _Digits.WHOLE}
-        # These hold values that were rounded to f32, so a wider type would add nothing.
+        # These names hold values that were rounded to f32, so a wider type would add nothing.
         self._single = self._spread(
             self._narrow, self._meets_f32, floats=True, barred=self._running | whole
         )
 
-        # As if they had been declared f64, these also widen all that is computed from them.
+        # These names are given an f64, so they act as f64 and widen all that is computed from them.
         self._doubles = self._spread(forced, self._is_f64, floats=True) - self._narrow
         self._widen(self._doubles)
         for expr in wanted:
@@ -184,7 +196,10 @@ class _Needs:
             waiting = [test for test in waiting if id(test) not in self.wide_operations]
 
     def _note(self, node: ir.Node) -> list[tuple[Name, Type]]:
-        """Records what a statement gives to a name. The result has the widths that this settles."""
+        """Records the value that a statement gives to a name, and which names must be equally wide.
+
+        It returns each untyped name whose type the statement settles, with that type.
+        """
         if isinstance(node, ir.Let | ir.Assign | ir.Fold | ir.Store | ir.Scatter | ir.Atomic):
             name = node.buffer if isinstance(node, ir.Store | ir.Scatter | ir.Atomic) else node.var
             self._values[name].append(node.value)
@@ -213,7 +228,11 @@ class _Needs:
         floats: bool = False,
         barred: Set[Name] = frozenset(),
     ) -> set[Name]:
-        """`names`, those that are given a value which `starts`, and all that these flow into."""
+        """`names`, the names with a value that passes `starts`, and all the names that these feed.
+
+        With `floats` it follows untyped floats, and else it starts from integers. It never enters
+        `barred`.
+        """
         given = self._values.items()
         wanted = (n for n, _ in given if (is_untyped if floats else is_integer)(n.type))
         waiting = [*names, *(n for n in wanted if any(map(starts, self._values[n])))]
@@ -231,17 +250,18 @@ class _Needs:
         return any(_holds(part.type, F16, F32) for part in _parts(expr))
 
     def _is_single(self, expr: ir.Expr) -> bool:
+        """Whether the expression's digits have been rounded to f32 or less on the way."""
         return self._meets_f32(expr) or not self._single.isdisjoint(sources_of(expr))
 
     def _is_f64(self, expr: ir.Expr) -> bool:
-        """Whether this is an f64, stored as it is."""
+        """Whether this is a typed f64, or is just converted or assembled from one."""
         converts = isinstance(expr, ir.Make) or (isinstance(expr, ir.Op) and expr.name == "cast")
         if converts and is_untyped(expr.type):
             return any(map(self._is_f64, operands_of(expr)))
         return _holds(expr.type, F64)
 
     def _is_pure(self, expr: ir.Expr) -> bool:
-        """Whether no typed f16 or f32 takes part, or else the value may be just an integer."""
+        """Whether no typed f16 or f32 takes part, or else the value may be exactly an integer."""
         pure = not self._meets_f32(expr) and self._rounded.isdisjoint(sources_of(expr))
         return pure or self._digits_of(expr) is _Digits.WHOLE
 
@@ -289,7 +309,7 @@ class _Needs:
         return any(map(self._digits_of, floats)) and all(map(self._is_pure, operands))
 
     def _start(self, node: ir.Node) -> None:
-        """Widens what this node needs in f64 for its own sake."""
+        """Widens what this node needs in f64, whatever reads its result."""
         if isinstance(node, ir.Load) and _name_read(node) and _holds(node.type, F64):
             self._widen([node.buffer])
         elif isinstance(node, ir.Fold) and is_untyped(node.value.type):
@@ -323,7 +343,7 @@ class _Needs:
         self._widen(name for arg in node.args for name in self._wanted(arg))
 
     def _wanted(self, expr: ir.Expr, target: Name | None = None) -> list[Name]:
-        """The names that must be f64 if `expr` is. `target` is the name that it is given to."""
+        """The names that must be f64 if `expr` is. `expr` is being assigned to `target`."""
         if not is_untyped(expr.type):
             return []
         if name := _name_read(expr):
@@ -335,7 +355,7 @@ class _Needs:
         return [name for operand in operands_of(expr) for name in self._wanted(operand, target)]
 
     def _gains(self, name: Name) -> bool:
-        """Whether the name may be given a value that f32 would round."""
+        """Whether f64 would help: the name may be given a value that f32 would round."""
 
         def is_single(value: ir.Expr) -> bool:
             if isinstance(value, ir.Const):

@@ -7,9 +7,11 @@ it takes part in. This pass makes each such operation, variable and array f32 or
     a[i] = sin(i * h)     # a is f32
     b[0] = h              # b is f64
 
-the last line needs `h` in f64, so the division is f64. Nothing needs more than f32 of the product
-and the sine, so they are f32, and read `h` rounded. `widening` finds what must be f64, and this
-module rewrites the code to match.
+the last line needs `h` in f64, so the division is f64. The product and the sine are needed only in
+f32, so they are f32, and they read `h` rounded to f32.
+
+`widening` finds the names and operations that must be f64, which are called wide. This module then
+makes all the others f32, and adds a cast wherever a value is read at the other width.
 """
 
 from __future__ import annotations
@@ -30,7 +32,10 @@ from .widening import Name, Wide
 def resolve(
     kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], *, wide_results: bool = False
 ) -> ir.Kernel:
-    """The kernel with no untyped floats. `fixed` has the arrays whose element type is settled."""
+    """The kernel with no untyped floats. `fixed` has the arrays whose element type is settled.
+
+    With `wide_results`, an untyped result is computed in f64.
+    """
     everything = kernel.params, kernel.body, kernel.results
     if not _is_open(everything):
         return kernel
@@ -47,7 +52,10 @@ def resolve(
 
 
 def resolve_function(function: ir.Function) -> ir.Function:
-    """For a function with no untyped parameter. If its result is untyped, it stays flexible."""
+    """Resolves a function that has no untyped parameter.
+
+    If its result is untyped, the caller decides the width, so the function becomes a `Flexible`.
+    """
 
     def at_width(wide: bool) -> ir.Function:
         whole = ir.Kernel(function.name, function.params, function.body)
@@ -61,11 +69,13 @@ def resolve_function(function: ir.Function) -> ir.Function:
 
 
 def _is_open(tree: object) -> bool:
-    """Whether anything here is untyped. A flexible helper's arguments or result are."""
+    """Whether anything here is untyped. For a `Flexible`, an argument or the result always is."""
     return any(map(is_untyped, widening.types_in(tree)))
 
 
 class _Writer:
+    """Rewrites the code, given which of its names and operations are wide."""
+
     def __init__(self, wide: Wide, wide_results: bool) -> None:
         self.wide, self.wide_results = wide, wide_results
         self._names: dict[Name, Name] = {}
@@ -100,6 +110,7 @@ class _Writer:
         return walk.map_children(node, self.node)
 
     def _printed(self, value: ir.Expr) -> ir.Expr:
+        """A printed value is f64 only if all the untyped names that it reads are."""
         sources = widening.sources_of(value)
         return self.expr(value, bool(sources) and all(name in self.wide.names for name in sources))
 
@@ -132,7 +143,7 @@ class _Writer:
             return adapted(version(function, wide), params, with_width(function.type, wide))
         if not is_untyped(function.type):
             return function
-        # The checker's own function, which applies a reduction to each element.
+        # What is left is a function that the checker made to apply a reduction to each element.
         own = (*function.params, *walk.bound(function.body))
         names: Any = {name: replace(name, type=with_width(name.type, wide)) for name in own}
 
@@ -147,7 +158,7 @@ class _Writer:
         return ir.Function(function.name, tuple(map(names.get, function.params)), result, body)
 
     def expr(self, expr: ir.Expr, wide: bool) -> ir.Expr:
-        """If the expression is untyped, the result has the given width."""
+        """Rewrites an expression. If it is untyped, the result is f64 if `wide`, and else f32."""
         wanted = with_width(expr.type, wide)
         if isinstance(expr, ir.Const):
             if (key := (id(expr), wide)) not in self._tables:
@@ -156,6 +167,7 @@ class _Writer:
         return convert(self._at_own_width(expr, wide and is_untyped(expr.type)), wanted)
 
     def _at_own_width(self, expr: ir.Expr, wide: bool) -> ir.Expr:
+        """Rewrites an expression at the width that it is computed in, with no final cast."""
         wide = (wide and id(expr) not in self.wide.stops) or id(expr) in self.wide.operations
         if isinstance(expr, ir.Var):
             named: ir.Expr = self.name(expr)
@@ -164,7 +176,7 @@ class _Writer:
             load = walk.map_children(expr, self.node)
             type = reduce(member_type, load.path, load.buffer.type)
             return load if type == load.type else replace(load, type=type)
-        if isinstance(expr, ir.Member):  # of the value as it is, lest all of it be converted
+        if isinstance(expr, ir.Member):  # picks first, to avoid converting the whole value
             table = isinstance(expr.value, ir.Const)
             value = (self.expr if table else self._at_own_width)(expr.value, wide)
             member = walk.map_children(expr, lambda c: value if c is expr.value else self.node(c))

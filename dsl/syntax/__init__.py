@@ -1,6 +1,7 @@
-"""The syntax tree. Two expressions are equal when they are written alike.
+"""The syntax tree. `parser` builds it, from the tokens of `lexer`.
 
-Nodes are never changed, but are not frozen: making those classes would slow every start.
+Two expressions are equal if they are written alike, wherever they stand. Nothing changes a node,
+but the classes are not frozen, because defining frozen dataclasses would slow every import of gk.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from functools import cached_property
 
 from ..span import Span
 
-DEEPEST = 100
+DEEPEST = 100  # levels of brackets, blocks or calls
 TOO_DEEP = f"this is past the limit of {DEEPEST} levels of nesting"
 MOST_LITERAL_BITS = 14_000  # Python refuses to print a longer integer
-# A string, or else what cannot stay when lines are joined: a comment or a final backslash.
+# Matches what must go when lines are joined: a comment or a final backslash. It matches a string
+# too, as group 1, so that a `#` inside one is kept.
 _LINE_END = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*|\\\s*$""")
 
 
@@ -35,13 +37,13 @@ class Node:
 
     @cached_property
     def called(self) -> frozenset[str]:
-        """The names that are called anywhere inside, or that a callee is picked from."""
+        """The names in the callee of each call in here: `f`, `g` and `k` for `(f, g)[k](x)`."""
         callees = tuple(node.function for node in walk(self) if isinstance(node, Call))
         return frozenset(node.id for node in walk(callees) if isinstance(node, Name))
 
     @cached_property
     def choosers(self) -> frozenset[str]:
-        """Those of `called` that are called to get a callee, as `pick` is in `pick()(a)`."""
+        """The names of functions whose result is then called, as `pick` is in `pick()(a)`."""
         callees = (node.function for node in walk(self) if isinstance(node, Call))
         return frozenset(name for callee in callees for name in callee.called)
 
@@ -244,7 +246,7 @@ class Param(Node):
 
 @dataclass(repr=False)
 class Declaration(Node):
-    """Its span is that of its name."""
+    """Anything at the top level of a file. Its span covers only its name."""
 
     name: str
 
@@ -281,7 +283,7 @@ class Uniform(Declaration):
 
 @dataclass(repr=False)
 class Import(Declaration):
-    """One imported name. `name` is what this file calls it."""
+    """One imported name. `name` is its name in this file, and `original` its name in `module`."""
 
     module: Name
     original: str

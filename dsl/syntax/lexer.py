@@ -1,4 +1,4 @@
-"""Cuts source into tokens, by Python's rules, and names every character that does not belong."""
+"""Cuts source into tokens by Python's rules, and reports characters that do not belong in code."""
 
 from __future__ import annotations
 
@@ -58,7 +58,8 @@ class _Lexer:
         self.tokens: list[Token] = []
         self.errors: list[Diagnostic] = []
         self.brackets: list[Token] = []
-        # Each level is measured with tabs as 8 columns and as 1. The two must agree on its order.
+        # As in Python, each indentation is measured twice: with a tab as 8 columns, and as 1. It is
+        # ambiguous unless both measures put the lines in the same blocks.
         self.indents = [(0, 0)]
 
     def error(self, span: Span, message: str, help: str | None = None, fatal: bool = False) -> None:
@@ -95,6 +96,7 @@ class _Lexer:
         return self.tokens
 
     def indent(self, span: Span) -> None:
+        """Adds the INDENT or DEDENT tokens for a line whose first token is at `span`."""
         blanks = span.text[: span.column - 1].rpartition("\f")[2]
         wide, narrow = len(blanks.expandtabs(8)), len(blanks)
         where = Span(self.source, span.line, 1, span.line, max(span.column, 2))
@@ -136,7 +138,11 @@ class _Lexer:
             self.tokens.append(Token(kind, text, span))
 
     def soft_keyword(self) -> None:
-        """No expression has two names in a row, so the first of two may be a keyword."""
+        """Makes the last token a keyword, if it is one here. Call this before adding a name.
+
+        Words such as `kernel` and `mut` are also allowed as names. No expression has two names in a
+        row, so such a word is a keyword only if a name follows it.
+        """
         if self.tokens and self.tokens[-1].kind == "NAME":
             word = self.tokens[-1]
             before = self.tokens[-2].kind if len(self.tokens) > 1 else "NEWLINE"
@@ -157,6 +163,7 @@ class _Lexer:
                 self.error(token.span, f"this `{token.kind}` does not match {where}")
 
     def stray(self, text: str, span: Span) -> None:
+        """Reports the first character of `text` that cannot be in a name, at most once a line."""
         at = next(k for k, c in enumerate(text) if not (("a" if k else "") + c).isidentifier())
         character, column = text[at], span.column + at
         title = unicodedata.name(character, "").lower()
@@ -167,5 +174,5 @@ class _Lexer:
 
 
 def tokenize(source: Source, part: tuple[int, int] | None = None) -> list[Token]:
-    """`part` is the offsets of some whole lines."""
+    """The tokens of the source, or of the whole lines between the two offsets in `part`."""
     return _Lexer(source).run(*(part or (0, len(source.text))))

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from lark import Lark
 
 _GRAMMAR = Path(__file__).with_name("grammar.lark")
-# Rules that nest with no bracket, which the lexer cannot count, and the child that nests.
+# The lexer limits nesting by counting brackets, but these rules can nest with no open bracket. Each
+# maps to the position of its child that nests.
 _NESTING = {"unary": -1, "exponent": -1, "conditional": -1}
 _NESTING |= {"call": 0, "subscript": 0, "attribute": 0}
 _DECLARING = ("def", "kernel", "struct", "const", "uniform", "from")
@@ -30,7 +31,7 @@ _WORDS = {
     "DEDENT": "the end of the block",
     "INDENT": "indentation",
 }
-# By the unexpected token, alone or after the one before it.
+# Advice for habits from other languages. A key is the unexpected token, or the last two tokens.
 _HABITS = {
     "class": "write `struct`",
     "lambda": "declare a `def`, and pass it to a `const` parameter",
@@ -44,7 +45,7 @@ _parser: Lark | None = None
 
 
 def _load_tables(cache_dir: Path | None) -> Lark:
-    """Builds the LALR tables, or reads them from the cache. A damaged entry is a miss."""
+    """Builds the LALR tables, or reads them from the cache. A damaged entry is rebuilt."""
     import lark
 
     grammar = _GRAMMAR.read_text(encoding="utf-8")
@@ -70,7 +71,7 @@ def _load_tables(cache_dir: Path | None) -> Lark:
 
 
 def _declarations(tokens: list[Token]) -> Iterator[list[Token]]:
-    """Cuts the tokens before each line that is not indented, except after a decorator."""
+    """Splits the tokens into top-level declarations. A decorator stays with its `def`."""
     start = depth = line = 0
     for k, token in enumerate(tokens):
         depth += (token.kind == "INDENT") - (token.kind == "DEDENT")
@@ -84,6 +85,7 @@ def _declarations(tokens: list[Token]) -> Iterator[list[Token]]:
 
 
 def _unexpected(tokens: list[Token], at: int, expected: set[str]) -> Diagnostic:
+    """The error for `tokens[at]`, where the parser wanted one of the kinds in `expected`."""
     token = tokens[min(at, len(tokens) - 1)]
     found = _WORDS.get(token.kind, f"`{token.text[:30]}`")
     help = None
@@ -115,7 +117,7 @@ def _unexpected(tokens: list[Token], at: int, expected: set[str]) -> Diagnostic:
 
 
 def _habit(tokens: list[Token], at: int) -> str | None:
-    """Help for what Python or C would have taken."""
+    """Advice for a syntax error that would have been valid Python or C, if this is one."""
     before, this, after = (
         tokens[k].text if 0 <= k < len(tokens) else "" for k in (at - 1, at, at + 1)
     )
@@ -141,7 +143,8 @@ def _tree(parser: Lark, tokens: list[Token], kinds: dict[str, str]) -> Any:
             at += 1
         return state.feed_eof()
     except UnexpectedToken:
-        # The failed step may have reduced rules already, so ask a parser that stops before it.
+        # The parser may have reduced rules before it failed. So a new one, which stops before the
+        # bad token, says which tokens were expected.
         state = parser.parse_interactive("")
         for token in tokens[:at]:
             state.feed_token(token)
@@ -150,7 +153,7 @@ def _tree(parser: Lark, tokens: list[Token], kinds: dict[str, str]) -> Any:
 
 
 def _build(root: Any) -> Any:
-    """Runs the builder from the leaves up, with no recursion."""
+    """Turns Lark's tree into syntax nodes, leaves first. A loop, so that depth cannot overflow."""
     builder = TreeBuilder()
     order, stack = [], [root]
     while stack:
@@ -176,7 +179,7 @@ def _build(root: Any) -> Any:
 def parse(
     source: Source, cache_dir: Path | None = None, part: tuple[int, int] | None = None
 ) -> syntax.File:
-    """The whole source, or the declarations between two offsets."""
+    """Parses the whole source, or the declarations between the two offsets in `part`."""
     global _parser
     tokens = tokenize(source, part)
     with _lock:

@@ -1,4 +1,4 @@
-"""Reading a program's text, whatever editor saved it."""
+"""Reads a program's text: UTF-8, UTF-16 or Windows-1252, with any line ends."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Turns each rule of the grammar into syntax. A method has its rule's name."""
+"""Builds the syntax tree. `TreeBuilder` has a method for each rule of grammar.lark, named after it.
+
+A method gets the rule's `parts`: its tokens, the results of its inner rules, and None for each
+optional part that is missing.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ def _nodes(parts: list[Any]) -> tuple[Any, ...]:
 
 
 def _after(parts: list[Any], kind: str) -> Any:
-    """What follows the first token of this kind, if there is one."""
+    """The part that follows the first token of this kind, or None if there is no such token."""
     found = (k for k, part in enumerate(parts) if isinstance(part, Token) and part.kind == kind)
     return next((parts[k + 1] for k in found), None)
 
@@ -240,7 +244,7 @@ class TreeBuilder:
                 help = 'pass values as arguments, as in `print("x =", x)`'
                 raise _error(part.span, "f-strings and byte strings are not part of gk", help)
         text = "".join(_literal(part, "string") for part in parts)
-        # C's strings end at the one, and no encoding has the others.
+        # A NUL would end the string in C, and UTF-8 cannot encode a surrogate.
         if found := re.search("[\0\ud800-\udfff]", text):
             raise _error(span, f"a string cannot hold the character U+{ord(found[0]):04X}")
         return s.Literal(span, text)
