@@ -113,7 +113,7 @@ from ._elementwise import (
     trunc,
     where,
 )
-from ._indexing import take, take_along_axis
+from ._indexing import repeat, take, take_along_axis
 from ._inspection import __array_namespace_info__
 from ._manipulation import (
     broadcast_arrays,
@@ -124,7 +124,6 @@ from ._manipulation import (
     flip,
     moveaxis,
     permute_dims,
-    repeat,
     reshape,
     roll,
     squeeze,

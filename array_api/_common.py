@@ -35,7 +35,7 @@ def kernels(name: str) -> Any:
 
 
 def array(x: Any, what: str, kinds: str | None = None) -> Array:
-    """`x`, if it is an array, and of one of NumPy's `kinds`."""
+    """Returns `x`. TypeError unless it is a gk.Array whose NumPy kind letter is in `kinds`."""
     if not isinstance(x, Array):
         raise TypeError(f"{what} takes a gk.Array, not {type(x).__name__}; make one with asarray")
     if kinds is not None:
@@ -43,8 +43,21 @@ def array(x: Any, what: str, kinds: str | None = None) -> Array:
     return x
 
 
+def matrices(x: Array, what: str, kinds: str | None = None) -> Array:
+    if array(x, what, kinds).ndim < 2:
+        raise ValueError(f"{what} needs at least two axes, but the array has shape {x.shape}")
+    return x
+
+
+def diagonal(x: Array, offset: int, what: str) -> Array:
+    k = operator.index(offset)
+    corner = matrices(x, what)[..., max(-k, 0) :, max(k, 0) :]
+    shape = (*x.shape[:-2], min(corner.shape[-2:]))
+    return corner._view(shape, (*corner.strides[:-2], sum(corner.strides[-2:])))
+
+
 def backend_of(operands: Sequence[Any], what: str) -> Backend:
-    """The one device that the arrays among these are on."""
+    """The backend of the arrays among `operands`. They must all be on one device."""
     backends = list({x._layout.backend: None for x in operands if isinstance(x, Array)})
     if not backends:
         given = " and ".join(type(x).__name__ for x in operands) or "nothing"
@@ -71,7 +84,7 @@ def operands(given: Sequence[Any], what: str) -> tuple[Backend, list[Any]]:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """It raises NumPy's AxisError, which is a ValueError and an IndexError."""
+    """The axis, counted from 0. A bad one raises AxisError, a ValueError and an IndexError."""
     return normalize_axis_index(operator.index(axis), rank)
 
 
@@ -94,7 +107,7 @@ def _as_array(x: Array) -> Array:
 
 
 def result(x: Array) -> Array:
-    """A function's new array, marked as a scalar if it has no axes, as recorded operations are."""
+    """Marks a function's 0-d result as a scalar: a value that `+=` rebinds and does not change."""
     x._scalar = not x.shape
     return x
 

@@ -33,7 +33,7 @@ def _chosen(dtype: Any, kind: str, backend: Backend, what: str) -> DType:
 
 
 def _nested_arrays(obj: Any) -> list[Array]:
-    """The arrays that a list holds, judged by each level's first item, or all of a short one."""
+    """The gk.Arrays in nested lists. To stay cheap, it reads only the first item of a long list."""
     if isinstance(obj, Array):
         return [obj]
     if not isinstance(obj, list | tuple):
@@ -237,16 +237,12 @@ def eye(
 ) -> Array:
     """A matrix with ones on the diagonal that is `k` above the main one, and zeros elsewhere."""
     out = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    corner = out[max(-operator.index(k), 0) :, max(k, 0) :]
-    if corner.size:
-        corner._view((min(corner.shape),), (sum(out.strides),))[...] = True
+    _common.diagonal(out, k, "eye")[...] = True
     return out
 
 
 def _triangle(x: Array, k: int, lower: bool, what: str) -> Array:
-    if _common.array(x, what, _dtypes.ANY).ndim < 2:
-        raise ValueError(f"{what} needs at least two axes, but the array has shape {x.shape}")
-    n, m = x.shape[-2:]
+    n, m = _common.matrices(x, what, _dtypes.ANY).shape[-2:]
     shift = max(-n, min(operator.index(k), m))
     rows = arange(shift, n + shift, device=x.device)[:, None]
     # Broadcast to the array's shape, so that the comparison fuses with the choice.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -15,7 +14,7 @@ from ..runtime.core.array import Array
 from ..runtime.core.backend import Backend
 from ..runtime.dtypes import DType, natural
 
-Number = builtins.bool | int | float | complex
+Number = bool | int | float | complex
 Scalar = Number | np.generic
 
 bool_ = np.dtype("bool")
@@ -24,7 +23,7 @@ uint8, uint16, uint32, uint64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 float16, float32, float64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 complex64, complex128 = np.dtype("c8"), np.dtype("c16")
 
-# Sets of NumPy's kinds.
+# Sets of dtypes, as strings of NumPy's kind letters.
 ANY, NUMERIC, ORDERED, REAL, BITS = "biufc", "iufc", "biuf", "iuf", "biu"
 INTEGER, FLOATING, REAL_FLOATING = "iu", "fc", "f"
 KINDS = {
@@ -37,11 +36,11 @@ KINDS = {
     "numeric": NUMERIC,
 }
 _WORDS = {"b": "bool", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
-_NUMBERS = {builtins.bool: "b", int: "i", float: "f", complex: "c"}
+_NUMBERS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 def require(dtype: DType, kinds: str, what: str) -> DType:
-    """The dtype, if it is of one of the `kinds`."""
+    """Returns `dtype`. TypeError unless it is of one of the `kinds`."""
     if dtype.kind not in kinds:
         *others, last = dict.fromkeys(_WORDS[kind] for kind in kinds)
         wanted = f"{', '.join(others)} or {last}" if others else last
@@ -55,7 +54,7 @@ def as_dtype(dtype: Any, what: str) -> DType:
     return require(natural(dtype), ANY, what)
 
 
-def supports(backend: Backend, dtype: DType) -> builtins.bool:
+def supports(backend: Backend, dtype: DType) -> bool:
     return backend.target.f64 or dtype not in (float64, complex128)
 
 
@@ -81,7 +80,7 @@ def floating(dtype: DType, backend: Backend | None = None) -> DType:
 
 
 def working(dtype: DType) -> DType:
-    """float16 overflows too soon to hold a count or a running sum."""
+    """The dtype to accumulate in. float16 overflows too soon for a count or a running sum."""
     return float32 if dtype == float16 else dtype
 
 
@@ -115,7 +114,7 @@ def kind_of(value: Number) -> str:
 
 
 def _typed(operands: Sequence[Any]) -> list[Any]:
-    """The operands as their dtypes, but for Python's numbers."""
+    """Replaces each operand with its dtype. Python's numbers have none, and stay as they are."""
     return [
         x if type(x) in _NUMBERS else require(getattr(x, "dtype", x), ANY, "promotion")
         for x in operands
@@ -123,7 +122,7 @@ def _typed(operands: Sequence[Any]) -> list[Any]:
 
 
 def _on_device(dtype: DType, typed: Sequence[Any], backend: Backend | None) -> DType:
-    """Where only integers and Python numbers call for a float, it is the device's default one."""
+    """Narrows a promoted dtype for a device without f64, if no operand has a float dtype itself."""
     if backend is None or supports(backend, dtype):
         return dtype
     given = np.result_type(bool_, *(x for x in typed if type(x) not in _NUMBERS))
@@ -133,7 +132,7 @@ def _on_device(dtype: DType, typed: Sequence[Any], backend: Backend | None) -> D
 def common(*operands: Array | DType | Scalar, backend: Backend | None = None) -> DType:
     """The dtype that arrays, dtypes and scalars promote to."""
     typed = _typed(operands)
-    # A Python number counts by its class alone.
+    # Only the class of a Python number matters, so its zero stands in for it.
     dtype = np.result_type(bool_, *(type(x)() if type(x) in _NUMBERS else x for x in typed))
     return _on_device(dtype, typed, backend)
 
@@ -141,13 +140,13 @@ def common(*operands: Array | DType | Scalar, backend: Backend | None = None) ->
 def loop(ufunc: np.ufunc, operands: Sequence[Array | Scalar], backend: Backend) -> list[DType]:
     """The dtype to which NumPy's function converts each operand. TypeError if it has none."""
     typed = _typed(operands)
-    weak: dict[type, Any] = {builtins.bool: bool_, int: int, float: float, complex: complex}
+    weak: dict[type, Any] = {bool: bool_, int: int, float: float, complex: complex}
     *found, _ = ufunc.resolve_dtypes((*(weak.get(type(x), x) for x in typed), None))
     return [_on_device(natural(dtype), typed, backend) for dtype in found]
 
 
 def require_exact(backend: Backend, dtype: DType, operands: Sequence[Any]) -> None:
-    """Refuses to compare wide integers as float32, the default float of a device with no other."""
+    """Raises DeviceError if a device without f64 would compare wide integers as rounded float32."""
     for x in operands:
         if isinstance(x, Array) and dtype.kind in FLOATING:
             supported(backend, np.promote_types(x.dtype, dtype))
@@ -163,7 +162,7 @@ def _fitted(low: int, high: int, dtype: DType, value: Any) -> int:
 
 @lru_cache(maxsize=32)
 def converter(dtype: DType) -> Callable[[Any], Number]:
-    """Makes a Python number into the one that kernels take for a dtype."""
+    """A function that converts a number to what a kernel takes for `dtype`. Integers must fit."""
     if dtype.kind in INTEGER:
         return partial(_fitted, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), dtype)
     return next(python for python, kind in _NUMBERS.items() if kind == dtype.kind)
@@ -186,18 +185,18 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return common(*operands, backend=next(backends, None))
 
 
-def can_cast(from_: Any, to: Any, /) -> builtins.bool:
+def can_cast(from_: Any, to: Any, /) -> bool:
     """Whether promotion leads from one dtype to the other."""
-    return builtins.bool(np.can_cast(_dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")))
+    return bool(np.can_cast(_dtype_of(from_, "can_cast"), as_dtype(to, "can_cast")))
 
 
-def isdtype(dtype: Any, kind: Any) -> builtins.bool:
+def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether a dtype is of a kind: a dtype, a name such as "real floating", or a tuple of them."""
     found = np.dtype(dtype)
     if isinstance(kind, tuple):
         return any([isdtype(found, item) for item in kind])  # noqa: C419, so that all are checked
     if not isinstance(kind, str):
-        return builtins.bool(found == as_dtype(kind, "isdtype"))
+        return bool(found == as_dtype(kind, "isdtype"))
     if kind not in KINDS:
         raise ValueError(f"{kind!r} is no kind of dtype; the kinds are {', '.join(KINDS)}")
     return found.kind in KINDS[kind]
@@ -224,8 +223,7 @@ class IntegerInfo:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, or of a complex one's parts."""
     info = np.finfo(require(_dtype_of(type, "finfo"), FLOATING, "finfo"))
-    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
-    eps, high, low, tiny = limits
+    eps, high, low, tiny = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, eps, high, low, tiny, info.dtype)
 
 

@@ -1,4 +1,4 @@
-"""The elementwise functions. The language's own have the standard's special cases."""
+"""The elementwise functions. gk's built-ins already follow the standard's special cases."""
 
 from __future__ import annotations
 
@@ -13,9 +13,6 @@ from ._dtypes import ANY, BITS, FLOATING, INTEGER, NUMERIC, ORDERED, REAL, REAL_
 from ._operations import Operation, binary, comparison, unary
 
 _SAME = "{0}"
-_TEST: dict[str, Any] = {"gives": "bool"}
-_ALWAYS: dict[str, Any] = {**_TEST, "on_integers": "({0} == {0})"}
-_NEVER: dict[str, Any] = {**_TEST, "on_integers": "({0} != {0})"}
 _WHOLE: dict[str, Any] = {"on_integers": _SAME, "ufunc": False}
 
 add = binary("add", "`x1 + x2`.", ANY, "+", on_bools="({0} | {1})")
@@ -78,10 +75,10 @@ ceil = unary("ceil", "The least whole number that is not below.", ORDERED, **_WH
 floor = unary("floor", "The greatest whole number that is not above.", ORDERED, **_WHOLE)
 trunc = unary("trunc", "The whole number towards zero.", ORDERED, **_WHOLE)
 
-isfinite = unary("isfinite", "Whether it is neither infinite nor NaN.", ANY, **_ALWAYS)
-isinf = unary("isinf", "Whether it, or a part of it, is infinite.", ANY, **_NEVER)
-isnan = unary("isnan", "Whether it, or a part of it, is NaN.", ANY, **_NEVER)
-signbit = unary("signbit", "Whether the sign bit is set.", REAL_FLOATING, **_TEST)
+isfinite = unary("isfinite", "Whether it is neither infinite nor NaN.", ANY, gives="bool")
+isinf = unary("isinf", "Whether it, or a part of it, is infinite.", ANY, gives="bool")
+isnan = unary("isnan", "Whether it, or a part of it, is NaN.", ANY, gives="bool")
+signbit = unary("signbit", "Whether the sign bit is set.", REAL_FLOATING, gives="bool")
 
 sqrt = unary("sqrt", "The principal square root.", FLOATING)
 exp = unary("exp", "`e ** x`.", FLOATING)
@@ -127,7 +124,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
 
 
 def round(x: Array, /) -> Array:
-    """The nearest whole number; of two, the even."""
+    """The nearest whole number. A tie goes to the even one."""
     if _common.array(x, "round").dtype.kind == "b":
         x = _common.cast(x, _dtypes.float16)
     return _round(x)

@@ -10,8 +10,9 @@ from ..runtime import creation
 from ..runtime.core import scope
 from ..runtime.core.array import Array
 from . import _common, _dtypes, _elementwise, _statistics
+from ._common import matrices
 from ._manipulation import broadcast_to
-from ._products import factors, matmul, matrices
+from ._products import factors, matmul
 
 if TYPE_CHECKING:
     from ..runtime.drivers.cuda import Cuda
@@ -39,7 +40,7 @@ class SVDResult(NamedTuple):
 
 
 def floats(x: Array) -> Array:
-    """In one of LAPACK's four dtypes."""
+    """Converts `x` to one of LAPACK's four dtypes."""
     dtype = _dtypes.floating(x.dtype, x._layout.backend)
     return _common.cast(x, np.promote_types(dtype, _dtypes.float32))
 
@@ -51,13 +52,13 @@ def squares(x: Array, what: str) -> Array:
 
 
 def _run(name: str, *given: Array, **options: Any) -> list[Array]:
-    """The results of the function that NumPy's and CuPy's `linalg` both have under this name."""
+    """Calls `linalg.NAME` of CuPy on a CUDA device, or of NumPy on any other."""
     scope.not_recording(f"linalg.{name}, which waits,")
     arrays = list(map(floats, given))
     backend = arrays[0]._layout.backend
     # With no elements there is nothing to compute, and NumPy knows the results' shapes.
     if backend.kind == "cuda" and arrays[0].size:
-        # Copies, because memory that CuPy has seen is never again read lazily.
+        # CuPy gets copies: once an array is exported, operations on it no longer fuse.
         own = [creation.asarray(x, copy=True) for x in arrays]
         results = cast("Cuda", backend).factorise(name, own, options)
     else:

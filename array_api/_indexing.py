@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from . import _common, _dtypes, _statistics
 from ._common import array, axis_of
 from ._creation import asarray
 from ._elementwise import where
-from ._manipulation import broadcast_to, moveaxis, reshape
+from ._manipulation import broadcast_to, checked_lengths, moveaxis, repeating, reshape
 
 
 def _kernels() -> Any:
@@ -28,14 +29,15 @@ def _kernels() -> Any:
 
 
 def _positions(indices: Array) -> Array:
-    """In one of a few dtypes, so that there are few kernels."""
+    """Widens indices to at least 32 bits, so that fewer kernels have to be compiled."""
     return indices if indices.dtype.itemsize >= 4 else _common.cast(indices, _dtypes.int32)
 
 
 def _gather(x: Array, axes: slice, indices: Array, shape: Shape) -> Array:
-    """Reads along some neighbouring axes, taken as one, into an array of `shape`.
+    """Computes `out[i, j, l] = x[i, indices[i, j, l], l]`, and returns it with the shape `shape`.
 
-    `indices` has three axes, and broadcasts against those before, these, and those after.
+    For this `x` is viewed with three axes: those before `axes`, `axes` themselves, and those after.
+    `indices` has three axes too, and broadcasts along the first and the last.
     """
     out = _common.fresh(_common.backend_of((x, indices), "indexing"), x.dtype, shape)
     outer, n, inner = map(math.prod, (x.shape[: axes.start], x.shape[axes], x.shape[axes.stop :]))
@@ -77,7 +79,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     return _gather(x, slice(k, k + 1), reshape(indices, lines), indices.shape)
 
 
-def repeated_positions(counts: Array) -> Array:
+def _repeated_positions(counts: Array) -> Array:
     """Each position of a vector, as many times as its count says."""
     if counts.size and int(_statistics.min(counts)) < 0:
         raise ValueError("repeat cannot take a negative count")
@@ -88,13 +90,30 @@ def repeated_positions(counts: Array) -> Array:
     return out
 
 
+def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
+    """Each element repeated. With an array of counts, it waits to learn the length."""
+    if axis is None:
+        x, axis = reshape(x, (-1,)), 0
+    k = axis_of(axis, array(x, "repeat").ndim)
+    if isinstance(repeats, Array) or np.ndim(repeats):
+        repeats = array(repeats, "repeat", _dtypes.INTEGER)
+        _common.backend_of((x, repeats), "repeat")
+        if repeats.size != 1:
+            return take(x, _repeated_positions(broadcast_to(repeats, (x.shape[k],))), axis=k)
+        repeats = repeats.item()
+    (count,) = checked_lengths(operator.index(repeats), "repeat")
+    before, after = x.shape[: k + 1], x.shape[k + 1 :]
+    strides = (*x.strides[: k + 1], 0, *x.strides[k + 1 :])
+    return repeating(x, (*before, count, *after), strides, (*before[:k], before[k] * count, *after))
+
+
 @dataclass(frozen=True)
 class _Pick:
     """An array in an index, and the first of the axes that it stands for."""
 
     by: Array
     axis: int
-    checked: bool  # on the host, where it came from
+    checked: bool  # it came from the host, so its bounds were checked there
 
     @property
     def is_mask(self) -> bool:
@@ -127,7 +146,11 @@ def _pick(by: Array | Host, axis: int, view: Array) -> _Pick:
 
 
 def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
-    """The view that the rest of the index selects, the arrays in it, and where their axes go."""
+    """Splits an index into its basic part and its arrays.
+
+    Returns the view of `x` that the basic part selects, the arrays, and the axis of the result at
+    which the arrays' broadcast shape goes.
+    """
     arrays = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
     items = [
         _index_array(item, x) if isinstance(item, arrays) else item
@@ -144,7 +167,7 @@ def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
     ]
     basic: list[Any] = []
     found: list[tuple[Array | Host, int]] = []
-    places: list[int] = []  # of the integers and arrays
+    places: list[int] = []  # where the integers and arrays stand in the key
     axis = lead = 0
     for k, item in enumerate(items):
         if item is not None and item is not ... and not isinstance(item, slice):
@@ -171,7 +194,7 @@ def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
 
 
 def _flat(view: Array, picks: list[_Pick]) -> Array:
-    """Row-major positions among the picked axes."""
+    """Combines the index arrays into one, of row-major positions within the axes they pick from."""
     backend = view._layout.backend
     parts = [
         _positions(pick.by)
@@ -198,7 +221,7 @@ def _flat(view: Array, picks: list[_Pick]) -> Array:
 
 
 def _gathered(view: Array, picks: list[_Pick], lead: int) -> tuple[Array, slice]:
-    """The view with its picked axes side by side from `lead`, and those axes."""
+    """Moves the picked axes together, starting at `lead`. Returns that view and those axes."""
     axes = tuple(k for pick in picks for k in pick.axes)
     stop = lead + len(axes)
     return moveaxis(view, axes, tuple(range(lead, stop))), slice(lead, stop)
@@ -264,7 +287,7 @@ def place(x: Array, key: Any, value: Any) -> None:
 
 
 def unsorted(items: Array, order: Array) -> Array:
-    """The vector whose elements, taken in an order that repeats none, are `items`."""
+    """The vector `out` for which `out[order]` is `items`. `order` is a permutation."""
     out = _common.fresh(items._layout.backend, items.dtype, items.shape)
     if out.size:
         _kernels().scatter(out[:, None], order, items[:, None])
@@ -272,7 +295,7 @@ def unsorted(items: Array, order: Array) -> Array:
 
 
 def update(x: Array, result: Array) -> Array:
-    """The second half of `x += y`."""
+    """Finishes `x += y`: checks that `result`, which is `x + y`, fits `x`, and stores it there."""
     if result.shape != x.shape:
         raise ValueError(
             f"an array of shape {x.shape} cannot take a result of shape {result.shape}"

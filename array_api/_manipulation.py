@@ -1,13 +1,10 @@
-"""Rearranging arrays. Those functions that can give a view do."""
+"""Rearranging arrays. Each function returns a view where it can."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from ..runtime import values
 from ..runtime.arrays import transfer
@@ -20,7 +17,7 @@ from . import _common, _dtypes
 from ._common import Axes, along, array, axes_of, axis_of
 
 
-def _lengths(shape: Any, what: str) -> Shape:
+def checked_lengths(shape: Any, what: str) -> Shape:
     lengths = values.as_shape(shape)
     if min(lengths, default=0) < 0:
         raise ValueError(f"{what} cannot take {lengths}, which has a negative number")
@@ -29,12 +26,13 @@ def _lengths(shape: Any, what: str) -> Shape:
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that these broadcast to."""
-    return _common.broadcast([_lengths(s, "broadcast_shapes") for s in shapes], "broadcast_shapes")
+    what = "broadcast_shapes"
+    return _common.broadcast([checked_lengths(s, what) for s in shapes], what)
 
 
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """A view that repeats the elements to fill `shape`."""
-    lengths = _lengths(shape, "broadcast_to")
+    lengths = checked_lengths(shape, "broadcast_to")
     if array(x, "broadcast_to").ndim > len(lengths):
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to {lengths}")
     return transfer.stretched(x, lengths)
@@ -79,10 +77,8 @@ def moveaxis(
         raise ValueError("moveaxis needs as many destinations as sources")
     if sources == targets:
         return x
-    moved, others = (
-        dict(zip(targets, sources, strict=True)),
-        iter(sorted({*range(rank)} - {*sources})),
-    )
+    moved = dict(zip(targets, sources, strict=True))
+    others = (k for k in range(rank) if k not in sources)
     return permute_dims(x, tuple(moved[k] if k in moved else next(others) for k in range(rank)))
 
 
@@ -182,7 +178,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
     return _common.copied(x) if out is x else out
 
 
-def _spread(x: Array, shape: Shape, strides: Shape, to: Shape) -> Array:
+def repeating(x: Array, shape: Shape, strides: Shape, to: Shape) -> Array:
     """A copy, in the shape `to`, of a view that repeats elements."""
     lengths, steps = views.merged(shape, strides)
     return _common.copied(x._view(lengths, steps)).reshape(to)
@@ -190,27 +186,8 @@ def _spread(x: Array, shape: Shape, strides: Shape, to: Shape) -> Array:
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     """The whole array, repeated along each axis."""
-    counts = _lengths(repetitions, "tile")
+    counts = checked_lengths(repetitions, "tile")
     x = array(x, "tile")[(None,) * (len(counts) - x.ndim)]
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     strides = tuple(step for stride in x.strides for step in (0, stride))
-    return _spread(x, sum(pairs, ()), strides, tuple(count * n for count, n in pairs))
-
-
-def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
-    """Each element repeated. With an array of counts, it waits to learn the length."""
-    from ._indexing import repeated_positions, take
-
-    if axis is None:
-        x, axis = reshape(x, (-1,)), 0
-    k = axis_of(axis, array(x, "repeat").ndim)
-    if isinstance(repeats, Array) or np.ndim(repeats):
-        repeats = array(repeats, "repeat", _dtypes.INTEGER)
-        _common.backend_of((x, repeats), "repeat")
-        if repeats.size != 1:
-            return take(x, repeated_positions(broadcast_to(repeats, (x.shape[k],))), axis=k)
-        repeats = repeats.item()
-    (count,) = _lengths(operator.index(repeats), "repeat")
-    before, after = x.shape[: k + 1], x.shape[k + 1 :]
-    strides = (*x.strides[: k + 1], 0, *x.strides[k + 1 :])
-    return _spread(x, (*before, count, *after), strides, (*before[:k], before[k] * count, *after))
+    return repeating(x, sum(pairs, ()), strides, tuple(count * n for count, n in pairs))

@@ -26,12 +26,17 @@ Converter = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Operation:
-    """The gk expression `text`, on operands that are first converted to one of the `kinds`.
+    """An elementwise function. Calling it records the gk expression `text` as a lazy array.
 
-    Their dtype is the one that NumPy's ufunc of the same name works in; or without `ufunc`, the one
-    that they promote to. `{T}` in a text is that type. `on_integers` stands in for `text` on
-    integers and bools, and `on_bools` on bools. `gives` is "same", "bool", or "real" for the type
-    of a complex number's parts. The first `conditions` operands are made bools.
+    In a text, `{0}` and `{1}` are the operands, already converted to the working dtype, and `{T}`
+    is that dtype. For example, `add` is `({0} + {1})`. The other fields are:
+
+    - `kinds`: the NumPy kind letters that the working dtype may have.
+    - `gives`: the result's dtype. It is "same", "bool", or "real" for a complex number's parts.
+    - `on_integers` replaces `text` for integers and bools, and `on_bools` replaces it for bools.
+    - `ufunc`: the working dtype is the one that NumPy's ufunc of this name picks. If this is
+      False, it is the dtype that the operands promote to.
+    - `conditions`: how many leading operands are converted to bool instead.
     """
 
     name: str
@@ -42,7 +47,7 @@ class Operation:
     on_bools: str | None = None
     ufunc: bool = True
     conditions: int = 0
-    # By the layouts of a call's arrays and the classes of its scalars.
+    # Lets a repeated call skip the checks. The key is its arrays' layouts and scalars' classes.
     calls: dict[Any, tuple[Form, Layout, Converter]] = field(default_factory=dict)
 
     def _wanted(self, operands: Sequence[Any], backend: Backend) -> list[DType]:
@@ -75,8 +80,8 @@ class Operation:
         key = tuple([x._layout if type(x) is Array else type(x) for x in given])
         known = self.calls.get(key)
         if known is not None:
-            step, layout, convert = known
-            return _record(step, [x if type(x) is Array else convert(x) for x in given], layout)
+            formed, layout, convert = known
+            return _record(formed, [x if type(x) is Array else convert(x) for x in given], layout)
         backend, operands = _common.operands(given, self.name)
         arrays = [_common.array(x, self.name, _dtypes.ANY) for x in operands if type(x) is Array]
         wanted = self._wanted(operands, backend)
@@ -89,13 +94,13 @@ class Operation:
         if 0 in lengths:
             return _common.fresh(backend, dtype, lengths)
         text = self._text(wanted).format(*parts, T=type_of(working))
-        step, layout = form(text, types, dtype), pending_layout(backend, dtype, lengths)
+        formed, layout = form(text, types, dtype), pending_layout(backend, dtype, lengths)
         scalars = {to for x, to in pairs if type(x) is not Array} or {working}
         if len(scalars) == 1 and not any(isinstance(x, np.ndarray) for x in given):
             if len(self.calls) >= _MOST_CALLS:
                 self.calls.clear()
-            self.calls[key] = step, layout, _dtypes.converter(*scalars)
-        return _record(step, values, layout)
+            self.calls[key] = formed, layout, _dtypes.converter(*scalars)
+        return _record(formed, values, layout)
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,8 @@ class _Comparison(Operation):
         return f"where({signed} < 0, {self.holds(*order)}, {unsigned})"
 
 
-# Of integers and bools. Unlike constants, they pass on the failures of the work behind an array.
+# All true and all false, for integers and bools. They read their operand, where a constant would
+# not, so that a failed check in the kernel that made it still reaches whoever reads the result.
 _ALWAYS = Operation("equal", "({0} == {0})", BITS, gives="bool", ufunc=False)
 _NEVER = Operation("not_equal", "({0} != {0})", BITS, gives="bool", ufunc=False)
 
@@ -175,7 +181,7 @@ def _binary(operation: Operation, doc: str) -> Callable[[Any, Any], Array]:
     calls = operation.calls
 
     def function(x1: Any, x2: Any, /) -> Array:
-        # The usual calls, spelt out because each step counts on small arrays.
+        # The common cases are written out, because Python's overhead dominates on small arrays.
         if type(x1) is not Array:
             if type(x2) is Array and (known := calls.get((type(x1), x2._layout))):
                 return _record(known[0], (known[2](x1), x2), known[1])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ..runtime.core.array import Array
 from ..stdlib import _matmul
 from . import _common, _dtypes, _elementwise, _statistics
-from ._common import array, axes_of, axis_of
+from ._common import array, axes_of, axis_of, matrices
 from ._manipulation import moveaxis, permute_dims, reshape
 
 
@@ -27,12 +27,6 @@ def _product(a: Array, b: Array) -> Array:
     # Whether any pair is true. Unlike an integer count, a float one cannot wrap to zero.
     counts = _matmul.matmul(*(_common.cast(x, _dtypes.float32)._stored() for x in (a, b)))
     return _common.cast(counts, a.dtype)
-
-
-def matrices(x: Array, what: str, kinds: str | None = None) -> Array:
-    if array(x, what, kinds).ndim < 2:
-        raise ValueError(f"{what} needs at least two axes, but the array has shape {x.shape}")
-    return x
 
 
 def matrix_transpose(x: Array, /) -> Array:
@@ -79,7 +73,7 @@ def tensordot(
 
 
 def vectors(x1: Array, x2: Array, axis: int, what: str) -> tuple[Array, Array]:
-    """`factors` with `axis` last, where they have one length. The other axes broadcast."""
+    """As `factors`, with `axis` moved last. Its lengths must agree; the other axes broadcast."""
     a, b = factors(x1, x2, what)
     u, v = (moveaxis(x, axis_of(axis, x.ndim), -1) for x in (a, b))
     if u.shape[-1] != v.shape[-1]:

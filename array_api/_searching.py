@@ -55,7 +55,8 @@ def searchsorted(
                 values, right = (info.min, False) if values < 0 else (info.max, True)
         values = _common.constant(backend, getattr(values, "dtype", dtype), (), values)
     if dtype.kind == "f" and {line.dtype.kind, values.dtype.kind} == {"i", "u"}:
-        # No dtype holds both, so values are searched for in the line's, unless they lie beyond it.
+        # No integer dtype holds both. Search in the dtype of `line`, and send the values that do
+        # not fit it to one end.
         info = _dtypes.iinfo(line)
         inside = _search(line, _common.cast(values, line.dtype), right)
         return where(values < info.min, 0, where(values > info.max, line.size, inside))

@@ -32,7 +32,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 class _Runs:
-    """The runs of equal elements in the sorted array. `traced` asks where each came from."""
+    """Sorts `x`, and finds the runs of equal elements. `traced` also keeps the sorting order."""
 
     def __init__(self, x: Array, what: str, *, traced: bool) -> None:
         self.shape = _common.array(x, what, _dtypes.ANY).shape
@@ -95,7 +95,7 @@ def isin(x1: Array | int, x2: Array | int, /, *, invert: bool = False) -> Array:
         return (_statistics.all if invert else _statistics.any)(compare(others, values))
     if not values.size or not others.size:
         return _common.constant(backend, _dtypes.bool_, values.shape, bool(invert))
-    if dtype.kind == "c":  # which has no order, so each value stands for its run's number
+    if dtype.kind == "c":  # complex numbers have no order, so number the distinct values first
         numbers = _Runs(concat([values, others], axis=None), "isin", traced=True).inverse()
         values, others = reshape(numbers[: values.size], values.shape), numbers[values.size :]
     line = sort(reshape(others, (-1,)))

@@ -29,7 +29,10 @@ def _reduce(
     of_nothing: Number | None,
     text: str = "",
 ) -> Array:
-    """Records `text`, or else the language's function `name`."""
+    """Records a reduction: the gk expression `text`, or by default a call of gk's `name`.
+
+    `of_nothing` is the result for no elements. If it is None, that is a ValueError.
+    """
     backend, shape = x._layout.backend, x.shape
     axes = tuple(sorted(axes_of(axis, len(shape))))
     lengths = tuple(1 if k in axes else n for k, n in enumerate(shape) if keepdims or k not in axes)
@@ -39,10 +42,10 @@ def _reduce(
         return _common.result(_common.constant(backend, dtype, lengths, of_nothing or 0))
     if shape and not axes:
         x, axes = x[..., None], (len(shape),)
-    step = form(
+    expression = form(
         text or f"{name}({{0}}, axis={{axis}})", (x.dtype,), _dtypes.supported(backend, dtype)
     )
-    return graph.record(step, (x,), pending_layout(backend, dtype, lengths), x.shape, axes)
+    return graph.record(expression, (x,), pending_layout(backend, dtype, lengths), x.shape, axes)
 
 
 def _accumulating(x: Array, dtype: Any, what: str) -> tuple[Array, DType]:
@@ -117,7 +120,7 @@ def _as_floats(x: Array, what: str) -> Array:
 
 
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """The mean, or NaN of nothing."""
+    """The mean, or NaN for an empty array."""
     x = _as_floats(x, "mean")
     nothing = complex(math.nan, math.nan) if x.dtype.kind == "c" else math.nan
     return _reduce("mean", x, axis, keepdims, x.dtype, nothing)
@@ -127,7 +130,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: boo
     """Two passes, so that a large mean costs no accuracy."""
     what = "std" if root else "var"
     if array(x, what, ANY).dtype.kind in INTEGER and x.size and not x._layout.backend.target.f64:
-        # float32 would round large integers together, so only their spread is converted.
+        # float32 cannot tell large integers apart. Subtracting the least leaves the same variance.
         least = min(x, axis=axis, keepdims=True)
         x = _common.cast(x, _dtypes.uint64) - _common.cast(least, _dtypes.uint64)
     x = _as_floats(x, what)
@@ -147,7 +150,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: boo
 def var(
     x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    """The variance: the squared deviations over the count less `correction`."""
+    """The variance: the sum of squared deviations, divided by the count minus `correction`."""
     return _variance(x, axis, correction, keepdims, False)
 
 

@@ -59,7 +59,7 @@ def _transform(
         raise ValueError(f"{what} needs a length for each of {len(axes)} axes, not {lengths}")
     if half and not axes:
         raise ValueError(f"{what} needs at least one axis")
-    steps = []
+    transforms = []
     for place, (k, given) in enumerate(zip(axes, lengths, strict=True), 1):
         own = half if place == len(axes) else None
         usual = 2 * (x.shape[k] - 1) if own == "in" else x.shape[k]
@@ -67,12 +67,12 @@ def _transform(
         n = x.shape[k] if given == -1 and what in _OVER_AXES else n
         if n < 1:
             raise ValueError(f"{what} cannot take a length of {n} along axis {k} of {x.shape}")
-        steps.append((k, n, own))
+        transforms.append((k, n, own))
 
     dtype = _dtypes.floating(x.dtype, x._layout.backend)
     least = _dtypes.complex64 if half == "in" or not axes else _dtypes.float32
     x = (_common.cast if axes else _common.copied)(x, np.promote_types(dtype, least))
-    for k, n, own in steps if half == "in" else reversed(steps):
+    for k, n, own in transforms if half == "in" else reversed(transforms):
         scale = 1 / {"ortho": math.sqrt(n), "backward" if inverse else "forward": n}.get(norm, 1)
         x = transform(
             x, k, n, inverse=inverse, scale=scale, half_in=own == "in", half_out=own == "out"

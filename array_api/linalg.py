@@ -75,21 +75,14 @@ def outer(x1: Array, x2: Array, /) -> Array:
     return _elementwise.multiply(u[:, None], v)
 
 
-def _diagonal(x: Array, offset: int, what: str) -> Array:
-    k = operator.index(offset)
-    corner = _products.matrices(x, what)[..., max(-k, 0) :, max(k, 0) :]
-    shape = (*x.shape[:-2], min(corner.shape[-2:]))
-    return corner._view(shape, (*corner.strides[:-2], sum(corner.strides[-2:])))
-
-
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """A view of the diagonal that is `offset` above the main one."""
-    return _diagonal(x, offset, "diagonal")
+    return _common.diagonal(x, offset, "diagonal")
 
 
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of a diagonal, in the dtype that `sum` gives."""
-    return _statistics.sum(_diagonal(x, offset, "trace"), axis=-1, dtype=dtype)
+    return _statistics.sum(_common.diagonal(x, offset, "trace"), axis=-1, dtype=dtype)
 
 
 def matrix_power(x: Array, n: int, /) -> Array:
@@ -105,7 +98,7 @@ def matrix_power(x: Array, n: int, /) -> Array:
 
 
 def _greatest(x: Array, axis: _common.Axes, keepdims: bool = False) -> Array:
-    """Of magnitudes, so that of nothing it is 0."""
+    """The greatest of some magnitudes, or 0 if there are none."""
     return (_statistics.max if x.size else _statistics.sum)(x, axis=axis, keepdims=keepdims)
 
 
@@ -148,7 +141,7 @@ def matrix_norm(
     """By `ord`: Frobenius's, or the greatest of the column sums (1), row sums (inf) or singular
     values (2). Their negatives give the least, and "nuc" the sum of the singular values.
     """
-    z = _factorisations.floats(_products.matrices(x, "matrix_norm", _dtypes.ANY))
+    z = _factorisations.floats(_common.matrices(x, "matrix_norm", _dtypes.ANY))
     if ord in ("fro", None):
         norm = vector_norm(z, axis=(-2, -1))
     elif ord == "nuc":
