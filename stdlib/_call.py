@@ -1,4 +1,4 @@
-"""What the library's Python functions share: taking any array, and finding room for results."""
+"""Helpers for the library's Python functions: checking arrays and dtypes, and handling `out=`."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ def entries(precision: str = "single") -> Any:
 
 
 def array(x: Any) -> AnyArray:
-    """Any library's array, where it is. Anything else becomes a NumPy array."""
+    """Wraps any library's array without moving it. Anything else becomes a NumPy array."""
     found = exchange.adopt(x)
     return np.asarray(x) if found is None else found
 
 
 def require(dtype: Any, kinds: str, what: str) -> DType:
-    """The dtype in native byte order, if it is of one of NumPy's `kinds`."""
+    """The dtype in native byte order. TypeError unless its NumPy kind letter is in `kinds`."""
     found: DType = np.dtype(dtype)
     if found.kind not in kinds:
         raise TypeError(f"{what} needs {_KINDS[kinds]}, not {found}")
@@ -70,7 +70,7 @@ def floating(dtype: DType) -> DType:
 
 
 def operator(op: Operator, x: AnyArray, dtype: Any, what: str) -> tuple[int, DType]:
-    """A named operator's number, and the type that it works in."""
+    """The operator's index in `OPERATORS`, which the kernels take, and the dtype it works in."""
     if op not in OPERATORS:
         raise ValueError(f"{what} has no operator {op!r}; it takes {', '.join(OPERATORS)}")
     kinds = {"add": "iufc", "multiply": "iufc", "min": REAL, "max": REAL}.get(op, "biu")
@@ -80,7 +80,7 @@ def operator(op: Operator, x: AnyArray, dtype: Any, what: str) -> tuple[int, DTy
 
 
 def reduced(shape: Shape, axis: Axes, keepdims: bool) -> tuple[Shape | None, Shape]:
-    """The axes in one form, so that equal calls share a kernel, and the result's shape."""
+    """A reduction's axes and result shape. The axes are sorted, so equal calls share a kernel."""
     every = range(len(shape))
     axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(shape))))
     result = tuple(1 if k in axes else shape[k] for k in every if keepdims or k not in axes)
@@ -88,9 +88,10 @@ def reduced(shape: Shape, axis: Axes, keepdims: bool) -> tuple[Shape | None, Sha
 
 
 def regrouped(x: Array, shape: Shape) -> Array:
-    """The elements in another shape: a view, or if there is none, a copy.
+    """Reshapes `x`: as a view if its strides allow, and otherwise as a copy.
 
-    Axes of length one get the same strides each time, so that they do not select more variants.
+    An axis of length one always gets stride 0. Its stride is never used, but a different one could
+    make the runtime compile another variant of a kernel.
     """
     strides = _regrouped(x.shape, x.strides, shape, x.dtype.itemsize)
     return regrouped(transfer.compact(x), shape) if strides is None else x._view(shape, strides)
@@ -117,14 +118,11 @@ def destination(out: Any, shape: Shape, dtype: DType) -> AnyArray:
 
 
 def store(to: AnyArray, result: Any) -> None:
-    if isinstance(to, Array):
-        to[...] = result
-    else:
-        to[...] = np.asarray(result)
+    to[...] = result if isinstance(to, Array) else np.asarray(result)
 
 
 def deliver(make: Callable[[], Any], out: Any, shape: Shape, dtype: DType) -> Any:
-    """The new array that `make` gives, or else `out` with a copy of it."""
+    """Returns the array that `make` gives. With `out`, copies it there and returns `out`."""
     if out is None:
         return make()
     store(destination(out, shape, dtype), make())
@@ -138,7 +136,11 @@ def fill(
     shape: Shape,
     dtype: DType,
 ) -> tuple[Any, ...]:
-    """Calls `run` with an array for each of `outs`: that one, or for None a new one."""
+    """Calls `run` with an array to write for each of `outs`, and returns the results.
+
+    An `out` is written directly, unless it overlaps an input: then `run` gets a temporary, which is
+    copied to `out` afterwards. For an `out` of None, `run` gets a new array.
+    """
     given = [None if out is None else destination(out, shape, dtype) for out in outs]
     device = next((a.device for a in (*inputs, *given) if isinstance(a, Array)), None)
 

@@ -1,4 +1,8 @@
-"""Plans the passes of `fft.gk`. The radices follow from the shape alone, and so do the bits."""
+"""Plans and launches the passes of `fft.gk`, which explains the algorithm.
+
+The radices depend on the shape and the precision, never on the device, so every device rounds in
+the same way.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,11 @@ from ..runtime.core.array import Array
 from ._call import DType, regrouped
 from ._load import load
 
-_LARGEST_DIRECT = 64  # the most that a radix's factors above 5 may multiply to
-_LEAST_LANES = 4  # neighbouring lines that make a strided access worth its while
+_LARGEST_DIRECT = 64  # limits the product of a radix's primes above 5, which have no butterfly
+_LEAST_WIDTH = 4  # a strided pass takes this many neighbouring lines, so its loads coalesce
 _THREADS = {"gpu": 256, "cpu": 8}
-_MOST_LANES = {"gpu": 64, "cpu": 8}
-_LONGEST = 2**31  # so that the chirp's square fits in 64 bits
+_MOST_WIDTH = {"gpu": 64, "cpu": 8}
+_LONGEST = 2**31  # for Bluestein's algorithm, which squares an index in 64 bits
 
 
 class _Form(NamedTuple):
@@ -41,8 +45,8 @@ def transform(
 ) -> Array:
     """The transform of length `n` along an axis, times `scale`. The input is cut or padded.
 
-    With `half_in` it is half of a Hermitian sequence, and the result is real. With `half_out` only
-    the result's first half is kept. `x` holds f32, f64, c64 or c128.
+    With `half_in` the input is half of a Hermitian sequence, and the result is real. With
+    `half_out` only the result's first half is kept. `x` holds f32, f64, c64 or c128.
     """
     whole = np.result_type(x.dtype, np.complex64)
     dtype = np.finfo(whole).dtype if half_in else whole
@@ -84,15 +88,18 @@ def _run(x: Array, y: Array, form: _Form, whole: DType) -> None:
         to = y if last else regrouped(transfer.allocate(backend, whole, shape), shape)
         own = _Form(form.n, form.mirrored and done == 1, form.inverse, form.scale if last else 1)
         lines = math.prod(shape) // radix
-        spare = max(lines // (2 * units), min(lines, _LEAST_LANES))
-        lanes = 1 << min(kernels.TILE // radix, _MOST_LANES[schedule], spare).bit_length() - 1
-        kernels.step(x, to, _packed(own, whole), radix, done, lanes, _THREADS[schedule])
+        spare = max(lines // (2 * units), min(lines, _LEAST_WIDTH))
+        width = 1 << min(kernels.TILE // radix, _MOST_WIDTH[schedule], spare).bit_length() - 1
+        kernels.radix_pass(x, to, _packed(own, whole), radix, done, width, _THREADS[schedule])
         x, done = to, done * radix
 
 
 @lru_cache(maxsize=256)
 def _radices(n: int, tile: int, strided: bool) -> tuple[int, ...]:
-    """As few as will do, and alike in size. There are none if `n` has a large prime factor."""
+    """Factors `n` into as few radices as fit a tile, all of similar size.
+
+    The result is empty if `n` has a prime factor above `_LARGEST_DIRECT`.
+    """
     primes, rest = [], n
     for p in range(2, _LARGEST_DIRECT + 1):
         while rest % p == 0:
@@ -106,14 +113,14 @@ def _radices(n: int, tile: int, strided: bool) -> tuple[int, ...]:
             k = radices.index(min(radices))
             radices[k] *= p
             direct[k] *= p if p > 5 else 1
-        most = tile // _LEAST_LANES if strided or count > 1 else tile
+        most = tile // _LEAST_WIDTH if strided or count > 1 else tile
         if max(radices) <= most and max(direct) <= _LARGEST_DIRECT:
             return tuple(radices)
     return (1,)
 
 
 def _convolve(x: Array, y: Array, form: _Form, whole: DType) -> None:
-    """Bluestein's algorithm."""
+    """Bluestein's algorithm: a convolution with a chirp, by transforms of an easy length `m`."""
     if form.n >= _LONGEST:
         raise ValueError(f"a length with a large prime factor must be below 2**31, not {form.n}")
     kernels, (outer, kept, inner) = _kernels(whole), y.shape

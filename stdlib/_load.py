@@ -9,7 +9,7 @@ from ..runtime import module
 
 
 def load(name: str, **options: Any) -> module.Module:
-    """`std.NAME` with these options of `gk.load`. All callers share it, so set no uniforms."""
+    """Loads `std.NAME` with the options of `gk.load`. The module is shared: set no uniforms."""
     constants = options.pop("constants", None) or {}
     return _load(name, tuple(sorted(constants.items())), **options)
 

@@ -20,7 +20,10 @@ from ._load import load
 
 
 class Tile(NamedTuple):
-    """A group's share of the result, the terms that it takes at a time, and a thread's share."""
+    """A group computes `rows` by `columns` of the result, `depth` terms at a time.
+
+    Each of its threads computes `tall` by `wide` of those elements.
+    """
 
     rows: int
     columns: int
@@ -29,17 +32,18 @@ class Tile(NamedTuple):
     wide: int
 
 
-# By the bytes of the type that products are added in. `benchmarks/matmul.py --sweep` times others.
+# The key is the size in bytes of the type that products are added in.
+# `benchmarks/matmul.py --sweep` times other tiles.
 LARGE = {4: Tile(128, 128, 8, 8, 8), 8: Tile(128, 64, 8, 8, 8), 16: Tile(64, 64, 8, 4, 4)}
 MEDIUM = {4: Tile(64, 64, 16, 8, 4), 8: Tile(64, 64, 8, 4, 4), 16: Tile(32, 32, 8, 4, 4)}
 NARROW = {4: Tile(128, 16, 16, 4, 4), 8: Tile(64, 16, 8, 4, 4), 16: Tile(64, 16, 8, 4, 4)}
 ON_CPU = {4: Tile(96, 128, 128, 6, 16), 8: Tile(60, 64, 128, 6, 8)}
 COMPLEX_ON_CPU = {8: Tile(64, 64, 128, 4, 8), 16: Tile(64, 64, 64, 2, 8)}
 
-_SHORT = 32  # terms that are not worth a reduction
-_FEW = 32  # elements of a matrix that are not worth a tile
-_LEAST_TILED = 2**17  # multiplications
-_ENOUGH_TILES = 512  # of 64 by 64, to fill any device
+_SHORT = 32  # up to this many terms, one thread adds them all
+_FEW = 32  # a result with up to this many elements a matrix is not tiled
+_LEAST_TILED = 2**17  # nor is a product with fewer multiplications than this
+_ENOUGH_TILES = 512  # this many tiles of 64 by 64 keep any device busy
 _LEAST_STRETCH = 256
 
 
@@ -50,14 +54,15 @@ def matmul(a: Array, b: Array) -> Array:
     result = transfer.allocate(a._layout.backend, a.dtype, (*batch, n, m))
     if not k:
         transfer.clear(result)
-    elif result.size and b.size == k * m:  # the matrices that meet one `b` stack up into one
+    elif result.size and b.size == k * m:  # one `b` for all, so `a` is one tall matrix
         rows = result.size // m
         b = regrouped(b, (1, 1, k, m)).mT
         _multiply(regrouped(a, (1, 1, rows, k)), b, regrouped(result, (1, 1, rows, m)))
     elif result.size:
         a = transfer.stretched(a, (*batch, n, k))
         b = transfer.stretched(b, (*batch, k, m)).mT
-        # An operand is copied only if no two strides step through its batch.
+        # The kernels have two batch axes. An operand is copied only if its batch axes cannot be
+        # merged into those two.
         runs = views.merged(batch, a.strides[:-2], b.strides[:-2])[0]
         two = math.prod(runs[:-1]), math.prod(runs[-1:])
         _multiply(*(regrouped(x, (*two, *x.shape[-2:])) for x in (a, b, result)))
@@ -98,7 +103,10 @@ def _tiles(shape: Shape, rows: int, columns: int) -> int:
 
 
 def _stretch(shape: Shape, k: int) -> int:
-    """A small result of many terms is made in parts, or most of the device would idle."""
+    """How many of the `k` terms one group adds.
+
+    A small result has too few tiles to fill the device, so its terms are split between groups.
+    """
     parts = max(1, min(_ENOUGH_TILES // _tiles(shape, 64, 64), k // _LEAST_STRETCH))
     return -(-k // (16 * parts)) * 16
 
@@ -107,7 +115,7 @@ def _tile(target: Target, shape: Shape, size: int) -> Tile:
     n, m = shape[-2:]
     large, narrow = LARGE[size], NARROW[size]
     if size == 4 and target.dialect == "opencl" and target.ptx:
-        large = large._replace(depth=16)  # NVIDIA's OpenCL takes half as long again over 8
+        large = large._replace(depth=16)  # NVIDIA's OpenCL is slow with a depth of 8
     if m <= narrow.columns:
         return narrow
     if n <= narrow.columns:

@@ -9,7 +9,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress(total: int, step: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Gives a function to call with each step's amount. A terminal shows a bar after a second."""
+    """Yields a function to call with each amount done. A terminal shows a bar after a second.
+
+    Work that fits in one `step` gets no bar.
+    """
     if total <= step or sys.stderr is None or not sys.stderr.isatty():
         yield lambda done: None
         return

@@ -23,7 +23,7 @@ def compact(x: Any, keep: Any, /) -> Any:
 
 
 def compact_into(x: Any, keep: Any, out: Any, /) -> Any:
-    """Writes `x[keep]` to the start of `out`, as far as it fits, and gives its length. No wait."""
+    """Writes as much of `x[keep]` as fits to `out`. Returns its full length, without waiting."""
     return load("compact").compact_into(*_pair(x, keep), out)
 
 

@@ -59,7 +59,10 @@ def sample(
 
 
 def _place(table: NDArray[Any], d: Domain, axis: int, x: NDArray[Any], method: str) -> None:
-    """Fills an axis's taps. This takes f64, which a device may lack, to agree with `d.point`."""
+    """Fills in the cell and the weight of each sample along an axis.
+
+    This runs on the host: agreeing with `d.point` takes f64, which a device may lack.
+    """
     origin, size, n = d.origin[axis], d.size[axis], d.shape[axis]
     inside = (origin <= x) & (x < origin + size)
     x = np.where(inside, x, origin)

@@ -16,7 +16,7 @@ __all__ = ["add_to_histogram", "histogram"]
 
 
 def _ends(x: _call.AnyArray, low: Any, high: Any) -> tuple[Any, Any]:
-    """Host values as the type that the kernel works in, so that none is rounded on the way."""
+    """Checks the range. A host value gets the kernel's float type, so it is not rounded twice."""
     narrow = _call.require(x.dtype, _call.REAL, "a histogram") in (np.float16, np.float32)
     number = np.float32 if narrow else np.float64
     ends = [_call.array(end) for end in (low, high)]

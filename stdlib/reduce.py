@@ -41,15 +41,14 @@ def _run(
     *rest: float,
     precision: str = "single",
 ) -> Any:
-    """`types` are those in which elements are loaded, and of the result."""
+    """Runs `kernel` of _entries.gk. `types` are the working dtype and the result's dtype."""
     module = _call.entries(precision)
     axes, shape = _call.reduced(x.shape, axis, keepdims)
     along = axes[0] if axes and name.startswith("arg") else axes
 
     def run(to: _call.AnyArray) -> None:
-        getattr(module, kernel)(
-            getattr(module, name), x, types[0], to, along, bool(keepdims), *rest
-        )
+        helper = getattr(module, name)
+        getattr(module, kernel)(helper, x, types[0], to, along, bool(keepdims), *rest)
 
     return _call.fill(run, [x], [out], shape, np.dtype(types[1]))[0]
 
@@ -146,7 +145,7 @@ def argmax(
 def mean(
     x: Any, /, axis: _Axes = None, *, keepdims: bool = False, dtype: Any = None, out: Any = None
 ) -> Any:
-    """The mean, or NaN of nothing. That of integers is float64, unless `dtype` says otherwise."""
+    """The mean, or NaN for an empty array. Integers give float64, unless `dtype` is given."""
     x = _call.array(x)
     work = _call.loaded(x, _call.floating(x.dtype) if dtype is None else dtype, "fc", "mean")
     return _run("reduced", "mean", x, (work, work), axis, keepdims, out)
@@ -162,7 +161,7 @@ def var(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """The squared deviations from the mean, summed, over the count less `correction`."""
+    """The variance: the sum of squared deviations, divided by the count minus `correction`."""
     return _spread("var", x, axis, keepdims, dtype, out, correction)
 
 

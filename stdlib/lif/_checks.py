@@ -66,7 +66,7 @@ def integer(name: str, value: Any, low: int, high: int = INT32[1]) -> int:
 
 
 def each(name: str, value: Any, count: int, bounds: tuple[int, int], what: str) -> Ints:
-    """A copy of `value`, which is one number or one for each `what`, with `count` entries."""
+    """A checked copy of `value` with `count` entries. One number is repeated for each `what`."""
     array = numbers(name, value)
     if array.shape not in ((), (count,)):
         raise ValueError(

@@ -15,18 +15,18 @@ from ._wiring import Wiring
 
 METHODS = ("send", "send_wide", "trial", "gather", "gather_wide")
 
-# Takes this many steps, starting from this slot of the ring.
+# Called as `stepper(steps, slot)`: runs that many steps, starting from that slot of the ring.
 Stepper = Callable[[int, int], None]
 
-_BUSY = 0.3  # the share of synapses in use above which reading them all beats atomics
-_WORTH_SORTING = 4096  # steps of one trial that repay sorting the synapses by target
-_WIDE_TARGET = 32  # synapses
-_WIDE_SOURCE = 256
-# Deliveries that take one group about as long as a replayed launch takes.
+_BUSY = 0.3  # if a larger share of the synapses carries a spike, gathering beats sending
+_WORTH_SORTING = 4096  # gathering sorts the synapses by target, which pays off after so many steps
+_WIDE_TARGET = 32  # with this many synapses in a row, a group gathers the row and not a thread
+_WIDE_SOURCE = 256  # with more synapses than this for each source, sending is spread out
+# One group makes this many deliveries in about the time of one replayed launch.
 _ONE_GROUP = {"cuda": 2500, "opencl": 20_000}
-_MOST_HELD = 2**20  # synapses; with more, one group would crawl through a burst of activity
-_MOST_PLACES = 2**17  # in a ring that a group copies for each launch
-_ONE_CORE = 2**16  # updates and deliveries in a step that take about as long as waking more cores
+_MOST_HELD = 2**20  # with more synapses, one group would be too slow in a burst of activity
+_MOST_PLACES = 2**17  # the largest ring, in cells, that a group copies at each launch
+_ONE_CORE = 2**16  # one core does this many updates and deliveries in the time to wake the others
 
 
 def _is_serial(device: Device) -> bool:
@@ -35,7 +35,7 @@ def _is_serial(device: Device) -> bool:
 
 
 def _room(wiring: Wiring) -> tuple[int, int]:
-    """For sources, and for the ring. Rounded up, so that networks of about one size share code."""
+    """The `room` and `places` of `_run_held`. Rounding up lets similar networks share a kernel."""
     room = max(1 << (wiring.sources - 1).bit_length(), 256)
     return room, room * (wiring.model.longest_delay + 1)
 
@@ -48,15 +48,19 @@ def _is_held(wiring: Wiring) -> bool:
     return fits and not _is_serial(wiring.device) and wiring.device.backend in _ONE_GROUP
 
 
-def lanes(wiring: Wiring) -> int:
-    """How many threads share a spike: enough to load a typical row at four synapses each."""
+def team_size(wiring: Wiring) -> int:
+    """How many threads share a spike: enough that each loads four synapses of a typical source."""
     if _is_serial(wiring.device):
         return 1
     return next((n for n in (16, 32, 64, 128) if wiring.mean_fan_out <= 4 * n), 256)
 
 
 def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
-    """`traffic` is how many synapses carry a spike in a step of a trial, over `steps` in all."""
+    """Picks the method that should be fastest.
+
+    `traffic` is how many synapses carry a spike in one step of one trial. `steps` counts this run
+    and all earlier ones.
+    """
     units, serial = wiring.device._backend.target.units, _is_serial(wiring.device)
     if serial and (2 * trials >= units or wiring.sources + traffic < _ONE_CORE):
         return "trial"
@@ -67,7 +71,7 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
         return "send"
     if trials >= 4 * units or (_is_held(wiring) and traffic < _ONE_GROUP[wiring.device.backend]):
         return "trial"
-    # A second launch is dear on OpenCL, so there it must bring idle multiprocessors to work.
+    # "send_wide" takes a second launch. On OpenCL that pays only if "send" cannot fill the GPU.
     spread = wiring.device.backend == "cuda" or trials * wiring.sources < 256 * units
     return "send_wide" if spread and wiring.mean_fan_out > _WIDE_SOURCE else "send"
 
@@ -92,19 +96,19 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
         kernel, shape = kernels._run_send_wide, [2]
         listed = empty(trials * wiring.sources, kernels._Spike.dtype, device=device)
         threads = units * (8 if _is_serial(device) else 4 * kernels._TILE)
-        extra = (min(threads // kernels._LANES, len(listed)), lengths, listed, *wiring.by_source)
+        extra = (min(threads // kernels._TEAM, len(listed)), lengths, listed, *wiring.by_source)
     else:
         kernel, shape = kernels._run_gather, [2]
         fired = empty((trials, wiring.sources), inputs.dtype, device=device)
         extra = (method == "gather_wide", fired, *wiring.by_target)
     clocks = empty(tuple(shape), kernels._Clock.dtype, device=device)
-    with record(device) as graph:
+    with record(device) as one_step:
         kernel(clocks, *extra, *arrays)
 
     def replay(steps: int, slot: int) -> None:
         clocks[...] = np.array((0, slot), clocks.dtype)
         if method == "send_wide":
             lengths[...] = 0
-        graph.replay(steps)
+        one_step.replay(steps)
 
     return replay

@@ -25,7 +25,7 @@ _LEVELS = ("potential", "pre_impact")
 
 
 class _Key(NamedTuple):
-    """What the kernels are compiled for, of all that can change from run to run."""
+    """The settings that can change between runs and that the kernels are compiled for."""
 
     record: frozenset[str]
     dtype: type  # of the inputs
@@ -51,7 +51,7 @@ class _Buffers:
             "_KEEP_SPIKES": fires,
             "_KEEP_POTENTIAL": "potential" in record,
             "_KEEP_PRE_IMPACT": "pre_impact" in record,
-            "_LANES": _delivery.lanes(wiring),
+            "_TEAM": _delivery.team_size(wiring),
         }
         self.kernels: Any = load("lif", constants=constants)
         self.inputs = empty((trials, rows, wiring.sources - n), key.dtype, device=device)
@@ -74,8 +74,8 @@ class Engine:
         slots = model.longest_delay + 1
         self.ring = empty((self.trials, slots, model.neurons), np.int32, device=device)
         self.buffers: _Buffers | None = None
-        self.traffic = 0.0  # synapses that neurons' spikes crossed in a recent step of a trial
-        self.lifetime = 0  # steps, whatever the resets
+        self.traffic = 0.0  # synapses that lately carried a neuron's spike, per step and trial
+        self.lifetime = 0  # steps taken in all; a reset does not clear it
         self.put(state)
 
     def put(self, state: State) -> None:
@@ -199,7 +199,7 @@ class Engine:
         return self._result(kept, np.hstack(events) if "events" in record else None, method)
 
     def _input_traffic(self, inputs: dict[Input, Ints]) -> float:
-        """How many synapses the inputs use in a step of a trial, judging by some of the rows."""
+        """How many synapses carry an input's spike, per step and trial, estimated from a sample."""
         fan_out, total = self.wiring.fan_out[self.wiring.neurons :], 0.0
         for group, counts in inputs.items():
             sample = counts[:: len(counts) // 16 + 1, :: counts.shape[1] // 16 + 1]

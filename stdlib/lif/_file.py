@@ -70,7 +70,11 @@ def write(path: str | os.PathLike[str], model: Model, batch: int | None, state: 
 
 
 def _require_intact(file: BinaryIO) -> None:
-    """NumPy stops where an entry's header says, so a damaged one can skip the checksum."""
+    """Verifies the checksum of every entry.
+
+    `np.load` is not enough. It reads only as many bytes as an entry's header asks for, and a
+    checksum is tested only at the entry's end, so a damaged header could go unnoticed.
+    """
     try:
         with zipfile.ZipFile(file) as archive:
             damaged = archive.testzip()

@@ -24,7 +24,7 @@ PARAMETERS = {
 FIELDS = {**PARAMETERS, "potential": INT32, "activity": INT64}
 DELAYS = (1, INT32[1])
 
-# The kernels add two places in the ring of arrivals, in 32 bits.
+# Limits the ring of arrivals, because the kernels add two indices into it in 32 bits.
 MOST_CELLS = 2**30
 # A 64-bit sum this large leaves room for the potential, the leak and the thresholds.
 MOST_ARRIVING = 2**63 - 2**48
@@ -108,7 +108,7 @@ def initial_state(model: Model) -> State:
 
 
 def grown(state: State, model: Model) -> State:
-    """`state`, with the neurons that were added since as they start."""
+    """Extends `state` with the initial state of the neurons that were added after it was taken."""
     known, new = state.potential.shape[1], initial_state(model)
     if known == model.neurons:
         return state

@@ -35,7 +35,8 @@ class Network:
         self._device = backend_for(device).device
         self._model = Model()
         self._groups: dict[str, Input | Population] = {}
-        # The state is the engine's. With no engine it is `_held`, or else the initial one.
+        # The engine holds the state, on the device. While there is no engine the state is in
+        # `_held`, and if that is None too, the network is in its initial state.
         self._engine: Engine | None = None
         self._held: State | None = None
 
@@ -138,7 +139,7 @@ class Network:
         weight: Any,
         delay: Any = 1,
     ) -> None:
-        """Adds synapses: those listed by `pre` and `post`, or else a matrix's that are not zero.
+        """Adds the synapses listed by `pre` and `post`, or else the nonzero entries of a matrix.
 
         A matrix is dense or from scipy.sparse, and is indexed [pre, post]. `delay` is one number
         of steps, or is shaped as `weight` is.
@@ -183,7 +184,7 @@ class Network:
         return self._engine.run(steps, counts, frozenset(names), self._delivery)
 
     def reset(self) -> None:
-        """Goes back to the first potentials and timers, with no spikes in flight."""
+        """Goes back to the initial potentials and timers, with no spikes in flight."""
         self._held = None
         if self._engine:
             self._engine.put(_model.initial_state(self._model))
@@ -228,7 +229,7 @@ class Network:
             raise ValueError(f"{role} is {group.name!r} of another network")
 
     def _make_room(self, *, neurons: int = 0, channels: int = 0, delay: int = 1) -> None:
-        """Checks that the network can grow so, and takes its state off the device."""
+        """Checks that the network can grow by this much, and moves its state to the host."""
         model, most = self._model, _model.MOST_CELLS
         neurons, delay = neurons + model.neurons, max(delay, model.longest_delay)
         if neurons * (delay + 1) > most:

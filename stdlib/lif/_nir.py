@@ -18,8 +18,8 @@ from ._network import Network
 if TYPE_CHECKING:
     from ._nir_graph import Graph
 
-_MOST = 2**28  # of a quantised threshold, reset or leak, so that potentials have room
-_FINE = 2**24  # what a LIF node's values are scaled up towards, since the decay floors
+_MOST = 2**28  # limits a quantised threshold, reset or leak, so that potentials fit in 32 bits
+_FINE = 2**24  # a LIF node's values are scaled up towards this, so the decay's rounding is small
 
 
 def from_nir(
@@ -82,7 +82,7 @@ def _read(path: str) -> Any:
 def _add_layer(
     net: Network, name: str, graph: Graph, bits: int
 ) -> tuple[Population, dict[tuple[str, int], Any]]:
-    """Adds a node's neurons, and gives the quantised terms of its drive."""
+    """Adds a node's neurons. Also returns their quantised weights, by source node and delay."""
     drive = graph.drive(name)
     gain, threshold, reset = (graph.field(name, key) for key in ("r", "v_threshold", "v_reset"))
     rest = decay = np.zeros(len(gain))
@@ -116,7 +116,7 @@ def _add_layer(
     scale *= boost
     fields = {
         "potential": 0,
-        "threshold": np.floor(threshold * scale) + 1,  # NIR fires above it, and this model at it
+        "threshold": np.floor(threshold * scale) + 1,  # NIR tests with >, and gk with >=
         "negative_threshold": INT32[1],
         "leak": np.rint(leak * scale),
         "reset": np.rint(reset * scale),

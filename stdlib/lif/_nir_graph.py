@@ -21,7 +21,11 @@ _LINEAR = ("Linear", "Affine", "Conv2d", "SumPool2d", "AvgPool2d", "Flatten", "D
 
 @dataclass(frozen=True)
 class Drive:
-    """A flat signal: `bias`, plus a matrix times the spikes of each (node, steps ago)."""
+    """A flattened signal as a linear function of spikes.
+
+    Its value is `bias`, plus `terms[node, ago] @ spikes` for the spikes that each node fired `ago`
+    steps earlier.
+    """
 
     shape: Shape
     terms: dict[tuple[str, int], Any]
@@ -45,7 +49,10 @@ def _pair(value: Any) -> list[int]:
 
 
 def _taps(length: int, size: int, stride: int, padding: int | str, dilation: int) -> list[Any]:
-    """Along one axis of a window, the matrix that picks what each of its places sees."""
+    """For each position in a convolution's window along one axis, a 0/1 matrix [output, input].
+
+    The matrix selects the input that this position covers for each output.
+    """
     reach = dilation * (size - 1)
     both = {"same": reach, "valid": 0}[padding] if isinstance(padding, str) else 2 * padding
     outputs = np.arange((length + both - reach - 1) // stride + 1)
@@ -105,7 +112,7 @@ class Graph:
         return self._dt
 
     def shape(self, name: str) -> Shape:
-        """Of an input or a spiking node."""
+        """The shape of an input or a spiking node."""
         return tuple(map(int, self._nodes[name].output_type["output"]))
 
     def field(self, name: str, key: str) -> Floats:

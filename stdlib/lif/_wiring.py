@@ -14,7 +14,7 @@ from ._checks import Ints
 from ._model import PARAMETERS, RESET, Input, Model, Projection, span
 
 _SYNAPSE = np.dtype([("other", np.int32), ("weight", np.int32)], align=True)
-_PIECE = 2**16  # synapses, whose temporaries stay in the cache
+_PIECE = 2**16  # synapses to process at a time, so that NumPy's temporaries stay in the cache
 
 
 def _in_order(keys: Ints) -> Ints | slice:
@@ -23,7 +23,7 @@ def _in_order(keys: Ints) -> Ints | slice:
         return slice(None)
     if keys.size > 2**32:
         return np.argsort(keys)
-    # Sorting values is several times quicker than `argsort`.
+    # Packing each index under its key and sorting those is several times quicker than `argsort`.
     packed = keys.astype(np.int64) << 32
     packed |= np.arange(keys.size)
     packed.sort()
@@ -41,17 +41,17 @@ class Wiring:
         self.fields = self._upload(np.stack([model.joined(name) for name in PARAMETERS]))
         flags = model.joined("flags")
         self.flags = int(flags[0]) if (flags == flags[0]).all() else -1
-        # With RESET, a potential stays within its start and these fields, and a step adds no more.
-        sizes = (
-            model.joined(name) for name in ("threshold", "negative_threshold", "reset", "leak")
-        )
+        # `swing` bounds how far a potential can move, apart from arrivals. If every neuron has
+        # RESET, these fields bound both the stored potential and what one step adds to it.
+        sizes = map(model.joined, ("threshold", "negative_threshold", "reset", "leak"))
         most = 2 * sum(np.abs(values, dtype=np.float64).max() for values in sizes)
         self.swing = float(most) if (flags & RESET).all() else np.inf
         self.decays = bool(model.joined("decay").any())
         self.refractory = bool(model.joined("refractory").any())
 
         self.fan_out = np.zeros(self.sources, np.int64)
-        # The most that each neuron can get in a step from one spike of every source in a group.
+        # For each input, the most that each neuron gets in a step if all its sources spike once.
+        # The key None stands for all the neurons, as sources.
         self._reach: dict[Input | None, Ints] = {None: np.zeros(self.neurons)}
         for p in self._pieces():
             first = self._first_source(p)
@@ -65,7 +65,7 @@ class Wiring:
         self.mean_fan_out = self.synapses / max(int(np.count_nonzero(self.fan_out)), 1)
 
     def most_arriving(self, peaks: dict[Input, int]) -> float:
-        """A bound on every sum of arrivals, if no count of an input is above its peak."""
+        """The most that a neuron can receive in a step. `peaks` has each input's largest count."""
         parts = (r * (1 if g is None else peaks.get(g, 0)) for g, r in self._reach.items())
         return float(np.max(sum(parts)))
 
@@ -78,7 +78,10 @@ class Wiring:
 
     @cached_property
     def by_target(self) -> tuple[Array, Array, Array]:
-        """A row for each delay and target: their cell, where each row starts, and the synapses."""
+        """The synapses in rows that share a delay and a target.
+
+        Returns each row's cell in the ring, where each row starts, and the synapses.
+        """
         cells = self._joined(self._cells)
         order = _in_order(cells)
         cells = cells[order]

@@ -24,7 +24,7 @@ from ._tables import Host
 Map = Callable[..., Iterator[Any]]
 
 _PIECE = 1 << 17  # events that a host thread takes at a time
-_DEVICE_PIECE = 2**31 - 1  # rows that 32 bits can number, since some devices have no wider atomics
+_DEVICE_PIECE = 2**31 - 1  # rows to check at a time, since some devices have only 32-bit atomics
 _MOST_THREADS = 8
 
 
@@ -103,7 +103,7 @@ class Events:
 
 
 class Uploader:
-    """Page-locked memory and its twin on the device, for each column. They grow with need."""
+    """Keeps a page-locked buffer and a device buffer for each column, and grows them as needed."""
 
     def __init__(self, stream: Stream, dtype: np.dtype[Any]) -> None:
         self._stream, self._dtype = stream, dtype

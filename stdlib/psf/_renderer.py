@@ -28,7 +28,7 @@ from ._tables import Table, whole
 _DTYPES = {"double": np.float64, "single": np.float32}
 _METHODS = ("auto", "tiled", "atomic")
 _BATCH = 1 << 21
-_LONGEST_SIDE = 1 << 24  # single precision tells no more pixels apart
+_LONGEST_SIDE = 1 << 24  # past this, float32 cannot tell neighbouring pixels apart
 _MOST_REFERENCES = 1 << 30
 # `auto` adds smaller batches atomically. benchmarks/psf.py measures where the methods cross.
 _TILED_FROM_GPU, _TILED_FROM_CPU = 65536, 512
@@ -36,7 +36,11 @@ _TILED_FROM_GPU, _TILED_FROM_CPU = 65536, 512
 
 @cache
 def _streams(device: Device) -> tuple[Stream, Stream]:
-    """For kernels and for uploads. Renderers share them: a device keeps a stream until it waits."""
+    """A stream for kernels and one for uploads.
+
+    All renderers on a device share them. A device keeps each stream alive until it next waits, so
+    new ones for each renderer would pile up.
+    """
     return Stream(device), Stream(device)
 
 
@@ -108,14 +112,15 @@ class Renderer:
         self._timings: deque[tuple[str, Event, Event]] = deque()
 
     def _budget(self, limit: int) -> tuple[int, int]:
-        """The events in a batch, and the tile references at a time.
+        """How many events go in a batch, and how many references may be listed at a time.
 
-        They decide the order of the sums, so they must not depend on the device.
+        These numbers decide the order of the sums, so they must not depend on the device.
         """
         side, size = self._kernels._SIDE, self._dtype.itemsize
-        # An event is uploaded, packed while the last batch may still be held, and counted.
+        # An event takes its uploaded columns, a packed copy in this batch and one in the previous
+        # batch, which may still be held, and its count of references.
         per_event = (3 * self._channels + 10) * size + 12
-        # A reference is sorted between two copies, and has its part of a partial tile.
+        # A reference takes two copies for the sort, and its share of a task's partial sums.
         partial = side * side * self._channels * size // self._kernels._TASK
         per_reference = 2 * (self._key.itemsize + 4) + partial + 1
         of_one = min((2 * self._max_radius // side + 2) ** 2, self._tiles)
@@ -169,7 +174,10 @@ class Renderer:
         self._add_tiled(events, ends, 0)
 
     def _add_tiled(self, events: Array, ends: Array, before: int) -> None:
-        """`ends` counts the references through each event, with `before` for earlier events."""
+        """Adds events by the tiled method, in halves if their references take too much memory.
+
+        `ends` is the running total of the events' references, starting from `before`.
+        """
         count, kernels = int(ends[-1]) - before, self._kernels
         if count > self._most_references:
             half = len(events) // 2
@@ -200,7 +208,7 @@ class Renderer:
         self._timings.append((stage, start, self._stream.record()))
 
     def _collect(self, keep: int) -> None:
-        """Waits for all but the latest stages, which also keeps the queue of work short."""
+        """Adds up the times of all but the last `keep` stages. The wait keeps the queue short."""
         while len(self._timings) > keep:
             stage, start, end = self._timings.popleft()
             self._seconds[stage] += end.seconds_since(start)

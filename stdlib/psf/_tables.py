@@ -1,4 +1,7 @@
-"""Tables of a point-spread function's share in each pixel, by the source's place in its own."""
+"""Point-spread tables: the share of a source's flux that each nearby pixel gets.
+
+A table has a set of weights for each *phase*, which is a position of the source within its pixel.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,9 @@ from .. import _call
 Host = np.ndarray[Any, Any]
 
 _MOST_WEIGHTS = 2**30  # kernels index the table with 32 bits
-_MOST_NODES = 30_000  # of the quadrature, along one axis
-_EXTREME = 1e9  # of a profile's parameters; far past it, the integrals overflow or cancel
-_RADIUS_STEPS = 16  # in a pixel
+_MOST_NODES = 30_000  # limits the quadrature points along one axis
+_EXTREME = 1e9  # limits a profile's parameters; far past it, the integrals overflow or cancel
+_RADIUS_STEPS = 16  # `radius_losing` works in this many steps a pixel
 _AIRY_HALF = 1.616339948310703  # where (2 J1(x) / x)^2 is 1/2
 
 
@@ -69,7 +72,7 @@ class Table:
                 f"a table has shape (P + 1, P + 1, 2R + 1, 2R + 1) with P at least 1, not {shape}"
             )
         _sizes(self.radius, self.phases)
-        self._flux: float | None = None  # with what lies past the table, if that is known
+        self._flux: float | None = None  # the total flux, inside the table or not, if it is known
 
     @property
     def weights(self) -> Host:
@@ -102,7 +105,10 @@ class Table:
 
     @cached_property
     def _losses(self) -> Host:
-        """The most that any phase loses at each step of the radius, or at a later step."""
+        """For each candidate radius, the largest share of the flux that any phase loses.
+
+        Negative weights could make a larger radius lose more, so each entry covers those too.
+        """
         offsets = _left_edges(self.radius, self.phases) + 0.5
         steps = 2 * (self.radius + 1) * _RADIUS_STEPS
         worst = np.zeros(steps)
@@ -133,7 +139,7 @@ def _sizes(radius: Any, phases: Any) -> tuple[int, int]:
 
 
 def _left_edges(radius: int, phases: int) -> Host:
-    """Where each pixel starts, seen from the source, by phase and offset."""
+    """Each pixel's left edge relative to the source, indexed by phase and pixel offset."""
     edges: Host = np.arange(-radius, radius + 1) - np.arange(phases + 1)[:, None] / phases
     return edges
 

@@ -66,9 +66,9 @@ def test_halves_are_cut_and_padded(on, n, given):
 def test_a_pass_has_no_races_and_needs_no_checks():
     x = random((3, 2 * 3 * 5 * 7 * 8, 1), np.complex64)
     y, form = np.empty_like(x), {"n": x.shape[1], "mirrored": False, "inverse": False, "scale": 1}
-    load("fft", sanitize=True).step(x, y, form, x.shape[1], 1, 2, 256)
+    load("fft", sanitize=True).radix_pass(x, y, form, x.shape[1], 1, 2, 256)
     check(y, np.fft.fft(x.astype(complex), axis=1))
-    source = load("fft").step.dump(x, y, form, x.shape[1], 1, 2, 256, target="cuda")
+    source = load("fft").radix_pass.dump(x, y, form, x.shape[1], 1, 2, 256, target="cuda")
     assert "report" not in source
     harness.compile_cuda(source)
 
