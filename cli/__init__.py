@@ -18,7 +18,7 @@ _COMMANDS = ("run", "check", "dump", "devices", "cache", "lsp")
 
 
 def _command(name: str) -> ModuleType:
-    """Imported late, since Pygments imports this package just to ask about the lexer."""
+    """Imports a subcommand on demand, because Pygments imports this package just for its lexer."""
     return import_module(f".{name}", __name__)
 
 
@@ -33,7 +33,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 for an error in the program or its data. Wrong usage exits with 2."""
-    # argparse's subparsers cannot take options between NAME=VALUE words, so there are two steps.
+    # argparse's subparsers cannot take options between NAME=VALUE words, so the command's
+    # name is parsed first, and then its arguments by a parser of their own.
     chosen = _parser().parse_args(argv)
     command = _command(chosen.command)
     parser = argparse.ArgumentParser(prog=f"gk {chosen.command}", description=command.__doc__)
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
             status: int = command.run(args)
-        if not sys.stdout.closed:  # as the language server leaves it
+        if not sys.stdout.closed:  # the language server closes it
             sys.stdout.flush()
     except BrokenPipeError:  # as in `gk dump f.gk | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,10 +12,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=["info", "clear"])
 
 
-def _size(entries: int, size: int) -> str:
-    return f"{entries} {'entry' if entries == 1 else 'entries'}, {size / 2**20:.1f} MiB"
-
-
 def run(args: argparse.Namespace) -> int:
     folder = cache.folder()
     if folder is None:
@@ -23,7 +19,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"There is no cache: {where} cannot be used. Set GK_CACHE_DIR to a folder of yours.")
         return 0
     sizes = cache.entries()
-    summary = _size(len(sizes), sum(sizes.values()))
+    count, size = len(sizes), sum(sizes.values())
+    summary = f"{count} {'entry' if count == 1 else 'entries'}, {size / 2**20:.1f} MiB"
     if args.action == "info":
         print(f"{folder}\n{summary} of at most {cache.LIMIT / 2**20:.0f} MiB")
         return 0

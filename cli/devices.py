@@ -12,7 +12,7 @@ _LACKS = {"f64": "no f64", "atomics64": "no 64-bit atomics", "subnormals": "flus
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no options."""
+    """This command takes no options."""
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,6 +28,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             print(f"{found.spec:10} {f'{found.name}: broken' if found.name else 'missing'}")
             print(textwrap.indent(found.problem or "", " " * 11))
-    with warnings.catch_warnings(action="ignore"):  # it would repeat the problems above
+    with warnings.catch_warnings(action="ignore"):  # a warning would repeat the problems above
         print(f"\nThe default is {device()}.")
     return 0

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _pass(name: str) -> str:
     if name not in PASSES:
-        listed = "".join(f"\n  {step:10} {leaves}" for step, leaves in PASSES.items())
+        listed = "".join(f"\n  {known:10} {does}" for known, does in PASSES.items())
         raise argparse.ArgumentTypeError(f"there is no pass {name!r}; in order, they are:{listed}")
     return name
 
@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _noting(guessed: list[str]) -> Iterator[None]:
-    """The kernel may be right, and meant for other types."""
+    """Adds a note to compile errors about the type parameters that were guessed to be f32."""
     try:
         yield
     except CompileError as error:
@@ -100,7 +100,7 @@ def _noting(guessed: list[str]) -> Iterator[None]:
 
 
 def _type(text: str, program: Program) -> Type:
-    """The type written like `f32` or `Pair[f32]`."""
+    """Parses a type, such as `f32` or `Pair[f32]`."""
     real = F64 if program.options.precision == "double" else F32
     structs = {name: info.type for name, info in program.structs.items() if info.type}
     names: dict[str, Type] = {**SCALARS, "int": I64, "real": real, **structs}

@@ -30,7 +30,7 @@ def read_array(path: Path) -> NDArray[Any]:
 
 
 def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Refuses, before any work, to write where that must fail or would destroy an input."""
+    """Raises CommandError if an output cannot be written, or would overwrite an input."""
     for path in outputs:
         folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
         if not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -46,7 +46,7 @@ def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
 
 
 def write_arrays(arrays: Mapping[Path, NDArray[Any]]) -> None:
-    """Replaces no file until all the new ones are whole."""
+    """Writes temporary files and then renames them, so that a failed write replaces no file."""
     partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in arrays}
     try:
         for path, array in arrays.items():

@@ -61,7 +61,7 @@ class GkLexer(RegexLexer):
 
 
 def highlight(text: str, target: str) -> str:
-    """What `gk dump` prints for a target, in the terminal's own colours."""
+    """Colours the output of `gk dump` for a terminal."""
     language = "cuda" if target == "cuda" else "c"
     lexer = GkLexer() if target == "ir" else get_lexer_by_name(language)
     return pygments.highlight(text, lexer, TerminalFormatter())

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from typing import get_args
 
 from ..dsl.signature import Options, Precision
+from .options import add_mode
 from .report import CommandError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--precision", choices=get_args(Precision), default="single", help="default: single"
-    )
+    add_mode(parser, "--precision", Precision)
     parser.add_argument("--stdio", action="store_true", help="the default; some editors pass it")
 
 

@@ -37,7 +37,7 @@ def _with_commas(line: str) -> str:
 
 
 def _arguments(line: str, namespace: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    """The module's name, and the options. Their values are Python, among the notebook's names."""
+    """Parses the `%%gk` line into a module name and options, evaluated in `namespace`."""
     try:
         call = ast.parse(f"gk({_with_commas(line.strip())}\n)", mode="eval").body
     except (SyntaxError, ValueError, tokenize.TokenError):
@@ -67,7 +67,7 @@ def run_cell(line: str, cell: str, namespace: dict[str, Any]) -> None:
     checked: list[Program] = []
 
     def check(chosen: Options) -> Program:
-        # The line of `%%gk` counts, so that errors have the numbers that the notebook shows.
+        # A blank line stands for the `%%gk` line, so that errors have the notebook's line numbers.
         text, library = f"\n{cell}", module.LIBRARY
         checked.append(
             Program.from_text(text, name, chosen, library, cache.folder(), folder=Path.cwd())
@@ -101,5 +101,5 @@ def install(shell: Any) -> None:
         """
         run_cell(line, cell, shell.user_ns)
 
-    # Or IPython would take the braces of `constants={...}` for its own.
+    # Without `no_var_expand`, IPython would treat the braces of `constants={...}` as a template.
     shell.register_magic_function(no_var_expand(gk), "cell")

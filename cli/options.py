@@ -28,10 +28,15 @@ def assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def add_mode(parser: argparse.ArgumentParser, flag: str, literal: object) -> None:
+    """Adds an option that takes one of the values of a `Literal` type, by default the first."""
+    modes = get_args(literal)
+    parser.add_argument(flag, choices=modes, default=modes[0], help=f"default: {modes[0]}")
+
+
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
-    for flag, kind in [("--precision", Precision), ("--math", Math)]:
-        modes = get_args(kind)
-        parser.add_argument(flag, choices=modes, default=modes[0], help=f"default: {modes[0]}")
+    add_mode(parser, "--precision", Precision)
+    add_mode(parser, "--math", Math)
     parser.add_argument(
         "-D",
         dest="define",
@@ -70,7 +75,7 @@ def const_value(text: str, program: Program | None = None) -> object:
 
 
 def load_program(file: str, args: argparse.Namespace) -> Program:
-    """Checks the file, with each `-D` that does not name a const parameter as a constant."""
+    """Loads and checks the file. Each `-D` sets a constant, unless it names a const parameter."""
 
     def load(names: list[str]) -> Program:
         constants = {name: const_value(defined[name]) for name in names}
@@ -82,7 +87,7 @@ def load_program(file: str, args: argparse.Namespace) -> Program:
     try:
         program = load([])
     except CompileError:
-        # The file may be right only with its constants set.
+        # The errors may go away once the constants have the values given with -D.
         if not (defined and (names := _constants_among(defined, file))):
             raise
         return load(names)
@@ -92,7 +97,7 @@ def load_program(file: str, args: argparse.Namespace) -> Program:
 
 
 def _constants_among(names: Iterable[str], file: str) -> list[str]:
-    """Those that a file which does not check may declare or import as constants."""
+    """The `names` that the file declares as constants or imports. The file need only parse."""
     declared = parse(source.read(Path(file), file), cache.folder()).declarations
     found = {node.name for node in declared if isinstance(node, syntax.Constant | syntax.Import)}
     return [name for name in names if name in found]

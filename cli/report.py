@@ -12,10 +12,10 @@ from typing import TextIO
 from ..dsl.errors import CompileError, Error
 
 _COLOURS = [
-    (r"^\S.*?: (error:)", "1;31"),
-    (r"^\S.*?: (warning:)", "1;33"),
-    (r"^ +\| +(\^+)$", "1;31"),
-    (r"^ +(help:|note:)", "1;36"),
+    (r"^(\S.*?: )(error:)", "1;31"),
+    (r"^(\S.*?: )(warning:)", "1;33"),
+    (r"^( +\| +)(\^+)$", "1;31"),
+    (r"^( +)(help:|note:)", "1;36"),
 ]
 
 
@@ -25,7 +25,7 @@ class CommandError(Error):
 
 @contextlib.contextmanager
 def bad_arguments() -> Iterator[None]:
-    """Around a call that reports the user's mistakes with Python's own exceptions."""
+    """Turns TypeError and ValueError, which here mean a user's mistake, into CommandError."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -43,7 +43,7 @@ def report(error: Exception) -> None:
 
 
 def show_warning(message: Warning | str, *where: object, **more: object) -> None:
-    """Stands in for `warnings.showwarning`: a line of gk's own source is no help here."""
+    """Replaces `warnings.showwarning`, which would quote an unhelpful line of gk's own source."""
     _write(f"gk: warning: {message}")
 
 
@@ -54,8 +54,5 @@ def wants_colour(stream: TextIO) -> bool:
 def _write(text: str) -> None:
     if wants_colour(sys.stderr):
         for pattern, code in _COLOURS:
-            for found in reversed(list(re.finditer(pattern, text, re.MULTILINE))):
-                text = (
-                    f"{text[: found.start(1)]}\x1b[{code}m{found[1]}\x1b[0m{text[found.end(1) :]}"
-                )
+            text = re.sub(pattern, f"\\1\x1b[{code}m\\2\x1b[0m", text, flags=re.MULTILINE)
     print(text, file=sys.stderr)

@@ -97,7 +97,10 @@ def _signature(info: KernelInfo) -> str:
 
 
 def _result_names(info: KernelInfo) -> list[str]:
-    """`result`, or `result-0` and so on for a tuple. None is the name of a `mut` array."""
+    """The results' file names: `result`, or `result-0` and so on for a tuple.
+
+    A single result is `result-0` too if a `mut` parameter has taken the name `result`.
+    """
     annotation = ast.parse(info.result or "None", mode="eval").body
     if isinstance(annotation, ast.Tuple):
         return [f"result-{k}" for k in range(len(annotation.elts))]
@@ -111,7 +114,7 @@ def _is_file(text: str) -> bool:
 
 
 def _value(name: str, text: str, param: Parameter | None, program: Program) -> object:
-    """The argument for a parameter, or with none the value of a uniform."""
+    """Converts command-line text to an argument, or if `param` is None to a uniform's value."""
     if param and param.kind == "const":
         return const_value(text, program)
     if _is_file(text):
@@ -150,7 +153,7 @@ def _literal(name: str, text: str) -> object:
 
 @contextlib.contextmanager
 def _suggesting_precision(info: KernelInfo, arguments: dict[str, Any]) -> Iterator[None]:
-    """By default NumPy writes f64 and `real` is f32, so this mistake is the usual one."""
+    """Suggests `--precision` for a common mistake: NumPy defaults to f64, and `real` to f32."""
     try:
         yield
     except TypeError as error:
@@ -165,7 +168,7 @@ def _suggesting_precision(info: KernelInfo, arguments: dict[str, Any]) -> Iterat
 
 
 def _show(value: Any) -> str:
-    """In the form that `gk run` reads, with the fewest digits that give the same value back."""
+    """Formats a result as `gk run` reads it, with the fewest digits that give the same value."""
     if np.ndim(value):
         return f"[{', '.join(map(_show, value))}]"
     if names := value.dtype.names:

@@ -32,7 +32,7 @@ def network(n, device):
 
 
 def raster(net, result, steps, shown=500):
-    """Time runs to the right. Some neurons of each kind are above, and all the spikes below."""
+    """Draws the spikes of some neurons of each kind over time, above a plot of the total rate."""
     strips, total = [], np.zeros(steps)
     neurons = sum(group.size for group in net.populations)
     for group, tint in zip(net.populations, [(200, 50, 30), (30, 80, 200)], strict=True):

@@ -32,7 +32,7 @@ def _decode(data):
 
 
 def _columns(header):
-    """Where each quantity is. Of two columns that could be it, the better name wins."""
+    """Each quantity's column. If two columns match, the name that comes first in NAMES wins."""
     plain = [re.sub(r"[^a-z0-9]", "", cell.lower()) for cell in header]
     plain = [re.sub(r"(?<=.)(deg|degrees|hours|mag)$(?<!^vmag)", "", cell) for cell in plain]
     found = {}

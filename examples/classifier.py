@@ -9,7 +9,7 @@ from gk.stdlib import lif
 from PIL import Image
 
 STEPS = 15
-# Top, bottom, left and right, and the digits that light each segment.
+# Each segment's rectangle as (top, bottom, left, right), and the digits that light it.
 SEGMENTS = {
     (3, 6, 8, 20): "02356789",
     (4, 14, 7, 10): "045689",
@@ -32,7 +32,7 @@ def samples(trials, rng):
 
 
 def hidden_layer(trials, device):
-    """Fixed random features."""
+    """A network whose hidden neurons have fixed random weights. Only the readout is fitted."""
     net = lif.Network(device, batch=trials)
     pixels = net.add_input(784, name="pixels")
     hidden = net.add_population(200, threshold=300, flags=lif.DIFF, name="hidden")

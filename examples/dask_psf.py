@@ -34,7 +34,7 @@ def render(events, table, size):
 
 
 def total_image(partitions, table, size):
-    """Each partition's image has fixed bits, and Dask adds the images in a fixed tree."""
+    """Sums the partitions' images. Every addition has a fixed order, so the bits are repeatable."""
     table = dask.delayed(table)  # sent once to each worker
     images = [dask.delayed(render)(events, table, size) for events in partitions]
     return da.stack([da.from_delayed(im, (size, size, 3), np.float64) for im in images]).sum(axis=0)

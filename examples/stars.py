@@ -10,7 +10,7 @@ import numpy as np
 from gk.stdlib import psf
 from PIL import Image
 
-SUN = 0.65  # B-V, for a star that has none
+SUN = 0.65  # the Sun's B-V colour index, used for a star that has none
 FAINTEST = 1e-3  # a star's wings are cut where they hold this much flux; magnitude 6 has 1
 
 

@@ -22,14 +22,15 @@ Real = Any
 Function = Callable[[Real], Real]
 
 PRECISIONS = {"f32": 24, "f64": 53}
-SAMPLES = 16  # for each coefficient, at which a fit is judged
+SAMPLES = 16  # a fit's error is measured at this many points for each coefficient
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A polynomial near `function`. `weight` turns its error into the caller's relative error.
+    """A polynomial to fit to `function`, from `low` to `high`.
 
-    `terms` and `high` are for f32 and for f64.
+    Multiplying the polynomial's error by `weight` gives the relative error of the function of
+    `std.math` that uses it. `high` and `terms` are pairs: one value for f32, and one for f64.
     """
 
     name: str
@@ -46,7 +47,7 @@ def of_square(function: Function) -> Function:
 
 
 def odd(name: str, function: Function, high: str, terms: tuple[int, int]) -> Fit:
-    """For `function(x) = x + x^3 p(x^2)`."""
+    """The fit of p in `function(x) = x + x^3 p(x^2)`."""
     return Fit(
         f"_{name}_tail",
         f"({name}(r) - r) / r^3, of x = r^2",
@@ -59,7 +60,7 @@ def odd(name: str, function: Function, high: str, terms: tuple[int, int]) -> Fit
 
 
 def even(name: str, function: Function, high: str, terms: tuple[int, int]) -> Fit:
-    """For `function(x) = 1 + x^2 p(x^2)`."""
+    """The fit of p in `function(x) = 1 + x^2 p(x^2)`."""
     return Fit(
         f"_{name}_tail",
         f"({name}(r) - 1) / r^2, of x = r^2",
@@ -150,7 +151,7 @@ FITS = [
     ),
 ]
 
-# Each is given as a sum of this many floats.
+# Each row is a name, its meaning, its value, and how many floats to split the value into.
 CONSTANTS = [
     ("_ln2", "log(2)", +mp.ln2, 2),
     ("_log2_e", "1 / log(2)", 1 / mp.ln2, 2),

@@ -86,7 +86,10 @@ def inputs(name: str, dtype: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 @np.errstate(all="ignore")
 def errors(name: str, x: np.ndarray, y: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Against mpmath. A zero, an infinity or a NaN must be C's, and else the error is infinite."""
+    """Each result's error against mpmath, in units of the last place.
+
+    A zero, an infinity or a NaN must be exactly what C gives. If it is not, its error is infinite.
+    """
     info = np.finfo(found.dtype)
     args = [a.astype(np.float64) for a in (x, y)[: 1 + (name in OF_TWO)]]
     in_c = np.vectorize(getattr(math, name)) if name.startswith("erf") else getattr(np, name)

@@ -30,7 +30,7 @@ from .repair import repaired
 
 @dataclass(frozen=True)
 class Seen:
-    """What a node came to in one instance of its definition."""
+    """The value that the checker gave a syntax node. Generic code has one for each set of types."""
 
     value: Value
     cx: Context
@@ -38,7 +38,7 @@ class Seen:
 
 
 def _held(local: Local) -> Value:
-    """What a local holds now. Unlike reading it, this emits nothing."""
+    """A local's present value. Unlike the checker's way of reading a local, this emits no IR."""
     if isinstance(local.value, tuple):
         return tuple(map(_held, local.value))
     if local.memory:
@@ -47,9 +47,11 @@ def _held(local: Local) -> Value:
 
 
 class Analysis:
-    """`unsaved` has the text of the files that are open, which imports read instead of the disk's.
+    """Checks `text`, and remembers what the checker found at each expression.
 
-    Text that does not parse gives its errors, and is then mended so that the rest still has types.
+    `unsaved` has the text of the files open in the editor. Imports read that, not the disk.
+    If `text` does not parse, its syntax errors are reported, and a repaired copy is checked so that
+    the other lines still have types.
     """
 
     def __init__(
@@ -57,7 +59,7 @@ class Analysis:
     ) -> None:
         self.path, self._unsaved, self._options = path, unsaved, options
         self.errors: tuple[Diagnostic, ...] = ()
-        self.assumed: dict[str, Type] = {}  # for each generic definition that nothing calls
+        self.assumed: dict[str, Type] = {}  # the type guessed for each uncalled generic definition
         self._seen: dict[Span, dict[object, Seen]] = {}
         self._tried: set[str] = set()
         name, where = (path.name, path.as_posix()) if path else ("<source>", "")
@@ -98,7 +100,7 @@ class Analysis:
                 found.append((name, _held(held) if isinstance(held, Local) else held))
         for part, known in found:
             if known is not POISON:
-                # A body is run until its types are stable, so the last pass replaces the others.
+                # The checker repeats a body until its types are stable. Only the last pass counts.
                 seen = Seen(known, cx, cx.world.depth <= 1)
                 self._seen.setdefault(part.span, {})[cx.frame.hints] = seen
 
@@ -135,7 +137,7 @@ class Analysis:
                 return
 
     def entry(self, name: str) -> Entry | None:
-        """The declaration of a name of the file, or of the library's that need no import."""
+        """The declaration of a name: in this file, or in the library if it needs no import."""
         if name in self.module.names:
             return self.module.names[name]
         if name in self.loader.prelude_names(private=False):
@@ -177,7 +179,7 @@ class Analysis:
         wanted = Path(os.path.relpath(other.path or other.name, home)).as_posix()
         for title in imports:
             keys = [f"{title.id.replace('.', '/')}.gk"]
-            for key in keys:  # which grows
+            for key in keys:  # the loop appends the imports of each file to `keys`
                 for inner in re.findall(r"(?m)^from +([\w.]+)", self.loader.files.get(key, "")):
                     beside = f"{PurePosixPath(key).parent / inner.replace('.', '/')}.gk"
                     keys += [beside] * (beside not in keys)

@@ -42,7 +42,7 @@ class Choice:
 
 
 def choices(analysis: Analysis, line: int, column: int, analyse: Analyse) -> list[Choice]:
-    """The nearest names first. `analyse` checks another text in place of this file's."""
+    """The completions, innermost scope first. `analyse` checks an edited copy of this file."""
     lines = list(analysis.written.lines)
     lines += [""] * (line - len(lines))
     before = lines[line - 1][: column - 1]
@@ -61,7 +61,7 @@ def choices(analysis: Analysis, line: int, column: int, analyse: Analyse) -> lis
         return _members(lines, line, stem[:-1], analyse)
     if not stem and "\n" not in statement:
         return [Choice(word, "Keyword") for word in _DECLARING]
-    # With a whole statement on it, the line lies within the blocks that its indentation says.
+    # Put a valid statement on the line, so that the parser places it in the right block.
     if stem[:1].isspace() and "\n" not in statement:
         lines[line - 1] = stand_in(lines, line - 1)
         analysis = analyse("\n".join(lines))
@@ -163,7 +163,10 @@ def _owner(text: str) -> str:
 
 
 def _members(lines: list[str], line: int, before: str, analyse: Analyse) -> list[Choice]:
-    """Has the checker evaluate what stands before the dot, on a line of its own or in place."""
+    """The completions after a dot. The checker finds the type of the expression before the dot.
+
+    That expression is tried on a line of its own first, and then within its original line.
+    """
     owner, row = _owner(before), line - 1
     if not owner or owner[0].isdigit():
         return []

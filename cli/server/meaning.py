@@ -42,7 +42,7 @@ def _in_name(text: str, index: int) -> bool:
 
 
 def at(analysis: Analysis, line: int, column: int, *, caret: bool = False) -> Meaning | None:
-    """A `caret` stands between characters, so one just after a name is on that name."""
+    """What is at a position. A `caret` is between characters: just after a name, it means that."""
     text = "".join(analysis.written.lines[line - 1 : line])
     if _in_name(text, column - 2) and not _in_name(text, column - 1):
         column -= caret or not text[column - 1 : column].strip()
@@ -73,7 +73,7 @@ def at(analysis: Analysis, line: int, column: int, *, caret: bool = False) -> Me
 
 
 def _in_broken_line(analysis: Analysis, text: str, line: int, column: int) -> Meaning | None:
-    """The line has no syntax tree, but a name in it still means what it does around it."""
+    """For a line that does not parse: finds the name in the text, and looks it up in scope."""
     start = stop = min(column - 1, len(text))
     while _in_name(text, start - 1):
         start -= 1

@@ -46,7 +46,8 @@ def _version() -> str:
 
 class Server(LanguageServer):
     def __init__(self, options: Options) -> None:
-        # Whole texts, since pygls applies edits by Python's line ends, which are not the editor's.
+        # Ask for whole texts, not edits. pygls applies edits with Python's idea of a line end,
+        # which differs from the editor's.
         super().__init__("gk", _version(), types.TextDocumentSyncKind.Full)
         self.options, self.was_shut_down = options, False
         self._analyses: dict[str, Analysis] = {}
@@ -63,7 +64,7 @@ class Server(LanguageServer):
         return self._analyses[uri]
 
     def changed(self, uri: str | None) -> None:
-        """Soon checks this document, and those that may import it."""
+        """Schedules a check of this document, and of those that may import it."""
         self._analyses.clear()
         for document in self.workspace.text_documents.values():
             if document.uri == uri or _IMPORTS_A_FILE.search(document.source):
@@ -106,13 +107,13 @@ class Server(LanguageServer):
         )
 
     def location(self, uri: str, span: Span) -> types.Location:
-        """`uri` is the document that asks, which keeps the editor's own spelling."""
+        """A span as a location. One in the asking document keeps `uri` as the editor spelt it."""
         path = Path(span.source.path)
         elsewhere = span.source.path and path != _path(uri)
         return types.Location(path.as_uri() if elsewhere else uri, self.range(span))
 
     def cursor(self, uri: str, position: types.Position) -> tuple[Analysis, int, int]:
-        """With the line and the column, which count characters from 1."""
+        """The document's analysis, and the position as a line and a character, counted from 1."""
         analysis, units, column = self.analysis(uri), 0, 1
         for character in "".join(analysis.written.lines[position.line : position.line + 1]):
             units += self.workspace.position_codec.client_num_units(character)

@@ -1,4 +1,8 @@
-"""Parsing a file that is being typed. What is mended keeps every other line in its place."""
+"""Parsing a file that is being typed, by replacing or blanking the lines that do not parse.
+
+For example, `total = x[i +` becomes `total = gk_unknown_`, so later lines still know `total`. No
+line is added or removed, so positions in the repaired text are those in the editor.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,10 @@ def has_block(lines: list[str], row: int) -> bool:
 
 
 def stand_in(lines: list[str], row: int, value: str = UNKNOWN) -> str:
-    """A line that binds the names that this one does, holds its block, and evaluates `value`."""
+    """A valid replacement for line `row`: it binds the same names, and evaluates `value`.
+
+    If the line opens a block, so does its replacement.
+    """
     indent, text = indent_of(lines[row]), lines[row].strip()
     block = ":" if has_block(lines, row) else ": pass"
     if loop := re.match(rf"for\s+({_TARGETS})\s+in\b", text):
@@ -51,7 +58,10 @@ def _drop_declaration(lines: list[str], row: int) -> None:
 
 
 def _mend(lines: list[str], error: Diagnostic, tries: dict[int, int]) -> None:
-    """Each time that a line is blamed, it takes a stronger measure."""
+    """Fixes one syntax error in place.
+
+    If a line keeps failing, it is first replaced, then blanked, and then its whole declaration is.
+    """
     row = min(error.span.line, len(lines)) - 1
     tries[row] = tries.get(row, 0) + 1
     if error.message == "expected an indented block" and tries[row] == 1:
@@ -61,8 +71,7 @@ def _mend(lines: list[str], error: Diagnostic, tries: dict[int, int]) -> None:
             lines[empty[-1]] = f"{codes[empty[-1]]} pass"
             del tries[row]
             return
-    indented = bool(indent_of(lines[row]))
-    if indented and tries[row] == 1:
+    if indent_of(lines[row]) and tries[row] == 1:
         lines[row] = stand_in(lines, row)
     elif tries[row] <= 2 and not (_DECLARATION.match(lines[row]) and has_block(lines, row)):
         lines[row] = ""
@@ -71,7 +80,7 @@ def _mend(lines: list[str], error: Diagnostic, tries: dict[int, int]) -> None:
 
 
 def repaired(source: Source, cache_dir: Path | None) -> tuple[Source, syntax.File]:
-    """The source itself if it parses, else one that does with as little as possible lost."""
+    """The source and its syntax tree. If the source does not parse, a repaired copy is used."""
     lines = list(source.lines)
     tries: dict[int, int] = {}
     for _ in range(_MOST_ROUNDS):

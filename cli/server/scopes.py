@@ -43,7 +43,7 @@ def assigned(node: syntax.Node) -> list[syntax.Name]:
 
 
 def _sizes(annotation: syntax.Expr | None, taken: Container[str]) -> Iterator[syntax.Name]:
-    """The names in an annotation's brackets that mean nothing yet."""
+    """The names in an annotation's brackets that are not in `taken`. Those are new sizes."""
     for node in syntax.walk(annotation):
         inside = list(syntax.walk(node.items)) if isinstance(node, syntax.Subscript) else []
         skipped = [n.function for n in inside if isinstance(n, syntax.Call)]
@@ -54,7 +54,7 @@ def _sizes(annotation: syntax.Expr | None, taken: Container[str]) -> Iterator[sy
 
 
 def _type_parameter(owner: Owner, name: str) -> syntax.Name:
-    """The syntax tree keeps no place for it, so it is looked for after the owner's name."""
+    """Finds a type parameter in the source text, since the syntax tree has no span for it."""
     span = owner.span
     found = re.compile(rf"\b{re.escape(name)}\b").search(span.text, span.end_column - 1)
     if found:
@@ -63,7 +63,7 @@ def _type_parameter(owner: Owner, name: str) -> syntax.Name:
 
 
 def bindings(owner: Owner, outer: Container[str]) -> list[Binding]:
-    """In the order of the source. `outer` holds the names that cannot be new sizes."""
+    """Every name that `owner` binds, in source order. Names in `outer` cannot be new sizes."""
     end = 2**31
     found = [
         Binding(name, "type parameter", _type_parameter(owner, name), end)

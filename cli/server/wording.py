@@ -35,16 +35,13 @@ _MEANINGS = {
 
 def _size(cx: Context, size: ir.Expr, named: Container[str]) -> str:
     """An extent in terms of the user's own names."""
-    dims = {value: var for var, value in cx.known.definitions.items() if isinstance(value, ir.Dim)}
-    steps = iter(range(64))  # lets can share lets, so expanding them all may never end
+    lets = cx.known.definitions
+    dims = {value: var for var, value in lets.items() if isinstance(value, ir.Dim)}
+    budget = iter(range(64))  # lets can share lets, so expanding them all may never end
 
     def expand(node: Any) -> Any:
-        if (
-            node in cx.known.definitions
-            and node.name not in named
-            and next(steps, None) is not None
-        ):
-            return walk.rewrite(cx.known.definitions[node], expand)
+        if node in lets and node.name not in named and next(budget, None) is not None:
+            return walk.rewrite(lets[node], expand)
         return dims[node] if node in dims and dims[node].name in named else node
 
     size = walk.rewrite(size, expand)
@@ -102,7 +99,7 @@ def heading(node: syntax.Declaration) -> str:
 
 
 def declaration(node: syntax.Declaration) -> tuple[str, str | None]:
-    """Its code and its docstring."""
+    """The code and the docstring to show for a declaration."""
     lines = [heading(node)]
     if isinstance(node, syntax.Struct):
         lines = [f"{lines[0]}:", *(f"    {parameter(field)}" for field in node.fields)]
