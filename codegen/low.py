@@ -130,6 +130,31 @@ class Independent(ir.For):
     """A loop by steps of one whose turns may run in any order, apart from exact reductions."""
 
 
+@dataclass(frozen=True)
+class ArrayParam:
+    memory: Memory
+    written: bool
+    unaliased: bool
+    offset: bool  # a second argument gives the bytes to its first element
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """Its arguments are the arrays, the values, the `spilled` values, the tables and the faults."""
+
+    name: str
+    threads: int
+    arrays: tuple[ArrayParam, ...]
+    values: tuple[ir.Var, ...]
+    spilled: tuple[tuple[ir.Var, int], ...]
+    has_tables: bool
+    has_faults: bool
+    body: ir.Block
+
+
+# Scatters of 64-bit integers that can be made of two 32-bit atomics.
+BY_HALVES = ("add", "and", "or", "xor")
+LARGEST_LITERAL = 64  # bytes; a larger constant is a table
 WIDTH = 8
 
 
@@ -148,6 +173,7 @@ def vector_of(item: Type, times: int = 1) -> Vector:
 
 
 THREAD = Builtin(I32, "thread")
+GROUP = Builtin(I32, "group")
 FAILED = Failed(BOOL)
 
 Index = ir.Expr | int
@@ -231,6 +257,18 @@ def tidy(node: ir.Expr) -> ir.Expr:
     return build.op("add" if offset >= 0 else "sub", base, abs(offset), exact=True)
 
 
+def refold(node: ir.Node) -> ir.Node:
+    """Folds the constants of a node whose children have changed."""
+    folded = build.refold(node)
+    return tidy(folded) if isinstance(folded, ir.Op) else folded
+
+
+def slot(*, per_thread: bool) -> ir.Expr:
+    """The number of this thread, or of its group, in the whole launch."""
+    group = to(GROUP, I64)
+    return add(mul(group, Builtin(I32, "threads")), THREAD) if per_thread else group
+
+
 def load(memory: ir.Buffer, at: Index) -> ir.Expr:
     return ir.Load(memory.type, memory, (_index(at, (at,)),))
 
@@ -243,6 +281,11 @@ def array(name: str, type: Type, length: int, space: Space = "private") -> tuple
     """A new array, and the statement that declares it."""
     memory = Memory(name, type, 1, space, family=object())
     return memory, ir.Alloc(memory, (build.index(length),))
+
+
+def scratch(name: str, type: Type, family: object = None) -> Memory:
+    """A new array in global memory, which the host allocates for each launch."""
+    return Memory(name, type, 1, "global", ir.Buffer(name, type, 1), family or object())
 
 
 def when(

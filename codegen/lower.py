@@ -12,15 +12,16 @@ from ..dsl.ir.poly import Poly
 from ..dsl.signature import Math
 from ..dsl.types import I64
 from . import low
-from .arguments import lay_out
 from .c.names import ascii_name
 from .c.printer import Printer
+from .choices import Choices
 from .common import folds, scatters
-from .common.facts import Facts
-from .common.footprint import has_long_loop, inner_nests, prints
+from .common.footprint import can_report, has_long_loop, inner_nests, prints
 from .common.simplify import clean, map_functions, simplify
-from .lowering import axes, failures, features, frames, intel_guards, offsets, storage
+from .lowering import axes, failures, features, frames, intel_guards, offsets, serial_nests, storage
+from .lowering.arguments import lay_out
 from .lowering.context import Context, Stage
+from .lowering.facts import Facts
 from .lowering.invariants import verify_site
 from .lowering.prove import prove
 from .plan import Entry, Sample, Site, Value, Variant
@@ -42,8 +43,11 @@ class Reader(Protocol):
     def remarks(self, variant: Variant) -> list[str]: ...
 
 
-def lower(site: Site, target: Target, math: Math, sample: Sample) -> Variant:
-    printer = Printer(target, math, directives=True)
+def lower(
+    site: Site, target: Target, math: Math, sample: Sample, choices: Choices | None = None
+) -> Variant:
+    """The variant of `site` for launches like `sample`, by default with the usual choices."""
+    printer = Printer(target, math, choices, directives=True)
     variant = lower_into(printer, site, sample)
     return replace(variant, source=printer.source())
 
@@ -53,11 +57,11 @@ def lower_into(
     site: Site,
     sample: Sample,
     reader: Reader | None = None,
-    after: After = lambda step, name, body: None,
+    after: After = lambda done, name, body: None,
 ) -> Variant:
     """Adds a site's entry points to a file. The variant has no source of its own."""
-    target = printer.target
-    context = Context(site, target, Facts(site.scalars, sample))
+    dialect = printer.unit.dialect
+    context = Context(site, printer.target, printer.choices, Facts(site.scalars, sample))
     bytewise = {buffer for buffer in site.buffers if offsets.is_bytewise(context, buffer)}
     _size_up(context, bytewise)
 
@@ -67,7 +71,7 @@ def lower_into(
     _finish(context, "prove", body, after)
     body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
     body = features.fit(context, body, printer.math)
-    body = forms.keep_sequel(folds.run_serial_nests(body, context.facts))
+    body = forms.keep_sequel(serial_nests.to_loops(body, context.facts))
     body = _with_failures(body)
     _finish(context, "failures", body, after)
     context.learn(body)
@@ -79,10 +83,10 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = _for_the_driver(frames.fit(context, clean(stage.body)), target, printer.math)
+        code = _for_the_driver(context, frames.fit(context, clean(stage.body)), printer)
         _finish(context, "schedule", code)
         after("schedule", name, code)
-        point, arguments = lay_out(context, name, stage.threads, code)
+        point, arguments = lay_out(context, name, stage.threads, code, offsets=dialect.offsets)
         after("arguments", name, point.body)
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
@@ -110,15 +114,15 @@ def lower_into(
 
 def _finish(
     context: Context,
-    step: str,
+    done: str,
     body: ir.Block,
     after: After | None = None,
     unbound: Iterable[ir.Var] = (),
 ) -> None:
     """Verifies and shows what a pass has made. A later pass binds the variables in `unbound`."""
-    verify_site(step, context.site, body, (*context.facts.params, *unbound))
+    verify_site(done, context.site, body, (*context.facts.params, *unbound))
     if after:
-        after(step, context.site.name, body)
+        after(done, context.site.name, body)
 
 
 def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
@@ -154,7 +158,7 @@ def _prove(context: Context, body: ir.Block) -> ir.Block:
 
 
 def _with_failures(body: ir.Block) -> ir.Block:
-    if not failures.can_report(body):
+    if not can_report(body):
         return body
     return failures.lower_checks(map_functions(body, failures.lower_checks))
 
@@ -192,18 +196,20 @@ def _schedule(
     return [(gpu.map_stage if on_gpu else chunks.map_stage)(context, before, nest)]
 
 
-def _for_the_driver(body: ir.Block, target: Target, math: Math) -> ir.Block:
+def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Block:
     """Makes up for what CPU drivers' own compilers do badly."""
 
     def everywhere(change: Callable[[ir.Block], ir.Block]) -> ir.Block:
         return change(map_functions(body, change))
 
-    if target.schedule == "cpu":
-        body = vectors.vectorise(body, target)
-        body = everywhere(lambda block: vectors.match_functions(block, target))
-    if target.vectorises_items:
+    target = context.target
+    if target.schedule == "cpu" and printer.unit.dialect.vectors:
+        body = vectors.vectorise(context, body)
+        if not target.vector_math_agrees:
+            body = everywhere(vectors.match_functions)
+    if target.rewrites_unsafely:
         body = everywhere(intel_guards.hide_divisors)
-        if math != "fast":
+        if printer.math != "fast":
             body = everywhere(intel_guards.pin_order)
     return body
 

@@ -114,7 +114,7 @@ def _stretch(shape: Shape, k: int) -> int:
 def _tile(target: Target, shape: Shape, size: int) -> Tile:
     n, m = shape[-2:]
     large, narrow = LARGE[size], NARROW[size]
-    if size == 4 and target.dialect == "opencl" and target.ptx:
+    if size == 4 and target.dialect == "opencl" and target.tuning == "nvidia":
         large = large._replace(depth=16)  # NVIDIA's OpenCL is slow with a depth of 8
     if m <= narrow.columns:
         return narrow

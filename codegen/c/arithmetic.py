@@ -72,15 +72,9 @@ def prefix(symbol: str, a: Code) -> Code:
     return Code(f"{symbol}{a.at(ATOM if doubled else UNARY)}", UNARY)
 
 
-def _by_f16c(instruction: str, portable: str) -> str:
-    """PoCL converts f16 in software, which takes ten times as long to compile and to run."""
-    return f"#ifdef __F16C__\n{instruction}\n#else\n{portable}\n#endif"
-
-
 class Arithmetic:
     def __init__(self, unit: Unit, target: Target, math: Math) -> None:
         self.unit, self.target, self.math = unit, target, math
-        self.cuda = target.dialect == "cuda"
 
     def convert(self, a: Code, to: Scalar) -> Code:
         """C's own cast."""
@@ -153,8 +147,7 @@ class Arithmetic:
         if name == "abs" and not signed:
             return args[0]
         mask = f"(U)a & {(1 << bits) - 1}U" if bits < 32 else "(U)a"
-        long = "ll" * (bits == 64)
-        popcount, clz = (f"__popc{long}", f"__clz{long}") if self.cuda else ("popcount", "clz")
+        popcount, clz = self.unit.dialect.bit_counts[max(32, bits)]
         bodies = {
             "add": "return (T)((U)a + (U)b);",
             "sub": "return (T)((U)a - (U)b);",
@@ -196,24 +189,14 @@ class Arithmetic:
             return self._helper(name, type, args, "return a != a;", BOOL)
         if name in ("isinf", "isfinite"):
             size = self._float("abs", type, args)
-            return infix(
-                "==" if name == "isinf" else "<",
-                COMPARE,
-                size,
-                Code(self.unit.number(type, float("inf")), UNARY),
-            )
+            infinity = Code(self.unit.number(type, float("inf")), UNARY)
+            return infix("==" if name == "isinf" else "<", COMPARE, size, infinity)
         if name == "signbit":
             return infix(
                 "<", COMPARE, self.bitcast(args[0], type, scalar("int", type.bits)), Code("0")
             )
-        if (
-            self.math == "fast"
-            and type is F32
-            and name in _FAST
-            and self.target.schedule == "gpu"
-            and not self.cuda
-        ):
-            return call(f"native_{name}", *args)
+        if self.math == "fast" and type is F32 and name in _FAST and self.target.schedule == "gpu":
+            name = self.unit.dialect.fast_prefix + name
         if name == "rsqrt" and self.math != "fast":
             return infix(
                 "/", PRODUCT, Code(self.unit.number(type, 1.0)), self._float("sqrt", type, args)
@@ -223,7 +206,7 @@ class Arithmetic:
 
     def _extreme(self, name: str, type: Scalar) -> str:
         skips_nan, which = name.startswith("f"), name[-3:]
-        if type is F32 and self.target.ptx >= 80:
+        if type is F32 and self.target.nan_min_max:
             instruction = f"{which}{'' if skips_nan else '.NaN'}.f32 %0, %1, %2;"
             return f'float r;\nasm("{instruction}" : "=f"(r) : "f"(a), "f"(b));\nreturn r;'
         # Equal floats differ at most in the sign of a zero.
@@ -258,26 +241,20 @@ class Arithmetic:
         return self.convert(a, to)
 
     def _from_half(self) -> str:
-        if self.target.ptx:
+        if self.target.converts_f16:
             return 'float r;\nasm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a));\nreturn r;'
-        return _by_f16c(
-            "return __builtin_load_halff((const half*)&a);",
-            "return vload_half(0, (const half*)&a);",
-        )
+        return self.unit.dialect.f16_conversions["f16"]
 
     def _to_half(self, source: Scalar) -> str:
-        if self.target.ptx:
+        if self.target.converts_f16:
             operand = "d" if source is F64 else "f"
             convert = f'asm("cvt.rn.f16.{source.name} %0, %1;" : "=h"(r) : "{operand}"(a));'
             return f"gk_f16 r;\n{convert}\nreturn r;"
-        store = "vstore_half_rte(a, 0, (half*)&r);"
-        if source is F32:
-            store = _by_f16c("__builtin_store_halff(a, (half*)&r);", store)
-        return f"gk_f16 r;\n{store}\nreturn r;"
+        return self.unit.dialect.f16_conversions[source.name]
 
     def _saturate(self, source: Scalar, to: Scalar) -> str:
         c_type = self.unit.type(to)
-        if self.target.ptx and to.bits >= U32.bits:
+        if self.target.saturates_casts and to.bits >= U32.bits:
             kind = f"{'s' if to.kind == 'int' else 'u'}{to.bits}"
             operands = (
                 f'"={"l" if to.bits == 64 else "r"}"(r) : "{"d" if source is F64 else "f"}"(a)'

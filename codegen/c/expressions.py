@@ -8,8 +8,8 @@ from ...dsl import ir
 from ...dsl.ir import build
 from ...dsl.types import BOOL, I32, Fixed, Scalar, Type, member_type
 from .. import low
-from ..low import Memory
-from ..lowering.tables import LARGEST_LITERAL
+from ..choices import Choices
+from ..low import LARGEST_LITERAL, Memory
 from .arithmetic import AND, ATOM, CHOICE, OR, UNARY, Arithmetic, Code, call, infix, prefix
 from .helpers import MemoryHelpers
 
@@ -22,6 +22,7 @@ class File(Protocol):
 
     arithmetic: Arithmetic
     helpers: MemoryHelpers
+    choices: Choices
 
     def call(self, function: ir.Function, args: list[Code]) -> Code: ...
 
@@ -47,13 +48,11 @@ class Expressions:
                 return Code(self.unit.value(expr.type, self.braces(expr)), UNARY)
             case ir.Member():
                 value = expr.value
-                varies = not all(isinstance(step, str | ir.Const) for step in expr.path)
-                table = isinstance(value, ir.Const) and varies
-                base = (
-                    self.unit.table(value)
-                    if table and isinstance(value, ir.Const)
-                    else self.code(value).at(ATOM)
-                )
+                varies = not all(isinstance(key, str | ir.Const) for key in expr.path)
+                if isinstance(value, ir.Const) and varies:
+                    base = self.unit.table(value)
+                else:
+                    base = self.code(value).at(ATOM)
                 return self._guarded(expr, base + self.path(value.type, expr.path))
             case ir.Load(type=low.Vector() as vector):
                 return Code(self.vector_at(vector, expr.buffer, expr.index[0]), UNARY)
@@ -96,25 +95,21 @@ class Expressions:
 
     def subscript(self, expr: ir.Expr) -> str:
         """An integer where C widens it by itself."""
-        if isinstance(expr, ir.Const):
-            return (
-                self.unit.number(I32, expr.value)
-                if abs(expr.value) < 2**31
-                else self.code(expr).text
-            )
+        if isinstance(expr, ir.Const) and abs(expr.value) < 2**31:
+            return self.unit.number(I32, expr.value)
         if isinstance(expr, ir.Op) and expr.name == "cast" and expr.args[0].type is I32:
             expr = expr.args[0] if expr.exact else expr
         return self.code(expr).text
 
     def path(self, type: Type, path: ir.Path) -> str:
         text = ""
-        for step in path:
+        for key in path:
             text += (
-                f".{self.unit.field(type, step)}"
-                if isinstance(step, str)
-                else f".v[{self.subscript(step)}]"
+                f".{self.unit.field(type, key)}"
+                if isinstance(key, str)
+                else f".v[{self.subscript(key)}]"
             )
-            type = member_type(type, step)
+            type = member_type(type, key)
         return text
 
     def element(self, memory: ir.Buffer, at: ir.Expr, path: ir.Path = ()) -> str:

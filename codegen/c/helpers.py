@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from ...dsl.ir.ops import BIN_MASK
 from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
-from ..lowering.features import BY_HALVES
+from ..low import BY_HALVES
 from ..plan import FAULT_WORDS
 from .arithmetic import Arithmetic, Code
 from .names import ascii_name
 
-_CUDA_ATOMICS = {"exchange": "Exch", "cas": "CAS"}
-_OPENCL_ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
 _TINY = (127 - 100) << 23  # the bits of the f32 2^-100
 
 
 class MemoryHelpers:
     def __init__(self, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
-        self.unit, self.target, self.cuda = arithmetic.unit, arithmetic.target, arithmetic.cuda
+        self.unit, self.target = arithmetic.unit, arithmetic.target
 
     def _name(self, type: Type) -> str:
         """Tells types apart, also structs that share a name."""
@@ -47,55 +45,43 @@ class MemoryHelpers:
 
     def shuffle(self, type: Type) -> str:
         unit, item = self.unit, self.unit.type(type)
-        word = unit.type(U32)
-        if self.cuda and type in (F32, I32, U32):
-            direct = "return __shfl_down_sync(0xffffffffU, value, distance);"
-            params = f"{item} value, int distance"
-            return unit.helper(f"shuffle_{self._name(type)}", item, params, lambda: direct)
-        if self.cuda:
-            down = "return __shfl_down_sync(0xffffffffU, word, distance);"
+        word, shuffle = unit.type(U32), unit.dialect.shuffle
+        if self._name(type) in unit.dialect.shuffled_types:
+            body = shuffle.format(name="value")
         else:
-            instruction = "shfl.sync.down.b32 %0, %0, %1, 31, -1;"
-            down = f'asm volatile("{instruction}" : "+r"(word) : "r"(distance));\nreturn word;'
-        one = unit.helper("shuffle_word", word, f"{word} word, int distance", lambda: down)
-        words = -(-type.dtype.itemsize // 4)
-        body = (
-            f"union {{ {item} value; {word} words[{words}]; }} both;\nboth.value = value;\n"
-            f"#pragma unroll\nfor (int k = 0; k < {words}; k++) "
-            f"both.words[k] = {one}(both.words[k], distance);\nreturn both.value;"
-        )
-        return unit.helper(
-            f"shuffle_{self._name(type)}", item, f"{item} value, int distance", lambda: body
-        )
+            down = shuffle.format(name="word")
+            one = unit.helper("shuffle_word", word, f"{word} word, int distance", lambda: down)
+            words = -(-type.dtype.itemsize // 4)
+            body = (
+                f"union {{ {item} value; {word} words[{words}]; }} both;\nboth.value = value;\n"
+                f"#pragma unroll\nfor (int k = 0; k < {words}; k++) "
+                f"both.words[k] = {one}(both.words[k], distance);\nreturn both.value;"
+            )
+        params = f"{item} value, int distance"
+        return unit.helper(f"shuffle_{self._name(type)}", item, params, lambda: body)
 
     def atomic(self, op: str, type: Scalar, space: str) -> str:
         """`f(pointer, value)`, or `f(pointer, expected, value)` for cas, gives the old value."""
         item, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
         params = f"{where}{item}* p, {f'{item} expected, ' * (op == 'cas')}{item} value"
-        name = f"atomic_{op}_{type.name}{'' if space == 'global' or self.cuda else f'_{space}'}"
         if space == "private":
-            name = f"update_{op}_{type.name}"
             return self.unit.helper(
-                name,
+                f"update_{op}_{type.name}",
                 item,
                 params,
                 lambda: f"const {item} old = *p;\n*p = {self._next(op, type)};\nreturn old;",
             )
+        # One helper serves both spaces if their pointers have the same type.
+        suffix = "" if where == self.unit.dialect.pointer_space["global"] else f"_{space}"
         return self.unit.helper(
-            name,
+            f"atomic_{op}_{type.name}{suffix}",
             item,
             params,
             lambda: self._native(op, type, space) or self._retried(op, type, space),
         )
 
     def _builtin(self, op: str, type: Scalar, space: str, pointer: str, *values: str) -> str:
-        if self.cuda:
-            name = f"atomic{_CUDA_ATOMICS.get(op, op.title())}"
-        else:
-            name = f"{'atom' if type.bits == 64 else 'atomic'}_{_OPENCL_ATOMICS.get(op, op)}"
-            if type.bits == 64:
-                kind = "base" if op in ("add", "exchange", "cas") else "extended"
-                self.unit.extensions[f"cl_khr_int64_{kind}_atomics"] = None
+        name = self.unit.enabled(self.unit.dialect.atomics[op, type.bits])
         where = self.unit.dialect.pointer_space[space]
         return f"{name}(({where}{self.unit.type(type)}*){pointer}, {', '.join(values)})"
 
@@ -113,9 +99,10 @@ class MemoryHelpers:
         if type.bits == 64 and not self.target.atomics64:
             return self._by_halves(op, space)
         if floats and op == "add":
-            native = self.target.ptx >= 60 if type.bits == 64 else self.cuda or self.target.ptx
+            native = self.target.atomic_add_f64 if type.bits == 64 else self.target.atomic_add_f32
             return self._add_floats(type, space) if native else None
-        if type.bits == 64 and not self.target.ptx and op not in ("add", "exchange", "cas"):
+        extended = type.bits == 64 and op not in ("add", "exchange", "cas")
+        if extended and not self.target.extended_atomics64:
             return None
         word = type if op in ("min", "max") else scalar("uint", type.bits)
         names = ("expected", "value") if op == "cas" else ("value",)
@@ -130,15 +117,8 @@ class MemoryHelpers:
         flushing it changes nothing; nor can the sum be subnormal. A smaller addend takes the
         compare-and-swap loop, in which a zero costs just a load.
         """
-        item = self.unit.type(type)
-        if self.cuda:
-            add = "return atomicAdd(p, value);"
-        else:
-            r = "f" if type is F32 else "d"
-            instruction = f"atom.{space}.add.{type.name} %0, [%1], %2;"
-            address = '"l"(p)' if space == "global" else '"r"((uint)(size_t)p)'
-            operands = f'"={r}"(old) : {address}, "{r}"(value) : "memory"'
-            add = f'{item} old;\nasm volatile("{instruction}" : {operands});\nreturn old;'
+        assert self.unit.dialect.add_floats
+        item, add = self.unit.type(type), self.unit.dialect.add_floats(type, space)
         if type is not F32 or space != "global" or self.arithmetic.math == "fast":
             return add
         params = f"{self.unit.dialect.pointer_space[space]}{item}* p, {item} value"

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ...dsl import ir
 from ...dsl.ir import walk
 from ...dsl.signature import Math
 from ...dsl.span import Span
 from ...dsl.types import I64
-from ..low import Memory
-from ..lowering import failures, tables
+from .. import low
+from ..choices import Choices
+from ..common.footprint import reaches, uses_faults
 from ..target import Target
 from . import lines
 from .arithmetic import Arithmetic, Code, call
@@ -25,36 +25,18 @@ from .unit import Unit
 _NAME = "\0"  # stands for a function's name until it has one
 
 
-@dataclass(frozen=True)
-class ArrayParam:
-    memory: Memory
-    written: bool
-    unaliased: bool
-    offset: bool  # a second argument gives the bytes to its first element
-
-
-@dataclass(frozen=True)
-class EntryPoint:
-    """Its arguments are the arrays, the values, the `spilled` values, the tables and the faults."""
-
-    name: str
-    threads: int
-    arrays: tuple[ArrayParam, ...]
-    values: tuple[ir.Var, ...]
-    spilled: tuple[tuple[ir.Var, int], ...]
-    has_tables: bool
-    has_faults: bool
-    body: ir.Block
-
-
-def uses_faults(tree: object) -> bool:
-    return failures.can_report(tree) or failures.watches(tree)
-
-
 class Printer:
     """With `directives`, the code carries the lines of the source that it comes from."""
 
-    def __init__(self, target: Target, math: Math, *, directives: bool = False) -> None:
+    def __init__(
+        self,
+        target: Target,
+        math: Math,
+        choices: Choices | None = None,
+        *,
+        directives: bool = False,
+    ) -> None:
+        self.choices = choices or Choices.usual(target)
         self.target, self.math, self._directives = target, math, directives
         self.unit = Unit(DIALECTS[target.dialect])
         self.arithmetic = Arithmetic(self.unit, target, math)
@@ -79,7 +61,7 @@ class Printer:
         unit, out = self.unit, Statements(self, function.span)
         passed_on = self._passed_on[function] = []
         params = [f"{unit.type(param.type)} {out.bind(param)}" for param in function.params]
-        if tables.reads_buffer(function.body):
+        if reaches(function.body, low.Table):
             passed_on.append(TABLES)
             params.append(f"{unit.dialect.pointer_space['global']}const char* {TABLES}")
         if uses_faults(function.body):
@@ -97,7 +79,7 @@ class Printer:
 
     def entry(
         self,
-        entry: EntryPoint,
+        entry: low.EntryPoint,
         span: Span | None,
         remarks: Sequence[str],
         meanings: Mapping[ir.Var, str],
@@ -110,10 +92,8 @@ class Printer:
         space, long = dialect.pointer_space["global"], unit.type(I64)
         params: dict[str, str] = {}
         for array in entry.arrays:
-            name, pointer = (
-                out.bind(array.memory),
-                out.pointer(array.memory, const=not array.written),
-            )
+            name = out.bind(array.memory)
+            pointer = out.pointer(array.memory, const=not array.written)
             params[name] = f"{pointer} {dialect.restrict}" if array.unaliased else pointer
             if array.offset:
                 params[offset := out.new_name(f"{name}_offset")] = long
@@ -141,12 +121,11 @@ class Printer:
         for var in (*entry.values, *dict(entry.spilled)):
             unit.check_layout(var.type)
         out.body(entry.body)
-        head = (dialect.entry if entry.threads else dialect.free_entry).format(
-            threads=entry.threads
-        )
-        if entry.threads and self.target.vectorises_items:
-            # This stops it vectorising across work-items, which is slow and at times crashes.
-            head = head.replace("void", "__attribute__((vec_type_hint(float4))) void")
+        # Where the groups have a size, the schedule has written its own loops. Vectorising across
+        # work-items as well is slow, and at times crashes.
+        hint = dialect.scalar_hint if self.target.vectorises_items else ""
+        head = dialect.entry if entry.threads else dialect.free_entry
+        head = head.format(threads=entry.threads, hint=hint)
         listed = "".join(
             f"\n    {type} {name}{',' * (k < len(params))}{notes.get(name, '')}"
             for k, (name, type) in enumerate(params.items(), 1)
@@ -158,8 +137,8 @@ class Printer:
 
     def source(self, remarks: Sequence[str] = ()) -> str:
         head = list(map(paragraph, remarks))
-        if self.target.dialect == "opencl":
-            head.append(f"#pragma OPENCL FP_CONTRACT {'ON' if self.math == 'fast' else 'OFF'}")
-            head += (f"#pragma OPENCL EXTENSION {name} : enable" for name in self.unit.extensions)
+        if pragma := self.unit.dialect.contraction:
+            head.append(pragma.format(state="ON" if self.math == "fast" else "OFF"))
+        head += self.unit.pragmas
         sections = filter(None, ["\n".join(head), *self.unit.sections])
         return lines.join(sections) if self._directives else "\n\n".join(sections) + "\n"

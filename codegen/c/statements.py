@@ -22,7 +22,6 @@ _TILE_BYTES = 1024
 
 _UPDATES = {"add": "+", "sub": "-", "mul": "*"}
 _SHORT = 100  # characters of a branch that is printed on one line
-_MOST_PRINTED = 32  # values; NVIDIA's printf ignores any more
 
 
 @dataclass
@@ -112,7 +111,7 @@ class Statements:
         # OpenCL allows shared arrays only in the outermost scope.
         allocs = {alloc.buffer: alloc for alloc in walk.find(block, ir.Alloc)}
         if any(getattr(memory, "extra", None) is not None for memory in allocs):
-            self.line("extern __shared__ __align__(16) char gk_shared[];")
+            self.line(self.unit.dialect.extra_shared.format(name="gk_shared"))
         for memory, alloc in allocs.items():
             if isinstance(memory, Memory) and memory.extra is not None:
                 pointer = self.pointer(memory)
@@ -308,7 +307,7 @@ class Statements:
     def _for(self, loop: ir.For) -> str:
         if loop.unroll:
             fixed = all(isinstance(bound, ir.Const) for bound in (loop.start, loop.stop, loop.step))
-            self.line("#pragma unroll" if fixed else "#pragma unroll 4")
+            self.line("#pragma unroll" if fixed else f"#pragma unroll {self.file.choices.unroll}")
         start = self._text(loop.start)
         bounds, extra = [], ""
         for bound, role in ((loop.stop, "end"), (loop.step, "step")):
@@ -334,14 +333,14 @@ class Statements:
 
     def _print(self, stmt: ir.Print) -> None:
         template, args = "", list[str]()
-        long = self.unit.dialect.long_suffix.lower()
+        long, limit = self.unit.dialect.long_suffix.lower(), self.file.arithmetic.target.print_limit
         for piece in stmt.pieces:
             if isinstance(piece, str):
                 template += format_text(piece)
                 continue
-            in_letters = piece.type is BOOL and not self.file.arithmetic.cuda
+            in_letters = piece.type is BOOL and not self.unit.dialect.prints_strings
             wanted = len("False") if in_letters else 1
-            if self.file.arithmetic.target.ptx and len(args) + wanted > _MOST_PRINTED:
+            if limit and len(args) + wanted > limit:
                 self.line(f'printf("{template}"{"".join(args)});')
                 template, args = "", []
             if piece.type is BOOL and not in_letters:

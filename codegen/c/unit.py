@@ -31,7 +31,7 @@ class Unit:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.sections: list[str] = []
-        self.extensions: dict[str, None] = {}
+        self.pragmas: dict[str, None] = {}  # those that enable the extensions in use
         self._defined: dict[object, str] = {}
         self._tags = Names()
         self._checked: set[Type] = set()
@@ -62,6 +62,12 @@ class Unit:
 
         return self.define(("helper", name), name, write)
 
+    def enabled(self, name: str) -> str:
+        """Returns the name of a built-in, after enabling the extension that it needs, if any."""
+        if name in self.dialect.extensions:
+            self.pragmas[self.dialect.extensions[name]] = None
+        return name
+
     def type(self, type: Type) -> str:
         if isinstance(type, Vector):
             return f"{self.type(type.item)}{type.width}"
@@ -69,9 +75,7 @@ class Unit:
             bits = self.dialect.types["u16"]
             return self.define(type, "f16", lambda name: f"typedef {bits} {name};  // its bits")
         if isinstance(type, Scalar) and type.kind != "complex":
-            if type is F64:
-                self.extensions["cl_khr_fp64"] = None
-            return self.dialect.types[type.name]
+            return self.enabled(self.dialect.types[type.name])
         if isinstance(type, Struct):
             if type not in self._defined:
                 self._defined[type] = self._struct(type)
@@ -119,7 +123,7 @@ class Unit:
     def value(self, type: Type, items: str) -> str:
         """A struct or a fixed array as an expression, from its braces."""
         name = self.type(type)
-        if isinstance(type, Struct) and not self.dialect.literal.startswith("("):
+        if isinstance(type, Struct) and self.dialect.literal_needs_alias:
             # C++ wants a one-word name here, and a variable may hide the tag.
             alias = f"{name.split()[1].rstrip('_')}_value"
             name = self.define(("alias", type), alias, lambda new: f"typedef {name} {new};")
@@ -161,7 +165,7 @@ class Unit:
             # NumPy prints the shortest digits that give the same number back.
             return f"{type.dtype.type(value)!s}{suffix}"
         sign = "-" * (math.copysign(1, value) < 0)
-        if not self.dialect.float_suffix:
+        if self.dialect.names_infinity:
             return sign + "(double)" * (type is F64) + ("NAN" if math.isnan(value) else "INFINITY")
         # NVRTC has no header that names these.
         word = scalar("uint", type.bits)

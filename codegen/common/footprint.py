@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from ...dsl import ir
@@ -27,13 +28,45 @@ def is_relied_on(stmt: ir.Stmt) -> bool:
     return any(check.failure.kind != "assert" for check in walk.find(stmt, ir.Check))
 
 
+def with_callees(tree: object) -> list[object]:
+    """`tree`, and the body of each function that it calls, directly or not."""
+    return [tree, *(function.body for function in walk.functions(tree))]
+
+
+def reaches(tree: object, *kinds: type[ir.Node]) -> bool:
+    """Whether `tree`, or a function that it calls, holds a node of one of these kinds."""
+    return walk.holds(with_callees(tree), *kinds)
+
+
 def prints(tree: object) -> bool:
-    return walk.holds([tree, *(function.body for function in walk.functions(tree))], ir.Print)
+    return reaches(tree, ir.Print)
+
+
+def can_report(tree: object) -> bool:
+    """Whether running `tree` may mark the thread as failed."""
+    return reaches(tree, ir.InBounds, ir.Check)
+
+
+def uses_faults(tree: object) -> bool:
+    """Whether `tree` sets or tests its thread's mark of failure."""
+    return can_report(tree) or reaches(tree, low.Failed)
+
+
+def host_can_evaluate(expr: ir.Expr, variables: Container[ir.Node], *also: type[ir.Node]) -> bool:
+    """Whether `expr` is arithmetic on constants and on `variables`, which the host holds.
+
+    `also` gives further kinds of node to allow.
+    """
+    kinds = (ir.Const, ir.Op, ir.Select, ir.Member, *also)
+    return all(
+        node in variables if isinstance(node, ir.Var) else isinstance(node, kinds)
+        for node in walk.walk(expr)
+    )
 
 
 def has_long_loop(tree: object) -> bool:
     """Whether one run of `tree` may take many steps."""
-    for node in walk.walk([tree, *(function.body for function in walk.functions(tree))]):
+    for node in walk.walk(with_callees(tree)):
         bounds: list[ir.Expr] = []
         if isinstance(node, ir.For):
             bounds = [node.start, node.stop]

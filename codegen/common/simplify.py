@@ -8,6 +8,7 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
+from ...dsl.ir.scoping import blocks_of, with_blocks
 from ...dsl.types import Scalar
 from .. import low
 
@@ -54,11 +55,7 @@ def _split_variables(block: ir.Block) -> ir.Block:
 
 def map_blocks(stmt: ir.Stmt, change: Any) -> ir.Stmt:
     """Applies `change` to each block directly inside a statement."""
-    if isinstance(stmt, ir.If):
-        return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
-    if isinstance(stmt, ir.For | ir.Loop | ir.Scope | ir.Nest):
-        return replace(stmt, body=change(stmt.body))
-    return stmt
+    return with_blocks(stmt, {name: change(block) for name, block in blocks_of(stmt).items()})
 
 
 def map_own(stmt: ir.Stmt, change: Any) -> ir.Stmt:
@@ -84,10 +81,7 @@ def map_functions(body: ir.Block, change: Callable[[ir.Block], ir.Block]) -> ir.
 
 def _propagate(block: ir.Block, values: dict[ir.Var, ir.Expr], mutable: set[ir.Var]) -> ir.Block:
     def fold(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Var):
-            return values.get(node, node)
-        folded = build.refold(node)
-        return low.tidy(folded) if isinstance(folded, ir.Op) else folded
+        return values.get(node, node) if isinstance(node, ir.Var) else low.refold(node)
 
     out: list[ir.Stmt] = []
     own: list[ir.Var] = []

@@ -75,14 +75,9 @@ def _struct(struct: Struct, tags: dict[Type, str]) -> str:
     tests += (
         f"offsetof({tag}, {name}) == {struct.offset(field)}" for field, name in fields.items()
     )
-    return "\n".join(
-        [
-            f"typedef struct {tag} {{",
-            *(f"    {_declare(type, fields[field], tags)};" for field, type in struct.fields),
-            f"}} {tag};",
-            *(f'static_assert({test}, "the layout of {tag}");' for test in tests),
-        ]
-    )
+    members = (f"    {_declare(type, fields[field], tags)};" for field, type in struct.fields)
+    asserts = (f'static_assert({test}, "the layout of {tag}");' for test in tests)
+    return "\n".join([f"typedef struct {tag} {{", *members, f"}} {tag};", *asserts])
 
 
 def _argument(

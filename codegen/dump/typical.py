@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ...dsl import ir
 from ...dsl.ir import build, walk
 from ...dsl.types import BOOL, I64, is_integer
-from ..common.facts import evaluate
+from ..lowering.facts import evaluate
 from ..plan import BufferSample, Fetch, Launch, Plan, Sample, Site
 
 _EXTENTS = {1: 2**22, 2: 2**12, 3: 2**8}  # by rank

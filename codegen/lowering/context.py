@@ -11,12 +11,11 @@ from ...dsl.ir import build, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.types import I32, I64, Scalar, Type, is_integer
 from .. import low
-from ..common.facts import Facts
+from ..choices import Choices
 from ..low import Builtin, Memory
 from ..plan import Site
 from ..target import Target
-
-_SCRATCH_BYTES = 2**30  # for arrays that belong to iterations, over a whole launch
+from .facts import Facts
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Slotted:
 class Context:
     site: Site
     target: Target
+    choices: Choices
     facts: Facts
     small: bool = True  # every count and span is below the target's index limit
     tuned: bool = True  # there is enough work to be worth more variants
@@ -61,6 +61,15 @@ class Context:
     @property
     def shared_left(self) -> int:
         return self.target.shared_limit - self.shared_bytes
+
+    @property
+    def busy_groups(self) -> int:
+        """Enough groups to keep the device busy, if each of them loops over the work."""
+        return self.choices.groups_per_unit * self.target.units
+
+    def group_size(self, wanted: int) -> int:
+        """The largest power of two, up to `wanted`, that the device allows as a group's size."""
+        return 1 << max(1, min(wanted, self.target.group_limit)).bit_length() - 1
 
     def learn(self, tree: object) -> None:
         """Notes the lets that are polynomials in variables that do not change."""
@@ -102,7 +111,7 @@ class Context:
         return low.mul(low.to(1, type), *(low.to(axis.count, type) for axis in axes))
 
     def new_scratch(self, name: str, type: Type, length: ir.Expr) -> Memory:
-        memory = Memory(name, type, 1, "global", ir.Buffer(name, type, 1), object())
+        memory = low.scratch(name, type)
         self.scratch.append((memory, length))
         return memory
 
@@ -120,8 +129,9 @@ class Context:
         for s in self.slotted:
             weights[s.size] += s.memory.type.dtype.itemsize * (threads if s.per_thread else 1)
         each = [low.mul(low.to(size, I64), weight) for size, weight in weights.items()]
-        afford = low.div(build.index(_SCRATCH_BYTES), build.op("max", low.add(*each), 1))
-        return build.op("max", build.op("min", afford, min(most, 8 * self.target.units)), 1)
+        room = build.index(self.choices.scratch_bytes)
+        afford = low.div(room, build.op("max", low.add(*each), 1))
+        return build.op("max", build.op("min", afford, min(most, self.busy_groups)), 1)
 
     def each_group(
         self,
@@ -137,11 +147,11 @@ class Context:
         A group takes several numbers in turn if there are more than `most`, than the device
         allows, or than the host can tell. It then runs `between` after each.
         """
-        first = low.to(Builtin(I32, "group"), groups.type)
+        first = low.to(low.GROUP, groups.type)
         limit = self.most_groups(threads, most)
         group = ir.Var(groups.type, "group")
         if not self.facts.is_host(groups):
-            launched = self.most_groups(threads, min(most or 2**31, 8 * self.target.units))
+            launched = self.most_groups(threads, min(most or 2**31, self.busy_groups))
         elif most is None and not self.slotted and self.facts.ask(low.compare("le", groups, limit)):
             return (ir.Let(group, first), *work(group)), low.to(groups, I64)
         else:

@@ -11,16 +11,6 @@ from ...dsl.types import BOOL, I32
 from .. import low
 
 
-def can_report(tree: object) -> bool:
-    """Whether running `tree` may mark the thread as failed."""
-    return walk.holds([tree, *(f.body for f in walk.functions(tree))], ir.InBounds, ir.Check)
-
-
-def watches(tree: object) -> bool:
-    """Whether what `tree` does depends on an earlier failure of its thread."""
-    return walk.holds([tree, *(f.body for f in walk.functions(tree))], low.Failed)
-
-
 def lower_checks(body: ir.Block) -> ir.Block:
     """For a site in which something can fail, and for the functions that it calls.
 
@@ -55,14 +45,10 @@ def _returns(block: ir.Block) -> bool:
 
 
 def _is_brief(loop: ir.For | ir.Loop) -> bool:
-    return isinstance(loop, ir.For) and (
-        loop.var.type is I32
-        or (
-            isinstance(loop.stop, ir.Const)
-            and abs(loop.stop.value) < 2**31
-            and isinstance(loop.start, ir.Const)
-        )
-    )
+    match loop:
+        case ir.For(start=ir.Const(), stop=ir.Const(value=stop)) if abs(stop) < 2**31:
+            return True
+    return isinstance(loop, ir.For) and loop.var.type is I32
 
 
 def _report(block: ir.Block, end: ir.Label | None) -> ir.Block:

@@ -5,24 +5,23 @@ Most f64 is judged late, in `fit`: a proof may narrow it, and the host may work 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ...dsl import ir
 from ...dsl.errors import DeviceError, excerpt
 from ...dsl.ir import build, walk
 from ...dsl.ir.effects import Access
+from ...dsl.ir.scoping import header
 from ...dsl.signature import Math
 from ...dsl.span import Span
 from ...dsl.types import F64, Scalar, contained, has_floats, is_integer
 from .. import low
-from ..common.placement import own_parts
+from ..common.footprint import host_can_evaluate, with_callees
 from ..common.simplify import clean
 from ..target import Target
 from .context import Context
 
-# Scatters of 64-bit integers that can be made of two 32-bit atomics.
-BY_HALVES = ("add", "and", "or", "xor")
 _MOST_NODES = 96  # in a value for the host, where each use of a let repeats its value
 _NO_F64 = (
     "this line needs f64, which the device does not have",
@@ -79,18 +78,15 @@ def _is_wide(update: ir.Atomic | ir.Scatter) -> bool:
 
 
 def _needs_atomics64(node: ir.Node) -> bool:
-    if isinstance(node, ir.Scatter) and node.op in BY_HALVES and is_integer(node.value.type):
+    if isinstance(node, ir.Scatter) and node.op in low.BY_HALVES and is_integer(node.value.type):
         return False
     return isinstance(node, ir.Atomic | ir.Scatter) and _is_wide(node)
 
 
-def _statements(body: ir.Block) -> Iterator[ir.Stmt]:
-    return walk.find([body, *(function.body for function in walk.functions(body))], ir.Stmt)
-
-
 def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], why: tuple[str, str]) -> None:
     """Names the first line that has such a node. A declaration stands for no line of its own."""
-    found = [stmt for stmt in _statements(body) if any(map(needs, walk.walk(own_parts(stmt))))]
+    stmts = walk.find(with_callees(body), ir.Stmt)
+    found = [stmt for stmt in stmts if any(map(needs, walk.walk(header(stmt))))]
     if not found:
         return
     uses = [stmt for stmt in found if not isinstance(stmt, ir.Declare | ir.Nest)]
@@ -106,12 +102,9 @@ def _f64_on_host(context: Context, body: ir.Block) -> ir.Block:
     inputs = {*context.site.scalars, *context.facts.params}
 
     def is_host(expr: ir.Expr) -> bool:
-        kinds = (ir.Var, ir.Const, ir.Op, ir.Select, ir.Make, ir.Member, ir.Call)
-        nodes = list(walk.walk(expr))
         return (
-            all(isinstance(node, kinds) for node in nodes)
-            and all(node in inputs or node in known for node in nodes if isinstance(node, ir.Var))
-            and not any(isinstance(node, ir.Member) and node.guard for node in nodes)
+            host_can_evaluate(expr, inputs, ir.Make, ir.Call)
+            and not any(member.guard for member in walk.find(expr, ir.Member))
             and not build.can_fail(expr)
         )
 
@@ -122,9 +115,9 @@ def _f64_on_host(context: Context, body: ir.Block) -> ir.Block:
         if isinstance(node, ir.Let) and is_host(node.value):
             if walk.size(value := on_host(node.value)) <= _MOST_NODES:
                 known[node.var] = value
+                inputs.add(node.var)
         if isinstance(node, ir.Expr) and not _has_f64(node) and is_host(node):
-            code = [node, *(function.body for function in walk.functions(node))]
-            wide = any(map(_has_f64, walk.walk(code)))
+            wide = any(map(_has_f64, walk.walk(with_callees(node))))
             return low.FromHost(node.type, "narrowed", on_host(node)) if wide else node
         return walk.map_children(node, visit)
 

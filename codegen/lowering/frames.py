@@ -2,7 +2,7 @@
 
 A fixed array may be 16 MB, and as a C variable it would lie on the stack. A CPU driver crashes when
 that is full, and a GPU refuses the launch. So after the schedule, when every variable belongs to
-one thread, an entry point whose frame is too large is rewritten in three steps:
+one thread, an entry point whose frame is too large is rewritten in three stages:
 
 1. Helpers that hold large values are inlined, since a function has no scratch of its own.
 2. Large values are made, chosen and copied one part at a time, so that C needs no temporaries.
@@ -18,10 +18,11 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
-from ...dsl.types import BOOL, I32, I64, Fixed, Scalar, Type, members
+from ...dsl.types import BOOL, I64, Fixed, Scalar, Type, members
 from .. import low
+from ..common.footprint import with_callees
 from ..common.simplify import map_blocks, map_own, prune
-from ..low import Builtin, Memory
+from ..low import Memory
 from .context import Context, Slotted
 
 _FRAME_BYTES = {"gpu": 2**16, "cpu": 2**20}
@@ -76,7 +77,7 @@ def _held(node: ir.Node) -> int:
 
 def _frame(body: ir.Block) -> Iterator[int]:
     """The sizes of the values that are worth moving, with those of the helpers that it calls."""
-    code = [body, *(function.body for function in walk.functions(body))]
+    code = with_callees(body)
     holders: Any = (ir.Let, ir.Declare, ir.Alloc, ir.Call, ir.Store, ir.Member)
     return (size for size in map(_held, walk.find(code, holders)) if size >= _LEAST_MOVED)
 
@@ -125,11 +126,9 @@ class _Splitter:
             written: ir.Stmt = replace(place, path=(*place.path, *path), value=part)
             return written
 
-        value = (
-            self._constants.get(own.value, own.value)
-            if isinstance(own.value, ir.Var)
-            else own.value
-        )
+        value = own.value
+        if isinstance(value, ir.Var):
+            value = self._constants.get(value, value)
         if (guard := getattr(value, "guard", None)) is None:
             copy += self._copy(write, (), self._pinned(value, copy))
         else:
@@ -141,15 +140,15 @@ class _Splitter:
     def _pinned(self, access: Any, out: list[ir.Stmt]) -> Any:
         """The access, with a variable for each subscript."""
 
-        def pin(step: str | ir.Expr) -> str | ir.Expr:
-            if isinstance(step, str | ir.Const):
-                return step
-            out.append(ir.Let(var := ir.Var(step.type, "at"), step))
+        def pin(key: str | ir.Expr) -> str | ir.Expr:
+            if isinstance(key, str | ir.Const):
+                return key
+            out.append(ir.Let(var := ir.Var(key.type, "at"), key))
             return var
 
         for name in ("index", "path"):
-            if steps := getattr(access, name, ()):
-                access = replace(access, **{name: tuple(map(pin, steps))})
+            if keys := getattr(access, name, ()):
+                access = replace(access, **{name: tuple(map(pin, keys))})
         return access
 
     def _copy(self, write: _Write, path: ir.Path, value: ir.Expr) -> ir.Block:
@@ -174,16 +173,16 @@ class _Splitter:
         if not isinstance(expr, ir.Select) and not _needs_statements(expr):
             return walk.map_children(expr, lambda child: self._lift(child, out))
         result = ir.Var(expr.type, "value")
-        steps: ir.Block
+        stmts: ir.Block
         if isinstance(expr, ir.Select):
             then, otherwise = (ir.Assign(result, side) for side in (expr.then, expr.otherwise))
-            steps = (ir.If(expr.condition, (then,), (otherwise,)),)
+            stmts = (ir.If(expr.condition, (then,), (otherwise,)),)
         elif isinstance(expr, ir.Make):
             keys = (k if isinstance(k, str) else build.index(k) for k, _ in members(expr.type))
-            steps = tuple(ir.Assign(result, v, (k,)) for k, v in zip(keys, expr.items, strict=True))
+            stmts = tuple(ir.Assign(result, v, (k,)) for k, v in zip(keys, expr.items, strict=True))
         else:
-            steps = _inlined(expr, result)
-        out += self.block((ir.Declare(result), *steps))
+            stmts = _inlined(expr, result)
+        out += self.block((ir.Declare(result), *stmts))
         return result
 
 
@@ -214,7 +213,7 @@ def _to_scratch(context: Context, body: ir.Block, least: int) -> ir.Block:
             lengths.setdefault(name.type, {})[name] = _held(stmt) // _size(name.type)
     homes: dict[ir.Var | ir.Buffer, tuple[Memory, ir.Expr]] = {}
     for type, each in lengths.items():
-        memory = Memory("frames", type, 1, "global", ir.Buffer("frames", type, 1), object())
+        memory = low.scratch("frames", type)
         *starts, total = accumulate(each.values(), initial=0)
         context.slotted.append(Slotted(memory, build.index(total), per_thread=True))
         for name, first in zip(each, starts, strict=True):
@@ -241,6 +240,5 @@ def _to_scratch(context: Context, body: ir.Block, least: int) -> ir.Block:
 
     # What still reads a whole value is an exchange between threads.
     wholes = {name: low.load(*home) for name, home in homes.items() if isinstance(name, ir.Var)}
-    group = low.to(Builtin(I32, "group"), I64)
-    number = low.add(low.mul(group, Builtin(I32, "threads")), low.THREAD)
+    number = low.slot(per_thread=True)
     return (ir.Let(thread, number), *walk.substitute(walk.rewrite(body, change), wholes))

@@ -11,14 +11,14 @@ from .. import low
 from ..plan import Site
 
 
-def verify_site(step: str, site: Site, body: ir.Block, params: Iterable[ir.Var]) -> None:
-    """`body` is what the pass `step` made of the site. `params` are those that lowering added."""
+def verify_site(done: str, site: Site, body: ir.Block, params: Iterable[ir.Var]) -> None:
+    """`body` is what the pass named `done` made of the site. Lowering added `params`."""
     if verify.is_wanted():
         hosted = (m for m in walk.free(body) if isinstance(m, low.Memory) and m.origin)
         kernel = ir.Kernel(site.name, (*site.buffers, *hosted, *site.scalars, *params), body)
         # Once arrays are flat, a write may go through a pointer or come from another thread.
         before = body if walk.holds(body, low.Memory) else site.body
-        verify.verify_pass(step, before, kernel, _Scheduled if step == "schedule" else _Lowered)
+        verify.verify_pass(done, before, kernel, _Scheduled if done == "schedule" else _Lowered)
 
 
 class _Lowered(verify.Verifier):

@@ -40,11 +40,11 @@ def _unit(buffer: ir.Buffer) -> int:
 
 def reach(buffer: ir.Buffer) -> ir.Expr:
     """The bytes from a buffer's lowest element to its highest."""
-    steps = [
+    extents = [
         low.mul(low.sub(ir.Dim(I64, buffer, k), 1), build.op("abs", Stride(I64, buffer, k)))
         for k in range(buffer.rank)
     ]
-    return build.balanced("add", steps, build.index(0))
+    return build.balanced("add", extents, build.index(0))
 
 
 def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:

@@ -18,16 +18,16 @@ from ...dsl.ir.poly import Poly
 from ...dsl.types import BOOL, I32, I64, U64, Scalar, is_integer
 from .. import low
 from ..common import singles
-from ..common.facts import Facts
 from ..common.footprint import Effects, Pairs, has_long_loop
 from ..common.simplify import map_blocks, map_own
+from .facts import Facts
 from .ranges import Bound, Interval, Ranges, fits
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _NARROWS = {"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod", "and", "or", "xor"}
 _LARGE = 2**44
 _MOST_ASSUMED = 32  # comparisons, which is both ends of 16 axes
-_MOST_CHOICES = 3  # in a comparison that is assumed
+_MOST_SELECTS = 3  # in a comparison that is assumed
 _LONG_PERIOD = 64  # at least a stencil's radius
 _MOST_REPEATED = 12  # nodes
 _MOST_BOUNDS = 16  # that are weighed for an array's size
@@ -240,7 +240,7 @@ class _Prover:
         tests = list(islice(self._comparisons(condition, holds), _MOST_ASSUMED))
         for name, a, b in reversed(tests):
             # Its operands are proved again here, which would multiply with each choice in them.
-            if len(list(walk.find((a, b), ir.Select))) > _MOST_CHOICES:
+            if len(list(walk.find((a, b), ir.Select))) > _MOST_SELECTS:
                 continue
             if self._is_steady((a, b)) and not walk.holds((a, b), ir.InBounds):
                 self._assume_gap(name, self.expr(b)[1] - self.expr(a)[1])
@@ -436,11 +436,8 @@ class _Prover:
             # It is only ever evaluated for an element that exists.
             for known in (polys[0], polys[1] - 1, polys[2] - 1):
                 self.ranges.assume(known)
-            digit = (
-                flat
-                if self.facts.ask(build.op("eq", inner, 1))
-                else build.op("floordiv", flat, inner)
-            )
+            is_last = self.facts.ask(build.op("eq", inner, 1))
+            digit = flat if is_last else build.op("floordiv", flat, inner)
             if not self.ranges.proves(polys[1] * polys[2] - 1 - polys[0]):
                 digit = build.op("mod", digit, extent)
             new = self.expr(digit)[0]

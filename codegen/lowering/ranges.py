@@ -18,13 +18,13 @@ from ...dsl import ir
 from ...dsl.ir import build
 from ...dsl.ir.poly import Poly
 from ...dsl.types import I64, Scalar, Type
-from ..common.facts import Facts
+from .facts import Facts
 
 Interval = tuple[int, int]
 # One of its members is a true bound, as `min(a, b)` is at least `a` or at least `b`.
 Bound = tuple[Poly, ...]
 
-_STEPS = 200
+_EFFORT = 200
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Ranges:
         self._atoms: dict[ir.Expr, _Atom] = {}
         self._undo: list[tuple[ir.Expr, _Atom | None]] = []
         self._age = 0
-        self._steps = 0
+        self._effort = 0
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -134,12 +134,12 @@ class Ranges:
 
     def proves(self, poly: Poly, *, ask: bool = True) -> bool:
         """Whether `poly` is not negative. The host is asked only if that is the only way."""
-        self._steps = _STEPS
+        self._effort = _EFFORT
         if self._proves(poly, ask=False):
             return True
         if not ask:
             return False
-        self._steps = _STEPS
+        self._effort = _EFFORT
         with self._facts.attempt() as outcome:
             outcome.append(self._proves(poly, ask=True))
         return outcome[0]
@@ -150,8 +150,8 @@ class Ranges:
 
     def _proves(self, poly: Poly, *, ask: bool) -> bool:
         low, high = interval = self.interval(poly)
-        self._steps -= 1
-        if low >= 0 or high < 0 or self._steps < 0:
+        self._effort -= 1
+        if low >= 0 or high < 0 or self._effort < 0:
             return low >= 0
         if self._newest(poly) is None:
             return ask and fits(interval, I64) and self._facts.ask(build.op("ge", poly.expr(), 0))
@@ -188,11 +188,11 @@ class Ranges:
         """A few bounds of `poly` in the host's atoms alone."""
 
         def lowest(poly: Poly) -> Iterator[Poly]:
-            self._steps -= 1
+            self._effort -= 1
             if self._newest(poly) is None:
                 if fits(self.interval(poly), I64):
                     yield poly
-            elif self._steps > 0:
+            elif self._effort > 0:
                 for cases in self._lowered(poly, ask=False):
                     if len(cases) == 1:
                         yield from lowest(cases[0])
@@ -203,7 +203,7 @@ class Ranges:
                         (a, b), (c, d) = self.interval(ends[0]), self.interval(ends[1])
                         yield self.host_value(both, (min(a, c), min(b, d)))
 
-        self._steps = _STEPS
+        self._effort = _EFFORT
         found = list(islice(lowest(-poly if upper else poly), count))
         return [-bound for bound in found] if upper else found
 

@@ -15,14 +15,11 @@ from ...dsl.ir.poly import Poly
 from ...dsl.types import I32, I64
 from .. import low
 from ..common.footprint import Effects, families, has_long_loop, inner_nests
-from ..low import Builtin, Memory, Space
+from ..low import Memory, Space
 from . import frames
 from .context import Context, Slotted
 from .offsets import Layout, flatten, host_layout
 
-_PRIVATE_BYTES = {"gpu": 2048, "cpu": 65536}
-_REGISTER_BYTES = 512  # of one array, in one thread
-_MOST_UNROLLED = {"gpu": 2**18, "cpu": 2**11}  # nodes in a loop, once it is unrolled
 _TOO_MANY_BYTES = 2**44
 _SHARED_SPARE = 8  # one part in this many is left for the group's reductions
 
@@ -46,11 +43,7 @@ def constant_counts(axes: tuple[ir.Axis, ...]) -> tuple[int, ...] | None:
 
 
 def place(
-    context: Context,
-    body: ir.Block,
-    bytewise: set[ir.Buffer],
-    group: ir.Nest | None,
-    threads: int,
+    context: Context, body: ir.Block, bytewise: set[ir.Buffer], group: ir.Nest | None, threads: int
 ) -> Placed:
     """`group` is the nest whose iterations are groups of `threads`, if there is one."""
     site = context.site
@@ -85,7 +78,7 @@ def place(
         relatives = [b for b in allocs if b is buffer or b in kin.get(buffer, ())]
         alone = not any(b in kin.get(buffer, ()) for b in site.buffers)
         space = _space(context, [allocs[b] for b in relatives], {*map(of_group, relatives)})
-        if on_cpu and buffer not in kin and _bytes(alloc) <= _REGISTER_BYTES:
+        if on_cpu and buffer not in kin and _bytes(alloc) <= context.choices.register_bytes:
             tiles.add(buffer)
         extra = len(relatives) == 1 and not _fits(context, _bytes(alloc))
         for relative in relatives:
@@ -106,9 +99,8 @@ def place(
         strides = tuple(ir.Var(I64, f"{name.name}_stride{k}") for k in range(name.rank))
         layouts[name] = Layout(memory, strides, I64)
 
-    # A CPU driver that runs the GPU's schedule would only take longer to compile.
-    if tiles and context.tuned and (on_cpu or context.target.ptx):
-        placed.body = _unrolled(placed.body, tiles, _MOST_UNROLLED[context.target.schedule])
+    if tiles and context.tuned and context.choices.unrolled_nodes:
+        placed.body = _unrolled(placed.body, tiles, context.choices.unrolled_nodes)
     body = walk.rewrite(
         placed.body, lambda n: declarations[n.buffer] if isinstance(n, ir.Alloc) else n
     )
@@ -122,7 +114,7 @@ def _bytes(alloc: ir.Alloc) -> float:
 
 def _space(context: Context, allocs: list[ir.Alloc], of_group: set[bool]) -> Space:
     size = sum(map(_bytes, allocs))
-    if of_group == {False} and size <= _PRIVATE_BYTES[context.target.schedule]:
+    if of_group == {False} and size <= context.choices.private_bytes:
         return "private"
     extra = len(allocs) == 1 and size <= context.target.extra_shared - context.extra_bytes
     return "shared" if of_group == {True} and (extra or _fits(context, size)) else "global"
@@ -162,13 +154,8 @@ def _allocate(
         )
         raise DeviceError("\n".join([message, *lines, "   help: bound the size with min(size, n)"]))
     type = I64 if space == "global" else I32
-    sizes = [
-        facts.param(
-            f"{buffer.name}_stride",
-            low.mul(low.to(1, type), *(low.to(e, type) for e in alloc.shape[k:])),
-        )
-        for k in range(buffer.rank + 1)
-    ]
+    tails = ([low.to(e, type) for e in alloc.shape[k:]] for k in range(buffer.rank + 1))
+    sizes = [facts.param(f"{buffer.name}_stride", low.mul(low.to(1, type), *t)) for t in tails]
     place = {"private": "private memory", "shared": "shared memory", "global": "global scratch"}
     context.notes.append(f"`{buffer.name}` lives in {place[space]}")
     if space != "global":
@@ -181,13 +168,9 @@ def _allocate(
             context.shared_bytes += length * buffer.type.dtype.itemsize + 16
         declare = ir.Alloc(memory, (build.index(length),), span=alloc.span)
         return Layout(memory, tuple(sizes[1:]), type), (declare,)
-    memory = Memory(
-        buffer.name, buffer.type, 1, space, ir.Buffer(buffer.name, buffer.type, 1), family
-    )
+    memory = low.scratch(buffer.name, buffer.type, family)
     context.slotted.append(Slotted(memory, _capped_size(alloc), per_thread))
-    slot = low.to(Builtin(I32, "group"), I64)
-    if per_thread:
-        slot = low.add(low.mul(slot, Builtin(I32, "threads")), low.THREAD)
+    slot = low.slot(per_thread=per_thread)
     start = ir.Var(I64, f"{buffer.name}_start")
     return Layout(memory, tuple(sizes[1:]), type, start), (ir.Let(start, low.mul(slot, sizes[0])),)
 
@@ -230,7 +213,7 @@ def _register_tile(
             return None
     turns = -(-math.prod(shape[:depth]) // threads)
     each = math.prod(shape[depth:])
-    if not 0 < turns * each * buffer.type.dtype.itemsize <= _REGISTER_BYTES:
+    if not 0 < turns * each * buffer.type.dtype.itemsize <= context.choices.register_bytes:
         return None
 
     def change(node: Any) -> Any:
@@ -238,14 +221,12 @@ def _register_tile(
             return node
         turn = placed.turns.setdefault(node.axes[0].var, ir.Var(I32, "turn"))
         leading = (turn, *(low.to(0, I32) for _ in range(depth - 1)))
-        body = walk.rewrite(
-            node.body,
-            lambda n: (
-                replace(n, index=leading + n.index[depth:])
-                if isinstance(n, Access) and n.buffer is buffer
-                else n
-            ),
-        )
+
+        def redirect(inner: Any) -> Any:
+            own = isinstance(inner, Access) and inner.buffer is buffer
+            return replace(inner, index=leading + inner.index[depth:]) if own else inner
+
+        body = walk.rewrite(node.body, redirect)
         for axis in reversed(node.axes[depth:]):
             body = low.loop(axis.var, 0, axis.count, body)
         return replace(node, axes=node.axes[:depth], body=body)

@@ -11,10 +11,10 @@ from typing import Any
 from ...dsl import ir
 from ...dsl.ir import build, walk
 from .. import low
+from ..common.footprint import with_callees
 from ..common.simplify import map_functions
 from ..plan import Spilled
 
-LARGEST_LITERAL = 64  # bytes; a larger constant is a table
 _ALIGNMENT = 16
 _SPARE = 16  # one part in this many is left for the constants that the C compiler makes
 
@@ -31,7 +31,7 @@ def move_out(body: ir.Block, limit: int | None) -> tuple[ir.Block, Spilled]:
             end += -(-_size(table) // _ALIGNMENT) * _ALIGNMENT
 
     def change(node: Any) -> Any:
-        if isinstance(node, ir.Const) and _size(node) > LARGEST_LITERAL and node in offsets:
+        if isinstance(node, ir.Const) and _size(node) > low.LARGEST_LITERAL and node in offsets:
             return low.Table(node.type, offsets[node])
         return node
 
@@ -40,18 +40,14 @@ def move_out(body: ir.Block, limit: int | None) -> tuple[ir.Block, Spilled]:
     return body, Spilled(tuple(offsets.items()), end)
 
 
-def reads_buffer(tree: object) -> bool:
-    return walk.holds([tree, *(function.body for function in walk.functions(tree))], low.Table)
-
-
 def _size(const: ir.Const) -> int:
     return const.type.dtype.itemsize
 
 
 def _tables(body: ir.Block) -> dict[ir.Const, None]:
     """Zeros take no memory, unless they are subscripted."""
-    code = [body, *(function.body for function in walk.functions(body))]
-    large = [const for const in walk.find(code, ir.Const) if _size(const) > LARGEST_LITERAL]
+    code = with_callees(body)
+    large = [const for const in walk.find(code, ir.Const) if _size(const) > low.LARGEST_LITERAL]
     if not large:
         return {}
     subscripted = {id(member.value) for member in walk.find(code, ir.Member)}

@@ -51,7 +51,7 @@ def _line(stmt: ir.Stmt) -> str:
     return f"line {stmt.span.line}" if stmt.span else "an earlier line"
 
 
-class _Slots:
+class _IndexedBlock:
     """A block whose statements keep their positions as they change, so that it can be indexed."""
 
     def __init__(self, stmts: Sequence[ir.Stmt], effects: Callable[[ir.Block], Effects]) -> None:
@@ -69,7 +69,9 @@ class _Slots:
         for name in self._effects(part).uses:
             self._mentions[name].add(k)
 
-    def each_temporary(self, remove: Callable[[ir.Alloc, list[int], _Slots], bool]) -> ir.Block:
+    def each_temporary(
+        self, remove: Callable[[ir.Alloc, list[int], _IndexedBlock], bool]
+    ) -> ir.Block:
         """Offers each buffer that only loads and stores use to `remove`, with their positions."""
         for k, part in enumerate(self.parts):
             if part and isinstance(alloc := part[-1], ir.Alloc):
@@ -104,34 +106,34 @@ class _Fuser:
         if not any(isinstance(stmt, ir.Nest) for stmt in stmts):
             return stmts
         merged: list[ir.Stmt] = []
-        for stmt in _Slots(stmts, self.effects).each_temporary(self._inline):
+        for stmt in _IndexedBlock(stmts, self.effects).each_temporary(self._inline):
             if not (isinstance(stmt, ir.Nest) and self._merge(merged, stmt)):
                 merged.append(stmt)
-        return _Slots(merged, self.effects).each_temporary(self._contract)
+        return _IndexedBlock(merged, self.effects).each_temporary(self._contract)
 
-    def _inline(self, alloc: ir.Alloc, users: list[int], slots: _Slots) -> bool:
-        if len(users) < 2 or slots.absorbed[users[0]] >= _MOST_IN_A_ROUND:
+    def _inline(self, alloc: ir.Alloc, users: list[int], block: _IndexedBlock) -> bool:
+        if len(users) < 2 or block.absorbed[users[0]] >= _MOST_IN_A_ROUND:
             return False
         first, *readers = users
-        stmt, *others = slots.parts[first]
+        stmt, *others = block.parts[first]
         producer = None if others else Producer.match(stmt, alloc, self.numbering)
         if not producer or not producer.worth_inlining(
-            [s for k in readers for s in slots.parts[k]]
+            [s for k in readers for s in block.parts[k]]
         ):
             return False
         inputs = self.effects(stmt)
         inputs = Effects(uses=inputs.uses - inputs.sets, reads=inputs.reads)
-        for part in filter(None, slots.parts[first + 1 : readers[-1] + 1]):
+        for part in filter(None, block.parts[first + 1 : readers[-1] + 1]):
             later = self.effects(part)
             if alloc.buffer in later.writes or later.tied(inputs):
                 return False
             if later.clashes(inputs, self.overlapping):
                 return False
         for k in reversed(readers):
-            slots.put(k, producer.inline(slots.parts[k]))
-            slots.absorbed[k] += slots.absorbed[first] + 1
-            self.numbering.learn(slots.parts[k])
-        slots.put(first, ())
+            block.put(k, producer.inline(block.parts[k]))
+            block.absorbed[k] += block.absorbed[first] + 1
+            self.numbering.learn(block.parts[k])
+        block.put(first, ())
         self.notes.append((stmt.span, f"`{alloc.buffer.name}` is computed where it is read"))
         self.changed = True
         return True
@@ -213,8 +215,8 @@ class _Fuser:
         mine, theirs = self.effects(stmt), self.effects(other)
         return not mine.tied(theirs) and not mine.clashes(theirs, self.overlapping)
 
-    def _contract(self, alloc: ir.Alloc, users: list[int], slots: _Slots) -> bool:
-        nest = slots.parts[users[0]][0] if len(users) == 1 else None
+    def _contract(self, alloc: ir.Alloc, users: list[int], block: _IndexedBlock) -> bool:
+        nest = block.parts[users[0]][0] if len(users) == 1 else None
         if not isinstance(nest, ir.Nest) or inner_nests(nest.body):
             return False
         touches = [access for access in accesses(nest) if access.buffer is alloc.buffer]
@@ -240,8 +242,8 @@ class _Fuser:
             return node
 
         start: ir.Block = (ir.Declare(var), ir.Assign(var, build.filled(var.type, 0)))
-        slots.put(users[0], (replace(nest, body=start + walk.rewrite(nest.body, change)),))
-        self.numbering.learn(slots.parts[users[0]])
+        block.put(users[0], (replace(nest, body=start + walk.rewrite(nest.body, change)),))
+        self.numbering.learn(block.parts[users[0]])
         self.notes.append((nest.span, f"`{alloc.buffer.name}` is never stored"))
         self.changed = True
         return True

@@ -137,15 +137,15 @@ class Producer:
         if not isinstance(node, ir.Load) or node.buffer is not self.buffer:
             return node
         places = zip(self.axes, node.index, strict=True)
-        steps = (*(ir.Let(var, at) for var, at in places if var), *self.lets)
+        bindings = (*(ir.Let(var, at) for var, at in places if var), *self.lets)
         result = ir.Let(ir.Var(self.buffer.type, self.buffer.name), self.value, span=self.span)
         values: dict[ir.Var, ir.Expr] = {}
-        for step in walk.fresh((*steps, result)):
+        for let in walk.fresh((*bindings, result)):
             if lets is None:
-                value = values[step.var] = walk.substitute(step.value, values)
+                value = values[let.var] = walk.substitute(let.value, values)
             else:
-                lets.append(step)
-                value = step.var
+                lets.append(let)
+                value = let.var
         for key in node.path:
             value = build.member(value, key)
         if node.guard is None:

@@ -8,18 +8,20 @@ from dataclasses import replace
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
+from ...dsl.ir.scoping import header
 from ...dsl.ir.verify import verify_pass
 from ...dsl.types import BOOL, I64, Fixed, member_type
 from .. import low
 from ..common import folds
 from ..common.footprint import Effects, has_long_loop, prints
-from ..common.placement import Placement, own_parts
-from ..common.scatters import expand_updates, make_plain
+from ..common.scatters import make_plain
 from ..common.simplify import map_blocks, map_functions, map_own, simplify
 from ..plan import Fetch, Free, Plan
 from . import fuse as fusion
 from .aliasing import overlaps
+from .placement import Placement
 from .sites import SiteMaker
+from .updates import expand_updates
 
 
 @ir.node
@@ -223,16 +225,16 @@ class _Planner:
             self.pending.append(ir.Let(var, node, span=stmt.span))
         self.mentions[var] += 2
         self._flush()
-        twin = replace(var)
-        self.out += (ir.Declare(twin), Fetch(twin, self.cells[var], span=stmt.span))
+        copy = replace(var)
+        self.out += (ir.Declare(copy), Fetch(copy, self.cells[var], span=stmt.span))
         if isinstance(node, ir.Var) and node not in self.mutable:
-            self.fetched[node] = twin
+            self.fetched[node] = copy
         what = {ir.Alloc: "an array's size", ir.View: "a view", ir.Check: "a check of sizes"}
-        reason = what.get(type(own_parts(stmt)), "the control flow around parallel work")
+        reason = what.get(type(header(stmt)), "the control flow around parallel work")
         note = (stmt.span, f"the host waits, because {reason} depends on device data")
         if note not in self.notes:
             self.notes.append(note)
-        return twin
+        return copy
 
     def _flush(self, cleared: list[ir.Var] | None = None) -> None:
         """Launches what is pending. Variables in `cleared` are false if it does not run."""
@@ -297,12 +299,12 @@ def _clip_items(block: ir.Block) -> ir.Block:
             return node
         type = (node.value if isinstance(node, ir.Member) else node.var).type
         path: list[str | ir.Expr] = []
-        for step in node.path:
-            if isinstance(type, Fixed) and isinstance(step, ir.Expr):
-                path.append(build.op("max", build.op("min", step, type.length - 1), 0))
+        for key in node.path:
+            if isinstance(type, Fixed) and isinstance(key, ir.Expr):
+                path.append(build.op("max", build.op("min", key, type.length - 1), 0))
             else:
-                path.append(step)
-            type = member_type(type, step)
+                path.append(key)
+            type = member_type(type, key)
         return replace(node, path=tuple(path))
 
     return walk.rewrite(block, change)

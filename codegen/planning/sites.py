@@ -11,7 +11,7 @@ from ...dsl.ir.effects import written
 from ...dsl.ir.ops import OPERATIONS
 from ...dsl.types import BOOL, F64, is_integer
 from ..common import singles
-from ..common.footprint import Pairs
+from ..common.footprint import Pairs, host_can_evaluate
 from ..common.simplify import prune
 from ..plan import Launch, Site
 
@@ -50,11 +50,7 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
     named: dict[ir.Expr, ir.Var] = {}
 
     def is_host(expr: ir.Expr) -> bool:
-        kinds = ir.Const | ir.Op | ir.Select | ir.Member
-        return isinstance(expr, ir.Dim) or all(
-            node in host if isinstance(node, ir.Var) else isinstance(node, kinds)
-            for node in walk.walk(expr)
-        )
+        return isinstance(expr, ir.Dim) or host_can_evaluate(expr, host)
 
     def name_on_host(expr: ir.Expr) -> ir.Var:
         if expr not in named:
@@ -86,8 +82,8 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
             opaque = not isinstance(node, ir.Op) or not (
                 is_integer(node.args[0].type) or node.args[0].type is BOOL
             )
-            steps = [s for m in walk.find(node, ir.Member) for s in m.path] if opaque else []
-            fixed = all(isinstance(step, str | ir.Const) for step in steps)
+            keys = [k for m in walk.find(node, ir.Member) for k in m.path] if opaque else []
+            fixed = all(isinstance(key, str | ir.Const) for key in keys)
             if opaque and fixed and is_host(node) and not build.can_fail(node):
                 return name_on_host(node)
         node = walk.map_children(node, visit)

@@ -14,7 +14,7 @@ from ...dsl.ir.effects import accesses
 from ...dsl.types import I32
 from .. import low
 from ..common import folds
-from ..common.folds import Slot
+from ..common.folds import Accumulator
 from ..lowering.axes import slope, unit_steps
 from ..lowering.context import Context
 from .forms import Partials, Rows, cut
@@ -63,11 +63,7 @@ class Columns:
             runs = low.mul(low.ceil_div(self.total, order.BLOCK), order.LANES)
         rounds = low.ceil_div(runs, self.runs)
         one = short or facts.at_least(self.units, wanted // 2) or facts.at_most(self.total, 256)
-        most = (
-            low.to(1, I32)
-            if one
-            else low.to(low.div(wanted, low.compare("max", self.units, 1)), I32)
-        )
+        most = low.to(1 if one else low.div(wanted, low.compare("max", self.units, 1)), I32)
         self.rounds, chunks = cut(context, rounds, most, [], least=1 if one else 8)
         self.partials = None if one else Partials.of(context, nest, self.outputs, chunks)
         self.count = (
@@ -81,11 +77,8 @@ class Columns:
         places = [*((axis.var, axis.count) for axis in rows.axes[:-1]), (pack, self.packs)]
         out = list(low.decode(unit, [(chunk, 0), *places] if self.partials else places))
         first = context.let("first", low.mul(pack, width), out)
-        lane, turn, step = (
-            ir.Var(I32, "lane"),
-            ir.Var(self.total.type, "round"),
-            ir.Var(I32, "step"),
-        )
+        lane, step = ir.Var(I32, "lane"), ir.Var(I32, "step")
+        turn = ir.Var(self.total.type, "round")
         enter = (ir.Let(last.var, low.add(first, lane)), *rows.before)
         live = context.let(
             "lanes", low.to(low.compare("min", low.sub(last.count, first), width), I32), out
@@ -100,15 +93,15 @@ class Columns:
                 return low.loop(lane, 0, live, stmts)
             return each_lane(stmts if even else low.when(low.compare("lt", lane, live), stmts))
 
-        def slots(suffix: str, into: list[ir.Stmt]) -> dict[ir.Reduction, Slot]:
+        def new_accumulators(suffix: str, into: list[ir.Stmt]) -> dict[ir.Reduction, Accumulator]:
             made = {}
             for r in nest.reductions:
                 memory, declare = low.array(f"{r.var.name}_{suffix}", r.var.type, width)
-                made[r] = Slot(memory, lane)
+                made[r] = Accumulator(memory, lane)
                 into += (declare, *each_lane((made[r].set(r.reducer.identity),)))
             return made
 
-        results = slots("lanes", out)
+        results = new_accumulators("lanes", out)
         inexact = [r for r in nest.reductions if not r.reducer.exact]
         stacks = {r: Stack(context, r, self.rounds, lanes=width) for r in inexact}
         out += (stmt for stack in stacks.values() for stmt in stack.start)
@@ -124,7 +117,7 @@ class Columns:
         start = context.let("start", start, round_)
         pieces, fast, slow = [], list[ir.Stmt](), list[ir.Stmt]()
         for k in range(self.runs):
-            pieces.append(slots("run", round_) if inexact else results)
+            pieces.append(new_accumulators("run", round_) if inexact else results)
             targets = {r: pieces[-1][r] if r in inexact else results[r] for r in nest.reductions}
             flat = low.add(start, k * next_run, low.mul(step, apart))
             place = low.enter(nest.axes, flat)
@@ -146,8 +139,8 @@ class Columns:
         out += low.loop(turn, 0, self.rounds, round_)
 
         if self.partials is None:
-            lets = (ir.Let(r.var, slot.get()) for r, slot in results.items())
+            lets = (ir.Let(r.var, acc.get()) for r, acc in results.items())
             return (*out, *live_lanes((*enter, *lets, *rows.after)))
         row = low.number(rows.axes, self.outputs.type)
-        stores = (self.partials.store(r, row, chunk, slot.get()) for r, slot in results.items())
+        stores = (self.partials.store(r, row, chunk, acc.get()) for r, acc in results.items())
         return (*out, *live_lanes((enter[0], *stores)))

@@ -79,10 +79,8 @@ class Partials:
         stride = context.facts.param("chunks_padded", low.mul(low.ceil_div(count, 16), 16))
         length = low.mul(low.to(rows, I64), stride)
         memories = {
-            reduction: context.new_scratch(
-                f"{reduction.var.name}_partials", reduction.var.type, length
-            )
-            for reduction in nest.reductions
+            r: context.new_scratch(f"{r.var.name}_partials", r.var.type, length)
+            for r in nest.reductions
         }
         return Partials(memories, count, stride)
 

@@ -14,8 +14,6 @@ from ..low import Memory
 from ..lowering.context import Context
 from ..lowering.offsets import span
 
-_COPY_LENGTHS = (1024, 8192)
-
 
 @dataclass(frozen=True)
 class Copies:
@@ -28,28 +26,24 @@ class Copies:
 
 def privatise(context: Context, nest: ir.Nest, threads: int) -> Copies:
     """Gives each group its own copy of the small arrays that the nest only scatters into."""
+    if inner_nests(nest.body) or not context.tuned:
+        return Copies(nest)
     start: list[ir.Stmt] = []
     finish: list[ir.Stmt] = []
-    total = context.total(nest.axes, I64)
+    total, lengths = context.total(nest.axes, I64), context.choices.copy_lengths
     for memory in dict.fromkeys(scatter.buffer for scatter in walk.find(nest, ir.Scatter)):
         assert isinstance(memory, Memory)
         touches = [a for a in accesses(nest) if getattr(a.buffer, "family", 0) is memory.family]
         ops = {a.op if isinstance(a, ir.Scatter) and a.buffer is memory else "" for a in touches}
         type, origin = memory.type, memory.origin
-        if (
-            len(ops) != 1
-            or "" in ops
-            or origin is None
-            or memory.bytewise
-            or inner_nests(nest.body)
-        ):
+        if len(ops) != 1 or "" in ops or origin is None or memory.bytewise:
             continue
-        if not isinstance(type, Scalar) or type.kind == "complex" or not context.tuned:
+        if not isinstance(type, Scalar) or type.kind == "complex":
             continue
         length = span(origin, dense=True)
         size = type.dtype.itemsize
-        room = context.shared_left // 2 // size if threads > 1 else _COPY_LENGTHS[-1]
-        for most in (min(most, room) for most in _COPY_LENGTHS):
+        room = context.shared_left // 2 // size if threads > 1 else lengths[-1]
+        for most in (min(most, room) for most in lengths):
             few = low.compare("le", low.mul(length, 8), total)
             if most and context.facts.ask_all([low.compare("le", length, most), few]):
                 break
@@ -64,12 +58,8 @@ def privatise(context: Context, nest: ir.Nest, threads: int) -> Copies:
         k = ir.Var(I32, "k")
         identity = build.identity(op, type)
         start += (alloc, *low.loop(k, first, count, (low.store(copy, k, identity),), step=threads))
-        bits = scalar("uint", type.bits)
-        used = (
-            build.op("ne", *(build.bitcast(v, bits) for v in (low.load(copy, k), identity)))
-            if type.kind == "float"
-            else build.op("ne", low.load(copy, k), identity)
-        )
+        bits = scalar("uint", type.bits) if type.kind == "float" else type
+        used = build.op("ne", *(build.bitcast(v, bits) for v in (low.load(copy, k), identity)))
         flush = low.when(used, (ir.Scatter(memory, (k,), low.load(copy, k), op),))
         finish += low.loop(k, first, count, flush, step=threads)
         nest = walk.substitute(nest, {memory: copy})

@@ -11,11 +11,8 @@ from ...dsl.ir import build
 from ...dsl.types import I32
 from .. import low
 from ..common import folds
-from ..common.folds import Slot
+from ..common.folds import Accumulator
 from ..lowering.context import Context
-
-_SHALLOW = 6  # levels
-_SHALLOW_BYTES = 16  # of one level
 
 
 class Stack:
@@ -29,17 +26,18 @@ class Stack:
         self, context: Context, reduction: ir.Reduction, pieces: ir.Expr, *, lanes: int = 1
     ) -> None:
         self.reducer, self.lanes = reduction.reducer, lanes
-        small = self.reducer.type.dtype.itemsize * lanes <= _SHALLOW_BYTES
+        levels = context.choices.register_levels
+        small = self.reducer.type.dtype.itemsize * lanes <= context.choices.register_level_bytes
         self.shallow = context.target.schedule == "gpu" and small
-        self.shallow = self.shallow and context.facts.at_most(pieces, 2**_SHALLOW)
-        self.depth = _SHALLOW if self.shallow else 32 if pieces.type is I32 else 48
+        self.shallow = self.shallow and context.facts.at_most(pieces, 2**levels)
+        self.depth = levels if self.shallow else 32 if pieces.type is I32 else 48
         if isinstance(pieces, ir.Const):
             self.depth = pieces.value.bit_length() - (self.shallow or pieces.value == 1)
         name = f"{reduction.var.name}_stack"
         self._levels, declare = low.array(name, self.reducer.type, self.depth * lanes)
         self.start: ir.Block = (declare,) if self.depth else ()
 
-    def push(self, number: ir.Expr, piece: Slot, lane: ir.Var | None = None) -> ir.Block:
+    def push(self, number: ir.Expr, piece: Accumulator, lane: ir.Var | None = None) -> ir.Block:
         """Adds piece `number`, counting from 0, and leaves the last carry in `piece`."""
         if not self.depth:
             return ()

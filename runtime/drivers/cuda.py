@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...codegen.target import Target
+from ...codegen.target import Target, with_ptx
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
 from .. import values
@@ -197,9 +197,9 @@ class Cuda(CompilingBackend):
         self._total = properties["totalGlobalMem"]
         self.idle_limit = self._total // 4
         across, down, deep = properties["maxGridSize"]
-        self.target = Target(
+        self._capability = 10 * properties["major"] + properties["minor"]
+        target = Target(
             "cuda",
-            ptx=10 * properties["major"] + properties["minor"],
             units=properties["multiProcessorCount"],
             group_limit=properties["maxThreadsPerBlock"],
             grid_limit=(across, down, deep),
@@ -207,6 +207,7 @@ class Cuda(CompilingBackend):
             extra_shared=properties["sharedMemPerBlockOptin"] - properties["sharedMemPerBlock"],
             argument_limit=4096,
         )
+        self.target = with_ptx(target, self._capability)
         self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
         self.spare_streams: list[int] = []
         self.start()
@@ -345,10 +346,10 @@ class Cuda(CompilingBackend):
         return host_bytes(address, size, _Owned(self, address, self.runtime.freeHost))
 
     def build(self, source: str, math: Math) -> Any:
-        key = cache.key([*self._identity, *nvrtc.options(math, self.target.ptx), source])
+        key = cache.key([*self._identity, *nvrtc.options(math, self._capability), source])
         binary = cache.load(key)
         if binary is None:
-            binary = nvrtc.compile_cuda(source, math, self.target.ptx)
+            binary = nvrtc.compile_cuda(source, math, self._capability)
             cache.store(key, binary)
         program = _Program(self, self._cupy.function.Module())
         self.call(program.module.load, binary)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...codegen.target import Target
+from ...codegen.target import Target, with_ptx
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
 from ..core.array import Array
@@ -199,10 +199,10 @@ class OpenCL(CompilingBackend):
         group = min(handle.max_work_group_size, handle.max_work_item_sizes[0], 1024)
         # Some drivers count work-items in 32 bits.
         across = 2**31 - 1 if ptx else (2**32 - 1) // group
-        return Target(
+        is_intel_cpu = not self.is_gpu and "Intel" in handle.platform.vendor
+        target = Target(
             "opencl",
             schedule="gpu" if self.is_gpu or schedule == "gpu" else "cpu",
-            ptx=ptx,
             units=handle.max_compute_units,
             group_limit=group,
             grid_limit=(across, 65535, 65535),
@@ -214,8 +214,11 @@ class OpenCL(CompilingBackend):
             f64="cl_khr_fp64" in extensions,
             atomics64="cl_khr_int64_base_atomics" in extensions,
             subnormals=bool(handle.single_fp_config & self.cl.device_fp_config.DENORM),
-            vectorises_items=not self.is_gpu and "Intel" in handle.platform.vendor,
+            vectorises_items=is_intel_cpu,
+            vector_math_agrees=is_intel_cpu,
+            rewrites_unsafely=is_intel_cpu,
         )
+        return with_ptx(target, ptx) if ptx else target
 
     def _self_test(self) -> None:
         """Also finds out whether kernels work on the host's memory in place."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from ...codegen.common.facts import Facts, evaluate
+from ...codegen.lowering.facts import Facts, evaluate
 from ...codegen.plan import Sample, Site
 from ...dsl import ir
 from ...dsl.errors import OutOfMemoryError

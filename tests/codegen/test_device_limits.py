@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gk.codegen.dump.listing import dump
 from gk.codegen.lowering import frames
-from gk.codegen.target import Target
+from gk.codegen.target import Target, with_ptx
 from gk.stdlib import histogram, psf
 from harness import assert_same, raises
 
@@ -23,7 +23,8 @@ def test_zeros_of_two_gibibytes(real_device):
     if not real_device.is_gpu or real_device.memory_info().total < 2**34:
         pytest.skip("it takes a GPU with 16 GB")
     backend = real_device._backend
-    assert backend.kind == "cuda" or not backend.target.ptx or backend.target.clear_limit == 2**31
+    if backend.kind == "opencl" and backend.target.tuning == "nvidia":
+        assert backend.target.clear_limit == 2**31
     most = gk.compile("kernel f(x: u8[n]) -> u8:\n    return max(x)").f
     for n in (2**31, 2**31 + 5):
         assert int(most(gk.full(n, 7, np.uint8, device=real_device))) == 7  # and back to the pool
@@ -274,10 +275,10 @@ kernel f(keys: int[n], y: mut f64[m]):
 """
     keys, y = np.arange(1000) % 4, np.zeros(4)
     for dialect, native in (("cuda", "atomicAdd"), ("opencl", "add.f64")):
-        assert native in source_for(Target(dialect, ptx=60), source, keys, y)
-        assert native not in source_for(Target(dialect, ptx=52), source, keys, y)
-    if real_device._backend.target.ptx:
-        gk.compile(source, device=real_device._with_target(ptx=52)).f(keys, y)
+        assert native in source_for(with_ptx(Target(dialect), 60), source, keys, y)
+        assert native not in source_for(with_ptx(Target(dialect), 52), source, keys, y)
+    if real_device._backend.target.atomic_add_f64:
+        gk.compile(source, device=real_device._with_target(atomic_add_f64=False)).f(keys, y)
         assert_same(y, [125] * 4)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from gk.cli import main
 from gk.codegen.c.wrap import wrapped
-from gk.codegen.common.facts import evaluate
 from gk.codegen.dump import assumptions
+from gk.codegen.lowering.facts import evaluate
 from gk.dsl import ir
 from gk.dsl.ir import build
 from gk.dsl.ir.show import show

@@ -10,8 +10,8 @@ from ....dsl.ir import build, order, walk
 from ....dsl.types import F32, F64, I32, I64, Scalar, scalar
 from ... import low
 from ...common import folds
-from ...common.folds import Slot
-from ...common.footprint import has_long_loop, inner_nests
+from ...common.folds import Accumulator
+from ...common.footprint import has_long_loop, inner_nests, reaches
 from ...low import Builtin
 from ...lowering.context import Context, Stage
 from .. import columns
@@ -19,12 +19,6 @@ from ..forms import Partials, Rows, cut
 from ..private_copies import privatise
 from ..stack import Stack
 from . import vectors
-
-_CHUNKS_PER_CORE = 8
-_LEAST_CHUNK = 16384  # light iterations that are worth waking a core for
-_COLUMNS = 256
-_STRIP = 256
-_MOST_UNROLLED = 100  # nodes
 
 
 def _innermost(
@@ -68,17 +62,16 @@ def _chunks(
 ) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
     """The number of iterations, the length of a chunk, and the number of chunks."""
     total = context.let("count", context.total(nest.axes), into)
-    most = _CHUNKS_PER_CORE * context.target.units
-    least = 1 if has_long_loop(nest.body) else min(_LEAST_CHUNK, max(1, context.target.tuned_from))
+    most = context.choices.chunks_per_core * context.target.units
+    least = min(context.choices.least_chunk, max(1, context.target.tuned_from))
+    least = 1 if has_long_loop(nest.body) else least
     size = context.let("chunk_length", low.compare("max", low.ceil_div(total, most), least), into)
     count = low.ceil_div(total, size) if context.facts.is_host(total) else low.to(most, total.type)
     return total, size, count
 
 
 def _in_chunks(
-    context: Context,
-    nest: ir.Nest,
-    work: Callable[[ir.Expr, ir.Expr, ir.Expr], Sequence[ir.Stmt]],
+    context: Context, nest: ir.Nest, work: Callable[[ir.Expr, ir.Expr, ir.Expr], Sequence[ir.Stmt]]
 ) -> tuple[ir.Block, ir.Expr, ir.Expr]:
     """Runs `work(chunk, start, stop)` for each chunk. Also gives the groups and the chunks."""
     setup: list[ir.Stmt] = []
@@ -115,6 +108,7 @@ def _in_strips(
 ) -> ir.Block | None:
     """Works out a strip of a scatter's subscripts in a loop that vectorises, then scatters them."""
     *lets, scatter = body
+    strip_length = context.choices.strip
     if len(nest.axes) != 1 or not all(isinstance(let, ir.Let) for let in lets):
         return None
     if context.slotted or not isinstance(scatter, ir.Scatter):
@@ -122,21 +116,21 @@ def _in_strips(
     if scatter.guard is not None or scatter.path:
         return None
     first, count, k = ir.Var(start.type, "strip"), ir.Var(I32, "length"), ir.Var(I32, "k")
-    places, declare = low.array("places", scatter.index[0].type, _STRIP)
+    places, declare = low.array("places", scatter.index[0].type, strip_length)
     arrays, keep, value = [declare], [low.store(places, k, scatter.index[0])], scatter.value
     if not isinstance(value, ir.Const):
-        values, declare = low.array("values", value.type, _STRIP)
+        values, declare = low.array("values", value.type, strip_length)
         arrays.append(declare)
         keep.append(low.store(values, k, value))
         value = low.load(values, k)
     apply = replace(scatter, index=(low.load(places, k),), value=value)
     strip = (
         *arrays,
-        ir.Let(count, low.to(low.compare("min", low.sub(stop, first), _STRIP), I32)),
+        ir.Let(count, low.to(low.compare("min", low.sub(stop, first), strip_length), I32)),
         *low.independent(k, 0, count, (*low.enter(nest.axes, low.add(first, k)), *lets, *keep)),
         *low.loop(k, 0, count, (apply,), unroll=True),
     )
-    return low.loop(first, start, stop, strip, step=_STRIP)
+    return low.loop(first, start, stop, strip, step=strip_length)
 
 
 def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
@@ -144,11 +138,10 @@ def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | No
     axes, facts = nest.axes, context.facts
     if not context.target.vectorises_items or context.slotted or inner_nests(nest.body):
         return None
-    code = [nest.body, *(function.body for function in walk.functions(nest))]
-    if not axes or walk.holds(code, ir.Scatter, ir.Atomic, ir.Alloc, ir.For, ir.Loop, ir.Scope):
+    if not axes or reaches(nest, ir.Scatter, ir.Atomic, ir.Alloc, ir.For, ir.Loop, ir.Scope):
         return None
     trial = low.independent(axes[-1].var, 0, axes[-1].count, nest.body)
-    if vectors.vectorise(trial, context.target) != trial:
+    if vectors.vectorise(context, trial) != trial:
         return None
     counts = [low.to(axis.count, I64) for axis in reversed(axes[-2:])] + [
         context.total(axes[:-2], I64)
@@ -193,10 +186,10 @@ def _finish(context: Context, rows: Rows, partials: Partials) -> Stage:
 
 def _by_columns(context: Context, rows: Rows) -> list[Stage]:
     def tiler(block: ir.Block, lane: ir.Var) -> ir.Block:
-        return _innermost(context, lane, 0, _COLUMNS, block)
+        return _innermost(context, lane, 0, context.choices.cpu_columns, block)
 
-    wanted = _CHUNKS_PER_CORE * context.target.units
-    work = columns.Columns(context, rows, _COLUMNS, tiler, wanted=wanted)
+    wanted = context.choices.chunks_per_core * context.target.units
+    work = columns.Columns(context, rows, context.choices.cpu_columns, tiler, wanted=wanted)
     body, groups = context.each_group(work.count, 1, work.run)
     first = Stage("", (*rows.outside, *body), 1, (groups,))
     return [first, _finish(context, rows, work.partials)] if work.partials else [first]
@@ -221,7 +214,7 @@ def _any_order(context: Context, rows: Rows) -> tuple[Stage, Partials]:
 def _by_blocks(context: Context, rows: Rows) -> tuple[Stage, Partials]:
     nest, setup = rows.nest, list[ir.Stmt]()
     total = context.let("count", context.total(nest.axes), setup)
-    most = low.to(4 * _CHUNKS_PER_CORE * context.target.units, I32)
+    most = low.to(4 * context.choices.chunks_per_core * context.target.units, I32)
     blocks, chunks = cut(context, low.ceil_div(total, order.BLOCK), most, setup)
     outputs = context.total(rows.axes)
     partials = Partials.of(context, nest, outputs, chunks)
@@ -319,9 +312,8 @@ def _on_integers(nest: ir.Nest) -> tuple[ir.Nest, dict[ir.Reduction, ir.Expr]]:
             ir.Fold(key.var, ordered),
         )
 
-    return replace(
-        nest, body=walk.rewrite(nest.body, change), reductions=tuple(reductions)
-    ), results
+    keyed = replace(nest, body=walk.rewrite(nest.body, change), reductions=tuple(reductions))
+    return keyed, results
 
 
 def _in_order(
@@ -353,46 +345,33 @@ def _in_order(
     start = context.let("start", low.add(base, low.mul(step, order.LANES)), each_step)
     live = lanes_from(start, each_step)
     each_step += clear(ordered, live)
-    each_step += _over(
-        context,
-        nest.axes,
-        start,
-        low.add(start, live),
-        lambda flat: folds.fold_into(
-            nest, {r: Slot(arrays[r][0], low.sub(flat, start)) for r in results}
-        ),
-    )
+
+    def fold(flat: ir.Expr) -> ir.Block:
+        accs = {r: Accumulator(arrays[r][0], low.sub(flat, start)) for r in results}
+        return folds.fold_into(nest, accs)
+
+    each_step += _over(context, nest.axes, start, low.add(start, live), fold)
     for r in ordered:
         each_step += _tree(r, arrays[r][0], live, results[r])
         each_step += stacks[r].push(low.add(low.mul(turn, order.STEPS), step), results[r])
     ragged: list[ir.Stmt] = []
     live = lanes_from(base, ragged)
-    used = low.to(
-        low.compare(
-            "min",
-            low.ceil_div(low.compare("max", low.sub(total, base), 0), order.LANES),
-            order.STEPS,
-        ),
-        I32,
-    )
+    left = low.compare("max", low.sub(total, base), 0)
+    used = low.to(low.compare("min", low.ceil_div(left, order.LANES), order.STEPS), I32)
     ragged += (*clear(runs, live), *low.loop(step, 0, order.STEPS if ordered else used, each_step))
     for r in runs:
         ragged += _tree(r, arrays[r][0], live, results[r])
 
-    if (
-        ordered
-        or len(nest.axes) != 1
-        or not context.tuned
-        or context.facts.at_most(total, order.BLOCK - 1)
-    ):
+    plain = len(nest.axes) == 1 and not ordered
+    if not plain or not context.tuned or context.facts.at_most(total, order.BLOCK - 1):
         block += ragged
     else:
         flat = low.add(base, low.mul(step, order.LANES), lane)
         lanes = {r: low.array(f"{r.var.name}_lanes", r.var.type, order.LANES) for r in runs}
-        slots = {r: Slot(lanes[r][0], lane) for r in runs}
-        body = (*low.enter(nest.axes, flat), *folds.fold_into(nest, slots))
+        accs = {r: Accumulator(lanes[r][0], lane) for r in runs}
+        body = (*low.enter(nest.axes, flat), *folds.fold_into(nest, accs))
         # With its lanes unrolled, a block stays in registers and reads memory straight through.
-        unroll = walk.size(body) <= _MOST_UNROLLED and not has_long_loop(body)
+        unroll = walk.size(body) <= context.choices.unrolled_lane_nodes and not has_long_loop(body)
         sweep = _innermost(context, lane, 0, order.LANES, body, unroll=unroll)
 
         def each_lane(stmts: Iterable[ir.Stmt]) -> ir.Block:
@@ -400,10 +379,10 @@ def _in_order(
 
         full = [
             *(lanes[r][1] for r in runs),
-            *each_lane(slots[r].set(r.reducer.identity) for r in runs),
+            *each_lane(accs[r].set(r.reducer.identity) for r in runs),
             low.Pragma("nounroll"),
             *low.loop(step, 0, order.STEPS, sweep),
-            *each_lane(low.store(arrays[r][0], lane, slots[r].get()) for r in runs),
+            *each_lane(low.store(arrays[r][0], lane, accs[r].get()) for r in runs),
         ]
         for r in runs:
             full += _full_tree(r, arrays[r][0], results[r])
@@ -411,10 +390,10 @@ def _in_order(
     for r in runs:
         block += stacks[r].push(turn, results[r])
     out += low.loop(turn, 0, 1 if single else blocks, block)
-    return tuple(out), {r: slot.get() for r, slot in results.items()}
+    return tuple(out), {r: acc.get() for r, acc in results.items()}
 
 
-def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.Block:
+def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Accumulator) -> ir.Block:
     """Each level is written after the one before, so that its loop vectorises."""
     out: list[ir.Stmt] = []
     k, start, count = ir.Var(I32, "k"), 0, order.LANES
@@ -427,7 +406,9 @@ def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Slot) -> ir.B
     return (*out, result.set(folds.tree(reduction.reducer, last)))
 
 
-def _tree(reduction: ir.Reduction, values: ir.Buffer, live: ir.Expr, result: Slot) -> ir.Block:
+def _tree(
+    reduction: ir.Reduction, values: ir.Buffer, live: ir.Expr, result: Accumulator
+) -> ir.Block:
     """The tree over the first `live` values, in place."""
     reducer, k, done = reduction.reducer, ir.Var(I32, "k"), ir.Label()
     count, start = folds.variable("left", live)

@@ -16,14 +16,13 @@ from ....dsl.ir.poly import Poly
 from ....dsl.types import BOOL, F16, F32, F64, I32, Scalar, Type, is_integer, scalar
 from ... import low
 from ...low import WIDTH, Memory, Vector, vector_of
-from ...target import Target
+from ...lowering.context import Context
 
 _ON_FLOATS = {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "fma", "floor", "ceil", "trunc"}
 _ON_FLOATS |= {"copysign"}
 _ON_INTEGERS = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "min", "max"}
 _FUNCTIONS = {"log", "tanh", "sin", "cos"}  # five to ten times as fast on vectors
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge"}
-_MOST_CALLS = 32  # written out in one loop
 _MASK = vector_of(I32)  # -1 for true, 0 for false
 
 
@@ -31,17 +30,17 @@ class _Unsuited(Exception):
     """The loop does something that is not done here."""
 
 
-def vectorise(body: ir.Block, target: Target) -> ir.Block:
+def vectorise(context: Context, body: ir.Block) -> ir.Block:
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, low.Independent):
             with suppress(_Unsuited):
-                return _Loop(node, target).result()
+                return _Loop(context, node).result()
         return node
 
     return walk.rewrite(body, change)
 
 
-def match_functions(body: ir.Block, target: Target) -> ir.Block:
+def match_functions(body: ir.Block) -> ir.Block:
     """Takes scalar results from the vector functions, whose last bits differ on PoCL."""
 
     def change(node: ir.Node) -> ir.Node:
@@ -50,7 +49,7 @@ def match_functions(body: ir.Block, target: Target) -> ir.Block:
             return _op(node.type, "lane", whole, low.to(0, I32))
         return node
 
-    return body if target.vectorises_items else walk.rewrite(body, change)
+    return walk.rewrite(body, change)
 
 
 def _op(type: Type, name: str, *args: ir.Expr) -> ir.Expr:
@@ -96,10 +95,11 @@ def _splat(value: ir.Expr) -> ir.Expr:
 class _Loop:
     """An index that moves by a constant with each iteration stays a scalar: the first lane's."""
 
-    def __init__(self, loop: ir.For, target: Target) -> None:
-        self.loop = loop
+    def __init__(self, context: Context, loop: ir.For) -> None:
+        self.loop, self.most_calls = loop, context.choices.vector_calls
         # PoCL vectorises its scalar `exp` by itself.
-        self.on_floats = _ON_FLOATS | _FUNCTIONS | ({"exp"} if target.vectorises_items else set())
+        exp = {"exp"} if context.target.vector_math_agrees else set()
+        self.on_floats = _ON_FLOATS | _FUNCTIONS | exp
         self.inside = set(walk.bound(loop.body))
         self.moving: dict[ir.Expr, int] = {loop.var: 1}
         self.wide: dict[ir.Var, ir.Var] = {}
@@ -238,11 +238,11 @@ class _Loop:
         """
         self.calls += 1
         params = {param: replace(param) for param in call.function.params}
-        *steps, last = walk.fresh(call.function.body, params)
-        if self.calls > _MOST_CALLS or not isinstance(last, ir.Return):
+        *stmts, last = walk.fresh(call.function.body, params)
+        if self.calls > self.most_calls or not isinstance(last, ir.Return):
             raise _Unsuited
-        self.inside.update(walk.bound(steps))
-        for stmt in (*map(ir.Let, params.values(), call.args), *steps):
+        self.inside.update(walk.bound(stmts))
+        for stmt in (*map(ir.Let, params.values(), call.args), *stmts):
             if isinstance(stmt, ir.Let | ir.Declare | ir.Assign):
                 new = self._statement(stmt)
             elif isinstance(stmt, ir.If) and not stmt.otherwise and walk.holds(stmt.then, ir.Call):

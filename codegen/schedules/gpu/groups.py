@@ -12,22 +12,18 @@ from dataclasses import replace
 
 from ....dsl import ir
 from ....dsl.ir import build, order, walk
+from ....dsl.ir.scoping import header
 from ....dsl.types import BOOL, I32, I64
 from ... import low
 from ...common import folds
-from ...common.footprint import Effects, escapes, inner_nests
-from ...common.placement import own_parts
+from ...common.footprint import Effects, can_report, escapes, inner_nests, reaches
 from ...common.simplify import map_blocks, map_own
 from ...low import Memory
-from ...lowering import failures
 from ...lowering.context import Context, Stage
 from ...lowering.storage import constant_counts
 from . import maps, packs, rows, teams
-from .schedule import THREADS, group_size
 
 _FIRST = low.compare("eq", low.THREAD, 0)
-_UNKNOWN_LENGTH_THREADS = 64
-_MOST_UNROLLED_TURNS = 16
 
 # What has happened since the last barrier: (storage, whether written, whether by the first thread).
 Touches = frozenset[tuple[object, bool, bool]]
@@ -35,24 +31,29 @@ Touches = frozenset[tuple[object, bool, bool]]
 
 def choose_threads(context: Context, nest: ir.Nest) -> int:
     """Enough threads for the longest inner loop, with a few iterations each if they are light."""
-    wanted = teams.WARP
+    wanted, choices = teams.WARP, context.choices
     inner = inner_nests(nest.body)
     for loop in inner if nest.threads is None else ():
         total = context.total(loop.axes, I64)
         if counts := constant_counts(loop.axes):
             size = math.prod(counts)
-            light = size >= 1024 and packs.is_light(loop.body)
-            wanted = max(wanted, min(size // 8 if light else size, THREADS))
+            light = size >= 1024 and packs.is_light(context, loop.body)
+            wanted = max(
+                wanted, min(size // choices.light_turns if light else size, choices.threads)
+            )
         elif not context.facts.is_host(total):
-            wanted = max(wanted, _UNKNOWN_LENGTH_THREADS)
+            wanted = max(wanted, choices.unknown_length_threads)
         elif not context.facts.at_most(total, 128):
             # A warp for each block of a reduction.
             warps = next((n for n in (1, 2, 4) if context.facts.at_most(total, n * order.BLOCK)), 8)
-            wanted = max(wanted, warps * teams.WARP if packs.is_light(loop.body) else THREADS)
+            wanted = max(
+                wanted,
+                warps * teams.WARP if packs.is_light(context, loop.body) else choices.threads,
+            )
     wanted = 1 << (max(nest.threads or wanted, 1) - 1).bit_length()
     reductions = [reduction for loop in inner for reduction in loop.reductions]
     spare = replace(context, shared_bytes=context.target.shared_limit * 7 // 8)
-    return teams.most_threads(spare, reductions, group_size(context, wanted))
+    return teams.most_threads(spare, reductions, wanted)
 
 
 def stage(
@@ -113,7 +114,7 @@ class _Grouper:
         self.pending: Touches = frozenset()
         # If the outer body's loops end on a failure, all threads must agree that there was one.
         outer = walk.rewrite(held.body, lambda n: () if isinstance(n, ir.Nest) else n)
-        self.votes = failures.watches(outer)
+        self.votes = reaches(outer, low.Failed)
 
     def _meet(self, touches: Touches) -> ir.Block:
         """A barrier, if something pending must be over before these accesses."""
@@ -136,7 +137,7 @@ class _Grouper:
             return (*self._meet(_touches(stmt, False)), *self._inner(stmt), *self._vote(stmt))
         if isinstance(stmt, ir.Atomic):
             return self._once(stmt)
-        if isinstance(stmt, ir.Scope) and not self.context.target.ptx:
+        if isinstance(stmt, ir.Scope) and not self.context.target.branches_at_barriers:
             return self.block(_without_jumps(stmt))  # PoCL miscompiles a `goto` past a barrier
         effects = Effects.of(stmt)
         acts = effects.prints or any(writes for _, writes, _ in _touches(stmt, False))
@@ -145,12 +146,12 @@ class _Grouper:
             closed = effects.sets <= set(walk.bound(stmt)) and not escapes(stmt)
             if closed and not walk.holds(stmt, ir.Nest):
                 return self._by_first((stmt,))
-        if effects.prints and Effects.of(own_parts(stmt)).prints:
+        if effects.prints and Effects.of(header(stmt)).prints:
             return self._printing(stmt)
         if not compound or not (acts or walk.holds(stmt, ir.Nest)):
             return (*self._meet(_touches(stmt, False)), stmt)
 
-        first = self._meet(_touches(own_parts(stmt), False))
+        first = self._meet(_touches(header(stmt), False))
         entry = self.pending
         inside = _touches(stmt, False)
         if isinstance(stmt, ir.For | ir.Loop):
@@ -160,7 +161,7 @@ class _Grouper:
             self.pending = entry
             new = self.block(block)
             # PoCL sends all threads the first one's way, from a branch's last barrier to its end.
-            if isinstance(stmt, ir.If) and not self.context.target.ptx:
+            if isinstance(stmt, ir.If) and not self.context.target.branches_at_barriers:
                 if walk.holds(new, low.Barrier) and not isinstance(new[-1], ir.Break | ir.Continue):
                     new += (low.Barrier(),)
             return new
@@ -194,7 +195,7 @@ class _Grouper:
         return (*self._meet(_touches(work, True)), *low.when(_FIRST, work), *self._vote(work))
 
     def _vote(self, work: object) -> ir.Block:
-        if not self.votes or not failures.can_report(work) or self.threads == 1:
+        if not self.votes or not can_report(work) or self.threads == 1:
             return ()
         flag, declare = self.context.shared("any_failed", BOOL, 1)
         return (
@@ -209,18 +210,11 @@ class _Grouper:
 
     def _inner(self, nest: ir.Nest) -> ir.Block:
         context, threads = self.context, self.threads
-        if self.held.team and any(nest is other for other in self.held.nests):
+        team, turn = self.held.team, self.held.turn
+        if team and any(nest is other for other in self.held.nests):
             count, one = nest.axes[0].count, low.to(1, I32)
             work, results = teams.reduce(
-                context,
-                nest,
-                self.held.team,
-                threads,
-                count,
-                0,
-                one,
-                everyone=True,
-                held=self.held.turn,
+                context, nest, team, threads, count, 0, one, everyone=True, held=turn
             )
         elif any(not reduction.reducer.exact for reduction in nest.reductions):
             work, results = self._in_order(nest)
@@ -231,7 +225,7 @@ class _Grouper:
             work = (*start, *each, *join)
         if results:
             self.pending = frozenset()
-        return (*work, *(ir.Let(r.var, slot.get()) for r, slot in results.items()))
+        return (*work, *(ir.Let(r.var, acc.get()) for r, acc in results.items()))
 
     def _dealt(self, nest: ir.Nest, body: ir.Block) -> ir.Block:
         context, threads = self.context, self.threads
@@ -241,8 +235,8 @@ class _Grouper:
         else:
             units = maps.one_by_one((), context.total(nest.axes), nest.axes, body)
         count = build.value_of(units.count)
-        light = packs.is_light(body)
-        if turn is None and (count is None or count > _MOST_UNROLLED_TURNS * threads):
+        light = packs.is_light(context, body)
+        if turn is None and (count is None or count > context.choices.unrolled_turns * threads):
             unit = ir.Var(units.count.type, units.name)
             each = low.loop(
                 unit, low.THREAD, units.count, units.run(unit), step=threads, unroll=light

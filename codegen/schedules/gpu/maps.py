@@ -23,11 +23,6 @@ from ...lowering.context import Context
 from ...lowering.offsets import span
 from . import packs
 
-_ROWS = {1: (4,), 2: (2, 4)}  # by the number of axes along which a stencil reuses its loads
-_PLAIN_ROWS = 4  # to share out a reduction's tree, or to have more narrow loads in flight
-_MOST_WORDS = 80  # that a tile holds in registers
-_MOST_NODES = 12000  # of a tile once it is unrolled
-
 
 @dataclass(frozen=True)
 class Units:
@@ -47,10 +42,10 @@ def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body:
 
 def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
     """How many neighbouring iterations fill a wide access."""
-    if not context.tuned or not packs.is_light(body):
+    if not context.tuned or not packs.is_light(context, body):
         return 1
-    sizes = [access.buffer.type.dtype.itemsize for access in _marching(context, body, var)]
-    return max(packs.WIDEST // max(sizes), min(4, packs.WIDEST // min(sizes))) if sizes else 1
+    counts = [packs.per_pack(context, access.buffer) for access in _marching(context, body, var)]
+    return max(min(counts), min(4, max(counts))) if counts else 1
 
 
 def _marching(context: Context, body: ir.Block, var: ir.Var) -> list[Access]:
@@ -83,11 +78,10 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
 
     sizes = [*rows, width]
     ends = [low.to(axis.count, type) for axis in axes]
+    shifts = [*[0] * len(rows), shift]
     counts = [
         context.let(f"{axis.var.name}_tiles", low.ceil_div(low.add(end, before), size), setup)
-        for axis, end, size, before in zip(
-            axes, ends, sizes, [*[0] * len(rows), shift], strict=True
-        )
+        for axis, end, size, before in zip(axes, ends, sizes, shifts, strict=True)
     ]
     count = context.let("tiles", low.mul(*counts), setup)
     ragged = [
@@ -151,7 +145,7 @@ def _shift(
         memory = anchor.buffer
         assert isinstance(memory, Memory)
         offset = context.poly(anchor.index[0]) - Poly.atom(var)
-        pack = min(width, packs.WIDEST // memory.type.dtype.itemsize)
+        pack = min(width, packs.per_pack(context, memory))
         if (place := packs.residue(context, memory, offset, pack, nothing)) is not None:
             return place, nothing
         start = offset.keep(lambda m: all(facts.is_host(atom) for atom, _ in m))
@@ -164,9 +158,9 @@ def _shift(
 
 def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[int]:
     """How many iterations a thread takes along each axis but the last."""
-    axes = nest.axes[:-1]
+    axes, choices = nest.axes[:-1], context.choices
     rows = [1] * len(axes)
-    if not axes or not context.tuned or not packs.is_light(body):
+    if not axes or not context.tuned or not packs.is_light(context, body):
         return rows
     streams = {(a.buffer, context.poly(a.index[0])) for a in packs.streams(context, body)}
 
@@ -179,16 +173,18 @@ def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[i
         )
 
     wanted = [k for k, axis in enumerate(axes) if reuses(axis)][-2:]
-    for k, count in zip(wanted, _ROWS.get(len(wanted), ()), strict=True):
+    counts = choices.stencil_box if len(wanted) == 2 else (choices.stencil_rows,)
+    for k, count in zip(wanted, counts, strict=False):
         rows[k] = count
     if not wanted and (nest.reductions or (width == 1 and streams)):
-        wanted, rows[-1] = [len(axes) - 1], _PLAIN_ROWS
+        wanted, rows[-1] = [len(axes) - 1], choices.plain_rows
     words = sum(-(-memory.type.dtype.itemsize // 4) for memory in {memory for memory, _ in streams})
-    most = min(_MOST_WORDS // max(words, 1), _MOST_NODES // walk.size(body))
+    most = min(choices.tile_words // max(words, 1), choices.tile_nodes // walk.size(body))
     while max(rows) > 1 and width * math.prod(rows) > most:
         rows[rows.index(max(rows))] //= 2
     enough = [low.compare("ge", axes[k].count, 4 * rows[k]) for k in wanted]
-    enough.append(low.compare("ge", context.total(nest.axes, I64), 64 * context.target.tuned_from))
+    least = choices.rows_from * context.target.tuned_from
+    enough.append(low.compare("ge", context.total(nest.axes, I64), least))
     return rows if wanted and context.facts.ask_all(enough) else [1] * len(axes)
 
 
@@ -200,7 +196,7 @@ def _packs_fit(context: Context, body: ir.Block, width: int) -> bool:
         if memory.origin not in context.site.buffers:
             return False
         assert memory.origin is not None
-        pack = min(width, packs.WIDEST // memory.type.dtype.itemsize)
+        pack = min(width, packs.per_pack(context, memory))
         for edge in (packs.start_of(context, memory).expr(), span(memory.origin)):
             tests.append(build.op("eq", build.op("mod", edge, pack), 0))
     return context.facts.ask_all(tests)

@@ -20,17 +20,14 @@ from ....dsl.ir.poly import ONE, Monomial, Poly
 from ....dsl.span import Span
 from ....dsl.types import I64
 from ... import low
-from ...common.footprint import escapes, has_long_loop
+from ...common.footprint import escapes, has_long_loop, with_callees
 from ...low import Memory
 from ...lowering.context import Context
 from ...plan import Misalignment
 
-WIDEST = 16  # bytes
-_LARGEST_BODY = 1200  # nodes; past this the arithmetic is the cost, and unrolling only adds to it
 # What a 64-bit division counts for. It is a routine on a GPU, and NVRTC can take a minute over
 # a few dozen of them.
 _LONG_DIVISION = 400
-_REACH = 8  # accesses further apart than this do not share a window
 
 NOTHING = Poly.number(0)
 
@@ -38,9 +35,9 @@ Dims = Sequence[tuple[ir.Var, int]]
 Place = tuple[int, ...]
 
 
-def is_light(body: ir.Block) -> bool:
+def is_light(context: Context, body: ir.Block) -> bool:
     """Whether running several iterations in one thread is likely to pay."""
-    bodies = [body, *(function.body for function in walk.functions(body))]
+    bodies = with_callees(body)
     divisions = sum(
         op.name in ("floordiv", "mod")
         and op.type.dtype.itemsize == 8
@@ -48,14 +45,19 @@ def is_light(body: ir.Block) -> bool:
         for op in walk.find(bodies, ir.Op)
     )
     size = walk.size(bodies) + _LONG_DIVISION * divisions
-    return not has_long_loop(body) and size <= _LARGEST_BODY
+    return not has_long_loop(body) and size <= context.choices.light_nodes
 
 
-def can_pack(memory: ir.Buffer) -> bool:
+def per_pack(context: Context, memory: ir.Buffer) -> int:
+    """How many of an array's elements fill one wide access."""
+    return context.choices.pack_bytes // memory.type.dtype.itemsize
+
+
+def can_pack(context: Context, memory: ir.Buffer) -> bool:
     assert isinstance(memory, Memory)
     size = memory.type.dtype.itemsize
     whole = memory.origin is not None and not memory.bytewise
-    return whole and size in (1, 2, 4, 8, 16)
+    return whole and size in (1, 2, 4, 8, 16) and size <= context.choices.pack_bytes
 
 
 def _certain_loads(node: ir.Node) -> Iterator[ir.Load]:
@@ -104,7 +106,7 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
     def qualifies(access: Access) -> bool:
         assert isinstance(access.buffer, Memory)
         poly = context.poly(access.index[0])
-        if not can_pack(access.buffer) or not inside.isdisjoint(walk.names(poly.atoms)):
+        if not can_pack(context, access.buffer) or not inside.isdisjoint(walk.names(poly.atoms)):
             return False
         if is_late(access.index[0]):
             return False
@@ -229,7 +231,7 @@ def tile(
 
 def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
     windows: list[_Window] = []
-    variables = {var for var, _ in dims}
+    variables, reach = {var for var, _ in dims}, context.choices.window_reach
     for access in streams(context, body):
         assert isinstance(access.buffer, Memory)
         whole = rest = context.poly(access.index[0])
@@ -246,7 +248,7 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
             continue
         for window in windows:
             alike = window.memory is access.buffer and window.slopes == tuple(slopes)
-            if alike and (shift := _steps(rest - window.base, slopes)) is not None:
+            if alike and (shift := _steps(rest - window.base, slopes, reach)) is not None:
                 break
         else:
             window, shift = _Window(access.buffer, rest, tuple(slopes), access), (0,) * len(dims)
@@ -260,16 +262,12 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
         # It need not be filled if the iteration's first touch replaces the whole element.
         first = next(s for s in body if window.memory in walk.names(s))
         touches = [a for a in accesses(first) if a.buffer is window.memory]
-        window.loaded = (
-            touches != [first]
-            or not isinstance(first, ir.Store)
-            or bool(first.path)
-            or first.guard is not None
-        )
+        replaces = isinstance(first, ir.Store) and not first.path and first.guard is None
+        window.loaded = not (replaces and touches == [first])
     return windows
 
 
-def _steps(gap: Poly, slopes: Sequence[Poly]) -> Place | None:
+def _steps(gap: Poly, slopes: Sequence[Poly], reach: int) -> Place | None:
     """`gap` as a few whole steps along each slope, if it is that."""
     shift = []
     for slope in slopes:
@@ -277,7 +275,7 @@ def _steps(gap: Poly, slopes: Sequence[Poly]) -> Place | None:
         steps = 0 if lead is None else round(gap.terms.get(lead, 0) / slope.terms[lead])
         shift.append(steps)
         gap -= slope * steps
-    return tuple(shift) if gap == 0 and max(map(abs, shift)) <= _REACH else None
+    return tuple(shift) if gap == 0 and max(map(abs, shift)) <= reach else None
 
 
 class _Filler:
@@ -337,7 +335,7 @@ class _Filler:
 
     def transfers(self, *, load: bool) -> list[ir.Stmt]:
         memory, slopes = self.window.memory, self.window.slopes
-        width = min(self.lanes, WIDEST // memory.type.dtype.itemsize)
+        width = min(self.lanes, per_pack(self.context, memory))
         whole_struct = width == 1 and memory.type.dtype.alignment < memory.type.dtype.itemsize
         wide = whole_struct or (width > 1 and slopes[-1] == 1)
         out: list[ir.Stmt] = []
@@ -389,7 +387,6 @@ def _at_origin(offset: ir.Expr, body: ir.Block, dims: Dims) -> ir.Expr:
             if node in lets and node not in values:
                 values[node] = walk.rewrite(lets[node], change)
             return values.get(node, node)
-        folded = build.refold(node)
-        return low.tidy(folded) if isinstance(folded, ir.Op) else folded
+        return low.refold(node)
 
     return walk.rewrite(offset, change)

@@ -17,7 +17,6 @@ from . import packs
 from .teams import WARP, Team
 
 _PACK = order.LANES // WARP
-_MOST_BYTES = 8  # for each iteration, of which a thread has 32
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,8 @@ class Held:
 
 def hold(context: Context, body: ir.Block, threads: int) -> Held:
     written = {getattr(memory, "family", None) for memory in Effects.of(body).writes}
-    loops = [
-        s for s in body if isinstance(s, ir.Nest) and len(s.axes) == 1 and packs.is_light(s.body)
-    ]
+    loops = [stmt for stmt in body if isinstance(stmt, ir.Nest) and len(stmt.axes) == 1]
+    loops = [nest for nest in loops if packs.is_light(context, nest.body)]
     if not loops or threads % WARP or not context.tuned:
         return Held(body)
     first, count = loops[0], loops[0].axes[0].count
@@ -56,7 +54,7 @@ def hold(context: Context, body: ir.Block, threads: int) -> Held:
     for load in packs.streams(context, first.body):
         if isinstance(load, ir.Load) and getattr(load.buffer, "family", None) not in written:
             size = sum(other.type.dtype.itemsize for other in (load, *rows.values()))
-            if start(first, load) in later and size <= _MOST_BYTES:
+            if start(first, load) in later and size <= context.choices.held_bytes:
                 rows[start(first, load)] = load
     team = Team(threads // WARP, WARP, _PACK, 1, order.STEPS)
     reach = team.round * team.squads

@@ -17,18 +17,7 @@ from ..forms import Partials, Rows, cut
 from ..private_copies import Copies, privatise
 from . import maps, packs, teams
 
-THREADS = 256
-# A reduction streams fastest if each warp takes one block, so that all read near one another.
-_TEAM_THREADS = 512
-_MOST_PARTIALS = 16384
-_MOST_TILE_PARTIALS = 32768
-_FINISHING_THREADS = 1024
-_ONE_GROUP = 16384  # iterations that are quicker in one group than in two launches
 _SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
-
-
-def group_size(context: Context, wanted: int) -> int:
-    return 1 << max(1, min(wanted, context.target.group_limit)).bit_length() - 1
 
 
 def _over_threads(
@@ -49,13 +38,14 @@ def _with_copies(
     context: Context, units: maps.Units, threads: int, copies: Copies
 ) -> tuple[ir.Block, ir.Expr]:
     """Few groups, each with many units, so that the copies are merged seldom."""
-    most = context.most_groups(threads, 8 * context.target.units)
+    most = context.most_groups(threads, context.busy_groups)
     groups = most
     if context.facts.is_host(units.count):
-        groups = low.compare("min", low.ceil_div(units.count, 8 * threads), most)
+        per_group = context.choices.copy_turns * threads
+        groups = low.compare("min", low.ceil_div(units.count, per_group), most)
     type = units.count.type
     unit = ir.Var(type, units.name)
-    first = low.mul(low.to(low.Builtin(I32, "group"), type), threads)
+    first = low.mul(low.to(low.GROUP, type), threads)
     step = low.mul(low.to(low.Builtin(I32, "groups"), type), threads)
     if any(scatter.op == "add_binned" for scatter in walk.find(copies.nest, ir.Scatter)):
         # Threads that have parted in a loop of atomics stay apart until they meet at a barrier.
@@ -71,18 +61,18 @@ def _with_copies(
 
 
 def _spread(
-    context: Context, nest: ir.Nest, slots: teams.Results, threads: int, most: int | None
+    context: Context, nest: ir.Nest, accs: teams.Results, threads: int, most: int | None
 ) -> tuple[ir.Block, ir.Expr]:
     copies = privatise(context, nest, threads)
-    units = maps.deal(context, nest, folds.fold_into(copies.nest, slots))
+    units = maps.deal(context, nest, folds.fold_into(copies.nest, accs))
     if copies.start:
         return _with_copies(context, units, threads, copies)
     return _over_threads(context, units, threads, most)
 
 
 def _threads_for(context: Context, nest: ir.Nest) -> int:
-    # Heavy iterations go in small groups, so that a few thousand of them fill the device.
-    return group_size(context, nest.threads or (THREADS if packs.is_light(nest.body) else 64))
+    choices, light = context.choices, packs.is_light(context, nest.body)
+    return context.group_size(nest.threads or (choices.threads if light else choices.heavy_threads))
 
 
 def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
@@ -95,10 +85,10 @@ def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
     nest, facts = rows.nest, context.facts
     if columns.suits(context, rows):
         return _by_columns(context, rows)
-    total = context.total(nest.axes)
+    total, limit = context.total(nest.axes), context.choices.one_group
     if not rows.axes and all(reduction.reducer.exact for reduction in nest.reductions):
         plain = len(nest.axes) == 1 and not walk.holds(nest, ir.Scatter)
-        if not packs.is_light(nest.body) or not (plain or facts.at_most(total, _ONE_GROUP)):
+        if not packs.is_light(context, nest.body) or not (plain or facts.at_most(total, limit)):
             return _by_tiles(context, rows)
     return _by_teams(context, rows, "")
 
@@ -108,10 +98,9 @@ def _by_tiles(context: Context, rows: Rows) -> list[Stage]:
     nest = rows.nest
     threads = teams.most_threads(context, nest.reductions, _threads_for(context, nest))
     results, start = folds.accumulators(nest)
-    work, groups = _spread(context, nest, results, threads, _MOST_TILE_PARTIALS)
+    work, groups = _spread(context, nest, results, threads, context.choices.most_tile_partials)
     partials = Partials.of(context, nest, low.to(1, I32), groups)
-    group = low.Builtin(I32, "group")
-    stores = [partials.store(r, 0, group, slot.get()) for r, slot in results.items()]
+    stores = [partials.store(r, 0, low.GROUP, acc.get()) for r, acc in results.items()]
     end = (
         *teams.join_any_order(context, results, threads),
         *low.when(low.compare("eq", low.THREAD, 0), stores),
@@ -121,16 +110,17 @@ def _by_tiles(context: Context, rows: Rows) -> list[Stage]:
 
 
 def _by_columns(context: Context, rows: Rows) -> list[Stage]:
-    body = (*rows.before, *rows.nest.body)
-    width = min(4, maps.lane_width(context, body, rows.axes[-1].var))
+    body, choices = (*rows.before, *rows.nest.body), context.choices
+    width = min(choices.column_width, maps.lane_width(context, body, rows.axes[-1].var))
     if not context.facts.at_least(rows.axes[-1].count, 32 * width):
         width = 1
 
     def tiler(block: ir.Block, lane: ir.Var) -> ir.Block:
         return packs.tile(context, block, [(lane, width)])
 
-    work = columns.Columns(context, rows, width, tiler, wanted=2048 * context.target.units)
-    threads = group_size(context, THREADS // 2)
+    wanted = choices.column_threads_per_unit * context.target.units
+    work = columns.Columns(context, rows, width, tiler, wanted=wanted)
+    threads = context.group_size(choices.column_threads)
     units = maps.Units((), context.facts.param("threads", work.count), work.run)
     body, groups = _over_threads(context, units, threads, None)
     first = Stage("", (*rows.outside, *body), threads, (groups,))
@@ -148,16 +138,18 @@ def _by_teams(
     context: Context, rows: Rows, suffix: str, source: Partials | None = None
 ) -> list[Stage]:
     """A team takes a row, or a chunk of a long one. With a `source`, it reduces that instead."""
-    facts = context.facts
+    facts, choices = context.facts, context.choices
     context.shared_bytes = 0
     outputs = facts.param("outputs", context.total(rows.axes))
     row = ir.Var(outputs.type, "row")
     nest = source.nest(row if rows.axes else 0) if source else rows.nest
     setup: list[ir.Stmt] = []
     total = context.let("count", context.total(nest.axes), setup)
-    wanted = THREADS
-    if context.target.ptx and (not rows.axes or facts.at_least(total, _ONE_GROUP)):
-        wanted = _FINISHING_THREADS if source else _TEAM_THREADS
+    wanted = choices.threads
+    if choices.long_reduction_threads and (
+        not rows.axes or facts.at_least(total, choices.one_group)
+    ):
+        wanted = choices.long_reduction_threads[1 if source else 0]
     threads = teams.most_threads(context, nest.reductions, wanted)
     most = next((n for n in _SHORT_ROWS if facts.at_most(total, n)), None) if rows.axes else None
     many = bool(rows.axes) and facts.at_least(outputs, 4 * context.target.units)
@@ -168,10 +160,10 @@ def _by_teams(
     partials = None
     if most is not None:
         each: ir.Expr = low.to(-(-most // (team.round * team.squads)), total.type)
-    elif source or many or facts.at_most(total, _ONE_GROUP):
+    elif source or many or facts.at_most(total, choices.one_group):
         each = cut(context, rounds, low.to(1, I32), setup)[0]
     else:
-        limit = _MOST_PARTIALS if facts.is_host(total) else 8 * context.target.units
+        limit = choices.most_partials if facts.is_host(total) else context.busy_groups
         share = low.compare("max", low.div(limit, low.compare("max", outputs, 1)), 1)
         each, chunks = cut(context, rounds, low.to(share, I32), setup)
         partials = Partials.of(context, nest, outputs, chunks)
@@ -180,11 +172,7 @@ def _by_teams(
 
     def work(group: ir.Expr) -> Sequence[ir.Stmt]:
         out: list[ir.Stmt] = []
-        number, length, leads = (
-            group,
-            total,
-            low.compare("eq", low.mod(low.THREAD, team.threads), 0),
-        )
+        number, length, leads = group, total, teams.leads(team.threads)
         if per_group > 1:
             # Teams past the end still take part in shuffles and barriers, with nothing to reduce.
             spare = low.add(low.mul(group, per_group), low.div(low.THREAD, team.threads))
@@ -204,9 +192,9 @@ def _by_teams(
             enter += (low.Barrier(),)  # or a late spare team might index with what the last wrote
         reduce, results = teams.reduce(context, nest, team, threads, length, chunk, each)
         if partials:
-            end = [partials.store(r, row, chunk, slot.get()) for r, slot in results.items()]
+            end = [partials.store(r, row, chunk, acc.get()) for r, acc in results.items()]
         else:
-            end = [*(ir.Let(r.var, slot.get()) for r, slot in results.items()), *rows.after]
+            end = [*(ir.Let(r.var, acc.get()) for r, acc in results.items()), *rows.after]
         return (*out, *enter, *reduce, *low.when(leads, end))
 
     body, groups = context.each_group(low.ceil_div(count, per_group), threads, work)

@@ -16,14 +16,14 @@ from ....dsl.ir import build, order
 from ....dsl.types import I32
 from ... import low
 from ...common import folds
-from ...common.folds import Slot
-from ...lowering import failures
+from ...common.folds import Accumulator
+from ...common.footprint import can_report
 from ...lowering.context import Context
 from ..stack import Stack
 from . import maps, packs
 
 WARP = 32
-Results = dict[ir.Reduction, Slot]
+Results = dict[ir.Reduction, Accumulator]
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Team:
 def most_threads(context: Context, reductions: Sequence[ir.Reduction], wanted: int) -> int:
     """The largest power of two, up to `wanted`, whose trees fit in shared memory."""
     size = sum(reduction.var.type.dtype.itemsize + 8 for reduction in reductions)
-    threads = 1 << min(wanted, context.target.group_limit).bit_length() - 1
-    per_value = WARP if context.target.ptx else 1
+    threads = context.group_size(wanted)
+    per_value = WARP if context.target.shuffles else 1
     while threads > 1 and -(-threads // per_value) * size * 2 > context.shared_left:
         threads //= 2
     return threads
@@ -68,7 +68,7 @@ def choose(context: Context, nest: ir.Nest, threads: int, most: int | None = Non
     reducers = [reduction.reducer for reduction in nest.reductions]
     if not any(reducer.commutative and not reducer.exact for reducer in reducers):
         ordered = not all(reducer.exact for reducer in reducers)
-        if ordered and single and packs.is_light(nest.body):
+        if ordered and single and packs.is_light(context, nest.body):
             pack = 16 if max(r.type.dtype.itemsize for r in reducers) <= 8 else 4
         steps = 1 if ordered else order.STEPS
         if most is not None:
@@ -80,55 +80,49 @@ def choose(context: Context, nest: ir.Nest, threads: int, most: int | None = Non
         lanes = min(order.LANES, most or order.LANES)
         pack = min(pack, 4, lanes)
         width = max(1, min(width, lanes // 4))
-        team = Team(
-            1,
-            width,
-            pack,
-            lanes // (width * pack),
-            min(order.STEPS, (most or order.BLOCK) // lanes),
-        )
+        steps = min(order.STEPS, (most or order.BLOCK) // lanes)
+        team = Team(1, width, pack, lanes // (width * pack), steps)
     squads = threads // width if most is None else max(1, min(threads // width, most // team.round))
     return Team(squads, team.width, team.pack, team.parts, team.steps)
 
 
-def across(context: Context, reducer: ir.Reducer, slot: Slot, width: int, threads: int) -> ir.Block:
-    """Joins `slot` over each `width` neighbouring threads of a group; the first has the result."""
+def across(
+    context: Context, reducer: ir.Reducer, acc: Accumulator, width: int, threads: int
+) -> ir.Block:
+    """Joins `acc` over each `width` neighbouring threads of a group; the first has the result."""
     if width == 1:
         return ()
-    if not context.target.ptx or width > WARP or threads % WARP:
+    if not context.target.shuffles or width > WARP or threads % WARP:
         values, declare = context.shared("partners", reducer.type, threads)
         return (
             declare,
-            low.store(values, low.THREAD, slot.get()),
+            low.store(values, low.THREAD, acc.get()),
             low.Barrier(),
-            *low.when(_leads(width), _gather(reducer, slot, values, low.THREAD, width)),
+            *low.when(leads(width), _gather(reducer, acc, values, low.THREAD, width)),
             low.Barrier(),
         )
-    level, distance, other = (
-        ir.Var(I32, "level"),
-        ir.Var(I32, "apart"),
-        ir.Var(reducer.type, "other"),
-    )
-    joined = folds.combine(reducer, slot.get(), other)
+    level, distance = ir.Var(I32, "level"), ir.Var(I32, "apart")
+    other = ir.Var(reducer.type, "other")
+    joined = folds.combine(reducer, acc.get(), other)
     # The other threads hold values out of order, which must not reach an assert.
-    used = _leads(low.mul(distance, 2)) if failures.can_report(joined) else build.TRUE
-    step = (
+    used = leads(low.mul(distance, 2)) if can_report(joined) else build.TRUE
+    join = (
         ir.Let(distance, build.op("shl", 1, level, exact=True)),
-        ir.Let(other, low.Shuffle(reducer.type, slot.get(), distance)),
-        *low.when(used, (slot.set(joined),)),
+        ir.Let(other, low.Shuffle(reducer.type, acc.get(), distance)),
+        *low.when(used, (acc.set(joined),)),
     )
-    return low.loop(level, 0, width.bit_length() - 1, step, unroll=True)
+    return low.loop(level, 0, width.bit_length() - 1, join, unroll=True)
 
 
-def _leads(width: low.Index) -> ir.Expr:
+def leads(width: low.Index) -> ir.Expr:
     return low.compare("eq", low.mod(low.THREAD, width), 0)
 
 
 def _gather(
-    reducer: ir.Reducer, slot: Slot, values: ir.Buffer, first: low.Index, count: int
+    reducer: ir.Reducer, acc: Accumulator, values: ir.Buffer, first: low.Index, count: int
 ) -> ir.Block:
     return (
-        slot.set(folds.tree(reducer, [low.load(values, low.add(first, k)) for k in range(count)])),
+        acc.set(folds.tree(reducer, [low.load(values, low.add(first, k)) for k in range(count)])),
     )
 
 
@@ -144,14 +138,14 @@ def join_squads(
     first = (
         0 if team.threads == threads else low.mul(low.div(low.THREAD, team.threads), team.squads)
     )
-    for reduction, slot in results.items():
+    for reduction, acc in results.items():
         name = f"{reduction.var.name}_squads"
         values, declare = context.shared(name, reduction.var.type, threads // team.width)
         out.append(declare)
-        writes.append(low.store(values, low.div(low.THREAD, team.width), slot.get()))
-        reads += _gather(reduction.reducer, slot, values, first, team.squads)
-    out += (*low.when(_leads(team.width), writes), low.Barrier())
-    out += low.when(build.TRUE if everyone else _leads(team.threads), reads)
+        writes.append(low.store(values, low.div(low.THREAD, team.width), acc.get()))
+        reads += _gather(reduction.reducer, acc, values, first, team.squads)
+    out += (*low.when(leads(team.width), writes), low.Barrier())
+    out += low.when(build.TRUE if everyone else leads(team.threads), reads)
     return (*out, low.Barrier())
 
 
@@ -160,9 +154,7 @@ def join_any_order(
 ) -> ir.Block:
     """Joins every thread's results over the whole group."""
     width = min(WARP, threads)
-    out = [
-        s for r, slot in results.items() for s in across(context, r.reducer, slot, width, threads)
-    ]
+    out = [s for r, acc in results.items() for s in across(context, r.reducer, acc, width, threads)]
     team = Team(threads // width, width, 1)
     return (*out, *join_squads(context, results, team, threads, everyone=everyone))
 
@@ -191,10 +183,8 @@ def reduce(
     first = context.let(
         "first_round", low.mul(low.add(low.mul(chunk, team.squads), squad), rounds), out
     )
-    turn, step, part, lane = (
-        ir.Var(t, n)
-        for t, n in zip((type, I32, I32, I32), ("round", "step", "part", "lane"), strict=True)
-    )
+    turn = ir.Var(type, "round")
+    step, part, lane = (ir.Var(I32, name) for name in ("step", "part", "lane"))
 
     inexact = [r for r in nest.reductions if not r.reducer.exact]
     runs = [r for r in inexact if r.reducer.commutative]
@@ -228,25 +218,23 @@ def reduce(
 
     round_: list[ir.Stmt] = []
     base = context.let("base", low.mul(low.add(first, turn), team.round), round_)
-    slots = {**results, **{r: Slot(arrays[r][0], at(r, lane)) for r in inexact}}
+    accs = {**results, **{r: Accumulator(arrays[r][0], at(r, lane)) for r in inexact}}
     start = low.add(
         base,
         low.mul(place, team.pack),
         low.mul(step, team.lanes) if team.steps > 1 else 0,
         low.mul(part, team.width * team.pack) if team.parts > 1 else 0,
     )
-    body = (*low.enter(nest.axes, low.add(start, lane)), *folds.fold_into(nest, slots))
+    body = (*low.enter(nest.axes, low.add(start, lane)), *folds.fold_into(nest, accs))
     if held is not None:
         body = (ir.Let(held, low.add(low.mul(step, team.pack), lane)), *body)
-    unroll = context.tuned and packs.is_light(nest.body)
+    unroll = context.tuned and packs.is_light(context, nest.body)
     exists = low.compare("lt", low.add(start, lane), total)
     ragged = low.loop(lane, 0, team.pack, low.when(exists, body), unroll=True)
-    whole = (
-        packs.tile(context, body, [(lane, team.pack)])
-        if team.pack > 1
-        else low.loop(lane, 0, 1, body)
-    )
-    if team.pack > 1:
+    if team.pack == 1:
+        whole = low.loop(lane, 0, 1, body)
+    else:
+        whole = packs.tile(context, body, [(lane, team.pack)])
         fits = low.compare("le", low.add(start, team.pack), total)
         ragged = low.when(fits, whole, ragged)
 
@@ -264,13 +252,9 @@ def reduce(
         round_ += low.when(full, sweep(whole, unroll_steps=True), sweep(ragged, unroll_steps=False))
     else:
         round_ += sweep(ragged, unroll_steps=False)
-    round_ += low.loop(
-        part,
-        0,
-        team.parts,
-        push(runs, low.add(low.mul(turn, team.parts), part)),
-        unroll=team.parts <= 4 and bool(context.target.ptx),
-    )
+    pushes = push(runs, low.add(low.mul(turn, team.parts), part))
+    unroll_parts = team.parts <= 4 and context.choices.unroll_parts
+    round_ += low.loop(part, 0, team.parts, pushes, unroll=unroll_parts)
     out += low.loop(turn, 0, build.value_of(rounds) or rounds, round_)
     for reduction in nest.reductions:
         if reduction.reducer.exact:

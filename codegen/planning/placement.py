@@ -10,13 +10,8 @@ from collections.abc import Iterable
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
-from .footprint import escapes, has_long_loop, is_relied_on, prints
-from .simplify import map_blocks
-
-
-def own_parts(stmt: ir.Stmt) -> ir.Stmt:
-    """The statement without the statements inside it."""
-    return map_blocks(stmt, lambda block: ())
+from ...dsl.ir.scoping import header
+from ..common.footprint import escapes, has_long_loop, is_relied_on, prints
 
 
 def _outside_nests(block: ir.Block) -> Iterable[ir.Stmt]:
@@ -66,7 +61,7 @@ class Placement:
         if not self.reads_device(stmt.condition) or escapes(stmt):
             return False
         for inner in _outside_nests(stmt.then + stmt.otherwise):
-            own = own_parts(inner)
+            own = header(inner)
             waits = not isinstance(inner, ir.Nest) and self.is_steered(inner)
             # The host would meet the failure even if the device does not take the branch.
             if waits and build.can_fail(walk.children(own)) and not self.reads_device(own):
@@ -107,7 +102,7 @@ class Placement:
         found: set[ir.Var | ir.Buffer] = set()
         for stmt in stmts:
             if self.is_steered(stmt):
-                found.update(walk.names(own_parts(stmt)))
+                found.update(walk.names(header(stmt)))
         plain = [stmt for stmt in stmts if not self.is_steered(stmt)]
         while True:
             before = len(found)

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..dsl import ir
-from ..dsl.errors import DeviceError
-from ..dsl.ir import walk
-from . import low
-from .c.printer import ArrayParam, EntryPoint, uses_faults
-from .common.footprint import Effects
-from .low import Memory
-from .lowering import tables
-from .lowering.context import Context
-from .plan import Argument, Faults, FirstFailure, Offset, Pointer, Spilled, Value
+from ...dsl import ir
+from ...dsl.errors import DeviceError
+from ...dsl.ir import walk
+from .. import low
+from ..common.footprint import Effects, uses_faults
+from ..low import ArrayParam, EntryPoint, Memory
+from ..plan import Argument, Faults, FirstFailure, Offset, Pointer, Spilled, Value
+from . import tables
+from .context import Context
 
 _WORD = 8
 
 
 def lay_out(
-    context: Context, name: str, threads: int, body: ir.Block
+    context: Context, name: str, threads: int, body: ir.Block, *, offsets: bool
 ) -> tuple[EntryPoint, tuple[Argument, ...]]:
     body, moved = tables.move_out(body, context.target.constant_limit)
     has_tables = bool(moved.values)
     inputs = walk.free(body)
-    arrays = _arrays(context, [memory for memory in inputs if isinstance(memory, Memory)], body)
+    memories = [memory for memory in inputs if isinstance(memory, Memory)]
+    arrays = _arrays(memories, body, context.site.buffers if offsets else ())
     values = [var for var in inputs if isinstance(var, ir.Var)]
     has_faults = uses_faults(body)
 
@@ -63,7 +63,9 @@ def lay_out(
     return entry, tuple(arguments)
 
 
-def _arrays(context: Context, memories: list[Memory], body: ir.Block) -> tuple[ArrayParam, ...]:
+def _arrays(
+    memories: list[Memory], body: ir.Block, with_offsets: tuple[ir.Buffer, ...]
+) -> tuple[ArrayParam, ...]:
     written = {getattr(memory, "family", None) for memory in Effects.of(body).writes}
     relatives = Counter(getattr(name, "family", None) for name in walk.names(body))
     # A compiler takes `restrict` to mean that no other thread writes either, barrier or not.
@@ -74,7 +76,7 @@ def _arrays(context: Context, memories: list[Memory], body: ir.Block) -> tuple[A
             written=memory.family in written,
             unaliased=memory.family not in written
             or (relatives[memory.family] == 1 and not shares),
-            offset=context.target.dialect == "opencl" and memory.origin in context.site.buffers,
+            offset=memory.origin in with_offsets,
         )
         for memory in memories
     )
