@@ -19,7 +19,7 @@ Path = tuple[str | None, ...]
 
 def _find(program: Program, definition: str, parameter: str) -> tuple[Def, syntax.Expr]:
     """The definition, and the annotation of the parameter or of its elements."""
-    callee: Def = program._main.names[definition].value
+    callee = program._main.names[definition].definition
     annotation = next(p.annotation for p in callee.node.params if p.name == parameter)
     return callee, parameters.split(Frame(callee.module), annotation)[0]
 
@@ -34,6 +34,7 @@ def _names(
         yield head.id, items
     elif isinstance(head, syntax.Subscript) and isinstance(head.value, syntax.Name):
         generic = frame.module.names[head.value.id].value
+        assert isinstance(generic, Generic)
         if generic in within:  # it holds itself, which is reported when its type is made
             return
         arguments = dict(zip(generic.node.type_params, head.items, strict=False))

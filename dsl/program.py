@@ -244,11 +244,15 @@ class Program:
 
     def _check_entry(self, entry: Entry) -> None:
         value = entry.value
-        if isinstance(entry.node, syntax.Uniform):
+        if isinstance(entry.node, syntax.Uniform) and isinstance(value, Uniform):
             self.all_uniforms[value.key] = UniformInfo(value.key, value.name, value.default)
         elif isinstance(entry.node, syntax.Struct) and isinstance(value, Generic):
             declarations.check_generic_struct(self._world, value)
-        elif isinstance(entry.node, syntax.Definition) and not value.recursive:
+        elif (
+            isinstance(entry.node, syntax.Definition)
+            and isinstance(value, Def)
+            and not value.recursive
+        ):
             info = declarations.check_definition(self._world, value)
             if value.node.kernel and not calls.is_generic(value):
                 self._kernel(value, declarations.plain_arguments(info), None)
@@ -256,7 +260,7 @@ class Program:
     def _publish(self, name: str, entry: Entry) -> None:
         node, value = entry.node, entry.value
         if isinstance(node, syntax.Definition) and node.kernel:
-            self.kernels[name] = declarations.describe(self._world, value)
+            self.kernels[name] = declarations.describe(self._world, entry.definition)
         elif isinstance(node, syntax.Struct):
             type = value if isinstance(value, Struct) else None
             defaults = self._world.structs[type].defaults if type else {}
@@ -272,7 +276,7 @@ class Program:
         """The parameters of a helper in `defs`. `specialise` accepts those as well as kernels."""
         entry = self._main.names[name]
         with elaborating(self._loader, entry.node.span):
-            return declarations.describe(self._world, entry.value)
+            return declarations.describe(self._world, entry.definition)
 
     def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
         entry = self._main.names[name]
@@ -297,7 +301,7 @@ class Program:
         self, name: str, types: Mapping[str, Type], consts: Mapping[str, object]
     ) -> tuple[Argument, ...]:
         """Makes up arguments for `specialise`, for a tool that has no real call."""
-        kernel = self._main.names[name].value
+        kernel = self._main.names[name].definition
         try:
             with elaborating(self._loader, kernel.node.span):
                 return declarations.sample_arguments(self._world, kernel, types, consts, self._main)
@@ -308,7 +312,7 @@ class Program:
         self, name: str, args: tuple[Argument, ...], *, region_rank: int | None = None
     ) -> ir.Kernel:
         """A kernel's IR for these argument types, after all the passes. It is cached."""
-        kernel = self._main.names[name].value
+        kernel = self._main.names[name].definition
         try:
             with elaborating(self._loader, kernel.node.span):
                 return self._kernel(kernel, _normalised(self._world, kernel, args), region_rank)

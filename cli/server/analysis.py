@@ -40,7 +40,7 @@ class Seen:
 def _held(local: Local) -> Value:
     """A local's present value. Unlike the checker's way of reading a local, this emits no IR."""
     if isinstance(local.value, tuple):
-        return tuple(map(_held, local.value))
+        return tuple(map(_held, local.parts))
     if local.memory:
         return local.memory
     return local.value if local.type is None else Place(local, local.type, local.name)

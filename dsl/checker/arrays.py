@@ -22,12 +22,15 @@ from .records import Storage
 from .values import (
     Array,
     Index,
+    Loose,
+    Number,
     Place,
     Value,
     Weak,
     describe,
     is_literal,
     is_loose,
+    is_pending,
     kind_of,
     placeholder,
 )
@@ -81,7 +84,7 @@ def allocate(cx: Context, shape: Index, dtype: DType, name: str = "") -> Array:
 
 def table(cx: Context, values: Any, name: str = "") -> Array:
     """A fixed array of literals, from a NumPy array of objects."""
-    kind = max(map(type, values.flat), key=promotion.level)
+    kind = promotion.widest(values.flat)
     if kind is not int:
         with np.errstate(invalid="ignore"):  # comparing a NaN raises that flag
             values = np.frompyfunc(lambda v: v if abs(v.real) > 2**1023 else kind(v), 1, 1)(values)
@@ -102,7 +105,8 @@ def table(cx: Context, values: Any, name: str = "") -> Array:
         if position is None:
             return Weak(kind, lambda type: ir.Member(type, whole(type), index))
         inside = all(0 <= k < n for k, n in zip(position, values.shape, strict=True))
-        return values[position] if inside else kind()  # outside, a guard has failed
+        number: Number = values[position] if inside else kind()  # outside, a guard has failed
+        return number
 
     shape = tuple(map(build.index, values.shape))
     loose = placeholder(kind, pending=False)
@@ -124,25 +128,29 @@ def from_items(cx: Context, items: Sequence[Value]) -> Value:
         raise cx.error("the items of a fixed array must all have the same constant shape")
     extents.check_rank(cx, len(inner) + 1)
     if all(is_literal(row) or (isinstance(row, Array) and row.table is not None) for row in rows):
-        return table(cx, np.array([row.table if inner else row for row in rows], dtype=object))
+        literals: list[object] = [row.table if isinstance(row, Array) else row for row in rows]
+        return table(cx, np.array(literals, dtype=object))
     samples = [row.loose if isinstance(row, Array) else row for row in rows]
-    if all(map(is_loose, samples)) and any(isinstance(x, Weak) and x.pending for x in samples):
-        sample = placeholder(max(map(kind_of, samples), key=promotion.level))
-        return lazy(
-            cx, (build.index(len(rows)), *shapes[0]), sample, lambda _: sample, is_fixed=True
-        )
+    if all(map(is_loose, samples)) and any(map(is_pending, samples)):
+        sample = placeholder(promotion.widest(samples))
+        shape = build.index(len(rows)), *shapes[0]
+        return lazy(cx, shape, sample, lambda _: sample, is_fixed=True)
     type = fixed(promotion.common(cx, rows), inner)
     return build.make(Fixed(type, len(rows)), [promotion.convert(cx, row, type) for row in rows])
 
 
 def lazy(
-    cx: Context, shape: Index, sample: Value, item: Callable[[Index], Value], is_fixed: bool = False
+    cx: Context,
+    shape: Index,
+    sample: Loose | ir.Expr,
+    item: Callable[[Index], Value],
+    is_fixed: bool = False,
 ) -> Array:
     """A lazy array whose elements are like `sample`."""
     extents.check_rank(cx, len(shape))
     if not is_loose(sample):
         return Array(shape, sample.type, item, fixed=is_fixed)
-    loose = placeholder(kind_of(sample), isinstance(sample, Weak) and sample.pending)
+    loose = placeholder(kind_of(sample), is_pending(sample))
     return Array(shape, promotion.default(cx, loose.kind), item, fixed=is_fixed, loose=loose)
 
 
@@ -290,7 +298,7 @@ def guarded(cx: Context, array: Array, index: Index, guard: ir.Expr | None) -> V
     if guard is None:
         return array.item(index)
     if array.root is not None:
-        place = array.item(index)
+        place = array.place(index)
         both = guard if place.guard is None else build.all_of([place.guard, guard])
         return replace(place, guard=both)
     zero = array.loose.kind() if array.loose else build.filled(array.type, 0)
@@ -355,16 +363,15 @@ def for_each(cx: Context, shape: Index, body: Callable[[Index], None]) -> None:
         body(index)
 
 
-def compute(cx: Context, array: Array, name: str = "") -> Array:
+def compute(cx: Context, value: Value, name: str = "") -> Array:
     """A new array with the same elements: a value if the array is fixed, else in memory."""
-    if array.fixed:
-        return as_array(cx, pack(cx, array))
-    return materialise(cx, array, name)
+    array = as_array(cx, value)
+    return as_array(cx, pack(cx, array)) if array.fixed else materialise(cx, array, name)
 
 
 def materialise(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
     result = allocate(cx, array.shape, dtype or array.dtype, name)
-    for_each(cx, array.shape, lambda at: places.store(cx, result.item(at), element(cx, array, at)))
+    for_each(cx, array.shape, lambda at: places.store(cx, result.place(at), element(cx, array, at)))
     return replace(result, spilled=array.spilled, element_rank=array.element_rank)
 
 
@@ -384,7 +391,7 @@ def pack(cx: Context, array: Array, to: Type | None = None) -> ir.Expr:
         and not array.loose
         and stored(array.dtype) == part
     ):
-        first = array.item((extents.ZERO,) * array.rank)
+        first = array.place((extents.ZERO,) * array.rank)
         whole = replace(first, dtype=fixed(part, sizes), path=first.path[: -array.rank])
         return promotion.typed(cx, places.load(cx, whole))
     # In mixed precision, a `real` counts as it is stored.
@@ -397,8 +404,7 @@ def pack(cx: Context, array: Array, to: Type | None = None) -> ir.Expr:
         if len(index) == len(sizes):
             return part_at(index)
         items = [nested((*index, build.index(k))) for k in range(sizes[len(index)])]
-        made: ir.Expr = cx.shallow(build.make(fixed(part, sizes[len(index) :]), items))
-        return made
+        return cx.shallow(build.make(fixed(part, sizes[len(index) :]), items))
 
     if math.prod(sizes) <= UNROLLED or array.table is not None:
         value = nested(())

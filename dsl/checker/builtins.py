@@ -21,11 +21,10 @@ from . import (
     promotion,
     reductions,
     scalars,
-    structs,
 )
 from .context import Context
-from .precision import TYPES, computed, stored
-from .values import Array, Builtin, Local, Place, Record, Value, Weak, describe, is_literal
+from .precision import TYPES, DType, computed, stored
+from .values import Array, Builtin, Local, Number, Place, Record, Value, Weak, describe, is_literal
 
 _RENAMED = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
@@ -69,7 +68,7 @@ def _extreme(name: str, cx: Context, *args: Value, **named: Value) -> Value:
     return reduce(lambda a, b: cx.shallow(expressions.operate(cx, name, a, b)), args)
 
 
-def _widened(cx: Context, literal: Value, kind: type) -> Value:
+def _widened(cx: Context, literal: Number, kind: Callable[..., Number]) -> Number:
     try:
         return kind(literal)
     except OverflowError:
@@ -80,7 +79,7 @@ def _where(cx: Context, condition: Value, x1: Value, x2: Value, /) -> Value:
     def pick(test: Value, a: Value, b: Value) -> Value:
         passed = promotion.truth(cx, test)
         if isinstance(passed, bool) and is_literal(a) and is_literal(b):
-            return _widened(cx, a if passed else b, max(type(a), type(b), key=promotion.level))
+            return _widened(cx, a if passed else b, promotion.widest((a, b)))
         deep = [
             promotion.typed(cx, v) if isinstance(v, Weak) and v.depth > 4 else v for v in (a, b)
         ]
@@ -100,9 +99,7 @@ def _complex(cx: Context, real: Value, imag: Value = 0, /) -> Value:
     def make(a: Value, b: Value) -> Value:
         if isinstance(a, int | float) and isinstance(b, int | float):
             return complex(_widened(cx, a, float), _widened(cx, b, float))
-        type = promotion.common(cx, [a, b, 0j])
-        assert isinstance(type, Scalar)
-        return structs.complex_number(cx, type, a, b)
+        return promotion.complex_number(cx, promotion.common(cx, [a, b, 0j]), a, b)
 
     return arrays.elementwise(cx, make, real, imag)
 
@@ -130,7 +127,7 @@ def _bitcast(cx: Context, x: Value, dtype: Value, /) -> Value:
     return arrays.elementwise(cx, run, x)
 
 
-def _typeof(cx: Context, x: Value, /) -> Value:
+def _typeof(cx: Context, x: Value, /) -> DType:
     return x if isinstance(x, TYPES) else arrays.as_array(cx, x).dtype
 
 

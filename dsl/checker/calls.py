@@ -13,7 +13,7 @@ from ..errors import Diagnostic
 from ..ir import build, scoping, walk
 from ..passes import flexible, widths
 from ..span import Span
-from ..types import BOOL, Fixed, Scalar, Struct, Type, is_integer, is_untyped, untyped, with_width
+from ..types import BOOL, Fixed, Scalar, Struct, is_integer, is_untyped, untyped, with_width
 from . import (
     arrays,
     constants,
@@ -28,7 +28,7 @@ from . import (
 from .context import Context
 from .frame import Frame
 from .hints import Hints
-from .precision import TYPES, computed
+from .precision import TYPES, at_width, computed
 from .records import Compiled
 from .refusals import Refusal, TooBig
 from .values import (
@@ -66,7 +66,7 @@ def call(
 ) -> Value:
     named = named or {}
     if isinstance(callee, Def):
-        values = parameters.by_name(cx, callee.name, callee.node.params, args, named)
+        values = parameters.by_name(cx, callee.node, args, named)
         return _call_def(cx, callee, values, spans or {})
     if isinstance(callee, Builtin):
         try:
@@ -80,7 +80,7 @@ def call(
         raise cx.error(f"only a function or a type can be called, but this is {describe(callee)}")
     type = computed(callee)
     if isinstance(type, Scalar) and type.kind == "complex" and len(args) == 2 and not named:
-        return arrays.elementwise(cx, partial(structs.complex_number, cx, type), *args)
+        return arrays.elementwise(cx, partial(promotion.complex_number, cx, type), *args)
     if len(args) != 1 or named:
         raise cx.error(f"`{callee}` takes one argument, the value to convert")
     element, value = ir.element_of(type), args[0]
@@ -88,10 +88,6 @@ def call(
         value = arrays.from_items(cx, value) if isinstance(value, tuple) else value
         value = arrays.elementwise(cx, lambda x: promotion.cast(cx, x, element), value)
     return promotion.convert(cx, value, type) if isinstance(type, Fixed) else value
-
-
-def takes_array(cx: Context, callee: Def) -> bool:
-    return bool(parameters.dims_of(cx, callee, callee.node.params[0]))
 
 
 def _call_def(
@@ -103,7 +99,7 @@ def _call_def(
     for param in node.params:
         if param.name not in values:
             assert param.default is not None
-            values[param.name] = constants.evaluate(cx, callee.module, param.default)
+            values[param.name] = constants.evaluate(cx, Frame(callee.module), param.default)
     spread = [
         p.name
         for p in node.params
@@ -124,6 +120,12 @@ def _call_def(
     return arrays.elementwise(cx, on_elements, *(values[name] for name in spread))
 
 
+def _plain(callee: Def, signature: parameters.Signature) -> dict[str, ir.Expr]:
+    """The run-time arguments that are single values, which a function can take."""
+    args = ((p.name, signature.args[p.name]) for p in callee.node.params if not p.const)
+    return {name: value for name, value in args if isinstance(value, ir.Expr)}
+
+
 def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
     _keep_arguments(cx, callee, signature)
     try:
@@ -135,7 +137,7 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
             *(_traced(cx, callee, d) for d in refusal.diagnostics), python=refusal.python
         ) from None
     function = compiled.function
-    args = [signature.args[param.name] for param in callee.node.params if not param.const]
+    args = list(_plain(callee, signature).values())
     args += map(cx.uniform, compiled.uniforms)
     written = function
     if all(isinstance(arg, ir.Const) for arg in args):
@@ -188,7 +190,8 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
     """Computes array expressions, which are otherwise good for one statement only."""
     # The built-in library writes to nothing that a lazy argument can read.
     lazily = callee.module.prelude
-    written = [signature.args[param.name].root for param in callee.node.params if param.mutable]
+    mutable = (signature.args[param.name] for param in callee.node.params if param.mutable)
+    written = [arg.root for arg in mutable if isinstance(arg, Place | Array)]
     writes = bool(written)
 
     def is_written(array: Array) -> bool:
@@ -220,8 +223,7 @@ def _key(value: Value, exact: bool) -> Hashable:
         return "place", value.dtype
     if isinstance(value, ir.Expr):
         return value if exact and isinstance(value, ir.Const) else ("value", value.type)
-    key: Hashable = repr(value) if is_literal(value) or isinstance(value, str) else value
-    return key
+    return repr(value) if is_literal(value) or isinstance(value, str) else value
 
 
 def _instance_key(callee: Def, signature: parameters.Signature, inlined: bool) -> Hashable:
@@ -272,11 +274,11 @@ def _run_body(
     try:
         with cx.inside(frame), cx.at(node.span):
             for name, size in signature.sizes.items():
-                _bind_parameter(
-                    cx, syntax.Param(node.span, name, syntax.Name(node.span, "int"), None), size
-                )
+                _bind_parameter(cx, name, size)
             for param in node.params:
-                _bind_parameter(cx, param, signature.args[param.name])
+                _bind_parameter(
+                    cx, param.name, signature.args[param.name], param.mutable, param.const
+                )
             cx.checker.run(cx, node.body)
             if frame.flow.live and not cx.errors:
                 returned(None)
@@ -286,18 +288,21 @@ def _run_body(
         world.depth -= 1
 
 
-def _bind_parameter(cx: Context, param: syntax.Param, value: Value) -> None:
-    name, why = param.name, "the parameter is not marked `mut`"
-    if param.mutable and (isinstance(value, Place) or not value.is_view):
+def _bind_parameter(
+    cx: Context, name: str, value: Value, mutable: bool = False, const: bool = False
+) -> None:
+    why = "the parameter is not marked `mut`"
+    if isinstance(value, Place) or (isinstance(value, Array) and mutable and not value.is_view):
         cx.frame.names.scopes[-1][name] = value
-    elif param.mutable and value.copies:  # a fixed array in memory, which assignment fills
+    elif isinstance(value, Array) and mutable and value.copies:
+        # A fixed array in memory, which an assignment fills rather than rebinds.
         cx.frame.names.scopes[-1][name] = replace(value, name=name)
-    elif isinstance(value, Array) and not param.const:
-        variables.define_array(cx, name, value if param.mutable else places.protected(value, why))
+    elif isinstance(value, Array) and not const:
+        variables.define_array(cx, name, value if mutable else places.protected(value, why))
     else:
-        if not param.const:
+        if isinstance(value, ir.Expr) and not const:
             variables.declare_type(cx, name, value.type)
-        variables.define(cx, name, value, param.const).read_only = why
+        variables.define(cx, name, value, const).read_only = why
 
 
 def compile_function(
@@ -305,19 +310,17 @@ def compile_function(
 ) -> Compiled | None:
     """The shared function for these argument types, unless the helper has to be inlined."""
     node, world = callee.node, cx.world
-    values = [signature.args[param.name] for param in node.params if not param.const]
-    plain = all(
-        isinstance(v, ir.Expr)
-        and (any_size or with_width(v.type).dtype.itemsize <= _LARGEST_BY_VALUE)
-        for v in values
-    )
+    sizes = [with_width(v.type).dtype.itemsize for v in _plain(callee, signature).values()]
+    plain = len(sizes) == sum(not param.const for param in node.params)
+    plain = plain and (any_size or all(size <= _LARGEST_BY_VALUE for size in sizes))
     if node.kernel or not plain or not all(map(is_constant, signature.sizes.values())):
         return None
     key = _instance_key(callee, signature, inlined=False)
     if key not in world.functions:
         inlined = world.inlined
         try:
-            has_untyped = any(_at_width(v, False) is not v for v in _given(signature))
+            given = [*signature.types.values(), *signature.args.values()]
+            has_untyped = any(_at_width(value, False) is not value for value in given)
             compile = _for_each_width if has_untyped else _function
             own = world.context(callee.module, node)
             world.functions[key] = compile(own, callee, signature)
@@ -333,28 +336,22 @@ def compile_function(
     return outcome
 
 
-def _given(signature: parameters.Signature) -> list[Value]:
-    return [*signature.types.values(), *signature.args.values()]
-
-
 def _at_width(value: Value, wide: bool) -> Value:
     """A type or a stand-in for a value, with an untyped float made f32 or f64."""
     if isinstance(value, ir.Expr) and is_untyped(value.type):
         type = with_width(value.type, wide)
-        return (
-            flexible.convert(value, type) if isinstance(value, ir.Const) else ir.Var(type, "given")
-        )
-    return with_width(value, wide) if is_untyped(value) else value
+        is_const = isinstance(value, ir.Const)
+        return flexible.convert(value, type) if is_const else ir.Var(type, "given")
+    return at_width(value, wide) if isinstance(value, TYPES) else value
 
 
 def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
     """A helper that is given untyped floats. Its code may depend on their width, as `exp` does."""
 
     def version(wide: bool) -> Compiled | None:
-        statics, types, args = (
-            {name: _at_width(value, wide) for name, value in names.items()}
-            for names in (signature.frame.statics, signature.types, signature.args)
-        )
+        statics = {name: _at_width(v, wide) for name, v in signature.frame.statics.items()}
+        types = {name: at_width(type, wide) for name, type in signature.types.items()}
+        args = {name: _at_width(value, wide) for name, value in signature.args.items()}
         frame = replace(signature.frame, statics=statics)
         own = parameters.Signature(frame, types, signature.sizes, args)
         return compile_function(cx, callee, own, any_size=True)
@@ -369,7 +366,7 @@ def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -
         return None
 
     node, function = callee.node, flexible.version(narrow.function, False)
-    params: list[Type] = [signature.args[p.name].type for p in node.params if not p.const]
+    params = [arg.type for arg in _plain(callee, signature).values()]
     params += (param.type for param in function.params[len(params) :])
     follows = node.result is None or parameters.depends_on_call(callee, node.result)
     like = (type for type in params if with_width(type) == function.type)
@@ -382,23 +379,19 @@ def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -
 
 def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
     node, hints = callee.node, Hints()
-    params = {
-        p.name: cx.variable(signature.args[p.name].type, p.name) for p in node.params if not p.const
-    }
+    params = {name: cx.variable(v.type, name) for name, v in _plain(callee, signature).items()}
     frame = Frame(callee.module, {**signature.frame.statics, **params})
-    own = parameters.Signature(
-        frame, signature.types, signature.sizes, {**signature.args, **params}
-    )
+    own = replace(signature, frame=frame, args={**signature.args, **params})
     types = []
 
     def on_return(value: Value) -> None:
         is_last = cx.stretch is cx.frame.flow.stretch and not cx.frame.flow.escaped
         if isinstance(value, Array) and value.fixed and value.table is None:
             value = promotion.typed(cx, value)
-        if not (isinstance(value, ir.Expr) or (is_loose(value) and not is_last)):
-            raise _NotPlain
-        if not is_last:
+        if not is_last and (isinstance(value, ir.Expr) or is_loose(value)):
             value = variables.as_result(cx, value)
+        if not isinstance(value, ir.Expr):
+            raise _NotPlain
         types.append(value.type)
         cx.emit(ir.Return(value))
 
@@ -445,7 +438,7 @@ def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
             raise TooBig(Diagnostic(cx.site, message, help))
         if "early" in hints["body"]:
             return _inline_with_exits(cx, callee, signature, hints, keep)
-        results = [None]
+        results: list[Value] = [None]
 
         def on_return(value: Value) -> None:
             if cx.stretch is not cx.frame.flow.stretch:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import ir
 from ..ir import effects, walk
 from ..types import Type
-from . import arrays, calls
+from . import arrays, calls, promotion
 from .blocks import Block
 from .context import Context
 from .values import Value
@@ -53,5 +53,5 @@ def matmul(cx: Context, args: Sequence[Value]) -> Value:
     # A product of two vectors is the nest's own reduction. Any other is the array that it fills.
     filled = effects.written(sums).difference(walk.bound(sums))
     results = (*([reduction.var for reduction in sums.reductions] or filled),)
-    emit(cx, "matmul", args, body, results, product.type)
+    emit(cx, "matmul", args, body, results, promotion.common(cx, [product]))
     return product

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ir, syntax
+from ..ir import build
 from ..passes import flexible
 from ..signature import DefRef
 from ..types import SCALARS, Fixed, Struct, Type, with_width
@@ -18,23 +19,28 @@ from .context import Context
 from .frame import Frame
 from .precision import TYPES, computed
 from .refusals import Refusal
-from .values import NUMBERS, Array, Builtin, Def, Module, Value, is_literal
+from .values import Array, Builtin, Def, Value, is_constant, is_literal
 
 _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
 
 
-def evaluate(
-    cx: Context,
-    module: Module,
-    node: syntax.Expr,
-    type: Type | None = None,
-    statics: Mapping[str, Value] | None = None,
-) -> Value:
-    """The value of an expression of `module` that must be known at compile time."""
-    cx = Context(cx.world, Frame(module, dict(statics or {})), node.span)
+def evaluate(cx: Context, frame: Frame, node: syntax.Expr, type: Type | None = None) -> Value:
+    """The value of an expression that must be known at compile time, in the frame's module."""
+    cx = Context(cx.world, Frame(frame.module, dict(frame.statics)), node.span)
     cx.frame.names.base = cx.block
     value = cx.until_stable(cx.frame.hints, lambda: _held(cx, cx.checker.evaluate(cx, node), type))
-    return folding.folded(cx, value)
+    return _folded(cx, value)
+
+
+def typed(cx: Context, frame: Frame, node: syntax.Expr, type: Type) -> ir.Const:
+    """As `evaluate`, for a constant whose type is given."""
+    return folding.folded(cx, evaluate(cx, frame, node, type))
+
+
+def _folded(cx: Context, value: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple(_folded(cx, item) for item in value)
+    return value if is_constant(value) else folding.folded(cx, value)
 
 
 def _held(cx: Context, value: Value, type: Type | None) -> Value:
@@ -71,9 +77,10 @@ def from_python(cx: Context, value: object) -> Value:
             return cx.checker.lookup(cx.frame.module, value.name)
         except KeyError:
             raise ValueError(f"this module has no function `{value.name}`") from None
-    kind: Any = next((k for k in (*NUMBERS, str) if isinstance(value, k)), None)
-    if kind:
-        return kind(value)  # not a subclass, such as an enum's
+    for kind in (bool, int, float, complex, str):
+        if isinstance(value, kind):
+            plain: Callable[[Any], Value] = kind
+            return plain(value)  # not a subclass, such as an enum's
     if value is None or isinstance(value, (ir.Const, *TYPES)):
         return value
     raise TypeError(f"a {type(value).__name__} cannot be a compile-time constant")
@@ -81,13 +88,13 @@ def from_python(cx: Context, value: object) -> Value:
 
 def override(cx: Context, node: syntax.Constant, value: object, type: Type | None) -> Value:
     """The value that `constants=` gives. It takes the type of the declared one, if that has any."""
-    declared = evaluate(cx, cx.frame.module, node.value, type)
+    declared = evaluate(cx, cx.frame, node.value, type)
     type = declared.type if isinstance(declared, ir.Const) else None
     # A tuple and a table differ under `+` and `*`, so the declaration says which this is.
     if isinstance(value, tuple | list) and isinstance(declared, tuple | Array):
         value = tuple(value) if isinstance(declared, tuple) else list(value)
     try:
-        return folding.folded(cx, _held(cx, _shaped(cx, value, type), type))
+        return _folded(cx, _held(cx, _shaped(cx, value, type), type))
     except Refusal as refusal:
         raise TypeError(f"the constant `{node.name}`: {refusal.diagnostics[0].message}") from None
     except TypeError as error:
@@ -105,17 +112,16 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
     )
 
 
-def _narrowed(value: Value) -> Value:
+def _narrowed(value: ir.Expr) -> ir.Expr:
     """Python sees an untyped float as `real`."""
-    return flexible.convert(value, with_width(value.type)) if isinstance(value, ir.Const) else value
+    return flexible.convert(value, with_width(value.type))
 
 
 def to_numpy(value: ir.Const) -> NDArray[Any]:
     """An array that cannot be written, since every call shares it."""
     from ..interpreter.batched import constant
 
-    value = _narrowed(value)
-    array = constant(value.type, value.value)[0, ...]
+    array = constant(with_width(value.type), build.value_of(_narrowed(value)))[0, ...]
     array.flags.writeable = False
     return array
 
@@ -123,10 +129,10 @@ def to_numpy(value: ir.Const) -> NDArray[Any]:
 def to_python(cx: Context, value: Value) -> object:
     if isinstance(value, tuple):
         return tuple(to_python(cx, item) for item in value)
-    if isinstance(value, Array):
+    if isinstance(value, Array | ir.Const):
         return _narrowed(promotion.typed(cx, value))
     if isinstance(value, Def | Builtin):
         return DefRef(value.name)
     if isinstance(value, TYPES):
         return with_width(computed(value))
-    return _narrowed(value) if is_literal(value) or isinstance(value, ir.Const | str) else None
+    return value if is_literal(value) or isinstance(value, str) else None

@@ -249,7 +249,7 @@ class Context:
             self._depths[id(node)] = node, max(map(self.depth, walk.children(node)), default=0) + 1
         return self._depths[id(node)][1]
 
-    def shallow(self, value: Value) -> Value:
+    def shallow[V: Value](self, value: V) -> V | ir.Expr:
         if isinstance(value, ir.Expr) and self.depth(value) > _SHALLOW:
             return self.let(value)
         return value

@@ -15,7 +15,7 @@ from .context import Context, World
 from .frame import Frame
 from .precision import computed, fixed, stored
 from .refusals import Refusal
-from .values import Def, Generic, Module, Value, known
+from .values import Array, Def, Generic, Module, Value, known
 
 
 def _bound_names(node: syntax.Definition) -> set[str]:
@@ -70,7 +70,7 @@ def _resolve_generic(cx: Context, callee: Def) -> None:
 def find_recursion(module: Module) -> list[Diagnostic]:
     """Marks the definitions that call themselves. Imports have no cycles, so one file holds all."""
     defs = {
-        name: entry.value
+        name: entry.definition
         for name, entry in module.names.items()
         if entry.module is module and isinstance(entry.node, syntax.Definition)
     }
@@ -106,7 +106,7 @@ def find_recursion(module: Module) -> list[Diagnostic]:
 
 def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
     text = "mut " * param.mutable + param.annotation.text
-    default: Value = param.default and constants.evaluate(cx, callee.module, param.default)
+    default = constants.evaluate(cx, cx.frame, param.default) if param.default else None
     base = Parameter(
         param.name,
         "const",
@@ -123,7 +123,7 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
         type = stored(dtype) if dims else computed(dtype)
         if param.default and not dims:
-            constants.evaluate(cx, callee.module, param.default, type)
+            constants.evaluate(cx, cx.frame, param.default, type)
     elif isinstance(head, syntax.Name) and head.id in callee.node.type_params:
         generic = head.id
     if param.mutable and not dims and callee.node.kernel:
@@ -132,10 +132,8 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
     if param.default and default is not None and dims and callee.node.kernel:
         array = arrays.as_array(cx, default)
         whole = fixed(type or stored(array.dtype), arrays.sizes_of(array))
-        base = replace(
-            base,
-            default=constants.to_numpy(constants.evaluate(cx, callee.module, param.default, whole)),
-        )
+        value = constants.typed(cx, cx.frame, param.default, whole)
+        base = replace(base, default=constants.to_numpy(value))
     rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
     return replace(base, kind="array" if dims else "value", type=type, generic=generic, rank=rank)
 
@@ -200,20 +198,20 @@ def _check_helper(cx: Context, callee: Def) -> None:
     cx.frame.names.base = cx.block
     for param in callee.node.params:
         dtype, dims = parameters.resolve(cx, cx.frame, param.annotation)
-        sizes = [None if parameters.size_names(cx.frame, d) else d for d in dims]
+        sizes = [size for size in dims if not parameters.size_names(cx.frame, size)]
         with cx.gather():
-            shape: list[Value] = [d and known(expressions.evaluate(cx, d)) for d in sizes]
-        is_fixed = all(isinstance(n, int) and n > 0 for n in shape)
-        if is_fixed and not param.mutable and math.prod(shape) <= arrays.UNROLLED:
-            values[param.name] = cx.variable(fixed(computed(dtype), tuple(shape)), param.name)
+            found = [known(expressions.evaluate(cx, size)) for size in sizes]
+        shape = tuple(n for n in found if isinstance(n, int) and n > 0)
+        if len(shape) == len(dims) and not param.mutable and math.prod(shape) <= arrays.UNROLLED:
+            values[param.name] = cx.variable(fixed(computed(dtype), shape), param.name)
         else:
-            array = kernels.parameter_array(
-                cx, ir.Buffer(param.name, stored(dtype), len(dims)), dtype
-            )
+            buffer = ir.Buffer(param.name, stored(dtype), len(dims))
+            array = kernels.parameter_array(cx, buffer, dtype)
             values[param.name] = array if dims else array.item(())
     calls.call(cx, callee, [], values)
     if callee.node.decorators:
         sample = values[callee.node.params[0].name]
+        assert isinstance(sample, ir.Expr | Array)
         reductions.reducer(cx, callee, sample.type)
 
 

@@ -28,7 +28,7 @@ from . import (
 )
 from .blocks import Block
 from .context import Context
-from .precision import TYPES, computed, element_dtype, fixed_dtype, fixed_shape
+from .precision import TYPES, DType, computed, element_dtype, fixed_dtype, fixed_shape
 from .refusals import Refusal, suggestion
 from .values import (
     Array,
@@ -172,7 +172,7 @@ def _call(cx: Context, node: syntax.Call) -> Value:
     nodes: dict[str, syntax.Expr] = {}
     written = list(node.args[:1]) if isinstance(callee, Builtin) and callee.writes else []
     if isinstance(callee, Def):
-        nodes = parameters.by_name(cx, callee.name, callee.node.params, node.args, named)
+        nodes = parameters.by_name(cx, callee.node, node.args, named)
         written = [nodes[p.name] for p in callee.node.params if p.mutable and p.name in nodes]
     naming, cx.frame.naming = cx.frame.naming, ""
     values = operands(cx, [*node.args, *named.values()], written)
@@ -205,11 +205,11 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     if name == "matmul":
         return composites.matmul(cx, args)
     if any(isinstance(arg, tuple) for arg in args):
-        if name == "add" and all(isinstance(arg, tuple) for arg in args):
-            return _bounded(cx, args[0] + args[1])
-        if name == "mul" and not any(map(arrays.is_array, args)):
-            items, times = args if isinstance(args[0], tuple) else reversed(args)
-            count = promotion.constant_integer(cx, times, "the count of a repeated tuple")
+        items, other = (args[0], args[-1]) if isinstance(args[0], tuple) else (args[-1], args[0])
+        if name == "add" and isinstance(items, tuple) and isinstance(other, tuple):
+            return _bounded(cx, items + other)
+        if name == "mul" and isinstance(items, tuple) and not arrays.is_array(other):
+            count = promotion.constant_integer(cx, other, "the count of a repeated tuple")
             too_many = _MOST_ITEMS // max(len(items), 1) + 1
             return _bounded(cx, items * min(count, too_many))
         if not any(map(arrays.is_array, args)):
@@ -218,17 +218,15 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     return arrays.elementwise(cx, partial(scalars.apply, cx, name), *args)
 
 
-def _chain(cx: Context, node: syntax.Chain) -> Value:
+def _chain(cx: Context, node: syntax.Chain) -> Value | lists.List:
     """Its value, which is a `lists.List` if the operators only join and repeat lists."""
     result = _operand(cx, node.operands[0])
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
         if ordering.has_effects(cx, operand):
-            listed = isinstance(result, lists.List)
-            result = (
-                replace(result, items=ordering.hold(cx, result.items))
-                if listed
-                else ordering.hold(cx, result, [operand])
-            )
+            if isinstance(result, lists.List):
+                result = replace(result, items=variables.freeze_all(cx, result.items))
+            else:
+                result = ordering.hold(cx, result, [operand])
         right = _operand(cx, operand)
         if (joined := lists.combine(cx, op, result, right)) is not None:
             result = joined
@@ -238,7 +236,7 @@ def _chain(cx: Context, node: syntax.Chain) -> Value:
     return result
 
 
-def _operand(cx: Context, node: syntax.Expr) -> Value:
+def _operand(cx: Context, node: syntax.Expr) -> Value | lists.List:
     if not isinstance(node, syntax.List | syntax.Chain):
         return evaluate(cx, node)
     with cx.at(node.span):
@@ -394,7 +392,7 @@ def _subscript(cx: Context, node: syntax.Subscript, store: bool) -> Value:
         raise cx.error(f"only an array can be indexed, but this is {what}", span=node.value.span)
     spans = [item.span for item in node.items]
     if len(items) == 1 and isinstance(items[0], tuple):
-        items, spans = list(items[0]), spans * len(items[0])
+        spans, items = spans * len(items[0]), list(items[0])
     array = arrays.as_array(cx, owner)
     if len(node.items) == len(items) == 1 and not isinstance(node.items[0], syntax.List):
         _refuse_coordinates(cx, node, array, items[0])
@@ -423,7 +421,7 @@ def _refuse_coordinates(cx: Context, node: syntax.Subscript, array: Array, item:
         )
 
 
-def _fixed_type(cx: Context, item: Value, sizes: list[Value]) -> Value:
+def _fixed_type(cx: Context, item: DType, sizes: list[Value]) -> Value:
     shape = tuple(promotion.constant_integer(cx, n, "the size of a fixed array") for n in sizes)
     shape += fixed_shape(item)
     extents.check_rank(cx, len(shape))
@@ -451,7 +449,7 @@ def _tuple_item(cx: Context, owner: tuple[Value, ...], items: list[Value], store
         return indexing.subscript(cx, arrays.as_array(cx, owner), items, store=store)
     if not -len(owner) <= index.value < len(owner):
         raise cx.error(f"the index {index.value} is out of bounds for a tuple of {len(owner)}")
-    return owner[index.value]
+    return owner[int(index.value)]
 
 
 OF_ARRAYS: dict[str, Callable[[Context, Array], Value]] = {
@@ -470,7 +468,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             raise cx.error(f"`{owner.name}` has no `{name}`", suggestion(name, owner.fields))
         return owner.fields[name]
     if isinstance(owner, int | float | complex) and name in ("real", "imag"):
-        return getattr(owner, name)
+        return owner.real if name == "real" else owner.imag
     if not (isinstance(owner, Place) or _is_number(owner)):
         raise cx.error(f"{describe(owner)} has no attribute `{name}`")
     if isinstance(owner, ir.Expr):

@@ -122,7 +122,7 @@ def _may_span_too_much(cx: Context, start: Poly, stop: Poly, direction: Poly) ->
     return not all(abs(end.offset) < 2**32 and is_size(cx, end - end.offset) for end in lower)
 
 
-def steps(cx: Context, start: Poly, stop: Poly, step: Poly) -> Poly:
+def range_length(cx: Context, start: Poly, stop: Poly, step: Poly) -> Poly:
     """The length of a range."""
     direction = sign(cx, step)
     if cx.nest is None and _may_span_too_much(cx, start, stop, direction):
@@ -139,6 +139,14 @@ def bind(cx: Context, value: Poly, name: str = "size") -> ir.Expr:
 def product(cx: Context, shape: Sequence[ir.Expr]) -> ir.Expr:
     polys = (poly(cx, extent) for extent in shape)
     return bind(cx, reduce(lambda a, b: apply(cx, "mul", a, b), polys, Poly.number(1)))
+
+
+def row_major(cx: Context, index: Index, shape: Index) -> ir.Expr:
+    """An element's position when the elements are counted with the last axis varying fastest."""
+    flat: ir.Expr = ZERO
+    for subscript, extent in zip(index, shape, strict=True):
+        flat = cx.shallow(build.op("add", build.op("mul", flat, extent), subscript))
+    return flat
 
 
 def same(cx: Context, a: ir.Expr, b: ir.Expr) -> ir.Expr:

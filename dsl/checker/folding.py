@@ -12,16 +12,14 @@ from ..passes import widths
 from ..types import Fixed, Struct, Type, members
 from . import reproducible
 from .context import Context
-from .values import Value, is_constant
+from .values import Value
 
 _MOST_STEPS = 100_000  # a few seconds' worth
 
 
-def folded(cx: Context, value: Value) -> Value:
+def folded(cx: Context, value: Value) -> ir.Const:
     """What does not fold by itself, such as a helper with a loop, is run by the interpreter."""
-    if isinstance(value, tuple):
-        return tuple(folded(cx, item) for item in value)
-    if is_constant(value):
+    if isinstance(value, ir.Const):
         return value
     if cx.inputs.uniforms or not isinstance(value, ir.Expr):
         raise cx.error("this must be known at compile time")

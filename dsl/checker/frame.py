@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from .. import ir, syntax
 from ..span import Span
@@ -99,7 +98,7 @@ class Frame:
     claims: Claims = field(default_factory=Claims)
     history: History = field(default_factory=History)
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str) -> Binding | None:
         for scope in reversed(self.names.scopes):
             if name in scope:
                 return scope[name]

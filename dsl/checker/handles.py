@@ -74,7 +74,7 @@ def snapshot(cx: Context, array: Array) -> Array:
     steps = tuple(tuple(build.index(int(a == b)) for b in axes) for a in axes)
     cx.emit(ir.Declare(buffer))
     cx.emit(ir.View(buffer, root, cx.storage[root].shape, (extents.ZERO,) * root.rank, steps))
-    return replace(array, root=buffer, item=lambda index: replace(array.item(index), root=buffer))
+    return replace(array, root=buffer, item=lambda index: replace(array.place(index), root=buffer))
 
 
 def is_shared(cx: Context, buffer: ir.Buffer) -> bool:
@@ -93,7 +93,7 @@ def _window(cx: Context, array: Array) -> tuple[Place, Index, tuple[Index, ...]]
     """A view's first element, and the steps along each of its axes."""
     axes = tuple(ir.Var(I64, "axis") for _ in array.shape)
     with cx.gather() as block:
-        place = array.item(axes)
+        place = array.place(axes)
     origin, columns = [], []
     for subscript in place.index:
         rest, slopes = Poly.of(subscript), []

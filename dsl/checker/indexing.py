@@ -97,8 +97,7 @@ def _guard(cx: Context, array: Array, checked: dict[int, ir.Expr], site: Span) -
     inside = (_is_inside(cx, k, array.shape[axis]) for axis, k in checked.items())
     if not cx.options.checks or all(inside):
         return None
-    name = f"`{array.name}`" if array.name else "the array"
-    commas = (", ",) * (len(checked) - 1)
+    name, commas = array.title, (", ",) * (len(checked) - 1)
     if len(checked) == array.rank:
         start, end = ("index (", ")") if commas else ("index ", "")
         middle = f"{end} is out of bounds for {name}, which has shape ("
@@ -137,9 +136,8 @@ def _expand(cx: Context, array: Array, items: list[tuple[Value, Span]]) -> list[
     if len(dots) > 1:
         raise cx.error("a subscript can hold only one `...`")
     if used > array.rank:
-        name = f"`{array.name}`" if array.name else "the array"
         axes = f"{array.rank} {'axis' if array.rank == 1 else 'axes'}"
-        raise cx.error(f"too many indices: {name} has {axes}, but this gives {used}")
+        raise cx.error(f"too many indices: {array.title} has {axes}, but this gives {used}")
     at = dots[0] + 1 if dots else len(items)
     return [*items[:at], *[(slice(None), cx.span)] * (array.rank - used), *items[at:]]
 
@@ -153,7 +151,7 @@ def subscript(
 ) -> Value:
     """`array[values]`: a place or a value if every axis gets an integer, else an array."""
     items = _expand(cx, array, list(zip(values, spans or [cx.span] * len(values), strict=True)))
-    site, name = cx.site, f"`{array.name}`" if array.name else "the array"
+    site, name = cx.site, array.title
 
     def picks(item: Value) -> bool:
         listed = isinstance(item, tuple) or arrays.is_array(item)

@@ -26,23 +26,25 @@ class List:
         return len(self.items) > 1 and not self.joined
 
 
-def as_value(cx: Context, value: Value) -> Value:
+def as_value(cx: Context, value: Value | List) -> Value:
     return arrays.from_items(cx, value.items) if isinstance(value, List) else value
 
 
-def combine(cx: Context, op: str, a: Value, b: Value) -> List | None:
+def combine(cx: Context, op: str, a: Value | List, b: Value | List) -> List | None:
     """The joined or repeated list, or None if this is arithmetic."""
     if op in ("+", "*"):
         _refuse_single(cx, op, a, b)
         _refuse_single(cx, op, b, a)
-    if not (isinstance(a, List) or isinstance(b, List)):
-        return None
     listed, other = (a, b) if isinstance(a, List) else (b, a)
-    if op == "+" and isinstance(other, List):
-        if a.may_be_vector and b.may_be_vector and len(a.items) == len(b.items):
+    if not isinstance(listed, List):
+        return None
+    if isinstance(other, List):
+        if op != "+":
+            return None
+        if listed.may_be_vector and other.may_be_vector and len(listed.items) == len(other.items):
             raise _ambiguous(cx, "`+` could join these lists or add their elements", "+ (c, d)")
-        arrays.check_fixed_size(cx, (len(a.items) + len(b.items),), F32)
-        return List(a.items + b.items, joined=True)
+        arrays.check_fixed_size(cx, (len(listed.items) + len(other.items),), F32)
+        return List(listed.items + other.items, joined=True)
     if op == "+":
         refuse_appending(cx, other, len(listed.items))
     whole = is_integer(other.type) if isinstance(other, ir.Expr) else False
@@ -55,7 +57,7 @@ def combine(cx: Context, op: str, a: Value, b: Value) -> List | None:
         raise cx.error(message, "for an array, use `full` or `zeros`")
     count = max(promotion.constant_integer(cx, other, "the count of a repeated list"), 0)
     arrays.check_fixed_size(cx, (len(listed.items) * count,), F32)
-    return List(variables.freeze(cx, listed.items) * count, joined=True)
+    return List(variables.freeze_all(cx, listed.items) * count, joined=True)
 
 
 def _ambiguous(cx: Context, message: str, rest: str) -> Refusal:
@@ -72,7 +74,7 @@ def refuse_appending(cx: Context, array: Value, length: int) -> None:
             raise cx.error("`+` does not append to a fixed array", help)
 
 
-def _refuse_single(cx: Context, op: str, single: Value, other: Value) -> None:
+def _refuse_single(cx: Context, op: str, single: Value | List, other: Value | List) -> None:
     """A named list of one literal is there to be joined or repeated, which a name cannot be."""
     if not isinstance(single, Array) or single.table is None or single.table.shape != (1,):
         return

@@ -170,9 +170,10 @@ def _selected(
         first = extents.apply(cx, "min", begin + skipped * stride, end)
     else:
         args = [extents.bind(cx, value) for value in (low, size, begin, stride, stop)]
-        first = extents.poly(cx, calls.call(cx, cx.checker.library_def("_first_in_both"), args))
+        both = calls.call(cx, cx.checker.library_def("_first_in_both"), args)
+        first = extents.poly(cx, promotion.typed(cx, both))
         both = calls.call(cx, cx.checker.library_def("_common_step"), [args[1], args[3]])
-        stride = extents.poly(cx, both)
+        stride = extents.poly(cx, promotion.typed(cx, both))
     count = extents.count(cx, stop - first, stride)
     backwards = extents.apply(cx, "floordiv", Poly.number(1) - sign, Poly.number(2))
     return first + backwards * (count - 1) * stride, stride * sign, count
@@ -190,7 +191,7 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
         first, last, stride = (
             extents.poly(cx, b) for b in (bounds.start, bounds.stop, bounds.step)
         )
-        parts = first, stride, extents.steps(cx, first, last, stride)
+        parts = first, stride, extents.range_length(cx, first, last, stride)
         if cx.inputs.region and selectable and len(cx.inputs.region) == len(names):
             parts = _selected(cx, *parts, cx.inputs.region[axis])
         titles = (f"{names[axis]}_{part}" for part in ("start", "step", "count"))

@@ -80,7 +80,7 @@ def _layout(cx: Context, shape: Value, dtype: Value) -> tuple[Index, DType]:
 
 
 def _element_rank(dtype: Value) -> int:
-    return 0 if dtype is None else len(fixed_shape(dtype))
+    return len(fixed_shape(dtype)) if isinstance(dtype, TYPES) else 0
 
 
 def empty(cx: Context, shape: Value, dtype: Value = None) -> Array:
@@ -142,19 +142,18 @@ def arange(
     start, stop, step = (ordering.hold(cx, value) for value in (start, stop, step))
     if known(step) == 0:
         raise cx.refuse("the step of `arange` cannot be zero")
-    cx.check(
-        promotion.as_bool(scalars.apply(cx, "ne", step, 0)), "the step of `arange` cannot be zero"
-    )
+    moves = promotion.typed(cx, scalars.apply(cx, "ne", step, 0))
+    cx.check(moves, "the step of `arange` cannot be zero")
     type = promotion.common(cx, [start, stop, step])
     if isinstance(type, Scalar) and type.is_integer:
         first, last, stride = (
             extents.poly(cx, promotion.convert(cx, v, I64)) for v in (start, stop, step)
         )
-        count = extents.steps(cx, first, last, stride)
+        count = extents.range_length(cx, first, last, stride)
     else:
-        steps = scalars.apply(cx, "div", scalars.apply(cx, "sub", stop, start), step)
+        length = scalars.apply(cx, "div", scalars.apply(cx, "sub", stop, start), step)
         count = extents.clamp(
-            cx, extents.poly(cx, promotion.cast(cx, scalars.apply(cx, "ceil", steps), I64))
+            cx, extents.poly(cx, promotion.cast(cx, scalars.apply(cx, "ceil", length), I64))
         )
     dtype = type if dtype is None else dtype_of(cx, dtype)
     floats = isinstance(type, Scalar) and type.kind == "float"
@@ -292,9 +291,7 @@ def reshape(cx: Context, x: Value, /, shape: Value) -> Array:
     tail = next((k for k in range(most - head) if old[-1 - k] != new[-1 - k]), most - head)
 
     def source(at: Index) -> Index:
-        flat: ir.Expr = extents.ZERO
-        for k in range(head, len(new) - tail):
-            flat = cx.shallow(build.op("add", build.op("mul", flat, new[k]), at[k]))
+        flat = extents.row_major(cx, at[head : len(new) - tail], new[head : len(new) - tail])
         return at[:head] + _unravel(cx, flat, old[head : len(old) - tail]) + at[len(new) - tail :]
 
     return arrays.rearranged(cx, array, new, source)

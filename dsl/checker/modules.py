@@ -173,12 +173,14 @@ class Loader:
         type = computed(dtype) if dtype else None
         if isinstance(node, syntax.Uniform):
             assert type is not None
-            default = node.value and constants.evaluate(cx, module, node.value, type)
-            return Uniform(module.prefix + node.name, node.name, default or build.filled(type, 0))
+            default = build.filled(type, 0)
+            if node.value:
+                default = constants.typed(cx, cx.frame, node.value, type)
+            return Uniform(module.prefix + node.name, node.name, default)
         if entry in self.overrides:
             value = constants.override(cx, node, self.overrides[entry], type)
         else:
-            value = constants.evaluate(cx, module, node.value, type)
+            value = constants.evaluate(cx, cx.frame, node.value, type)
         return constants.named(cx, value, node.name)
 
     def lookup(self, module: Module, name: str) -> Value:
@@ -208,5 +210,4 @@ class Loader:
 
     def library_def(self, name: str, file: str | None = None) -> Def:
         self.prelude_names(private=True)
-        helper: Def = self._library_module(file or self._prelude[name]).names[name].value
-        return helper
+        return self._library_module(file or self._prelude[name]).names[name].definition

@@ -29,10 +29,10 @@ def has_effects(cx: Context, node: syntax.Expr) -> bool:
     return False
 
 
-def _writes(cx: Context, callee: Value, seen: set[Def] | None) -> bool:
+def _writes(cx: Context, callee: object, seen: set[Def] | None) -> bool:
     """Whether a function writes to an argument. Given `seen`, one that it may return counts."""
     if isinstance(callee, Local):
-        return _writes(cx, callee.value, seen)
+        return _writes(cx, callee.parts if isinstance(callee.value, tuple) else callee.value, seen)
     if isinstance(callee, tuple):
         return any(_writes(cx, item, seen) for item in callee)
     if not isinstance(callee, Def):
@@ -54,7 +54,7 @@ def _writes(cx: Context, callee: Value, seen: set[Def] | None) -> bool:
 def hold(cx: Context, value: Value, later: Sequence[syntax.Expr] = ()) -> Value:
     """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
     if isinstance(value, slice):
-        return slice(*variables.freeze(cx, (value.start, value.stop, value.step)))
+        return slice(*variables.freeze_all(cx, (value.start, value.stop, value.step)))
     if isinstance(value, Range):
         return Range(cx.let(value.start), cx.let(value.stop), value.step)
     if not (isinstance(value, Array) and value.is_view):

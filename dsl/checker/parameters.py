@@ -123,28 +123,29 @@ def blame(cx: Context, what: str, span: Span, from_python: bool = False) -> Iter
         raise Refusal(replace(first, message=message), python=python) from None
 
 
-def by_name(
-    cx: Context,
-    owner: str,
-    params: Sequence[syntax.Param],
-    args: Sequence[Value],
-    named: Mapping[str, Value],
-) -> dict[str, Value]:
+def _params(owner: syntax.Definition | syntax.Struct) -> tuple[syntax.Param, ...]:
+    return owner.fields if isinstance(owner, syntax.Struct) else owner.params
+
+
+def by_name[T](
+    cx: Context, owner: syntax.Definition | syntax.Struct, args: Sequence[T], named: Mapping[str, T]
+) -> dict[str, T]:
     """Python's rules for positional and keyword arguments. Defaults are left out."""
+    params = _params(owner)
     names = [param.name for param in params]
     if len(args) > len(names):
         wanted = f"{len(names)} argument{'s' * (len(names) != 1)}"
-        raise cx.error(f"`{owner}` takes {wanted}, but this gives {len(args)}")
+        raise cx.error(f"`{owner.name}` takes {wanted}, but this gives {len(args)}")
     given = dict(zip(names, args, strict=False))
     for name, value in named.items():
         if name not in names:
-            raise cx.error(f"`{owner}` has no argument `{name}`", suggestion(name, names))
+            raise cx.error(f"`{owner.name}` has no argument `{name}`", suggestion(name, names))
         if name in given:
-            raise cx.error(f"`{name}` of `{owner}` is given twice")
+            raise cx.error(f"`{name}` of `{owner.name}` is given twice")
         given[name] = value
     missing = [f"`{p.name}`" for p in params if p.name not in given and p.default is None]
     if missing:
-        raise cx.error(f"`{owner}` needs a value for {', '.join(missing)}")
+        raise cx.error(f"`{owner.name}` needs a value for {', '.join(missing)}")
     return given
 
 
@@ -161,6 +162,7 @@ def _evidence(
     elif isinstance(head, syntax.Subscript) and isinstance(sort, Struct):
         with cx.inside(frame):
             generic = cx.checker.evaluate(cx, head.value)
+        assert isinstance(generic, Generic)
         for item, arg in zip(head.items, _type_arguments(cx, generic, sort), strict=False):
             yield from _evidence(cx, frame, item, arg)
 
@@ -174,30 +176,30 @@ def _type_arguments(cx: Context, generic: Generic, struct: Struct) -> tuple[DTyp
     if [field.name for field in node.fields] != [name for name, _ in struct.fields]:
         return ()
     values = {name: ir.Var(type, name) for name, type in struct.fields}
-    return tuple(infer(cx, Frame(generic.module), node, node.fields, values).values())
+    return tuple(infer(cx, Frame(generic.module), node, values).values())
 
 
 def infer(
     cx: Context,
     frame: Frame,
     owner: syntax.Definition | syntax.Struct,
-    params: Sequence[syntax.Param],
     values: Mapping[str, Value],
     from_python: bool = False,
 ) -> dict[str, DType]:
     """Arrays and structs decide a type parameter. Without them, the scalars' types meet."""
     firm: dict[str, tuple[DType, str]] = {}
     loose: dict[str, list[Value]] = {}
-    for param in params if owner.type_params else ():
-        value: Value = values.get(param.name)
-        value = (
-            arrays.from_items(cx, value) if isinstance(value, tuple) and not param.const else value
-        )
+    for param in _params(owner) if owner.type_params else ():
+        value = values.get(param.name)
+        if isinstance(value, tuple) and not param.const:
+            value = arrays.from_items(cx, value)
         if param.const or not (isinstance(value, ir.Expr | Array | Place) or is_loose(value)):
             continue
-        is_firm = isinstance(value, Place) or (isinstance(value, Array) and not value.loose)
-        sort = element_dtype(value.dtype) if is_firm else promotion.sort_of(cx, value)
-        is_firm = is_firm and not (isinstance(value, Array) and value.fixed and not param.mutable)
+        if isinstance(value, Place) or (isinstance(value, Array) and not value.loose):
+            sort: DType | type = element_dtype(value.dtype)
+            is_firm = param.mutable or not (isinstance(value, Array) and value.fixed)
+        else:
+            sort, is_firm = promotion.sort_of(cx, value), False
         for name, found in _evidence(cx, frame, param.annotation, sort):
             if name not in owner.type_params:
                 continue
@@ -317,15 +319,15 @@ def _check_rank(cx: Context, array: Array, dims: Dims) -> None:
         raise cx.error(f"expected an array with {wanted}, but this has {array.rank}")
 
 
-def _stores_alike(array: Array, dtype: DType) -> bool:
-    return stored(array.dtype) == stored(dtype)
+def _stores_alike(value: Array | Place, dtype: DType) -> bool:
+    return stored(value.dtype) == stored(dtype)
 
 
 def _retyped(array: Array, dtype: DType) -> Array:
     """The same storage, read as mixed precision's `real` or as f32, or untyped as either width."""
     if array.dtype == dtype:
         return array
-    return replace(array, dtype=dtype, item=lambda index: replace(array.item(index), dtype=dtype))
+    return replace(array, dtype=dtype, item=lambda index: replace(array.place(index), dtype=dtype))
 
 
 # Arguments
@@ -361,12 +363,9 @@ def _value_argument(cx: Context, param: syntax.Param, value: Value, dtype: DType
     places.require_writable(cx, value)
     if isinstance(value.root, Local) and not value.path:
         variables.note_type(cx, value.root, ir.Var(computed(dtype), "sample"))
-    if not may_match(computed(value.dtype), computed(dtype)) and stored(value.dtype) != stored(
-        dtype
-    ):
-        raise cx.error(
-            f"it is marked `mut`, so it needs exactly {dtype}, but this is {value.dtype}"
-        )
+    if not (may_match(computed(value.dtype), computed(dtype)) or _stores_alike(value, dtype)):
+        message = f"it is marked `mut`, so it needs exactly {dtype}, but this is {value.dtype}"
+        raise cx.error(message)
     return value
 
 
@@ -390,10 +389,10 @@ def match(
                 message = f"{what} is `const`, but this is known only at run time"
                 raise cx.error(message, span=spans.get(param.name))
             frame.statics[param.name] = signature.args[param.name] = value
-    signature.types = infer(cx, frame, node, node.params, values, from_python)
+    signature.types = infer(cx, frame, node, values, from_python)
     frame.statics |= signature.types
 
-    shaped, names = [], []
+    shaped, given = [], {}
     for param in node.params:
         if param.const:
             continue
@@ -409,7 +408,7 @@ def match(
                     value = replace(value, spilled=True)  # a value, whatever the caller passed
                 title = f"`{value.name if callee.module.prelude and value.name else param.name}`"
                 shaped.append(Shaped(title, value.shape, dims, param.annotation, span))
-                names.append(param.name)
+                given[param.name] = value
             else:
                 value = _value_argument(cx, param, value, dtype)
         if isinstance(value, ir.Expr) and any(
@@ -419,13 +418,14 @@ def match(
         signature.args[param.name] = value
 
     before = set(frame.statics)
-    for name, shape in zip(names, bind_sizes(cx, frame, shaped), strict=True):
+    for (name, array), shape in zip(given.items(), bind_sizes(cx, frame, shaped), strict=True):
         if name in frame.statics:
             raise cx.error(f"`{name}` is both an array and a size", span=node.span)
-        array = signature.args[name]
         spilled = array.spilled and arrays.constant_shape(shape) is not None
         signature.args[name] = replace(array, shape=shape, spilled=spilled)
-    signature.sizes = {name: size for name, size in frame.statics.items() if name not in before}
+    signature.sizes = {
+        n: promotion.typed(cx, v) for n, v in frame.statics.items() if n not in before
+    }
     return signature
 
 
@@ -485,18 +485,13 @@ def reduction_of(cx: Context, callee: Def) -> ReductionMark:
             "`@reduction` takes `identity` and, if it is so, `commutative`", span=call.span
         )
     annotations = [param.annotation for param in node.params if not (param.mutable or param.const)]
-    alike = (
-        len(node.params) == 2 and annotations == [node.result or annotations[0]] * 2
-        if annotations
-        else False
-    )
-    if node.kernel or not alike:
-        raise cx.error(
-            "a reduction must be a `def` of the form `(a: T, b: T) -> T`", span=node.span
-        )
-    commutative = False
+    binary = len(node.params) == len(annotations) == 2
+    if node.kernel or not binary or annotations != [node.result or annotations[0]] * 2:
+        message = "a reduction must be a `def` of the form `(a: T, b: T) -> T`"
+        raise cx.error(message, span=node.span)
+    commutative: Value = False
     if "commutative" in given:
-        commutative = constants.evaluate(cx, callee.module, given["commutative"])
-        if not isinstance(commutative, bool):
-            raise cx.error("`commutative` must be True or False", span=given["commutative"].span)
+        commutative = constants.evaluate(cx, Frame(callee.module), given["commutative"])
+    if not isinstance(commutative, bool):
+        raise cx.error("`commutative` must be True or False", span=given["commutative"].span)
     return ReductionMark(given["identity"], commutative)

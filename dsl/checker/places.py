@@ -35,7 +35,7 @@ def load(cx: Context, place: Place) -> Value:
         note_read(cx, root)
         if root.pending:
             return items(cx, place) if fixed_shape(place.dtype) else root.pending
-        value = part(root.value, place)
+        value = part(promotion.typed(cx, root.value), place)
     elif isinstance(root, ir.Buffer):
         value = ir.Load(stored(place.dtype), root, place.index, place.path, place.guard, cx.site)
     else:
@@ -61,7 +61,7 @@ def protected(array: Array, why: str) -> Array:
     if array.root is None or array.read_only:
         return array
     return replace(
-        array, read_only=why, item=lambda index: replace(array.item(index), read_only=why)
+        array, read_only=why, item=lambda index: replace(array.place(index), read_only=why)
     )
 
 

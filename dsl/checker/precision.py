@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from .. import ir
-from ..types import F32, F64, Fixed, Scalar, Struct, Type
+from ..types import F32, F64, Fixed, Scalar, Struct, Type, with_width
 
 
 @dataclass(frozen=True)
@@ -53,3 +53,8 @@ def fixed_shape(dtype: DType) -> tuple[int, ...]:
 
 def element_dtype(dtype: DType) -> DType:
     return Soft() if isinstance(dtype, Soft) else ir.element_of(dtype)
+
+
+def at_width(dtype: DType, wide: bool) -> DType:
+    """The same type, with any untyped float in it made f32 or f64."""
+    return dtype if isinstance(dtype, Soft) else with_width(dtype, wide)

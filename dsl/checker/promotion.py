@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from .. import ir
@@ -28,7 +28,7 @@ from ..types import (
 )
 from .context import Context
 from .precision import computed, fixed
-from .values import NUMBERS, Array, Value, Weak, describe, is_loose, kind_of
+from .values import NUMBERS, Array, Value, Weak, describe, is_literal, is_loose, kind_of
 
 _LEVELS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 
@@ -36,6 +36,11 @@ _LEVELS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 def level(sort: Scalar | type) -> int:
     """0 to 3 for bool, integer, float and complex, of a type or of a literal's class."""
     return _LEVELS[sort.kind] if isinstance(sort, Scalar) else NUMBERS.index(sort)
+
+
+def widest(values: Iterable[Value]) -> type:
+    """The Python class that can hold all of these untyped numbers."""
+    return max(map(kind_of, values), key=level)
 
 
 def real(cx: Context) -> Scalar:
@@ -125,9 +130,7 @@ def typed(cx: Context, value: Value) -> ir.Expr:
 
 def _literal(cx: Context, value: complex, to: Scalar) -> ir.Expr:
     if to.kind == "complex":
-        part = member_type(to, "real")
-        assert isinstance(part, Scalar)
-        return build.make(to, (_literal(cx, x, part) for x in (value.real, value.imag)))
+        return complex_number(cx, to, value.real, value.imag)
     if isinstance(value, int):
         low, high = (-(2**1023), 2**1023) if to.kind == "float" else to.limits
         if not low <= value <= high:
@@ -179,7 +182,11 @@ def convert(cx: Context, value: Value, to: Type) -> ir.Expr:
         raise cx.error(f"expected {to}, but this is {describe(value)}", help)
     if isinstance(value, Weak):
         return value.at(to)
-    return _change(cx, value, to) if isinstance(value, ir.Expr) else _literal(cx, value, to)
+    return _literal(cx, value, to) if is_literal(value) else _change(cx, typed(cx, value), to)
+
+
+def complex_number(cx: Context, type: Type, real: Value, imag: Value) -> ir.Expr:
+    return build.make(type, [convert(cx, x, member_type(type, "real")) for x in (real, imag)])
 
 
 def cast(cx: Context, value: Value, to: Scalar) -> ir.Expr:
@@ -197,7 +204,7 @@ def cast(cx: Context, value: Value, to: Scalar) -> ir.Expr:
         return build.const(BOOL, value)
     if is_loose(value):
         value = convert(cx, value, F64 if sort is float else I64)
-    return _change(cx, value, to)
+    return _change(cx, typed(cx, value), to)
 
 
 def integer(cx: Context, value: Value, what: str) -> ir.Expr:

@@ -72,7 +72,7 @@ def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:
     types = (function.type, *(param.type for param in function.params))
     if not all(may_match(other, type) for other in types):
         raise cx.error(f"`{op.name}` reduces {function.type}, but this is {type}")
-    identity = constants.evaluate(cx, op.module, mark.identity, type, signature.frame.statics)
+    identity = constants.typed(cx, signature.frame, mark.identity, type)
     if not isinstance(function, flexible.Flexible):
         if is_untyped(type):
             function = flexible.make(function, lambda: None, (type, type), type)
@@ -89,7 +89,7 @@ def identity(cx: Context, op: Value, dtype: Value, /) -> ir.Expr:
 def _prepare(cx: Context, op: Value, x: Value) -> tuple[ir.Reducer, Array]:
     """The reducer, and the elements in its type."""
     operator, array = _operator(cx, op), arrays.as_array(cx, x)
-    if op.name.startswith("logical_") and isinstance(op, Builtin):
+    if isinstance(op, Builtin) and op.name.startswith("logical_"):
         array = arrays.as_array(cx, calls.call(cx, BOOL, [array]))
     sample = array.loose or ir.Var(array.type, "sample")
     with cx.gather():
@@ -178,18 +178,16 @@ def _in_order(
     in_blocks = sums.is_compensated(parts[0])
     carried = [variable("blocks", part.identity) for part in parts if in_blocks]
 
-    def step(index: Index) -> None:
+    def add_term(index: Index) -> None:
         for var, part, term in zip(running, parts, _split(cx.let(at(index)), parts), strict=True):
             cx.emit(ir.Assign(var, build.combine(part, var, term)))
         if in_blocks:
-            flat: ir.Expr = extents.ZERO
-            for subscript, size in zip(index, sizes, strict=True):
-                flat = build.op("add", build.op("mul", flat, size), subscript)
+            flat = extents.row_major(cx, index, tuple(map(build.index, sizes)))
             last = build.op("eq", build.op("and", flat, sums.BLOCK - 1), sums.BLOCK - 1)
             carries = map(sums.carry, carried, running)
             cx.emit(ir.If(last, tuple(stmt for carry in carries for stmt in carry)))
 
-    arrays.in_order(cx, sizes, step)
+    arrays.in_order(cx, sizes, add_term)
     totals = map(partial(build.op, "add"), carried, running) if in_blocks else running
     return cx.let(_joined(folder.type, list(totals)), "total")
 

@@ -53,7 +53,7 @@ class Picks:
             return None
         with cx.gather() as block:
             index = tuple(cx.variable(I64, "axis") for _ in target.shape)
-            steps = _steps(target.item(index))
+            steps = _steps(target.place(index))
         bound = set(walk.bound(block.stmts))
         reads = [_behind(step, block.stmts) for step in steps]
         keys = {k for k, names in enumerate(reads) if names & bound}
@@ -69,7 +69,9 @@ class Picks:
 
     def _key(self, position: Index) -> tuple[Index, ir.Expr | None]:
         given = dict(zip(self.axes, position, strict=True))
-        place = self.target.item(tuple(given.get(a, extents.ZERO) for a in range(self.target.rank)))
+        place = self.target.place(
+            tuple(given.get(a, extents.ZERO) for a in range(self.target.rank))
+        )
         steps = (_steps(place)[k] for k in self.keys)
         return tuple(step for step in steps if not isinstance(step, str)), place.guard
 
@@ -101,13 +103,6 @@ class Picks:
         loads = walk.find([stmts, value], ir.Load)
         return any(x.buffer is self.target.root and bound & set(walk.names(x)) for x in loads)
 
-    def _number(self, position: Index) -> ir.Expr:
-        """A position's place in row-major order."""
-        number: ir.Expr = extents.ZERO
-        for at, extent in zip(position, self.shape, strict=True):
-            number = build.op("add", build.op("mul", number, extent), at)
-        return number
-
     def _only_if(self, is_last: Callable[[Index], ir.Expr], write: Write) -> Write:
         def body(index: Index) -> None:
             condition = is_last(tuple(index[axis] for axis in self.axes))
@@ -123,7 +118,7 @@ class Picks:
         assert isinstance(root, ir.Buffer)
         sizes, type = list(cx.storage[root].shape), root.type
         with cx.gather():
-            path = self.target.item((extents.ZERO,) * self.target.rank).path
+            path = self.target.place((extents.ZERO,) * self.target.rank).path
         for step in path:
             sizes.append(build.index(type.length if isinstance(type, Fixed) else 1))
             type = member_type(type, step)
@@ -134,9 +129,8 @@ class Picks:
 
         def entry(position: Index) -> tuple[ir.Load, ir.Expr]:
             key, guard = self._key(position)
-            return ir.Load(U32, table, key, (), guard, cx.site), build.cast(
-                self._number(position), U32
-            )
+            number = build.cast(extents.row_major(cx, position, self.shape), U32)
+            return ir.Load(U32, table, key, (), guard, cx.site), number
 
         def claim(position: Index) -> None:
             """Any one claim wins. So the table needs no clearing, and only repeats need atomics."""
@@ -171,7 +165,7 @@ class Picks:
                 pairs = zip(key, self._key((rest, *at))[0], strict=True)
                 same = build.all_of(build.op("eq", *pair) for pair in pairs)
                 cx.emit(ir.If(same, (ir.Assign(last, build.FALSE), ir.Break(label))))
-            start = build.op("add", self._number(position), 1)
+            start = build.op("add", extents.row_major(cx, position, self.shape), 1)
             cx.emit(ir.For(later, start, count, extents.ONE, tuple(block.stmts), label))
             return last
 

@@ -20,8 +20,8 @@ def library(cx: Context, file: str) -> Library:
 
     def call(name: str, *args: ir.Expr) -> ir.Expr:
         own = Context(cx.world, Frame(cx.frame.module), cx.span)
-        result: ir.Expr = cx.checker.call(own, cx.checker.library_def(name, file), args)
-        assert not own.block.stmts
+        result = cx.checker.call(own, cx.checker.library_def(name, file), args)
+        assert isinstance(result, ir.Expr) and not own.block.stmts
         return result
 
     return call

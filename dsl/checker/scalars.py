@@ -18,7 +18,17 @@ from . import folding, promotion
 from .blocks import Block
 from .context import Context
 from .frame import Frame
-from .values import Value, Weak, describe, is_literal, is_loose, kind_of, placeholder
+from .values import (
+    Number,
+    Value,
+    Weak,
+    describe,
+    is_literal,
+    is_loose,
+    is_pending,
+    kind_of,
+    placeholder,
+)
 
 BINARY = {
     "+": "add",
@@ -44,7 +54,7 @@ BINARY = {
 UNARY = {"-": "neg", "+": "pos", "~": "not"}
 SYMBOLS = {name: symbol for symbol, name in [*BINARY.items(), *UNARY.items()]}
 
-_IN_PYTHON: dict[str, Callable[..., Any]] = {
+_IN_PYTHON: dict[str, Callable[..., Number]] = {
     **{
         name: getattr(operator, name)
         for name in SYMBOLS
@@ -75,9 +85,9 @@ def _check_bits(cx: Context, bits: int) -> None:
         raise cx.error("this integer is too large for any type")
 
 
-def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
+def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Number | None:
     """The result as a literal, or None if the operands must have a type first."""
-    kind = max(map(type, args), key=promotion.level)
+    kind = promotion.widest(args)
     if name in _IN_PYTHON:
         if kind is int and name in ("pow", "shl", "mul"):
             a, b = args[0].bit_length(), args[1]
@@ -97,10 +107,11 @@ def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Value:
     if kind is complex or "float" not in row.kinds or name in ("fma", "nextafter"):
         return None
     if kind is not float and name in ("min", "max", *_ROUNDING):
-        return min(args) if name == "min" else max(args)
+        integers: Sequence[int] = args
+        return min(integers) if name == "min" else max(integers)
     doubles = [np.asarray(build.value_of(promotion.convert(cx, a, F64))) for a in args]
     with np.errstate(all="ignore"):
-        return ops.apply(name, BOOL if row.test else F64, doubles).item()
+        return (bool if row.test else float)(ops.apply(name, BOOL if row.test else F64, doubles))
 
 
 def _reproducibly(cx: Context, name: str, args: Sequence[Any], found: Value) -> Value:
@@ -123,7 +134,7 @@ def _of_pending(name: str, args: Sequence[Value]) -> Value:
     if row and row.test:
         return ir.Var(BOOL, "placeholder")
     floats = row and "int" not in row.kinds and name not in ("pow", *_ROUNDING)
-    return placeholder(max([*map(kind_of, args), float if floats else int], key=promotion.level))
+    return placeholder(promotion.widest([*args, 0.0 if floats else 0]))
 
 
 def _shift(cx: Context, name: str, value: Value, count: Value) -> ir.Expr:
@@ -134,12 +145,12 @@ def _shift(cx: Context, name: str, value: Value, count: Value) -> ir.Expr:
     left = promotion.common(cx, [value, count] if is_loose(value) else [value])
     assert isinstance(left, Scalar)
     left = I64 if left is BOOL else left
-    if is_literal(count):
+    if isinstance(count, int):
         count = build.const(left, min(max(count, -1), left.bits))
     count = promotion.typed(cx, count)
-    if count.type.bits > left.bits:
+    if isinstance(right := count.type, Scalar) and right.bits > left.bits:
         count = build.op("min", count, left.bits)
-        count = build.op("max", count, -1) if count.type.kind == "int" else count
+        count = build.op("max", count, -1) if right.kind == "int" else count
     return build.op(name, promotion.convert(cx, value, left), build.cast(count, left))
 
 
@@ -151,7 +162,7 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
     if all(map(is_literal, args)) and (result := _of_literals(cx, name, args)) is not None:
         usual = cx.options.math != "reproducible"
         return result if usual else _reproducibly(cx, name, args, result)
-    if all(map(is_loose, args)) and any(isinstance(a, Weak) and a.pending for a in args):
+    if all(map(is_loose, args)) and any(map(is_pending, args)):
         return _of_pending(name, args)
     if name in ("shl", "shr"):
         return _shift(cx, name, *args)
@@ -178,7 +189,7 @@ def apply(cx: Context, name: str, *args: Value) -> Value:
     if ops.OPERATIONS[name].test and (exact := _compare_exactly(cx, name, type, args)):
         return exact
     if type is F16 and any(map(_is_past_f16, args)):
-        wide = apply(cx, name, *(promotion.convert(cx, arg, F32) for arg in args))
+        wide = promotion.typed(cx, apply(cx, name, *(promotion.convert(cx, a, F32) for a in args)))
         return wide if wide.type is BOOL else build.cast(wide, F16)
 
     operands = [promotion.convert(cx, arg, type) for arg in args]
@@ -218,16 +229,17 @@ def _is_past_f16(value: Value) -> bool:
 
 def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]) -> ir.Expr | None:
     """Compares an integer with a float that has fewer digits, if that is what these are."""
-    long = [isinstance(a, ir.Expr) and a.type in (I32, I64, U32, U64) for a in args]
-    if type.kind != "float" or len(args) != 2 or not any(long):
+    long = [a for a in args if isinstance(a, ir.Expr) and a.type in (I32, I64, U32, U64)]
+    if type.kind != "float" or len(args) != 2 or not long:
         return None
-    integer, other = args if long[0] else reversed(args)
-    if not (is_literal(other) and math.isfinite(other)):
+    integer, other = long[0], args[1] if long[0] is args[0] else args[0]
+    if not (isinstance(other, int | float) and math.isfinite(other)):
         typed = type in (F16, F32)  # `widths` sees to an untyped float
         return build.op(name, *(promotion.convert(cx, a, F64) for a in args)) if typed else None
     # Against a literal, no float is needed at all.
-    name = name if long[0] else _MIRRORED[name]
+    name = name if integer is args[0] else _MIRRORED[name]
     bound = math.ceil(other) if name in ("lt", "ge") else math.floor(other)
+    assert isinstance(integer.type, Scalar)
     low, high = integer.type.limits
     if low <= bound <= high and (bound == other or name not in ("eq", "ne")):
         return build.op(name, integer, bound)
@@ -246,7 +258,7 @@ def select(cx: Context, condition: ir.Expr, then: Value, otherwise: Value) -> Va
     sides = (then, otherwise)
     if all(map(is_loose, sides)):
         weak = [side for side in sides if isinstance(side, Weak)]
-        kind = max(map(kind_of, sides), key=promotion.level)
+        kind = promotion.widest(sides)
         if any(side.pending for side in weak):
             return placeholder(kind)
 
@@ -279,8 +291,8 @@ def choose(cx: Context, condition: ir.Expr, *branches: tuple[Block, Value]) -> V
                 values[k] = promotion.convert(cx, value, type)
     if not any(block.stmts for block, _ in branches):
         return cx.shallow(select(cx, condition, *values))
-    result = cx.declare(values[0].type, "chosen")
+    result = cx.declare(type, "chosen")
     for (block, _), value in zip(branches, values, strict=True):
-        cx.emit(ir.Assign(result, value), block)
+        cx.emit(ir.Assign(result, promotion.typed(cx, value)), block)
     cx.emit(ir.If(condition, *(tuple(block.stmts) for block, _ in branches)))
     return cx.let(result, "chosen")

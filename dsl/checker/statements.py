@@ -109,9 +109,8 @@ def _statement(cx: Context, node: syntax.Stmt) -> None:
             value = expressions.evaluate(cx, node.value)
             if isinstance(value, ir.Expr):
                 cx.let(value, "unused")  # it is dropped later, unless it can fail
-            if isinstance(call := node.value, syntax.Call) and isinstance(
-                call.function, syntax.Name
-            ):
+            call = node.value
+            if isinstance(call, syntax.Call) and isinstance(call.function, syntax.Name):
                 lost.after_call(cx, call, expressions.evaluate(cx, call.function))
 
 
@@ -194,7 +193,7 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
     try:
         if isinstance(first, syntax.Tuple) and isinstance(node.value, syntax.Tuple):
             names = [_name_of(item) for item in first.items]
-            value = tuple(expressions.operands(cx, node.value.items, names=names))
+            value: Value = tuple(expressions.operands(cx, node.value.items, names=names))
         else:
             value = expressions.evaluate(cx, node.value)
     finally:
@@ -290,7 +289,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     ops = [op for op, _ in steps]
     several = len(steps) > 1 and not updates.is_outside(cx, target)
     if several:
-        values = list(variables.freeze(cx, tuple(values)))
+        values = list(variables.freeze_all(cx, values))
         with cx.gather() as plain:
             result = expressions.read(cx, target, node)
             for op, operand in zip(ops, values, strict=True):
@@ -307,16 +306,13 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     return True
 
 
-def _holds_fixed(target: Value) -> bool:
-    return isinstance(target, Place) and bool(fixed_shape(target.dtype))
-
-
 def _augmented(cx: Context, node: syntax.Augmented) -> None:
     op = scalars.BINARY[node.op]
     target = expressions.locate(cx, node.target, store=True)
     if op == "add" and isinstance(node.value, syntax.List) and isinstance(node.target, syntax.Name):
         with cx.gather():
-            array = places.items(cx, target) if _holds_fixed(target) else target
+            holds_fixed = isinstance(target, Place) and fixed_shape(target.dtype)
+            array = arrays.as_array(cx, target) if holds_fixed else target
             lists.refuse_appending(cx, array, len(node.value.items))
     if not isinstance(target, Place | Array):
         value = expressions.evaluate(cx, node.value)

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from .. import ir, syntax
 from ..ir import build
-from ..types import Fixed, Scalar, Struct, Type, UntypedStruct, is_untyped, member_type, with_width
+from ..types import Fixed, Struct, Type, UntypedStruct, is_untyped, member_type
 from . import arrays, constants, parameters, promotion
 from .context import Context
 from .frame import Frame
-from .precision import TYPES, DType, Soft, fixed_shape, stored
+from .precision import TYPES, DType, Soft, at_width, fixed_shape, stored
 from .records import Declared
 from .refusals import Refusal
 from .values import Array, Generic, Index, Module, Value, describe
@@ -39,9 +39,7 @@ def define(
             fields[field.name] = parameters.type_of(cx, frame, field.annotation)
             if field.default is not None:
                 type = stored(fields[field.name])
-                defaults[field.name] = constants.evaluate(
-                    cx, module, field.default, type, frame.statics
-                )
+                defaults[field.name] = constants.typed(cx, frame, field.default, type)
         except Refusal as refusal:
             errors.append(refusal)
     if errors:
@@ -54,24 +52,26 @@ def define(
     name = f"{node.name}[{', '.join(map(str, args))}]" if args else node.name
     struct = Struct(name, tuple((field, stored(dtype)) for field, dtype in fields.items()))
     soft = {field for field, dtype in fields.items() if isinstance(dtype, Soft)}
-    while (twin := cx.world.structs.get(struct)) and (twin.defaults, twin.soft) != (defaults, soft):
+    while (other := cx.world.structs.get(struct)) and (other.defaults, other.soft) != (
+        defaults,
+        soft,
+    ):
         struct = replace(struct, variant=struct.variant + 1)
     cx.world.structs[struct] = Declared(node, defaults, soft)
     return struct
 
 
 def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
-    node, key = generic.node, tuple(args)
-    if len(key) != len(node.type_params) or not all(isinstance(arg, TYPES) for arg in key):
-        wanted, given = ", ".join(node.type_params), ", ".join(map(describe, key))
+    node, key = generic.node, tuple(arg for arg in args if isinstance(arg, TYPES))
+    if not len(key) == len(args) == len(node.type_params):
+        wanted, given = ", ".join(node.type_params), ", ".join(map(describe, args))
         raise cx.error(f"`{node.name}[{wanted}]` takes a type for each parameter, but got {given}")
     if key not in generic.instances:
         with generic.module.defining(node):
             struct = define(cx, node, generic.module, key)
         if any(is_untyped(type) for _, type in struct.fields):
             narrow, wide = (
-                instance(cx, generic, [with_width(a, wide) if is_untyped(a) else a for a in key])
-                for wide in (False, True)
+                instance(cx, generic, [at_width(a, w) for a in key]) for w in (False, True)
             )
             declared = cx.world.structs.pop(struct)
             struct = UntypedStruct(struct.name, struct.fields, widths=(narrow, wide))
@@ -97,15 +97,15 @@ def construct(
     if isinstance(callee, Struct) and callee not in cx.world.structs:
         raise cx.error(f"`{callee}` is not declared in a gk file, so it has no constructor")
     node = callee.node if isinstance(callee, Generic) else cx.world.structs[callee].node
-    given = parameters.by_name(cx, node.name, node.fields, args, named)
+    given = parameters.by_name(cx, node, args, named)
     if isinstance(callee, Struct):
         return _build(cx, callee, given)
-    types = parameters.infer(cx, Frame(callee.module), node, node.fields, given)
+    types = parameters.infer(cx, Frame(callee.module), node, given)
     value = _build(cx, instance(cx, callee, list(types.values())), given)
 
-    def rebuild(wanted: Type) -> Value:
+    def rebuild(wanted: Type) -> ir.Expr | None:
         if isinstance(wanted, Struct) and wanted in callee.instances.values():
-            return _build(cx, wanted, given)
+            return promotion.typed(cx, _build(cx, wanted, given))
         return None
 
     # `Span(inf, -inf)` is a `Span[f64]` where one is wanted, as its literals would be f64.
@@ -126,9 +126,8 @@ def _build(cx: Context, struct: Struct, given: Mapping[str, Value]) -> Value:
 
     for name, type in struct.fields:
         value = values[name]
-        if arrays.is_array(value) and (array := arrays.as_array(cx, value)).rank > len(
-            fixed_shape(type)
-        ):
+        array = arrays.as_array(cx, value) if arrays.is_array(value) else None
+        if array and array.rank > len(fixed_shape(type)):
             spread[name] = _rows(cx, array, type) if isinstance(type, Fixed) else array
         else:
             single[name] = convert(name, value)
@@ -136,15 +135,7 @@ def _build(cx: Context, struct: Struct, given: Mapping[str, Value]) -> Value:
         single = {name: cx.let(value, name) for name, value in single.items()}
 
     def make(*items: Value) -> Value:
-        parts = single | {
-            name: convert(name, item) for name, item in zip(spread, items, strict=True)
-        }
+        parts = single | dict(zip(spread, map(convert, spread, items), strict=True))
         return cx.shallow(build.make(struct, (parts[name] for name, _ in struct.fields)))
 
     return arrays.elementwise(cx, make, *spread.values())
-
-
-def complex_number(cx: Context, type: Scalar, real: Value, imag: Value) -> ir.Expr:
-    return build.make(
-        type, [promotion.convert(cx, x, member_type(type, "real")) for x in (real, imag)]
-    )

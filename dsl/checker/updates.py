@@ -12,10 +12,10 @@ from ..ir import build, walk
 from ..types import Scalar, Type, is_integer, members, with_width
 from . import (
     arrays,
-    calls,
     expressions,
     extents,
     handles,
+    parameters,
     places,
     promotion,
     reductions,
@@ -49,6 +49,10 @@ def is_scatter(cx: Context, target: Place | Array, op: Operator) -> bool:
     return op in SCATTERS and is_shared(cx, target)
 
 
+def _takes_arrays(cx: Context, op: Def) -> bool:
+    return bool(parameters.dims_of(cx, op, op.node.params[0]))
+
+
 def assign(cx: Context, target: Place | Array, value: Value) -> None:
     if isinstance(target, Array):
         _each(cx, target, value, None)
@@ -76,7 +80,7 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
         _each(cx, places.items(cx, target), value, op)  # so that each item's update is atomic
     elif not (outside or scatter):
         variables.store(cx, target, reductions.combine(cx, op, places.load(cx, target), value))
-    elif fixed_shape(target.dtype) and not (isinstance(op, Def) and calls.takes_array(cx, op)):
+    elif fixed_shape(target.dtype) and not (isinstance(op, Def) and _takes_arrays(cx, op)):
         _each(cx, places.items(cx, target), value, op)
     elif outside and isinstance(target.root, ir.Buffer):
         type, result = computed(target.dtype), _result(cx, target, op, value)
@@ -117,7 +121,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
 
     def write(index: Index) -> None:
         item = element(index)
-        written.append(place := target.item(index))
+        written.append(place := target.place(index))
         if op:
             update(cx, place, op, item)
         else:
@@ -213,7 +217,9 @@ def _operand(cx: Context, op: Operator, value: Value, type: Type) -> tuple[Opera
         if type.is_integer and wide is not type:
             value = _within(cx, str(op), cx.let(promotion.convert(cx, value, wide)), type)
     operand = promotion.convert(cx, value, type)
-    return ("add", expressions.operate(cx, "neg", operand)) if op == "sub" else (op, operand)
+    if op == "sub":
+        return "add", promotion.typed(cx, expressions.operate(cx, "neg", operand))
+    return op, operand
 
 
 def _within(cx: Context, op: str, value: ir.Expr, type: Scalar) -> ir.Expr:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
 
 from .. import ir, syntax
 from ..errors import Diagnostic
@@ -20,12 +21,28 @@ from .hints import Hint
 from .precision import DType, Soft, computed
 from .refusals import Refusal
 
-type Value = Any
+if TYPE_CHECKING:
+    from typing import TypeIs
+
+type Number = bool | int | float | complex
+type Loose = Number | Weak
+type Value = (
+    Loose | ir.Expr | Place | Array  # numbers, structs and arrays
+    | DType | Def | Generic | Builtin  # what can be called
+    | Uniform | Record | Range | Parallel | Poison
+    | str | EllipsisType | slice | tuple[Value, ...] | None  # as in Python
+)  # fmt: skip
 type Index = tuple[ir.Expr, ...]
 
 NUMBERS = (bool, int, float, complex)  # each holds all those before it
 MOST_AXES = 16
-POISON = object()  # stands for a value whose error has been reported
+
+
+class Poison:
+    """The value of a name whose assignment had an error. Reading it reports nothing more."""
+
+
+POISON = Poison()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +62,16 @@ def placeholder(kind: type, pending: bool = True) -> Weak:
     return Weak(kind, lambda type: ir.Var(type, "placeholder"), pending)
 
 
-def is_literal(value: Value) -> bool:
+def is_literal(value: object) -> TypeIs[Number]:
     return isinstance(value, NUMBERS)
 
 
-def is_loose(value: Value) -> bool:
+def is_loose(value: object) -> TypeIs[Loose]:
     return isinstance(value, (*NUMBERS, Weak))
+
+
+def is_pending(value: Value) -> bool:
+    return isinstance(value, Weak) and value.pending
 
 
 def kind_of(value: Value) -> type:
@@ -94,6 +115,12 @@ class Array:
     table: Any = None  # a NumPy array of objects, if all its elements are literals
     depth: int = 0  # of the chain of lazy arrays behind it
 
+    def place(self, index: Index) -> Place:
+        """An item of an array that has a `root`."""
+        place = self.item(index)
+        assert isinstance(place, Place)
+        return place
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -101,6 +128,11 @@ class Array:
     @property
     def type(self) -> Type:
         return computed(self.dtype)
+
+    @property
+    def title(self) -> str:
+        """What a message calls the array."""
+        return f"`{self.name}`" if self.name else "the array"
 
     @property
     def acts_fixed(self) -> bool:
@@ -135,6 +167,7 @@ class Local:
     nest: Nest | None
     value: Value = POISON
     type: Type | None = None
+    parts: tuple[Local, ...] = ()  # while `value` is a tuple, the locals that hold its items
     pending: Weak | None = None
     var: ir.Var | None = None
     handle: Handle | None = None
@@ -170,6 +203,12 @@ class Entry:
         if isinstance(self.outcome, Refusal):
             raise Refusal(*self.outcome.diagnostics)
         return self.outcome[0]
+
+    @property
+    def definition(self) -> Def:
+        """The value of an entry that is known to be a def or a kernel."""
+        assert isinstance(self.value, Def)
+        return self.value
 
 
 @dataclass(eq=False, repr=False)
@@ -278,8 +317,8 @@ def known(value: Value) -> Value:
     """The Python number behind a scalar constant; any other value as it is."""
     if isinstance(value, tuple):
         return tuple(map(known, value))
-    scalar = isinstance(value, ir.Const) and not isinstance(value.value, tuple)
-    return value.value if scalar else value
+    number: Value = value.value if isinstance(value, ir.Const) else value
+    return value if isinstance(number, tuple) else number
 
 
 def is_constant(value: Value) -> bool:

@@ -6,7 +6,7 @@ Any other is mutable: one declared variable, or for an array one handle.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -31,12 +31,13 @@ from .values import (
     describe,
     is_constant,
     is_loose,
+    is_pending,
     placeholder,
 )
 
 
 def _parts(local: Local) -> list[Local]:
-    nested = local.value if isinstance(local.value, tuple) else ()
+    nested = local.parts if isinstance(local.value, tuple) else ()
     return [local, *(part for item in nested for part in _parts(item))]
 
 
@@ -47,8 +48,7 @@ def lookup(cx: Context, name: str) -> Local | Place | Array | None:
         for part in _parts(binding.stand_in):
             make_mutable(part)
         return binding.stand_in
-    found: Local | Place | Array | None = binding
-    return found
+    return binding
 
 
 def merge(cx: Context, branches: list[Scope]) -> None:
@@ -164,7 +164,7 @@ def locate(cx: Context, local: Local, store: bool = False) -> Value:
     if local.value is POISON:
         raise Refusal
     if isinstance(local.value, tuple):
-        parts = (locate(cx, part) for part in local.value)
+        parts = (locate(cx, part) for part in local.parts)
         return tuple(places.load(cx, p) if isinstance(p, Place) else p for p in parts)
     if local.memory:
         return local.memory
@@ -188,7 +188,7 @@ def _is_value(value: Value) -> bool:
 def freeze(cx: Context, value: Value, name: str = "") -> Value:
     """A value as of now, whatever later statements write. A view stays a view."""
     if isinstance(value, tuple):
-        return tuple(freeze(cx, item) for item in value)
+        return freeze_all(cx, value)
     if isinstance(value, Array):
         if value.table is not None or (value.loose and value.loose.pending and value.fixed):
             return value
@@ -199,6 +199,10 @@ def freeze(cx: Context, value: Value, name: str = "") -> Value:
     if isinstance(value, Array | ir.Expr) or (isinstance(value, Weak) and not value.pending):
         return cx.let(promotion.typed(cx, value), name or "t")
     return value
+
+
+def freeze_all(cx: Context, values: Sequence[Value]) -> tuple[Value, ...]:
+    return tuple(freeze(cx, value) for value in values)
 
 
 def apart(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
@@ -336,18 +340,16 @@ def _put_tuple(
     if mutable and old is not POISON and not (isinstance(old, tuple) and len(old) == len(value)):
         raise cx.error(f"`{local.name}` cannot become {describe(value)} at run time")
     parts = []
-    for k, item in enumerate(value if first else freeze(cx, value)):
-        key = (local.key, k) if mutable else object()
+    for k, item in enumerate(value if first else freeze_all(cx, value)):
         if mutable:
+            key = local.key, k
             cx.frame.hints[key, cx.frame.names.owner].mark("several", "mutable")
-        part = create(cx, local.name, key) if mutable else _unshared(cx, local.name)
+            part = create(cx, local.name, key)
+        else:
+            part = Local(local.name, None, Hint(cx.frame.hints), cx.stretch, cx.nest)
         put(cx, part, item, first or not mutable)
         parts.append(part)
-    local.value = tuple(parts)
-
-
-def _unshared(cx: Context, name: str) -> Local:
-    return Local(name, None, Hint(cx.frame.hints), cx.stretch, cx.nest)
+    local.value, local.parts = value, tuple(parts)
 
 
 def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
@@ -363,9 +365,7 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
     _note(cx, local, value, first)
     if not hint.declared and "several" not in hint:
         sample = value.loose if isinstance(value, Array) else value
-        if (is_constant(value) and is_loose(sample)) or (
-            isinstance(sample, Weak) and sample.pending
-        ):
+        if (is_constant(value) and is_loose(sample)) or is_pending(sample):
             local.value, local.type = value, None
             return
     elif _shape(value) != hint.shape and not hint.declared and _is_value(value):
@@ -411,7 +411,7 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
     arrays.for_each(
         cx,
         target.shape,
-        lambda at: places.store(cx, target.item(at), arrays.element(cx, source, at)),
+        lambda at: places.store(cx, target.place(at), arrays.element(cx, source, at)),
     )
 
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import EllipsisType
 
 from ..span import Span
 
@@ -71,7 +72,7 @@ class Name(Expr):
 
 @dataclass(repr=False)
 class Literal(Expr):
-    value: object  # a number, a string, None or Ellipsis
+    value: bool | int | float | complex | str | EllipsisType | None
 
 
 @dataclass(repr=False)
