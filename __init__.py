@@ -18,8 +18,9 @@ if _TYPE_CHECKING:
     from .runtime.arrays.streams import Event, Stream
     from .runtime.calls.kernel import Kernel
     from .runtime.core.array import Array
+    from .runtime.core.backend import Device
     from .runtime.creation import asarray, copy, empty, from_dlpack, full, pinned_empty, zeros
-    from .runtime.device import Device, device, devices
+    from .runtime.device import device, devices
     from .runtime.lazy.pending import eval
     from .runtime.module import Module, compile, load
     from .runtime.regions import Domain
@@ -29,8 +30,9 @@ else:
         "dsl.errors": "BoundsError CompileError DeviceError Error KernelAssertionError "
         "OutOfMemoryError SanitizerError",
         "runtime.core.array": "Array",
+        "runtime.core.backend": "Device",
         "runtime.creation": "asarray copy empty from_dlpack full pinned_empty zeros",
-        "runtime.device": "Device device devices",
+        "runtime.device": "device devices",
         "runtime.arrays.recording": "Graph record",
         "runtime.calls.kernel": "Kernel",
         "runtime.lazy.pending": "eval",

@@ -19,7 +19,7 @@ from ..runtime.core.backend import Backend
 from ..runtime.core.layout import Shape
 from ..runtime.dtypes import DType
 from ..runtime.lazy.nodes import conversion
-from ..runtime.lazy.pending import graph, pending_layout
+from ..runtime.lazy.pending import backlog, pending_layout
 from . import _dtypes
 from ._dtypes import Scalar
 
@@ -53,12 +53,12 @@ def diagonal(x: Array, offset: int, what: str) -> Array:
     k = operator.index(offset)
     corner = matrices(x, what)[..., max(-k, 0) :, max(k, 0) :]
     shape = (*x.shape[:-2], min(corner.shape[-2:]))
-    return corner._view(shape, (*corner.strides[:-2], sum(corner.strides[-2:])))
+    return corner.restrided(shape, (*corner.strides[:-2], sum(corner.strides[-2:])))
 
 
 def backend_of(operands: Sequence[Any], what: str) -> Backend:
     """The backend of the arrays among `operands`. They must all be on one device."""
-    backends = list({x._layout.backend: None for x in operands if isinstance(x, Array)})
+    backends = list({x.layout.backend: None for x in operands if isinstance(x, Array)})
     if not backends:
         given = " and ".join(type(x).__name__ for x in operands) or "nothing"
         raise TypeError(f"{what} needs a gk.Array, but was given {given}; make one with asarray")
@@ -102,13 +102,13 @@ def fresh(backend: Backend, dtype: DType, shape: Shape) -> Array:
 
 
 def _as_array(x: Array) -> Array:
-    x._scalar = False
+    x.is_scalar = False
     return x
 
 
 def result(x: Array) -> Array:
     """Marks a function's 0-d result as a scalar: a value that `+=` rebinds and does not change."""
-    x._scalar = not x.shape
+    x.is_scalar = not x.shape
     return x
 
 
@@ -118,19 +118,19 @@ def constant(backend: Backend, dtype: DType, shape: Shape, value: Scalar) -> Arr
     if 0 in shape:
         return fresh(backend, dtype, shape)
     layout = pending_layout(backend, dtype, shape)
-    return _as_array(graph.record(conversion(dtype, dtype), (element,), layout))
+    return _as_array(backlog.record(conversion(dtype, dtype), (element,), layout))
 
 
 def copied(x: Array, dtype: DType | None = None) -> Array:
     """A new row-major array with the same elements."""
-    backend, dtype = x._layout.backend, x.dtype if dtype is None else dtype
-    if x.dtype.names or not x.size or (x._node is None and dtype == x.dtype):
+    backend, dtype = x.layout.backend, x.dtype if dtype is None else dtype
+    if x.dtype.names or not x.size or (x.node is None and dtype == x.dtype):
         return creation.asarray(x, dtype, copy=True)
     layout = pending_layout(backend, _dtypes.supported(backend, dtype), x.shape)
-    return _as_array(graph.record(conversion(x.dtype, dtype), (x,), layout))
+    return _as_array(backlog.record(conversion(x.dtype, dtype), (x,), layout))
 
 
 def cast(x: Array, dtype: DType) -> Array:
     if x.dtype == dtype:
         return x
-    return result(copied(x, dtype)) if x._scalar else copied(x, dtype)
+    return result(copied(x, dtype)) if x.is_scalar else copied(x, dtype)

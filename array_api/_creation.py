@@ -51,7 +51,7 @@ def asarray(
     if isinstance(obj, Array):
         if copy is not False and not obj.dtype.names:
             wanted = obj.dtype if dtype is None else dtype
-            return astype(obj, wanted, copy=bool(copy) or obj._scalar, device=device)
+            return astype(obj, wanted, copy=bool(copy) or obj.is_scalar, device=device)
     elif isinstance(obj, bool | int | float | complex | list | tuple | range):
         if copy is False:
             raise ValueError(f"copy=False was given, but a {type(obj).__name__} must be copied")
@@ -74,7 +74,7 @@ def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: DeviceLike = N
     wanted = _dtypes.as_dtype(dtype, "astype")
     if x.dtype.kind == "c" and wanted.kind not in "bc":
         raise TypeError(f"converting {x.dtype} to {wanted} would drop imaginary parts; use real")
-    if device is not None and backend_for(device) is not x._layout.backend:
+    if device is not None and backend_for(device) is not x.layout.backend:
         x, copy = creation.asarray(x, device=device), False
     return _common.copied(x, wanted) if copy else _common.cast(x, wanted)
 

@@ -181,7 +181,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     ]
     if all(type(x) in _NUMBERS for x in operands):
         raise ValueError("result_type needs at least one array or dtype")
-    backends = (x._layout.backend for x in arrays_and_dtypes if isinstance(x, Array))
+    backends = (x.layout.backend for x in arrays_and_dtypes if isinstance(x, Array))
     return common(*operands, backend=next(backends, None))
 
 

@@ -41,7 +41,7 @@ class SVDResult(NamedTuple):
 
 def floats(x: Array) -> Array:
     """Converts `x` to one of LAPACK's four dtypes."""
-    dtype = _dtypes.floating(x.dtype, x._layout.backend)
+    dtype = _dtypes.floating(x.dtype, x.layout.backend)
     return _common.cast(x, np.promote_types(dtype, _dtypes.float32))
 
 
@@ -55,7 +55,7 @@ def _run(name: str, *given: Array, **options: Any) -> list[Array]:
     """Calls `linalg.NAME` of CuPy on a CUDA device, or of NumPy on any other."""
     scope.not_recording(f"linalg.{name}, which waits,")
     arrays = list(map(floats, given))
-    backend = arrays[0]._layout.backend
+    backend = arrays[0].layout.backend
     # With no elements there is nothing to compute, and NumPy knows the results' shapes.
     if backend.kind == "cuda" and arrays[0].size:
         # CuPy gets copies: once an array is exported, operations on it no longer fuse.

@@ -84,7 +84,7 @@ def _repeated_positions(counts: Array) -> Array:
     if counts.size and int(_statistics.min(counts)) < 0:
         raise ValueError("repeat cannot take a negative count")
     ends = _statistics.cumulative_sum(counts, dtype=_dtypes.int64)
-    out = _common.fresh(ends._layout.backend, ends.dtype, (int(ends[-1]) if ends.size else 0,))
+    out = _common.fresh(ends.layout.backend, ends.dtype, (int(ends[-1]) if ends.size else 0,))
     if out.size:
         _kernels().owners(ends, out)
     return out
@@ -181,7 +181,7 @@ def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
         else:
             basic.append(item)
             axis += x.ndim - sum(widths) if item is ... else item is None or isinstance(item, slice)
-    view = x._view(*views.index(x.shape, x.strides, tuple(basic)))
+    view = x.restrided(*views.index(x.shape, x.strides, tuple(basic)))
     picks = [_pick(by, axis, view) for by, axis in found]
     for pick in picks:
         covered = view.shape[pick.axes.start : pick.axes.stop]
@@ -195,7 +195,7 @@ def _parse(x: Array, key: Any) -> tuple[Array, list[_Pick], int]:
 
 def _flat(view: Array, picks: list[_Pick]) -> Array:
     """Combines the index arrays into one, of row-major positions within the axes they pick from."""
-    backend = view._layout.backend
+    backend = view.layout.backend
     parts = [
         _positions(pick.by)
         if not pick.is_mask
@@ -232,7 +232,7 @@ def select(x: Array, key: Any) -> Array:
     view, picks, lead = _parse(x, key)
     first = picks[0].by
     if len(picks) == 1 and picks[0].is_mask and first.shape == view.shape:
-        if view.size >= view._layout.backend.target.tuned_from:
+        if view.size >= view.layout.backend.target.tuned_from:
             kept: Array = compact(reshape(view, (-1,)), reshape(first, (-1,)))
             return kept
     return _take(*_gathered(view, picks, lead), _flat(view, picks))
@@ -249,7 +249,7 @@ def _value(x: Array, value: Any) -> Array:
     if isinstance(value, np.ndarray | list | tuple):
         return _value(x, asarray(value, dtype=getattr(value, "dtype", x.dtype), device=x.device))
     element = creation.element(dtypes.type_of(x.dtype), value)
-    return _common.constant(x._layout.backend, x.dtype, (), element.item())
+    return _common.constant(x.layout.backend, x.dtype, (), element.item())
 
 
 def place(x: Array, key: Any, value: Any) -> None:
@@ -282,13 +282,13 @@ def place(x: Array, key: Any, value: Any) -> None:
         slots = 1 << (min(len(rows), 2 * flat.size) - 1).bit_length()
         numbering = _dtypes.int32 if flat.size < 2**31 else _dtypes.int64
         _kernels().scatter_last(rows, positions, items, slots, numbering)
-    if rows._block is not target._block:
+    if rows.block is not target.block:
         target[...] = rows.reshape(target.shape)
 
 
 def unsorted(items: Array, order: Array) -> Array:
     """The vector `out` for which `out[order]` is `items`. `order` is a permutation."""
-    out = _common.fresh(items._layout.backend, items.dtype, items.shape)
+    out = _common.fresh(items.layout.backend, items.dtype, items.shape)
     if out.size:
         _kernels().scatter(out[:, None], order, items[:, None])
     return out

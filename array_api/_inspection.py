@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..dsl.checker.values import MOST_AXES
+from ..runtime.core.backend import Device
 from ..runtime.creation import DeviceLike
-from ..runtime.device import Device, backend_for, devices
+from ..runtime.device import backend_for, devices
 from ..runtime.dtypes import DType
 from . import _dtypes
 

@@ -11,7 +11,7 @@ from ..runtime.arrays import transfer
 from ..runtime.core import views
 from ..runtime.core.array import Array
 from ..runtime.core.layout import Shape
-from ..runtime.lazy.pending import graph
+from ..runtime.lazy.pending import backlog
 from ..runtime.lazy.windows import is_large
 from . import _common, _dtypes
 from ._common import Axes, along, array, axes_of, axis_of
@@ -53,7 +53,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
             return x
         strides = views.reshaped(x.shape, x.strides, to, x.dtype.itemsize)
         if strides is not None:
-            return x._view(to, strides)
+            return x.restrided(to, strides)
         if copy is False:
             raise ValueError(f"copy=False was given, but no view of shape {to} has these elements")
     return _common.copied(x).reshape(to)
@@ -64,7 +64,7 @@ def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     order = axes_of(tuple(axes), array(x, "permute_dims").ndim)
     if len(order) != x.ndim:
         raise ValueError(f"permute_dims needs all {x.ndim} axes, but was given {axes}")
-    return x._view(tuple(x.shape[k] for k in order), tuple(x.strides[k] for k in order))
+    return x.restrided(tuple(x.shape[k] for k in order), tuple(x.strides[k] for k in order))
 
 
 def moveaxis(
@@ -153,9 +153,11 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
             raise ValueError(f"stack needs arrays of one shape, not {first} and {x.shape}")
     out = _room(parts, (*first[:k], len(parts), *first[k:]), "stack")
     places = [out[*along(k, j), ...] for j in range(len(parts))]
-    if math.prod(first[k:]) == 1 and is_large(out._layout, out.shape) and not out.dtype.names:
-        if out.size and all(x._layout.aligned for x in parts):
-            graph.fill(places, parts)  # a pass for each would touch every cache line of the result
+    if math.prod(first[k:]) == 1 and is_large(out.layout, out.shape) and not out.dtype.names:
+        if out.size and all(x.layout.aligned for x in parts):
+            backlog.fill(
+                places, parts
+            )  # a pass for each would touch every cache line of the result
             return out
     for place, x in zip(places, parts, strict=True):
         place[...] = x
@@ -181,7 +183,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
 def repeating(x: Array, shape: Shape, strides: Shape, to: Shape) -> Array:
     """A copy, in the shape `to`, of a view that repeats elements."""
     lengths, steps = views.merged(shape, strides)
-    return _common.copied(x._view(lengths, steps)).reshape(to)
+    return _common.copied(x.restrided(lengths, steps)).reshape(to)
 
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:

@@ -14,12 +14,12 @@ from ..runtime.core.backend import Backend
 from ..runtime.core.layout import Layout
 from ..runtime.dtypes import DType, type_of
 from ..runtime.lazy.nodes import Form, converted, form
-from ..runtime.lazy.pending import graph, pending_layout
+from ..runtime.lazy.pending import backlog, pending_layout
 from . import _common, _dtypes
 from ._dtypes import BITS
 
 _MOST_CALLS = 1024
-_record = graph.record
+_record = backlog.record
 
 Converter = Callable[[Any], Any]
 
@@ -77,7 +77,7 @@ class Operation:
         return self.on_integers if kind in BITS and self.on_integers else self.text
 
     def __call__(self, *given: Any) -> Array:
-        key = tuple([x._layout if type(x) is Array else type(x) for x in given])
+        key = tuple([x.layout if type(x) is Array else type(x) for x in given])
         known = self.calls.get(key)
         if known is not None:
             formed, layout, convert = known
@@ -140,7 +140,7 @@ def unary(name: str, doc: str, kinds: str, text: str = "", **more: Any) -> Calla
     calls = operation.calls
 
     def function(x: Array, /) -> Array:
-        known = calls.get((x._layout,)) if type(x) is Array else None
+        known = calls.get((x.layout,)) if type(x) is Array else None
         return operation(x) if known is None else _record(known[0], (x,), known[1])
 
     _named(function, name, doc)
@@ -183,12 +183,12 @@ def _binary(operation: Operation, doc: str) -> Callable[[Any, Any], Array]:
     def function(x1: Any, x2: Any, /) -> Array:
         # The common cases are written out, because Python's overhead dominates on small arrays.
         if type(x1) is not Array:
-            if type(x2) is Array and (known := calls.get((type(x1), x2._layout))):
+            if type(x2) is Array and (known := calls.get((type(x1), x2.layout))):
                 return _record(known[0], (known[2](x1), x2), known[1])
         elif type(x2) is Array:
-            if known := calls.get((x1._layout, x2._layout)):
+            if known := calls.get((x1.layout, x2.layout)):
                 return _record(known[0], (x1, x2), known[1])
-        elif known := calls.get((x1._layout, type(x2))):
+        elif known := calls.get((x1.layout, type(x2))):
             return _record(known[0], (x1, known[2](x2)), known[1])
         return operation(x1, x2)
 

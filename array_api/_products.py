@@ -25,7 +25,7 @@ def _product(a: Array, b: Array) -> Array:
     if a.dtype.kind != "b":
         return _matmul.matmul(a, b)
     # Whether any pair is true. Unlike an integer count, a float one cannot wrap to zero.
-    counts = _matmul.matmul(*(_common.cast(x, _dtypes.float32)._stored() for x in (a, b)))
+    counts = _matmul.matmul(*(_common.cast(x, _dtypes.float32).stored() for x in (a, b)))
     return _common.cast(counts, a.dtype)
 
 

@@ -18,7 +18,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     if not array(x, "nonzero", _dtypes.ANY).ndim:
         raise ValueError("nonzero needs an array with at least one axis")
     if not x.size:
-        return tuple(_common.fresh(x._layout.backend, _dtypes.int64, (0,)) for _ in x.shape)
+        return tuple(_common.fresh(x.layout.backend, _dtypes.int64, (0,)) for _ in x.shape)
     flat = flatnonzero(reshape(_common.cast(x, _dtypes.bool_), (-1,)))
     indices = []
     for length in x.shape[:0:-1]:
@@ -65,7 +65,7 @@ def searchsorted(
 
 
 def _search(line: Array, values: Array, right: bool) -> Array:
-    backend = line._layout.backend
+    backend = line.layout.backend
     if not line.size or not values.size:
         return _common.constant(backend, _dtypes.int64, values.shape, 0)
     out = _common.fresh(backend, _dtypes.int64, values.shape)

@@ -50,7 +50,7 @@ class _Runs:
         return nonzero(self.first)[0]
 
     def counts(self, starts: Array) -> Array:
-        end = _common.constant(starts._layout.backend, starts.dtype, (1,), self.first.size)
+        end = _common.constant(starts.layout.backend, starts.dtype, (1,), self.first.size)
         return diff(starts, append=end)
 
     def inverse(self) -> Array:

@@ -15,7 +15,7 @@ def _along(run: Callable[..., Array], x: Array, axis: int, descending: bool, dty
     """Sorts the lines as the rows of one matrix, so that all ranks and axes share kernels."""
     k = _common.axis_of(axis, x.ndim)
     if x.size == 0:
-        return _common.fresh(x._layout.backend, dtype, x.shape)
+        return _common.fresh(x.layout.backend, dtype, x.shape)
     lines = moveaxis(x, k, -1)
     rows = run(reshape(lines, (-1, x.shape[k])), descending=descending)
     return moveaxis(reshape(rows, lines.shape), -1, k)

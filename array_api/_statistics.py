@@ -10,7 +10,7 @@ from typing import Any
 from ..runtime.core.array import Array
 from ..runtime.dtypes import DType, type_of
 from ..runtime.lazy.nodes import converted, form
-from ..runtime.lazy.pending import graph, pending_layout
+from ..runtime.lazy.pending import backlog, pending_layout
 from ..stdlib._call import widened
 from ..stdlib.scan import scan
 from . import _common, _dtypes, _elementwise
@@ -33,7 +33,7 @@ def _reduce(
 
     `of_nothing` is the result for no elements. If it is None, that is a ValueError.
     """
-    backend, shape = x._layout.backend, x.shape
+    backend, shape = x.layout.backend, x.shape
     axes = tuple(sorted(axes_of(axis, len(shape))))
     lengths = tuple(1 if k in axes else n for k, n in enumerate(shape) if keepdims or k not in axes)
     if 0 in shape:
@@ -45,7 +45,7 @@ def _reduce(
     expression = form(
         text or f"{name}({{0}}, axis={{axis}})", (x.dtype,), _dtypes.supported(backend, dtype)
     )
-    return graph.record(expression, (x,), pending_layout(backend, dtype, lengths), x.shape, axes)
+    return backlog.record(expression, (x,), pending_layout(backend, dtype, lengths), x.shape, axes)
 
 
 def _accumulating(x: Array, dtype: Any, what: str) -> tuple[Array, DType]:
@@ -116,7 +116,7 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
 
 
 def _as_floats(x: Array, what: str) -> Array:
-    return _common.cast(x, _dtypes.floating(array(x, what, ANY).dtype, x._layout.backend))
+    return _common.cast(x, _dtypes.floating(array(x, what, ANY).dtype, x.layout.backend))
 
 
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -129,7 +129,7 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: bool) -> Array:
     """Two passes, so that a large mean costs no accuracy."""
     what = "std" if root else "var"
-    if array(x, what, ANY).dtype.kind in INTEGER and x.size and not x._layout.backend.target.f64:
+    if array(x, what, ANY).dtype.kind in INTEGER and x.size and not x.layout.backend.target.f64:
         # float32 cannot tell large integers apart. Subtracting the least leaves the same variance.
         least = min(x, axis=axis, keepdims=True)
         x = _common.cast(x, _dtypes.uint64) - _common.cast(least, _dtypes.uint64)
@@ -169,7 +169,7 @@ def _running(
         if x.ndim > 1:
             raise ValueError(f"{name} needs an axis, since the array has shape {x.shape}")
         x, axis = reshape(x, (-1,)), 0
-    backend, k = x._layout.backend, axis_of(axis, x.ndim)
+    backend, k = x.layout.backend, axis_of(axis, x.ndim)
     before, n, after = x.shape[:k], x.shape[k], x.shape[k + 1 :]
     if x.size:
         lines = (n,) if n == x.size else (math.prod(before), n, math.prod(after))

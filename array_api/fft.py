@@ -69,7 +69,7 @@ def _transform(
             raise ValueError(f"{what} cannot take a length of {n} along axis {k} of {x.shape}")
         transforms.append((k, n, own))
 
-    dtype = _dtypes.floating(x.dtype, x._layout.backend)
+    dtype = _dtypes.floating(x.dtype, x.layout.backend)
     least = _dtypes.complex64 if half == "in" or not axes else _dtypes.float32
     x = (_common.cast if axes else _common.copied)(x, np.promote_types(dtype, least))
     for k, n, own in transforms if half == "in" else reversed(transforms):

@@ -6,7 +6,7 @@ import argparse
 import textwrap
 import warnings
 
-from ..runtime.device import device, survey
+from ..runtime.device import backend_for, device, survey
 
 _LACKS = {"f64": "no f64", "atomics64": "no 64-bit atomics", "subnormals": "flushes f32 subnormals"}
 
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
             total = found.device.memory_info().total
             facts = ["GPU" if found.device.is_gpu else "CPU"]
             facts += [f"{total / 2**30:.1f} GiB"] if total else []
-            target = found.device._backend.target
+            target = backend_for(found.device).target
             facts += [text for field, text in _LACKS.items() if not getattr(target, field)]
             print(f"{found.spec:10} {found.name} ({', '.join(facts)})")
         else:

@@ -12,7 +12,7 @@ from typing import Any
 from ..dsl.errors import CompileError, Error
 from ..dsl.program import Program
 from ..dsl.signature import Options
-from ..runtime import module
+from ..runtime import LIBRARY, module
 from ..runtime.drivers import cache
 
 _USAGE = 'write `%%gk [MODULE] [OPTION=VALUE]...`, as in `%%gk heat precision="double"`'
@@ -68,7 +68,7 @@ def run_cell(line: str, cell: str, namespace: dict[str, Any]) -> None:
 
     def check(chosen: Options) -> Program:
         # A blank line stands for the `%%gk` line, so that errors have the notebook's line numbers.
-        text, library = f"\n{cell}", module.LIBRARY
+        text, library = f"\n{cell}", LIBRARY
         checked.append(
             Program.from_text(text, name, chosen, library, cache.folder(), folder=Path.cwd())
         )

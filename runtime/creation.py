@@ -15,11 +15,11 @@ from .arrays import exchange, transfer
 from .arrays.streams import Event
 from .core import pytorch, scope, views
 from .core.array import Array
-from .core.backend import Backend
+from .core.backend import Backend, Device
 from .core.queue import Host
-from .device import Device, backend_for
+from .device import backend_for
 from .lazy.nodes import conversion
-from .lazy.pending import graph, pending_layout
+from .lazy.pending import backlog, pending_layout
 from .structs import StructValue
 
 _MOST_AXES = 64  # NumPy's limit
@@ -103,25 +103,25 @@ def asarray(
         source = np.asarray(obj, copy=False) if copy is False else host_array(obj, dtype)
     if not isinstance(source, Array):
         return _from_host(source, dtype, backend_for(device), copy)
-    backend = source._layout.backend if device is None else backend_for(device)
+    backend = source.layout.backend if device is None else backend_for(device)
     wanted = source.dtype if dtype is None else dtypes.natural(dtype)
-    if backend is source._layout.backend and wanted == source.dtype and not copy:
-        if copy is None and source._scalar:  # a value, which NumPy too would copy into an array
+    if backend is source.layout.backend and wanted == source.dtype and not copy:
+        if copy is None and source.is_scalar:  # a value, which NumPy too would copy into an array
             layout = pending_layout(backend, wanted, ())
-            source = graph.record(conversion(wanted, wanted), (source,), layout)
-            source._scalar = False
+            source = backlog.record(conversion(wanted, wanted), (source,), layout)
+            source.is_scalar = False
         return source
     if copy is False:
         raise ValueError("copy=False was given, but another dtype or device takes a copy")
     if wanted.names or source.dtype.names or source.dtype.kind == "c":
         require_convertible(source.dtype, wanted)
-    if backend is not source._layout.backend:
+    if backend is not source.layout.backend:
         source = transfer.from_numpy(
             backend, transfer.to_numpy(source), dtypes.natural(source.dtype)
         )
         if wanted == source.dtype:
             return source
-    return transfer.compact(source._stored(), dtypes.natural(wanted))
+    return transfer.compact(source.stored(), dtypes.natural(wanted))
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
@@ -179,11 +179,11 @@ def _require_same_device(to: Array, source: Array) -> None:
 
 
 def _is_plain(array: Array) -> bool:
-    return array._layout.aligned and not array.dtype.names
+    return array.layout.aligned and not array.dtype.names
 
 
 def _is_same_view(a: Array, b: Array) -> bool:
-    return a._node is None is b._node and a._layout is b._layout and a._address == b._address
+    return a.node is None is b.node and a.layout is b.layout and a.address == b.address
 
 
 def assign(to: Array, value: Any) -> None:
@@ -192,14 +192,14 @@ def assign(to: Array, value: Any) -> None:
     if isinstance(value, Array):
         if value is to or _is_same_view(to, value):  # as at the end of `x[1:] += y`
             return
-        if value._node is not None and value.ndim <= to.ndim and _is_plain(to):
+        if value.node is not None and value.ndim <= to.ndim and _is_plain(to):
             require_convertible(value.dtype, to.dtype)
             _require_same_device(to, value)
             views.broadcast(value.shape, value.strides, to.shape)
             if to.size:
-                graph.assign(to, value)
+                backlog.assign(to, value)
             return
-    to._stored()
+    to.stored()
     single = (int, float, complex, np.generic, StructValue, dict)
     if isinstance(value, single) or (to.dtype.names and isinstance(value, tuple)):
         transfer.fill(to, element(dtypes.type_of(to.dtype), value))
@@ -212,7 +212,7 @@ def assign(to: Array, value: Any) -> None:
         if source.shape == to.shape:
             transfer.upload(to, source)
             return
-        source = transfer.from_numpy(to._layout.backend, source, to.dtype)
+        source = transfer.from_numpy(to.layout.backend, source, to.dtype)
     _require_same_device(to, source)
     transfer.move(to, transfer.stretched(source, to.shape))
 
@@ -234,15 +234,15 @@ def copy(dst: Any, src: Any, wait: bool = True) -> Event | None:
         raise ValueError(f"dst has shape {to.shape}, but src has shape {source.shape}")
     transfer.require_writable(to, "dst")
     if isinstance(to, Array):
-        backend = to._layout.backend
-        if isinstance(source, Array) and source._layout.backend is backend:
+        backend = to.layout.backend
+        if isinstance(source, Array) and source.layout.backend is backend:
             transfer.move(to, source)
             if scope.recording():
                 return None
         else:
             transfer.upload(to, np.asarray(source), snapshot=False)
     elif isinstance(source, Array):
-        backend = source._layout.backend
+        backend = source.layout.backend
         transfer.download(to, source, wait=wait)
     else:
         scope.not_recording("using a host array")

@@ -2,102 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copyreg
 import importlib
 import os
 import re
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ..dsl.errors import DeviceError
 from .core import scope
-from .core.backend import Backend, Candidate, starting_driver
-from .lazy.pending import graph
+from .core.backend import Backend, Candidate, Device, backend_of, starting_driver
+from .core.locks import Lock
 
 _KINDS = ("cuda", "opencl", "reference")
 _SPEC = re.compile(r"cuda(:\d+)?|opencl(:(\d+|gpu|cpu))?|reference")
 _PREFERENCE = ("cuda", "opencl:gpu", "opencl")
 
-_lock = threading.RLock()
+_lock = Lock()
 _listed: dict[str, list[Candidate] | str] = {}  # by kind; a string says why there are none
 _opened: dict[str, Device | str] = {}  # by spec; a string says what is wrong
 _chosen: dict[str, Device] = {}  # by what was asked for; "" is the best
-
-
-@dataclass(frozen=True)
-class MemoryInfo:
-    """Bytes. `used` is held by gk's arrays and `pooled` is kept for reuse; unknown is None."""
-
-    free: int | None
-    total: int | None
-    used: int
-    pooled: int
-
-
-class Device:
-    """Somewhere to run kernels. Get one from `gk.device` or `gk.devices`; `str` gives its spec."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._twins: dict[object, Device] = {}
-        backend.device = self
-
-    @property
-    def name(self) -> str:
-        return self._backend.name
-
-    @property
-    def backend(self) -> str:
-        """`"cuda"`, `"opencl"` or `"reference"`."""
-        return self._backend.kind
-
-    @property
-    def is_gpu(self) -> bool:
-        return self._backend.is_gpu
-
-    def memory_info(self) -> MemoryInfo:
-        self._backend.check()
-        pool = self._backend.pool
-        idle = pool.idle_bytes
-        return MemoryInfo(*self._backend.memory(), pool.reserved - idle, idle)
-
-    def synchronize(self) -> None:
-        """Waits for all of the device's streams, and raises the first failure among them."""
-        scope.queue(self._backend, "waiting for a device")
-        graph.start()
-        with self._backend.lock:
-            queues = list(self._backend.queues)
-        for queue in queues:
-            queue.drain()
-        for queue in queues:
-            if queue.suspect:
-                queue.synchronize()
-
-    def _with_target(self, **fields: Any) -> Device:
-        """A separate device on the same hardware, whose `Target` has these fields. For tests."""
-        target = dataclasses.replace(self._backend.target, **fields)
-        if target == self._backend.target:
-            return self
-        with _lock:
-            if target not in self._twins:
-                self._twins[target] = Device(self._backend.twin(target))
-            return self._twins[target]
-
-    def __str__(self) -> str:
-        return self._backend.spec
-
-    def __repr__(self) -> str:
-        return f"<gk.Device {self} ({self.name})>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return device, (str(self),)
-
-    def __deepcopy__(self, memo: object) -> Device:
-        return self
 
 
 @dataclass(frozen=True)
@@ -131,7 +57,7 @@ def _search(spec: str) -> Iterator[Finding]:
             continue
         if candidate.spec not in _opened:
             try:
-                _opened[candidate.spec] = Device(candidate.open())
+                _opened[candidate.spec] = candidate.open().device
             except DeviceError as error:
                 _opened[candidate.spec] = str(error)
         found = _opened[candidate.spec]
@@ -220,17 +146,20 @@ def device(spec: str | Device | None = None) -> Device:
     return _chosen[spec]
 
 
+copyreg.pickle(Device, lambda chosen: (device, (str(chosen),)))
+
+
 def backend_for(spec: str | Device | None) -> Backend:
     """`spec`, else the device of the innermost stream or recording, else the default."""
     active = scope.current.get()
     if spec is None and active is not None and active.backend is not None:
         return active.backend
-    return device(spec)._backend
+    return backend_of(device(spec))
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,28 +17,14 @@ from ..dsl import ir
 from ..dsl.program import Program
 from ..dsl.signature import Math, Options, Precision
 from ..dsl.types import Fixed, Scalar, Struct
-from . import structs, values
+from . import LIBRARY, structs, values
 from .calls import binding
-from .calls.compiled import Compiled
-from .calls.function import Function
+from .calls.compiled import Compiled, State, builtin_state
 from .calls.kernel import Kernel
-from .device import Device, check_spec
+from .core.backend import Device
+from .device import check_spec
 from .drivers import cache
-
-LIBRARY = Path(__file__).resolve().parent.parent / "stdlib"
-
-
-class State:
-    """What a module's kernels share. A uniform that is not a real scalar is a `bytearray`."""
-
-    def __init__(
-        self, module: Module, compiled: Compiled, device: Device | str | None, sanitize: bool
-    ) -> None:
-        self.module, self.compiled, self.device, self.sanitize = module, compiled, device, sanitize
-        self.uniforms: dict[str, Any] = {}
-        for key, info in compiled.program.all_uniforms.items():
-            value = values.from_constant(info.default)
-            self.uniforms[key] = bytearray(value) if isinstance(value, bytes) else value
+from .function import Function
 
 
 class _GenericStruct:
@@ -83,10 +69,10 @@ class Module:
     __slots__ = ("__dict__", "__state", "__weakref__")
     __state: State
 
-    def __init__(self, compiled: Compiled, device: Device | str | None, sanitize: bool) -> None:
-        state, program = State(self, compiled, device, sanitize), compiled.program
+    def __init__(self, state: State) -> None:
+        state.module, program = self, state.compiled.program
         object.__setattr__(self, "_Module__state", state)
-        names, defaults = vars(self), compiled.program.struct_defaults
+        names, defaults = vars(self), program.struct_defaults
         names["__doc__"] = program.doc
         names.update({name: Function(state, name) for name in program.defs})
         names.update({name: _present(value, defaults) for name, value in program.constants.items()})
@@ -158,9 +144,9 @@ def _recompile(source: bytes) -> Compiled:
 def _restore(
     source: bytes, device: Device | str | None, sanitize: bool, uniforms: dict[str, Any]
 ) -> Module:
-    module = Module(_recompile(source), device, _sanitizing(sanitize))
-    module._Module__state.uniforms.update(copy.deepcopy(uniforms))
-    return module
+    state = State(_recompile(source), device, _sanitizing(sanitize))
+    state.uniforms.update(copy.deepcopy(uniforms))
+    return Module(state)
 
 
 def _sanitizing(asked: bool) -> bool:
@@ -195,7 +181,7 @@ def build(
         raise TypeError(f"constants must be a dict, not {type(constants).__name__}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}
     program = check(Options(precision, math, bool(checks), overrides))
-    return Module(Compiled(program), device, _sanitizing(sanitize))
+    return Module(State(Compiled(program), device, _sanitizing(sanitize)))
 
 
 def load(
@@ -234,5 +220,5 @@ def compile(
 
 
 def load_builtin(path: Path) -> Module:
-    """The runtime's own kernels. They are never sanitized: the sanitizer moves data with them."""
-    return Module(Compiled(Program.load(path, Options(), LIBRARY, cache.folder())), None, False)
+    """A file of gk's own kernels, which `GK_SANITIZE` does not apply to."""
+    return Module(builtin_state(path))

@@ -64,16 +64,10 @@ class Domain:
         object.__setattr__(self, "shape", tuple(map(operator.index, _each(shape))))
         if not 1 <= len(self.shape) <= 3 or min(self.shape) < 1:
             raise ValueError(f"shape is {self.shape}, but it must be 1 to 3 positive lengths")
-        object.__setattr__(self, "origin", self._coordinates(origin, "origin"))
-        object.__setattr__(self, "size", self._coordinates(size, "size"))
+        object.__setattr__(self, "origin", point_in(self, origin, "origin"))
+        object.__setattr__(self, "size", point_in(self, size, "size"))
         if not all(map(math.isfinite, self.origin + self.size)) or min(self.size) <= 0:
             raise ValueError("a domain's origin must be finite, and its size finite and positive")
-
-    def _coordinates(self, value: Any, name: str) -> tuple[float, ...]:
-        result = tuple(map(float, _each(value)))
-        if len(result) != len(self.shape):
-            raise ValueError(f"{name} needs {len(self.shape)} coordinates, but has {len(result)}")
-        return result
 
     def _count(self, axis: int, x: float, within: float, *, equal: bool) -> int:
         """How many cells have their point `within` below `x`, or with `equal` not above it."""
@@ -86,8 +80,8 @@ class Domain:
 
         A cell includes its lower edge.
         """
-        point = self._coordinates(
-            coordinates[0] if len(coordinates) == 1 else coordinates, "the point"
+        point = point_in(
+            self, coordinates[0] if len(coordinates) == 1 else coordinates, "the point"
         )
         if not all(o <= x < o + s for x, o, s in zip(point, self.origin, self.size, strict=True)):
             return (slice(0, 0),) * len(point)
@@ -96,7 +90,7 @@ class Domain:
 
     def box(self, lo: Sequence[float] | float, hi: Sequence[float] | float) -> tuple[slice, ...]:
         """The region of the cells whose centres lie in the box, its faces included."""
-        corners = list(zip(self._coordinates(lo, "lo"), self._coordinates(hi, "hi"), strict=True))
+        corners = list(zip(point_in(self, lo, "lo"), point_in(self, hi, "hi"), strict=True))
         if not all(low <= high for low, high in corners):
             return (slice(0, 0),) * len(corners)
         return tuple(
@@ -111,3 +105,11 @@ class Domain:
         if not 0 <= operator.index(levels) < 64 or any(n % (1 << levels) for n in self.shape):
             raise ValueError(f"the shape {self.shape} cannot be halved {levels} times")
         return Domain(self.origin, self.size, [n >> levels for n in self.shape])
+
+
+def point_in(domain: Domain, value: Any, name: str) -> tuple[float, ...]:
+    """`value` as one float for each of the domain's axes. Errors call it `name`."""
+    point = tuple(map(float, _each(value)))
+    if len(point) != len(domain.shape):
+        raise ValueError(f"{name} needs {len(domain.shape)} coordinates, but has {len(point)}")
+    return point

@@ -101,6 +101,10 @@ class StructValue(metaclass=_StructClass):
         return _restore, (self._gk_type, bytes(self._gk_data), self._gk_table)
 
 
+def declared_type(value: StructValue | type[StructValue]) -> Struct:
+    return value._gk_type
+
+
 def struct_class(type: Struct, declared: Declared, doc: str | None = None) -> type[StructValue]:
     table = {t: dict(declared(t) or {}) for t in contained(type) if isinstance(t, Struct)}
     key = (type, *(tuple(fields.items()) for fields in table.values()))

@@ -94,7 +94,7 @@ def regrouped(x: Array, shape: Shape) -> Array:
     make the runtime compile another variant of a kernel.
     """
     strides = _regrouped(x.shape, x.strides, shape, x.dtype.itemsize)
-    return regrouped(transfer.compact(x), shape) if strides is None else x._view(shape, strides)
+    return regrouped(transfer.compact(x), shape) if strides is None else x.restrided(shape, strides)
 
 
 @lru_cache(maxsize=1024)
@@ -150,7 +150,7 @@ def fill(
         if device is None:
             return np.empty(shape, dtype)
         result = creation.empty(shape, dtype, device=device)
-        result._scalar = not shape
+        result.is_scalar = not shape
         return result
 
     targets = [room(to) for to in given]

@@ -52,7 +52,7 @@ def transform(
     dtype = np.finfo(whole).dtype if half_in else whole
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     kept = n // 2 + 1 if half_out else n
-    result = transfer.allocate(x._layout.backend, dtype, (*before, kept, *after))
+    result = transfer.allocate(x.layout.backend, dtype, (*before, kept, *after))
     given = min(x.shape[axis], n // 2 + 1 if half_in else n)
     if not given:
         transfer.clear(result)
@@ -75,7 +75,7 @@ def _packed(form: _Form, whole: DType) -> Any:
 
 
 def _run(x: Array, y: Array, form: _Form, whole: DType) -> None:
-    kernels, backend = _kernels(whole), x._layout.backend
+    kernels, backend = _kernels(whole), x.layout.backend
     outer, _, inner = x.shape
     radices = _radices(form.n, kernels.TILE, inner > 1)
     if not radices:
@@ -125,8 +125,8 @@ def _convolve(x: Array, y: Array, form: _Form, whole: DType) -> None:
         raise ValueError(f"a length with a large prime factor must be below 2**31, not {form.n}")
     kernels, (outer, kept, inner) = _kernels(whole), y.shape
     m = min(odd << (-(-(2 * form.n - 1) // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
-    chirp = transfer.allocate(x._layout.backend, whole, (form.n,))
-    work = transfer.allocate(x._layout.backend, whole, (outer * inner + 1, m))
+    chirp = transfer.allocate(x.layout.backend, whole, (form.n,))
+    work = transfer.allocate(x.layout.backend, whole, (outer * inner + 1, m))
     kernels.sweep(chirp)
     kernels.modulate(x, chirp, work, _packed(form, whole))
     work = transform(work, 1, m, inverse=False, scale=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from ..runtime import module
+from ..runtime import LIBRARY, module
 
 
 def load(name: str, **options: Any) -> module.Module:
@@ -16,4 +16,4 @@ def load(name: str, **options: Any) -> module.Module:
 
 @lru_cache(maxsize=128)
 def _load(name: str, constants: tuple[tuple[str, Any], ...], **options: Any) -> module.Module:
-    return module.load(module.LIBRARY / f"{name}.gk", constants=dict(constants), **options)
+    return module.load(LIBRARY / f"{name}.gk", constants=dict(constants), **options)

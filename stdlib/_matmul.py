@@ -51,7 +51,7 @@ def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices of one dtype, on one device, whose shapes fit."""
     batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (n, k), m = a.shape[-2:], b.shape[-1]
-    result = transfer.allocate(a._layout.backend, a.dtype, (*batch, n, m))
+    result = transfer.allocate(a.layout.backend, a.dtype, (*batch, n, m))
     if not k:
         transfer.clear(result)
     elif result.size and b.size == k * m:  # one `b` for all, so `a` is one tall matrix
@@ -81,7 +81,7 @@ def _multiply(a: Array, b: Array, c: Array) -> None:
         return
     stretch = _stretch(c.shape, k)
     shape, wide = (p, q, -(-k // stretch), n, m), _wide(c.dtype)
-    backend = c._layout.backend
+    backend = c.layout.backend
     parts = regrouped(c if stretch >= k else transfer.allocate(backend, wide, shape), shape)
     if (target := backend.target).schedule == "cpu":
         tile = (COMPLEX_ON_CPU if wide.kind == "c" else ON_CPU)[wide.itemsize]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.arrays import exchange
-from ..runtime.regions import Domain
+from ..runtime.regions import Domain, point_in
 from ._load import load
 
 __all__ = ["sample"]
@@ -39,7 +39,7 @@ def sample(
         raise TypeError(f"field must be an array of numbers, but it is {given}")
     if array.shape != d.shape:
         raise ValueError(f"field has shape {array.shape}, but the domain has shape {d.shape}")
-    lows, highs = d._coordinates(lo, "lo"), d._coordinates(hi, "hi")
+    lows, highs = point_in(d, lo, "lo"), point_in(d, hi, "hi")
     if not np.isfinite(lows + highs).all():
         raise ValueError(f"lo and hi must be finite, but they are {lows} and {highs}")
     try:

@@ -17,7 +17,7 @@ from ..core.array import Array
 from ..core.layout import at_address, intern, row_major
 from ..core.memory import Block
 from ..core.queue import HOST, Host, Peer, Queue, set_peer
-from ..device import device
+from ..device import backend_for
 from . import dlpack, transfer
 from .dlpack import Description
 
@@ -37,7 +37,7 @@ def _library(kind: type) -> str:
 
 
 def _cuda(ordinal: int) -> Cuda:
-    return cast("Cuda", device(f"cuda:{ordinal}")._backend)
+    return cast("Cuda", backend_for(f"cuda:{ordinal}"))
 
 
 def _on_cuda(backend: Cuda, found: Description, owner: object, peer: Peer) -> Array:
@@ -45,7 +45,7 @@ def _on_cuda(backend: Cuda, found: Description, owner: object, peer: Peer) -> Ar
     layout = intern(backend, found.dtype, found.shape, found.strides, found.address % 16, writable)
     block = Block(None, found.address + layout.low, layout.high - layout.low, owner=owner)
     block.peer = peer
-    return Array._over(layout, block, found.address, None)
+    return Array.over(layout, block, found.address, None)
 
 
 def _imported(array: Array, queue: Queue) -> Array:
@@ -112,7 +112,7 @@ def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
 def adopt(obj: Any) -> Array | Host | None:
     """A view of any library's array: a `gk.Array` on a device, a NumPy array on the host."""
     if isinstance(obj, Array):
-        return obj._stored()
+        return obj.stored()
     if isinstance(obj, np.ndarray | np.generic):
         if type(obj).__name__ == "MaskedArray":
             raise TypeError("gk would ignore this array's mask; pass a.filled(...) or a.data")
@@ -132,20 +132,20 @@ def adopt(obj: Any) -> Array | Host | None:
 
 
 def dlpack_device(array: Array) -> tuple[int, int]:
-    backend = array._layout.backend
+    backend = array.layout.backend
     if backend.kind == "cuda":
         return dlpack.CUDA, cast("Cuda", backend).ordinal
-    return (dlpack.CPU if array._block.on_host else dlpack.OPENCL), 0
+    return (dlpack.CPU if array.block.on_host else dlpack.OPENCL), 0
 
 
 def _lend(array: Array, peer: Peer) -> Any:
     """Gives the present queue, ordered after all of gk's work on the array."""
-    queue = scope.queue(array._layout.backend, "exporting an array")
+    queue = scope.queue(array.layout.backend, "exporting an array")
     queue.using((), (array,), lambda: None)
     queue.check((array,))  # the other library reads it without asking gk
     with queue.backend.lock:
-        if array._block.peer is None:
-            set_peer(array._block, peer)
+        if array.block.peer is None:
+            set_peer(array.block, peer)
     return queue
 
 
@@ -169,11 +169,11 @@ def export_dlpack(
     if here[0] == dlpack.CPU:
         if stream is not None:
             raise ValueError("the host has no streams, so stream must be None")
-        capsule = dlpack.make(array._on_host(), here, max_version, copied=bool(copy))
+        capsule = dlpack.make(array.host_view(), here, max_version, copied=bool(copy))
         _lend(array, HOST).wait()
         return capsule
-    capsule = dlpack.make(array._on_host(), here, max_version, copied=bool(copy))
-    backend = cast("Cuda", array._layout.backend)
+    capsule = dlpack.make(array.host_view(), here, max_version, copied=bool(copy))
+    backend = cast("Cuda", array.layout.backend)
     queue = _lend(array, backend.peers["any"])
     if stream != _NO_STREAM:
         backend.hand_over(queue, stream or _LEGACY_STREAM)
@@ -181,11 +181,11 @@ def export_dlpack(
 
 
 def export_cuda_interface(array: Array) -> dict[str, Any]:
-    layout = array._layout
+    layout = array.layout
     if layout.backend.kind != "cuda":
         raise AttributeError(f"an array on {array.device} has no __cuda_array_interface__")
     peer = cast("Cuda", layout.backend).peers["any"]
-    queue = _lend(array._stored(), peer)
+    queue = _lend(array.stored(), peer)
     peer.after(queue)  # PyTorch ignores the stream named below
     # The default stream, because it lives as long as the array does.
     lasting: Any = layout.backend.queue
@@ -195,7 +195,7 @@ def export_cuda_interface(array: Array) -> dict[str, Any]:
         "shape": layout.shape,
         "typestr": layout.dtype.str,
         "descr": layout.dtype.descr,
-        "data": (array._address if layout.nbytes else 0, not layout.writable),
+        "data": (array.address if layout.nbytes else 0, not layout.writable),
         "strides": None if layout.contiguous else layout.strides,
         "stream": lasting.handle,
     }

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..core import scope
-from ..core.array import Array
+from ..core import hooks, scope
 from ..core.backend import Backend
-from ..core.faults import FailureTable
-from ..core.layout import Shape
-from ..core.queue import Host, Queue, Runner, Step
-from ..dtypes import DType
-from ..lazy.pending import graph
 
 
 @dataclass(frozen=True)
@@ -31,16 +24,21 @@ class Profile:
         self._totals: dict[str, Timing] = {}
 
     def __enter__(self) -> Self:
-        graph.start()
+        hooks.lazy.start()
         active = scope.current.get()
-        scope.enter(profiles=(*(active.profiles if active else ()), self))
+        scope.enter(profiles=(*(active.profiles if active else ()), self._add))
         return self
 
     def __exit__(self, *error: object) -> None:
         try:
-            graph.start()
+            hooks.lazy.start()
         finally:
             scope.leave()
+
+    def _add(self, name: str, backend: Backend, start: Any, end: Any) -> None:
+        self._pending.append((name, backend, start, end))
+        if len(self._pending) % 64 == 0:  # so that the events of a long run do not pile up
+            self._gather(wait=False)
 
     def _gather(self, wait: bool) -> None:
         while self._pending:
@@ -72,35 +70,3 @@ class Profile:
 def profile() -> Profile:
     """Inside `with gk.profile() as p`, this thread's launches are timed on their devices."""
     return Profile()
-
-
-class Timer(Runner):
-    """A queue, with events around each step."""
-
-    def __init__(self, queue: Queue, profiles: Sequence[Profile]) -> None:
-        self.backend, self._queue, self._profiles = queue.backend, queue, profiles
-
-    def fault_cell(self) -> Array:
-        return self._queue.fault_cell()
-
-    def allocate(self, dtype: DType, shape: Shape) -> Array:
-        return self._queue.allocate(dtype, shape)
-
-    def constant(self, host: Host) -> Array:
-        return self._queue.constant(host)
-
-    def fetch(self, cell: Array) -> bytes:
-        return self._queue.fetch(cell)
-
-    def submit(self, step: Step, name: str) -> None:
-        start, end = self._queue.timed(step)
-        for profile in self._profiles:
-            profile._pending.append((name, self.backend, start, end))
-            if len(profile._pending) % 64 == 0:
-                profile._gather(wait=False)
-
-    def expect(self, table: FailureTable, prints: bool) -> None:
-        self._queue.expect(table, prints)
-
-    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
-        return self._queue.using(reads, writes, work)

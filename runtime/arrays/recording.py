@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import operator
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 from ...dsl.errors import Error
-from ..core import scope
+from ..core import hooks, scope
 from ..core.array import Array
-from ..core.backend import Backend, in_turn
-from ..core.faults import FailureTable, FaultRecord, caller, new_cell
+from ..core.backend import Backend, Device, in_turn
+from ..core.faults import NO_CAUSES, Causes, FailureTable, FaultRecord, blame, caller, new_cell
 from ..core.layout import Shape, dense
+from ..core.locks import Lock
 from ..core.memory import Block, size_class
-from ..core.queue import UNREPLAYED, Host, Queue, Runner, Step, set_peer
-from ..device import Device, backend_for
+from ..core.queue import UNREPLAYED, Args, Arrays, Host, Queue, Runner, Step, set_peer
+from ..device import backend_for
 from ..dtypes import DType
-from ..lazy.pending import graph as lazy
 
 # Starting a graph costs as much as several of its launches, so a short one that is replayed many
 # times is repeated inside a longer one, of about this many steps.
@@ -42,8 +41,8 @@ class _Loan:
 class Recorder(Runner):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._queue = scope.plain(backend)
-        self._cell = new_cell(self._queue)
+        self.queue = scope.plain(backend)
+        self._cell = new_cell(self.queue)
         self.steps: list[Step] = []
         self.on_host = False  # some step is the interpreter's, so no driver can capture them all
         self.tables: set[FailureTable] = set()
@@ -53,22 +52,22 @@ class Recorder(Runner):
         self.writes: dict[object, Array] = {}
         self._spare: dict[int, list[Array]] = {}
         self._hold(self._cell, self.writes)
-        self._made: set[Block] = set()
+        self.made: set[Block] = set()
         self.outputs: set[Block] = set()  # made and written here, so only a replay fills them
 
     @staticmethod
     def _hold(array: Array, held: dict[object, Array]) -> Array:
         # Holding a loan of this graph's own would stop its storage from being used again.
-        kept = array._lease.storage if isinstance(array._lease, _Loan) else array
-        held[kept._block, kept._low, kept._high] = kept
+        kept = array.lease.storage if isinstance(array.lease, _Loan) else array
+        held[kept.block, kept.low, kept.high] = kept
         return array
 
     def fault_cell(self) -> Array:
         return self._cell
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
-        array = self._queue.allocate(dtype, shape)
-        self._made.add(array._block)
+        array = self.queue.allocate(dtype, shape)
+        self.made.add(array.block)
         return self._hold(array, self.writes)
 
     def temporary(self, dtype: DType, shape: Shape) -> Array:
@@ -76,11 +75,11 @@ class Recorder(Runner):
         size = size_class(layout.nbytes)
         spare = self._spare.setdefault(size, [])
         storage = spare.pop() if spare else self.allocate(self._cell.dtype, (size // 8,))
-        self.outputs.add(storage._block)
-        return Array._over(layout, storage._block, storage._address, _Loan(storage, spare))
+        self.outputs.add(storage.block)
+        return Array.over(layout, storage.block, storage.address, _Loan(storage, spare))
 
     def constant(self, host: Host) -> Array:
-        return self._hold(self._queue.constant(host), self.reads)
+        return self._hold(self.queue.constant(host), self.reads)
 
     def fetch(self, cell: Array) -> bytes:
         raise Error(
@@ -96,16 +95,18 @@ class Recorder(Runner):
         if table.failures:
             self.tables.add(table)
 
-    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def using[T](
+        self, reads: Arrays, writes: Arrays, work: Callable[..., T], args: Args = ()
+    ) -> tuple[T, Causes]:
         self.backend.check()
-        lazy.before(reads, writes)
+        hooks.lazy.start_before(reads, writes)
         start = len(self.steps)
         for arrays, held in ((reads, self.reads), (writes, self.writes)):
             for array in arrays:
                 self._hold(array, held)
-        self.outputs |= self._made.intersection(array._block for array in writes)
+        self.outputs |= self.made.intersection(array.block for array in writes)
         try:
-            return work()
+            return work(*args), NO_CAUSES
         except BaseException:
             del self.steps[start:]
             raise
@@ -120,13 +121,13 @@ class Graph:
         self._bundles: dict[int, Step] = {}  # by how many times each runs the steps
         self._unreplayed: list[Block] = []
         self._record: FaultRecord | None = None  # the last replay's
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def __enter__(self) -> Self:
         scope.not_recording("starting another recording")
         if self._recorder is not None:
             raise Error("this graph has been recorded; call gk.record again for another")
-        lazy.start(everything=True)
+        hooks.lazy.start(everything=True)
         self._recorder = Recorder(self._backend)
         scope.enter(backend=self._backend, recorder=self._recorder)
         return self
@@ -134,7 +135,7 @@ class Graph:
     def __exit__(self, kind: object, *error: object) -> None:
         recorder = self._recorder
         try:
-            lazy.start(everything=True, lane=recorder)
+            hooks.lazy.start(everything=True, runner=recorder)
         finally:
             scope.leave()
             if recorder is not None:
@@ -177,7 +178,7 @@ class Graph:
             )
         if count < 0:
             raise ValueError(f"times is {count}, but it cannot be negative")
-        lazy.start(everything=True)
+        hooks.lazy.start(everything=True)
         runner = scope.runner(self._backend)
         batch = max(_UNROLLED // max(len(recorder.steps), 1), 1)
         batches, rest = divmod(count, batch)
@@ -206,9 +207,9 @@ class Graph:
                 if record is not None:
                     if not record.suspects:
                         queue.watch(record, recorder.tables)
-                    # The cell is among the arrays written, so `using` passes these on to the rest.
-                    if not record.causes <= record.cell._block.causes:
-                        record.cell._block.causes = record.causes
+                    # The cell is among the arrays written, so it has the same causes as the rest.
+                    if not record.causes <= record.cell.block.causes:
+                        blame(self._reads, self._writes, record.causes)
 
         if not count:
             return
@@ -216,7 +217,7 @@ class Graph:
             try:
                 for block in self._unreplayed:
                     block.peer = None
-                runner.using(self._reads, self._writes, lambda: runner.submit(repeat, "(replay)"))
+                runner.using(self._reads, self._writes, runner.submit, (repeat, "(replay)"))
             finally:
                 if self._unreplayed:  # it never started
                     self._guard()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from ..core import faults, scope
+from ..core import faults, hooks, scope
 from ..core.array import Array
+from ..core.backend import Device
 from ..core.queue import Queue
-from ..device import Device, backend_for
-from ..lazy.pending import graph
+from ..device import backend_for
 
 
 class Event:
@@ -75,7 +75,7 @@ class Stream:
     def record(self) -> Event:
         """An event after the work so far."""
         scope.not_recording("recording an event")
-        graph.start(lane=self._queue)
+        hooks.lazy.start(runner=self._queue)
         return Event(self._queue)
 
     def wait(self, event: Event) -> None:
@@ -93,7 +93,7 @@ class Stream:
     def synchronize(self) -> None:
         """Waits for the work so far, and raises its first failure."""
         scope.not_recording("waiting for a stream")
-        graph.start(lane=self._queue)
+        hooks.lazy.start(runner=self._queue)
         self._queue.synchronize()
 
     def __repr__(self) -> str:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from functools import cache as once
 from functools import lru_cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .. import dtypes
-from ..core import pytorch, scope, views
+from ..core import hooks, pytorch, scope, views
 from ..core.array import Array
-from ..core.backend import Backend, CompilingBackend
+from ..core.backend import Backend
 from ..core.layout import (
     Layout,
     Window,
@@ -26,19 +24,10 @@ from ..core.layout import (
 )
 from ..core.memory import ALIGNMENT
 from ..core.queue import HOST, Command, Host, Queue
-
-if TYPE_CHECKING:
-    from ..module import Module
+from ..launch.launcher import CompilingBackend
 
 # Up to this many bytes are uploaded from a snapshot, so that the call need not wait.
 SMALL = 1 << 18
-
-
-@once
-def _builtin() -> Module:
-    from ..module import load_builtin
-
-    return load_builtin(Path(__file__).with_name("builtin.gk"))
 
 
 def window(array: Array | Host) -> Window:
@@ -46,7 +35,7 @@ def window(array: Array | Host) -> Window:
 
 
 def address(array: Array | Host) -> int:
-    return array._stored()._address if isinstance(array, Array) else address_of(array)
+    return array.stored().address if isinstance(array, Array) else address_of(array)
 
 
 def overlap(a: Array | Host, b: Array | Host) -> bool:
@@ -60,15 +49,15 @@ def overlap(a: Array | Host, b: Array | Host) -> bool:
 def require_writable(array: Array | Host, what: str) -> None:
     if repeats_elements(window(array)):
         raise ValueError(f"{what} is written, so it cannot be a broadcast or repeat its elements")
-    if not (array._layout.writable if isinstance(array, Array) else array.flags.writeable):
+    if not (array.layout.writable if isinstance(array, Array) else array.flags.writeable):
         # Of the memory that gk owns, only elements and views of them are read-only.
-        own = isinstance(array, Array) and array._stored()._block.peer is None
+        own = isinstance(array, Array) and array.stored().block.peer is None
         advice = "; `a[k]` is a value, so write to the view `a[k, ...]`" * (own or not array.shape)
         raise ValueError(f"{what} is written, but the array is read-only{advice}")
 
 
 def _offset(array: Array) -> int:
-    return array._address - array._block.address
+    return array.address - array.block.address
 
 
 def allocate(backend: Backend, dtype: dtypes.DType, shape: tuple[int, ...]) -> Array:
@@ -96,19 +85,19 @@ def share(backend: Backend, host: Host) -> Array:
     start = (first + layout.low) // ALIGNMENT * ALIGNMENT
     block = backend.share(start, -(-(first + layout.high - start) // 16) * 16, host)
     block.peer = HOST
-    return Array._over(layout, block, first, None)
+    return Array.over(layout, block, first, None)
 
 
 def clear(array: Array) -> None:
     """Zeroes a contiguous array."""
-    block, offset, size = array._block, _offset(array), array.nbytes
-    limit = array._layout.backend.target.clear_limit
+    block, offset, size = array.block, _offset(array), array.nbytes
+    limit = array.layout.backend.target.clear_limit
     if size and limit is not None and offset + size >= limit:
-        _builtin().fill(*_as_words(array), 0)
+        hooks.builtin_kernel("fill")(*_as_words(array), 0)
     elif size:
-        runner = scope.runner(array._layout.backend)
+        runner = scope.runner(array.layout.backend)
         step = Command(lambda queue: queue.clear(block, offset, size))
-        runner.using((), (array,), lambda: runner.submit(step, "(clear)"))
+        runner.using((), (array,), runner.submit, (step, "(clear)"))
 
 
 @lru_cache(maxsize=1024)
@@ -129,22 +118,22 @@ def _in_words(*layouts: Layout) -> list[Layout]:
 
 
 def _as_words(*arrays: Array) -> list[Array]:
-    pairs = zip(arrays, _in_words(*[array._layout for array in arrays]), strict=True)
-    return [Array._over(layout, a._block, a._address, a._lease) for a, layout in pairs]
+    pairs = zip(arrays, _in_words(*[array.layout for array in arrays]), strict=True)
+    return [Array.over(layout, a.block, a.address, a.lease) for a, layout in pairs]
 
 
 def fill(to: Array, element: Host) -> None:
     """Sets every element to a 0-d array's value."""
-    data, backend = element.tobytes(), to._layout.backend
+    data, backend = element.tobytes(), to.layout.backend
     if not to.size:
         return
-    if to._layout.contiguous and not any(data):
+    if to.layout.contiguous and not any(data):
         clear(to)
         return
     (words,) = _as_words(to)
     if isinstance(backend, CompilingBackend) and words.dtype.itemsize == len(data):
         if element.dtype == to.dtype:  # one word, which can be the launch's argument
-            _builtin().fill(words, int.from_bytes(data, sys.byteorder))
+            hooks.builtin_kernel("fill")(words, int.from_bytes(data, sys.byteorder))
             return
     move(to, stretched(scope.runner(backend).constant(element), to.shape))
 
@@ -153,53 +142,53 @@ def move(to: Array, source: Array) -> None:
     """Copies within a device, converting scalars and pairing fields by name."""
     if not to.size:
         return
-    backend = to._layout.backend
+    backend = to.layout.backend
     if overlap(to, source):
-        if (to._address, to._layout) == (source._address, source._layout):
+        if (to.address, to.layout) == (source.address, source.layout):
             return
         source = compact(source)
     runner = scope.runner(backend)
     if not isinstance(backend, CompilingBackend):
 
         def step(queue: Queue) -> None:
-            dtypes.assign(to._on_host(), source._on_host())
+            dtypes.assign(to.host_view(), source.host_view())
 
-        runner.using((source,), (to,), lambda: runner.submit(step, "(copy)"))
+        runner.using((source,), (to,), runner.submit, (step, "(copy)"))
     elif to.dtype != source.dtype and to.dtype.names:
         for name in to.dtype.names:
             move(to[name], source[name])
     elif to.dtype != source.dtype:
-        _builtin().convert(source, to)
+        hooks.builtin_kernel("convert")(source, to)
     else:
         to, source = _as_words(to, source)
-        if to._layout.contiguous and source._layout.contiguous:
-            span = (to._block, _offset(to), source._block, _offset(source), to.nbytes)
+        if to.layout.contiguous and source.layout.contiguous:
+            span = (to.block, _offset(to), source.block, _offset(source), to.nbytes)
             command = Command(lambda queue: queue.move(*span))
-            runner.using((source,), (to,), lambda: runner.submit(command, "(copy)"))
+            runner.using((source,), (to,), runner.submit, (command, "(copy)"))
         else:
-            _builtin().transfer(source, to)
+            hooks.builtin_kernel("transfer")(source, to)
 
 
 def compact(array: Array, dtype: dtypes.DType | None = None) -> Array:
     """A row-major copy on the same device."""
     dtype = dtypes.natural(array.dtype) if dtype is None else dtype
-    result = allocate(array._layout.backend, dtype, array.shape)
+    result = allocate(array.layout.backend, dtype, array.shape)
     move(result, array)
     return result
 
 
 def upload(to: Array, host: Host, *, snapshot: bool = True) -> None:
     """With `snapshot`, `host` may be changed as soon as this returns."""
-    queue = scope.queue(to._layout.backend, "using a host array")
+    queue = scope.queue(to.layout.backend, "using a host array")
     if not to.size:
         return
-    if not to._layout.contiguous or overlap(to, host):
+    if not to.layout.contiguous or overlap(to, host):
         move(to, from_numpy(queue.backend, host, to.dtype, spread=True))
         return
     data = dtypes.packed(host, to.dtype)
     if snapshot and data is host and host.nbytes <= SMALL:
         data = host.copy()
-    queue.using((), (to,), lambda: queue.keep(queue.write(to._block, _offset(to), data)))
+    queue.using((), (to,), lambda: queue.keep(queue.write(to.block, _offset(to), data)))
     if host.nbytes > SMALL and (snapshot or data is not host):
         queue.drain()  # also so that large repacked copies do not pile up
 
@@ -218,24 +207,22 @@ def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: boo
 def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     if shape == array.shape:
         return array
-    return array._view(shape, views.broadcast(array.shape, array.strides, shape))
+    return array.restrided(shape, views.broadcast(array.shape, array.strides, shape))
 
 
 def download(host: Host, source: Array, *, wait: bool = True) -> None:
-    queue = scope.queue(source._layout.backend, "reading an array on the host")
+    queue = scope.queue(source.layout.backend, "reading an array on the host")
     pytorch.note_write(host)
     direct = host.flags.c_contiguous and host.dtype == source.dtype and not overlap(host, source)
     direct = direct and not dtypes.may_hide_data(host)
-    if source._block.on_host and (wait or not direct):
+    if source.block.on_host and (wait or not direct):
         queue.using((source,), (), lambda: queue.wait((source,)))
-        dtypes.assign(host, source._on_host())
+        dtypes.assign(host, source.host_view())
         return
-    dense = source if source._layout.contiguous else compact(source, source.dtype)
+    dense = source if source.layout.contiguous else compact(source, source.dtype)
     data = host if direct else np.empty(source.shape, source.dtype)
     if data.size:
-        queue.using(
-            (dense,), (), lambda: queue.keep(queue.read(data, dense._block, _offset(dense)))
-        )
+        queue.using((dense,), (), lambda: queue.keep(queue.read(data, dense.block, _offset(dense))))
     if wait or not direct:
         queue.wait((source,))
     if not direct:
@@ -245,6 +232,6 @@ def download(host: Host, source: Array, *, wait: bool = True) -> None:
 def to_numpy(array: Array) -> Host:
     dtype = dtypes.natural(array.dtype)
     host: Any = (np.zeros if dtype.names else np.empty)(array.shape, dtype)
-    download(host, array._stored())
+    download(host, array.stored())
     result: Host = host
     return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from ..arrays import exchange, transfer
 from ..core import pytorch
 from ..core.array import Array
 from ..core.backend import Backend
-from ..structs import StructValue
-
-if TYPE_CHECKING:
-    from ..module import State
+from ..structs import StructValue, declared_type
+from .compiled import State
 
 MISSING: Any = object()
 _NUMBERS = (bool, int, float, complex)
@@ -68,7 +66,7 @@ def constant(value: Any, what: str, refer: Callable[[Definition, str], DefRef]) 
     if isinstance(value, str) and value in SCALARS:
         return SCALARS[value]
     if isinstance(value, type) and issubclass(value, StructValue):
-        return value._gk_type
+        return declared_type(value)
     if isinstance(value, np.dtype) or (
         isinstance(value, type) and issubclass(value, (*_NUMBERS, np.generic))
     ):
@@ -77,6 +75,16 @@ def constant(value: Any, what: str, refer: Callable[[Definition, str], DefRef]) 
         f"{what} is const, so it takes a number, None, a tuple, a dtype or a module's def, "
         f"but it is {type(value).__name__}"
     )
+
+
+def positions(info: KernelInfo) -> list[int]:
+    """The positions of the parameters that the compiled kernel takes: all but the `const` ones."""
+    return [k for k, param in enumerate(info.params) if param.kind != "const"]
+
+
+def is_array(param: Parameter, item: Any) -> bool:
+    """Whether the argument is passed in device memory. A scalar is, if it is a 0-d `gk.Array`."""
+    return param.kind == "array" or isinstance(item, Array)
 
 
 def describe(info: KernelInfo, param: Parameter) -> str:
@@ -198,7 +206,7 @@ class Binder:
         if param.type is not None:
             return ValueArg(param.type)
         if isinstance(item, StructValue):
-            return ValueArg(item._gk_type)
+            return ValueArg(declared_type(item))
         if isinstance(item, Array | np.generic | np.ndarray) and not item.ndim:
             return ValueArg(self.element(param, item.dtype))
         for kind in _NUMBERS:
@@ -221,7 +229,7 @@ class Binder:
             else self.value(p, items[k])
             for k, p in enumerate(params)
         ]
-        stored = [k for k, item in enumerate(items) if k in arrays or isinstance(item, Array)]
+        stored = [k for k, item in enumerate(items) if is_array(params[k], item)]
         same: dict[int, int] = {}
         for a, b in ((a, b) for b in stored for a in stored if a < b):
             if (params[a].mutable or params[b].mutable) and transfer.overlap(items[a], items[b]):
@@ -238,8 +246,9 @@ class Binder:
                 )
         for k, first in same.items():
             arguments[k] = ArrayArg(arrays[k].type, arrays[k].rank, first)
-        runtime = [k for k, param in enumerate(params) if param.kind != "const"]
-        on_device = frozenset(n for n, k in enumerate(runtime) if k in stored and k not in arrays)
+        on_device = frozenset(
+            n for n, k in enumerate(positions(self._info)) if k in stored and k not in arrays
+        )
         return Bound(items, tuple(arguments), on_device, backend, self.modules)
 
 
@@ -248,13 +257,13 @@ def backend_of(info: KernelInfo, items: list[Any]) -> Backend | None:
     for param, item in zip(info.params, items, strict=True):
         if isinstance(item, Array):
             first = first or (param, item)
-            if item._layout.backend is not first[1]._layout.backend:
+            if item.layout.backend is not first[1].layout.backend:
                 raise ValueError(
                     f"{describe(info, first[0])} is on {first[1].device}, but "
                     f"{param.name!r} is on another device, {item.device}; "
                     "move one with gk.asarray(a, device=...)"
                 )
-    return first and first[1]._layout.backend
+    return first and first[1].layout.backend
 
 
 def _passes(type: Type, to: Type) -> bool:

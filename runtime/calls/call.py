@@ -16,9 +16,9 @@ from ..core import scope
 from ..core.array import Array
 from ..core.backend import Backend
 from ..core.faults import Causes
-from ..core.queue import Host, Queue, Runner
+from ..core.queue import Arrays, Host, Runner
 from ..launch.explain import unbacked
-from .binding import Bound
+from .binding import Bound, is_array, positions
 
 
 class Staging:
@@ -42,7 +42,7 @@ class Staging:
         """The array to use, and whether it is a copy."""
         backend, dtype = self._backend, type.dtype
         if isinstance(item, Array):
-            if item.dtype == dtype and item._layout.aligned:
+            if item.dtype == dtype and item.layout.aligned:
                 return item, False
             if self._dry:
                 return unbacked(backend, dtype, item.shape), True
@@ -56,7 +56,15 @@ class Staging:
             return unbacked(backend, dtype, item.shape), True
         return transfer.from_numpy(backend, item, dtype, spread=True), True
 
-    def array(self, position: int, type: Type) -> Array:
+    def stage(self, kernel: ir.Kernel, inputs: Sequence[Any]) -> list[Any]:
+        """The host program's `inputs`, with each array replaced by one that the kernel can use."""
+        staged, items = list(inputs), self._bound.items
+        for n, (k, param) in enumerate(zip(positions(self._info), kernel.params, strict=True)):
+            if is_array(self._info.params[k], items[k]):
+                staged[n] = self._array(k, param.type)
+        return staged
+
+    def _array(self, position: int, type: Type) -> Array:
         arguments, item = self._bound.arguments, self._bound.items[position]
         argument = arguments[position]
         if isinstance(argument, ArrayArg) and argument.same_as is not None:
@@ -86,12 +94,12 @@ class Staging:
 def device_results(
     kernel: ir.Kernel,
     runner: Runner,
-    queue: Queue,
+    reads: Arrays,
     results: Sequence[Any],
-    reads: Sequence[Array],
     causes: Causes,
 ) -> Any:
-    arrays: list[Array] = []
+    """What the caller gets: a `gk.Array` for each of the host program's results."""
+    queue, arrays = runner.queue, []
     taken = set(map(id, reads))
     for result in results:
         if not isinstance(result, Array):
@@ -100,11 +108,11 @@ def device_results(
                 result = transfer.compact(result)  # so that each replay writes it afresh
         elif id(result) in taken:
             result = transfer.compact(result)  # each result is the caller's to change
-        elif result._written is not queue.mark:
+        elif result.write_mark is not queue.mark:
             queue.note((), (result,))
-        result._scalar = not result._layout.shape
+        result.is_scalar = not result.layout.shape
         if causes:
-            result._block.causes = causes
+            result.block.causes = causes
         taken.add(id(result))
         arrays.append(result)
     return _packaged(kernel, arrays)

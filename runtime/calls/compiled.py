@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import threading
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 from ...codegen.plan import Plan
 from ...codegen.target import Target
 from ...dsl import guests, ir
-from ...dsl.signature import Argument, Math
-from ..core.backend import Backend, CompilingBackend
+from ...dsl.program import Program
+from ...dsl.signature import Argument, Math, Options
+from .. import LIBRARY, values
+from ..core.backend import Backend, Device
+from ..core.locks import Lock
+from ..drivers import cache
 from ..launch.host import HostProgram, host_program
+from ..launch.launcher import CompilingBackend
 from ..structs import defaults_from
-
-if TYPE_CHECKING:
-    from ...dsl.program import Program
-    from .generics import StructTypes
+from .generics import StructTypes
+from .interpreted import Interpreted
 
 
 class Specialisation:
@@ -47,8 +50,6 @@ class Specialisation:
         if isinstance(backend, CompilingBackend) and not sanitize:
             self.require(backend.target)
             return self.host
-        from .interpreted import Interpreted
-
         return Interpreted(self.kernel, sanitize, lambda: self.host)
 
 
@@ -58,7 +59,7 @@ class Compiled:
         self.defaults = defaults_from(program.struct_defaults)
         self._specialisations: dict[object, Specialisation] = {}
         self._guests: dict[tuple[Compiled, int], str] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def specialise(
         self,
@@ -78,8 +79,6 @@ class Compiled:
 
     @cached_property
     def structs(self) -> StructTypes:
-        from .generics import StructTypes
-
         return StructTypes(self.program)
 
     def admit(self, guest: Compiled, place: int) -> str:
@@ -93,3 +92,22 @@ class Compiled:
                 guests.admit(self.program, guest.program, prefix)
                 self._guests[guest, place] = prefix
             return self._guests[guest, place]
+
+
+class State:
+    """What a module's kernels share. A uniform that is not a real scalar is a `bytearray`."""
+
+    def __init__(
+        self, compiled: Compiled, device: Device | str | None = None, sanitize: bool = False
+    ) -> None:
+        self.module: Any = None  # the `gk.Module`; the runtime's own kernels have none
+        self.compiled, self.device, self.sanitize = compiled, device, sanitize
+        self.uniforms: dict[str, Any] = {}
+        for key, info in compiled.program.all_uniforms.items():
+            value = values.from_constant(info.default)
+            self.uniforms[key] = bytearray(value) if isinstance(value, bytes) else value
+
+
+def builtin_state(path: Path) -> State:
+    """For a file of gk's own kernels. They are never sanitized: the sanitizer copies with them."""
+    return State(Compiled(Program.load(path, Options(), LIBRARY, cache.folder())))

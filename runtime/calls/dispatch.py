@@ -15,19 +15,15 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.signature import KernelInfo
-from ...dsl.types import Type
 from .. import regions, values
 from ..core import scope
 from ..core.array import Array
 from ..core.backend import Backend
-from ..core.faults import NO_CAUSES, blame, caller
-from ..core.memory import WRITTEN
 from ..launch.host import HostProgram
 from ..launch.pysource import Source, indent, tuple_of
-from . import binding
+from . import binding, call
 
 Table = dict[tuple[Any, ...], Callable[..., Any]]
-Converter = Callable[[Any], Any]
 
 
 def _const_key(value: Any) -> object:
@@ -37,8 +33,8 @@ def _const_key(value: Any) -> object:
 
 def _key(info: KernelInfo) -> str:
     forms = {
-        "array": "{0}._layout",
-        "value": "{0}._layout if type({0}) is Array else type({0})",
+        "array": "{0}.layout",
+        "value": "{0}.layout if type({0}) is Array else type({0})",
         "const": "const_key({0})",
     }
     return "".join(forms[p.kind].format(f"p{k}") + ", " for k, p in enumerate(info.params))
@@ -95,100 +91,70 @@ def overlaps(items: Sequence[Any]) -> tuple[int | None, ...]:
     arrays = [item for item in items if isinstance(item, Array)]
     return tuple(
         [
-            b._address - a._address if a._low < b._high and b._low < a._high else None
+            b.address - a.address if a.low < b.high and b.low < a.high else None
             for a, b in itertools.combinations(arrays, 2)
         ]
     )
 
 
-def _blaming(source: Source, reads: list[str], writes: list[str]) -> list[str]:
-    """Python that sets `causes` as `blame` does, but calls it only if a block would change.
+class Entrance:
+    """The generated code for calls of one specialisation, with arguments of the same classes.
 
-    In a loop of calls on one stream, every array soon has the same set of causes, or none.
+    `inputs(bounds, *args)` converts the scalars, and gives all that the host program takes.
+    `run(bounds, *args)` does the whole call, for `gk.Array`s that need no staging and are known not
+    to conflict. `enter` does the same, unless a written array's span of addresses meets another's:
+    then it hands the call to `slow`.
     """
-    first = f"{writes[0]}._block.causes" if writes else source.bind(NO_CAUSES)
-    differs = [f"({a}._block.causes and {a}._block.causes is not causes)" for a in reads]
-    differs += [f"{a}._block.causes is not causes" for a in writes]
-    update = f"causes = {source.bind(blame)}({tuple_of(reads)}, {tuple_of(writes)}, "
-    return [
-        "if q.reports == reports:",
-        f"    causes = {first}",
-        f"    if {' or '.join(differs[: len(reads)] + differs[len(reads) + 1 :]) or False}:",
-        f"        {update}{source.bind(NO_CAUSES)})",
-        "else:",
-        f"    record = q.records.get({source.bind(caller)}.thread)",
-        f"    causes = {source.bind(NO_CAUSES)} if record is None else record.causes",
-        f"    if {' or '.join(differs) or False}: {update}causes)",
-    ]
 
+    def __init__(
+        self,
+        info: KernelInfo,
+        kernel: ir.Kernel,
+        bound: binding.Bound,
+        backend: Backend,
+        program: HostProgram,
+        defaults: values.Defaults,
+        slow: Callable[..., Any],
+    ) -> None:
+        self.program, source = program, Source()
+        bind = source.bind
+        inputs: list[str] = []
+        reads: list[str] = []
+        writes: list[str] = []
+        for k, typed in zip(binding.positions(info), kernel.params, strict=True):
+            name, param, item = f"p{k}", info.params[k], bound.items[k]
+            if binding.is_array(param, item):
+                (writes if param.mutable else reads).append(name)
+                inputs.append(name)
+            else:
+                what = binding.describe(info, param)
+                convert = bind(partial(values.convert, typed.type, what=what, defaults=defaults))
+                inputs.append(values.shortcut(typed.type, type(item), name, f"{convert}({name})"))
+        for key, var in kernel.uniforms:
+            state, key = bound.modules.owner(key)
+            value = f"{bind(state.uniforms)}[{bind(key)}]"
+            inputs.append(value if values.is_real(var.type) else f"bytes({value})")
+        inputs += [f"bounds[{k}]" for k in range(3 * len(kernel.region))]
 
-def entrance(
-    info: KernelInfo,
-    kernel: ir.Kernel,
-    args: Sequence[Any],
-    backend: Backend,
-    *,
-    program: HostProgram,
-    converter: Callable[[int, Type], Converter],
-    modules: binding.Modules,
-    finish: Callable[..., Any],
-    slow: Callable[..., Any] | None,
-) -> Callable[..., Any]:
-    """The way in for calls like this one, whose arrays are all `gk.Array`s.
-
-    It hands `slow` a call whose arrays' spans overlap, or that is recorded or profiled. With no
-    `slow`, the caller has seen to both.
-    """
-    source = Source()
-    bind = source.bind
-    names = [f"p{k}" for k in range(len(args))]
-    runtime = [k for k, param in enumerate(info.params) if param.kind != "const"]
-    inputs: list[str] = []
-    reads: list[str] = []
-    writes: list[str] = []
-    for k, param in zip(runtime, kernel.params, strict=True):
-        name = names[k]
-        if isinstance(args[k], Array):
-            (writes if info.params[k].mutable else reads).append(name)
-            inputs.append(name)
-        else:
-            careful = f"{bind(converter(k, param.type))}({name})"
-            inputs.append(values.shortcut(param.type, type(args[k]), name, careful))
-    for key, var in kernel.uniforms:
-        state, key = modules.owner(key)
-        value = f"{bind(state.uniforms)}[{bind(key)}]"
-        inputs.append(value if values.is_real(var.type) else f"bytes({value})")
-    inputs += [f"bounds[{k}]" for k in range(3 * len(kernel.region))]
-
-    give_up = f"return {bind(slow)}(bounds, {', '.join(names)})"
-    pairs = [(a, b) for n, a in enumerate(writes) for b in writes[n + 1 :] + reads]
-    overlap = " or ".join(f"{a}._low < {b}._high and {b}._low < {a}._high" for a, b in pairs)
-    unlisted = [f"{a}._read is not mark" for a in reads]
-    unlisted += [f"{a}._written is not mark" for a in writes]
-    unlisted += [f"{a}._block.lazy == {WRITTEN}" for a in reads]
-    unlisted += [f"{a}._block.lazy" for a in writes]
-    run, arguments = bind(program), ", ".join(["q", *inputs])
-    lists = f"{tuple_of(reads)}, {tuple_of(writes)}"
-    body = [
-        f"active = {bind(scope.current.get)}()",
-        f"if active is None: q = {bind(backend.queue)}",
-        *([f"elif active.recorder or active.profiles: {give_up}"] if slow else []),
-        f"else: q = active.queues.get({bind(backend)}, {bind(backend.queue)})",
-        *([f"if {overlap}: {give_up}"] if pairs and slow else []),
-        "mark, reports = q.mark, q.reports",
-        f"if {' or '.join(unlisted)}:",
-        f"    results = q.using({lists}, {bind(partial)}({run}, {arguments}))",
-        "else:",
-        f"    results = {run}({arguments})",
-        f"    if q.mark is not mark: q.note({lists})",
-        *_blaming(source, reads, writes),
-        *(
-            [f"return {bind(finish)}(q, q, results, {tuple_of(reads)}, causes)"]
-            if kernel.results
-            else []
-        ),
-    ]
-    enter: Callable[..., Any] = source.run(
-        [f"def enter(bounds, {', '.join(names)}):", *indent(body)], "enter"
-    )
-    return enter
+        params = ", ".join(["bounds", *(f"p{k}" for k in range(len(info.params)))])
+        pairs = [(a, b) for n, a in enumerate(writes) for b in writes[n + 1 :] + reads]
+        meet = " or ".join(f"{a}.low < {b}.high and {b}.low < {a}.high" for a, b in pairs)
+        runner = f"{bind(scope.runner)}({bind(backend)})"
+        arrays = f"{tuple_of(reads)}, {tuple_of(writes)}"
+        using = f"q.using({arrays}, {bind(program)}, {tuple_of(['q', *inputs])})"
+        finish = f"{bind(call.device_results)}({bind(kernel)}, q, {tuple_of(reads)}"
+        body = [
+            f"q = {bind(backend.queue)} if {bind(scope.current.get)}() is None else {runner}",
+            f"results, causes = {using}" if kernel.results else using,
+            f"return {finish}, results, causes)" if kernel.results else "return None",
+        ]
+        lines = [
+            f"def inputs({params}): return {tuple_of(inputs)}",
+            f"def run({params}):",
+            *indent(body),
+            f"def enter({params}):",
+            *indent([f"if {meet or False}: return {bind(slow)}({params})", *body]),
+        ]
+        self.enter: Callable[..., Any] = source.run(lines, "enter")
+        self.run: Callable[..., Any] = source.namespace.pop("run")
+        self.inputs: Callable[..., tuple[Any, ...]] = source.namespace.pop("inputs")

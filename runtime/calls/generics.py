@@ -15,7 +15,7 @@ from ...dsl.signature import ConstArg, KernelInfo, Parameter
 from ...dsl.types import F32, F64, Fixed, Scalar, Struct, Type, contained
 from .. import dtypes, values
 from ..core.array import Array
-from ..structs import StructValue
+from ..structs import StructValue, declared_type
 
 Consts = tuple[tuple[str, ConstArg], ...]  # a call's `const` arguments, by name
 
@@ -26,7 +26,7 @@ def _parts(value: Any, path: Path) -> Iterator[Any]:
     """What lies at `path` in a value or a type. There is nothing where they do not fit."""
     if not isinstance(value, Scalar | Struct | Fixed | Mapping | list | tuple):
         if isinstance(value, StructValue):
-            value = value._gk_type
+            value = declared_type(value)
         elif isinstance(value, np.ndarray | np.generic):
             value = dtypes.type_of(np.dtype((value.dtype, value.shape)))
     if not path:

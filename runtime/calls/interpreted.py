@@ -9,7 +9,6 @@ import numpy as np
 
 from ...dsl import ir
 from ...dsl.errors import BoundsError, KernelAssertionError
-from ...dsl.interpreter import interpret
 from .. import dtypes, values
 from ..arrays import transfer
 from ..arrays.recording import Recorder
@@ -28,15 +27,17 @@ class Interpreted:
         self._kernel, self._sanitize, self._compiled = kernel, sanitize, compiled
 
     def _run(self, queue: Queue, inputs: Sequence[Any]) -> list[Host] | Exception:
+        from ...dsl.interpreter import interpret  # late, since most programs never need it
+
         kernel = self._kernel
         count, end = len(kernel.params), len(kernel.params) + len(kernel.uniforms)
         queue.drain()
         arrays = {id(item): item for item in inputs[:count] if isinstance(item, Array)}
         hosts = {
-            key: array._on_host() if array._block.on_host else transfer.to_numpy(array)
+            key: array.host_view() if array.block.on_host else transfer.to_numpy(array)
             for key, array in arrays.items()
         }
-        before = {key: hosts[key].tobytes() for key, a in arrays.items() if not a._block.on_host}
+        before = {key: hosts[key].tobytes() for key, a in arrays.items() if not a.block.on_host}
         args = [
             hosts[id(item)] if isinstance(item, Array) else values.to_numpy(param.type, item)
             for param, item in zip(kernel.params, inputs, strict=False)
@@ -61,7 +62,7 @@ class Interpreted:
         """Storage for the results, or None if their shapes depend on data."""
         kernel = self._kernel
         if isinstance(runner, Recorder) or any(isinstance(r, ir.Buffer) for r in kernel.results):
-            results = DryRun(runner.backend, None, self._compiled(), inputs).results
+            results = DryRun(runner.backend, self._compiled(), inputs, lowers=False).results
             return (
                 None if results is None else [runner.temporary(r.dtype, r.shape) for r in results]
             )

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-from ...dsl import ir
 from ...dsl.signature import KernelInfo
-from ...dsl.types import Type
-from .. import regions, values
-from ..core import scope
-from ..core.array import Array
+from .. import regions
+from ..core import hooks, scope
 from ..core.backend import Backend
-from ..core.faults import NO_CAUSES, blame
 from ..device import backend_for
 from ..launch.explain import DryRun, Report
 from . import binding, call, dispatch
-from .compiled import Specialisation
-
-if TYPE_CHECKING:
-    from ..module import State
+from .compiled import Specialisation, State, builtin_state
 
 _MOST_LAYOUTS = 2048
 _TARGETS = ("opencl", "cuda", "ir", "header")
@@ -45,7 +39,7 @@ class Kernel:
         self.__name__ = self.__qualname__ = name
         self.__doc__ = self._info.doc
         self._table: dispatch.Table = {}
-        self._entrances: dict[object, Callable[..., Any]] = {}
+        self._entrances: dict[object, dispatch.Entrance] = {}
 
     def __call__(self, /, *args: Any, region: Any = None, **named: Any) -> Any:
         # Only the first call comes here, so that loading a file writes no code for unused kernels.
@@ -57,10 +51,6 @@ class Kernel:
     def __signature__(self) -> inspect.Signature:
         return _signature(self._info)
 
-    def _converter(self, position: int, type: Type) -> dispatch.Converter:
-        what = binding.describe(self._info, self._info.params[position])
-        return partial(values.convert, type, what=what, defaults=self._state.compiled.defaults)
-
     def _bind(
         self, bounds: Sequence[int], items: list[Any]
     ) -> tuple[binding.Bound, Specialisation]:
@@ -69,39 +59,15 @@ class Kernel:
         rank = len(bounds) // 3 or None
         return bound, compiled.specialise(self.__name__, bound.arguments, rank, bound.on_device)
 
-    def _inputs(
-        self, kernel: ir.Kernel, bound: binding.Bound, staging: call.Staging, bounds: Sequence[int]
-    ) -> list[Any]:
-        """What the host program takes. Scalars come first, as they may be refused."""
-        params = self._info.params
-        runtime = (k for k, param in enumerate(params) if param.kind != "const")
-        types = {k: param.type for k, param in zip(runtime, kernel.params, strict=True)}
-        scalars = {
-            k: self._converter(k, type)(bound.items[k])
-            for k, type in types.items()
-            if params[k].kind == "value" and not isinstance(bound.items[k], Array)
-        }
-        owners = (bound.modules.owner(key) for key, _ in kernel.uniforms)
-        uniforms = (state.uniforms[key] for state, key in owners)
-        return [
-            *(scalars[k] if k in scalars else staging.array(k, type) for k, type in types.items()),
-            *(bytes(value) if isinstance(value, bytearray) else value for value in uniforms),
-            *bounds,
-        ]
-
-    def _backend(self, bound: binding.Bound) -> Backend:
-        return bound.backend or backend_for(self._state.device)
-
     def _slow(self, bounds: tuple[int, ...], *args: Any) -> Any:
-        """A call that the table's own lookup did not settle."""
+        """A call that `front` did not find, or whose arrays may overlap."""
         items = binding.adopt(self._info, args)
-        if scope.unobserved():
-            try:
-                enter = self._table[self._exact_key(bounds, items)]
-            except (KeyError, AttributeError, TypeError):
-                pass
-            else:
-                return enter(bounds, *items)
+        try:
+            run = self._table[self._exact_key(bounds, items)]
+        except (KeyError, AttributeError, TypeError):
+            pass
+        else:
+            return run(bounds, *items)
         return self._checked(bounds, items)
 
     def _exact_key(self, bounds: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...]:
@@ -109,35 +75,28 @@ class Kernel:
         return self._key(bounds, *items), dispatch.overlaps(items)
 
     def _checked(self, bounds: tuple[int, ...], items: list[Any]) -> Any:
+        """Checks everything, stages the arrays, runs, and remembers the call if it can."""
         state = self._state
         bound, special = self._bind(bounds, items)
-        kernel = special.kernel
-        recording = scope.recording()
-        if state.sanitize and bound.backend is None and not recording:
-            backend = backend_for("reference")
-        else:
-            backend = self._backend(bound)
-        program = special.program(backend, state.sanitize)
-        runner = scope.runner(backend)
+        on_host = bound.backend is None and not scope.recording()
+        device = "reference" if state.sanitize and on_host else state.device
+        backend = bound.backend or backend_for(device)
+        entrance, runner = self._entrance(special, bound, backend), scope.runner(backend)
         staging = call.Staging(self._info, bound, backend)
-        inputs = self._inputs(kernel, bound, staging, bounds)
-        queue = scope.plain(backend)
-        reports = queue.reports
-        results = runner.using(staging.reads, staging.writes, partial(program, runner, *inputs))
-        causes = NO_CAUSES
-        if not recording:
-            own = NO_CAUSES if queue.reports == reports else queue.own_causes()
-            causes = blame(staging.reads, staging.writes, own)
+        inputs = staging.stage(special.kernel, entrance.inputs(bounds, *items))
+        reads, writes = staging.reads, staging.writes
+        results, causes = runner.using(reads, writes, entrance.program, (runner, *inputs))
         staging.write_back()
-        if bound.backend is None and not recording:
-            queue.wait()
-            return call.host_results(kernel, results, state.compiled.program.struct_defaults)
+        if on_host:
+            runner.queue.wait()
+            defaults = state.compiled.program.struct_defaults
+            return call.host_results(special.kernel, results, defaults)
         if bound.backend is not None and staging.in_place:
-            self._remember(special, bound, bounds)
-        return call.device_results(kernel, runner, queue, results, staging.reads, causes)
+            self._remember(entrance, bound, bounds)
+        return call.device_results(special.kernel, runner, reads, results, causes)
 
     def _remember(
-        self, special: Specialisation, bound: binding.Bound, bounds: Sequence[int]
+        self, entrance: dispatch.Entrance, bound: binding.Bound, bounds: Sequence[int]
     ) -> None:
         items = bound.items
         for param, item in zip(self._info.params, items, strict=True):
@@ -151,38 +110,33 @@ class Kernel:
             return
         if len(self._table) >= _MOST_LAYOUTS:
             self._table.clear()
-            self._entrances.clear()
-        self._table[key] = self._entrance(special, bound, None)
+        self._table[key] = entrance.run
         if not any(getattr(argument, "same_as", None) is not None for argument in bound.arguments):
-            self._table[self._key(bounds, *items)] = self._entrance(special, bound, self._slow)
+            self._table[self._key(bounds, *items)] = entrance.enter
 
     def _entrance(
-        self, special: Specialisation, bound: binding.Bound, slow: Callable[..., Any] | None
-    ) -> Callable[..., Any]:
-        key = (special, bound.backend, slow is None, *map(type, bound.items), *bound.modules.guests)
-        if key not in self._entrances:
-            backend = self._backend(bound)
-            self._entrances[key] = dispatch.entrance(
-                self._info,
-                special.kernel,
-                bound.items,
-                backend,
-                program=special.program(backend, self._state.sanitize),
-                converter=self._converter,
-                modules=bound.modules,
-                finish=partial(call.device_results, special.kernel),
-                slow=slow,
+        self, special: Specialisation, bound: binding.Bound, backend: Backend
+    ) -> dispatch.Entrance:
+        key = (special, backend, *map(type, bound.items), *bound.modules.guests)
+        entrance = self._entrances.get(key)
+        if entrance is None:
+            if len(self._entrances) >= _MOST_LAYOUTS:
+                self._entrances.clear()
+            program = special.program(backend, self._state.sanitize)
+            defaults = self._state.compiled.defaults
+            entrance = self._entrances[key] = dispatch.Entrance(
+                self._info, special.kernel, bound, backend, program, defaults, self._slow
             )
-        return self._entrances[key]
+        return entrance
 
     def _dry(self, args: Sequence[Any], region: Any) -> tuple[Specialisation, DryRun]:
         bounds = () if region is None else regions.bounds(region)
         bound, special = self._bind(bounds, binding.adopt(self._info, args))
-        backend = self._backend(bound)
+        backend = bound.backend or backend_for(self._state.device)
         special.require(backend.target)
-        staging = call.Staging(self._info, bound, backend, dry=True)
-        inputs = self._inputs(special.kernel, bound, staging, bounds)
-        return special, DryRun(backend, backend.target, special.host, inputs)
+        inputs = self._entrance(special, bound, backend).inputs(bounds, *bound.items)
+        staged = call.Staging(self._info, bound, backend, dry=True).stage(special.kernel, inputs)
+        return special, DryRun(backend, special.host, staged, lowers=True)
 
     def explain(self, /, *args: Any, region: Any = None, **named: Any) -> Report:
         """What this call would do, with `.launches` and `.temporary_bytes`. Nothing runs."""
@@ -222,6 +176,10 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)
+
+
+_builtins = cache(lambda: builtin_state(Path(__file__).with_name("builtin.gk")))
+hooks.builtin_kernel = cache(lambda name: Kernel(_builtins(), name))
 
 
 class _Text(str):

@@ -8,29 +8,22 @@ import ctypes
 import gc
 import os
 import sys
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...codegen.target import Target
 from ...dsl.errors import DeviceError
-from ...dsl.signature import Math
-from . import exit
-from .array import Array
+from . import exit, hooks, scope
 from .layout import at_address
+from .locks import Lock
 from .memory import ALIGNMENT, Block, Pool
 from .queue import Host, Mark, Queue, Step
-
-if TYPE_CHECKING:
-    from ...codegen.plan import Entry
-    from ..device import Device
-    from ..launch.launcher import Launcher, Slot
 
 Grid = tuple[int, int, int]
 
@@ -57,14 +50,15 @@ class Backend(ABC):
     name: str
     is_gpu = False
     target: Target
-    device: Device
     shares_host = False  # kernels can work on the host's memory in place
     allocation_limit: int | None = None
     idle_limit = 1 << 30  # bytes that the pool may hold unused
+    survives_fork = False  # no driver does, but the interpreter has none
     closed = False  # the driver must not be called again
 
     def start(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
+        self.device = Device(self)
         self.pool = Pool(self)
         self.queues: weakref.WeakSet[Queue] = weakref.WeakSet()
         self.busy: set[Queue] = set()  # those that must outlive their streams, to be waited for
@@ -135,22 +129,76 @@ class Backend(ABC):
         return in_turn(steps)
 
 
-class CompilingBackend(Backend):
-    """A device that runs generated source."""
+@dataclass(frozen=True)
+class MemoryInfo:
+    """Bytes. `used` is held by gk's arrays and `pooled` is kept for reuse; unknown is None."""
 
-    @abstractmethod
-    def build(self, source: str, math: Math) -> Any:
-        """A program, from the disk cache if it is there."""
+    free: int | None
+    total: int | None
+    used: int
+    pooled: int
 
-    @abstractmethod
-    def freeze(
-        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
-    ) -> Step:
-        """A launch with these arguments. An array stands for its pointer, and is not kept alive."""
 
-    @abstractmethod
-    def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
-        """Writes the Python that launches an entry point quickly."""
+class Device:
+    """Somewhere to run kernels. Get one from `gk.device` or `gk.devices`; `str` gives its spec."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._twins: dict[Target, Device] = {}
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def backend(self) -> str:
+        """`"cuda"`, `"opencl"` or `"reference"`."""
+        return self._backend.kind
+
+    @property
+    def is_gpu(self) -> bool:
+        return self._backend.is_gpu
+
+    def memory_info(self) -> MemoryInfo:
+        self._backend.check()
+        pool = self._backend.pool
+        idle = pool.idle_bytes
+        return MemoryInfo(*self._backend.memory(), pool.reserved - idle, idle)
+
+    def synchronize(self) -> None:
+        """Waits for all of the device's streams, and raises the first failure among them."""
+        scope.queue(self._backend, "waiting for a device")
+        hooks.lazy.start()
+        with self._backend.lock:
+            queues = list(self._backend.queues)
+        for queue in queues:
+            queue.drain()
+        for queue in queues:
+            if queue.suspect:
+                queue.synchronize()
+
+    def _with_target(self, **fields: Any) -> Device:
+        """A separate device on the same hardware, whose `Target` has these fields. For tests."""
+        target = replace(self._backend.target, **fields)
+        if target == self._backend.target:
+            return self
+        with self._backend.lock:
+            if target not in self._twins:
+                self._twins[target] = self._backend.twin(target).device
+            return self._twins[target]
+
+    def __str__(self) -> str:
+        return self._backend.spec
+
+    def __repr__(self) -> str:
+        return f"<gk.Device {self} ({self.name})>"
+
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
+
+def backend_of(device: Device) -> Backend:
+    return device._backend
 
 
 def in_turn(steps: Sequence[Step]) -> Step:
@@ -191,10 +239,10 @@ def _after_fork() -> None:
     global _forked
     _forked = _drivers_started
     for backend in _backends:
-        backend.lock = threading.RLock()
+        backend.lock = Lock()
         for queue in backend.queues:
             queue.watched.clear()  # the parent reports these
-        if isinstance(backend, CompilingBackend):
+        if not backend.survives_fork:
             backend.closed = True
             for queue in backend.queues:
                 # No array has this mark, so every launch takes the path that checks.

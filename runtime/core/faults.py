@@ -21,6 +21,7 @@ import numpy as np
 from ...codegen.plan import FAULT_WORDS
 from ...dsl import ir
 from ...dsl.errors import DeviceError
+from .locks import Lock
 
 if TYPE_CHECKING:
     from .array import Array
@@ -41,7 +42,7 @@ class _Caller(threading.local):
 
 caller = _Caller()
 
-_lock = threading.Lock()
+_lock = Lock()
 _next_number = 0
 _tables: weakref.WeakValueDictionary[int, FailureTable] = weakref.WeakValueDictionary()
 
@@ -86,12 +87,12 @@ class FaultRecord:
         self.causes: Causes = frozenset({(self, self._reading)})  # for a launch made now
         self._unread: set[FailureTable] = set()  # keeps earlier suspects alive, to be decoded
         self._moved = False
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def _words(self, queue: Queue) -> list[int]:
         """The cell once `queue` has done its work."""
         words = np.empty(FAULT_WORDS, np.int64)
-        transfer = queue.read(words, self.cell._block, 0)
+        transfer = queue.read(words, self.cell.block, 0)
         queue.drain()
         del transfer
         result: list[int] = words.tolist()
@@ -134,9 +135,9 @@ class FaultRecord:
         new = queue.allocate(old.dtype, old.shape)
         with self._lock:
             queue.note((), (old,))
-            queue.move(new._block, 0, old._block, 0, old.nbytes)
+            queue.move(new.block, 0, old.block, 0, old.nbytes)
             self.cell, self._moved = new, True
-            queue.clear(old._block, 0, old.nbytes)
+            queue.clear(old.block, 0, old.nbytes)
 
 
 def new_cell(queue: Queue) -> Array:
@@ -154,7 +155,7 @@ def unsettled(causes: Iterable[tuple[FaultRecord, int]]) -> Causes:
 
 
 def causes_of(arrays: Iterable[Array]) -> Causes:
-    return unsettled([cause for array in arrays for cause in array._block.causes])
+    return unsettled([cause for array in arrays for cause in array.block.causes])
 
 
 def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
@@ -165,7 +166,7 @@ def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Cause
     causes = own
     for arrays in (writes, reads):
         for array in arrays:
-            found = array._block.causes
+            found = array.block.causes
             if found and found is not causes:
                 if causes <= found:
                     causes = found
@@ -176,20 +177,20 @@ def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Cause
             if reading <= record.passed or record.told:
                 return _merge(reads, writes, own)
         for array in writes:
-            array._block.causes = causes
+            array.block.causes = causes
     return causes
 
 
 def _merge(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
     """`blame` with a new set. It also drops the causes that are settled."""
     for array in reads:
-        found = array._block.causes
+        found = array.block.causes
         # Another thread may be writing other bytes of the block, and its causes must not be lost.
-        if found and (left := unsettled(found)) != found and array._block.causes is found:
-            array._block.causes = left
+        if found and (left := unsettled(found)) != found and array.block.causes is found:
+            array.block.causes = left
     causes = causes_of((*reads, *writes)) | unsettled(own) or NO_CAUSES
     for array in writes:
-        array._block.causes = causes
+        array.block.causes = causes
     return causes
 
 

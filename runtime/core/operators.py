@@ -1,15 +1,26 @@
-"""An array's operators, each of which is a function of `gk.array_api`."""
+"""The methods of `Array` that need the layers above this one, such as its operators.
+
+This is the only module whose imports may run upwards. They are inside functions, because the upper
+layers import `Array`. Each arithmetic operator is a function of `gk.array_api`.
+"""
+
+# The methods of `Operators` take an `Array` as `self`, which mypy allows only with this.
+# mypy: disable-error-code="misc"
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import views
+
 if TYPE_CHECKING:
     from .array import Array
+    from .backend import Device
 
 Binary = Callable[[Any, Any], "Array"]
 
@@ -27,6 +38,27 @@ def namespace() -> Any:
     from ... import array_api
 
     return array_api
+
+
+@cache
+def _elements() -> Any:
+    """Imported late, because it imports the lazy graph, which imports this."""
+    from .. import elements
+
+    return elements
+
+
+def _picks(key: Any) -> bool:
+    """Whether an index holds a mask or an array of integers. A 0-d one counts as an integer."""
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is int or type(item) is slice:
+            continue
+        if isinstance(item, list | tuple | range | bool | np.bool_):
+            return True
+        is_array = isinstance(item, Operators | np.ndarray)
+        if is_array and (item.ndim or item.dtype.kind not in "iu"):
+            return True
+    return False
 
 
 def _downloaded(x: Any) -> Any:
@@ -70,6 +102,99 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
 class Operators:
     __slots__ = ()
     __array_priority__ = 100  # so that the operators of NumPy's subclasses leave the work to these
+
+    def to_device(self: Array, device: Device | str, /, *, stream: Any = None) -> Array:
+        """The array on `device`: itself if it is there, else a copy, made on `stream` if given."""
+        from ..arrays.streams import Stream
+        from ..creation import asarray
+
+        if stream is not None and not isinstance(stream, Stream):
+            raise TypeError(f"stream must be a gk.Stream, not {type(stream).__name__}")
+        with stream or contextlib.nullcontext():
+            return asarray(self, device=device)
+
+    def __getitem__(self: Array, key: Any, /) -> Array:
+        if isinstance(key, str):
+            view = self.field_view(key)
+            return _elements().value_of(view) if self.is_element and not view.shape else view
+        if _picks(key):
+            picked: Array = namespace()._select(self, key)
+            return picked
+        layout = self.layout
+        shape, strides, offset = views.index(layout.shape, layout.strides, key)
+        if shape or key is ... or (isinstance(key, tuple) and any(item is ... for item in key)):
+            return self.restrided(shape, strides, offset)
+        return self if self.is_scalar else _elements().value_of(self.restrided((), (), offset))
+
+    def __setitem__(self: Array, key: Any, value: Any, /) -> None:
+        from ..creation import assign
+
+        if isinstance(key, str):
+            if self.is_element and self.dtype.names:
+                _elements().set_field(self, key, value)
+            else:
+                assign(self.field_view(key), value)
+        elif _picks(key):
+            namespace()._place(self, key, value)
+        else:
+            assign(self.restrided(*views.index(self.shape, self.strides, key)), value)
+
+    def _is_rebound(self: Array) -> bool:
+        """Whether `x += y` means `x = x + y`, as for NumPy's scalars.
+
+        A replay cannot rebind a name, so a scalar from before a recording is updated in place.
+        """
+        return self.is_scalar and not _elements().predates_recording(self)
+
+    def __array__(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        from ..arrays.transfer import to_numpy
+
+        if copy is False:
+            raise ValueError("a gk.Array becomes a NumPy array by a copy; np.from_dlpack shares")
+        result = _elements().download(self) if self.is_element else to_numpy(self)
+        return result if dtype is None else result.astype(dtype, copy=False)
+
+    def __reduce__(self: Array) -> tuple[Any, ...]:
+        from ..creation import pickled
+
+        return pickled(self)
+
+    def __copy__(self: Array) -> Array:
+        from ..creation import asarray
+
+        return asarray(self, copy=True)
+
+    def __deepcopy__(self: Array, memo: object) -> Array:
+        return self.__copy__()
+
+    def _exported(self: Array) -> Array:
+        """Some libraries refuse read-only memory, so they may write to an element's own copy."""
+        exported: Array = _elements().writable(self) if self.is_element else self.stored()
+        return exported
+
+    def __dlpack__(
+        self: Array,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        from ..arrays.exchange import export_dlpack
+
+        return export_dlpack(self._exported(), stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self: Array) -> tuple[int, int]:
+        from ..arrays.exchange import dlpack_device
+
+        return dlpack_device(self.stored())
+
+    @property
+    def __cuda_array_interface__(self: Array) -> dict[str, Any]:
+        from ..arrays.exchange import export_cuda_interface
+
+        return export_cuda_interface(self._exported() if self.is_element else self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         """`host + x` is gk's work. The rest, such as `host += x`, is NumPy's, on a download."""

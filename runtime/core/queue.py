@@ -22,19 +22,19 @@ import numpy as np
 
 from ...dsl.errors import Error
 from ..dtypes import DType
-from ..lazy.pending import graph
-from . import faults, pytorch
+from . import faults, hooks, pytorch
 from .array import Array
 from .faults import NO_CAUSES, Causes, FailureTable, FaultRecord, caller
 from .layout import Shape, dense
-from .memory import Block
+from .memory import WRITTEN, Block
 
 if TYPE_CHECKING:
-    from ..launch.variants import SiteState
     from .backend import Backend
 
 Host = np.ndarray[Any, Any]
 Step = Callable[["Queue"], object]  # device work whose arguments are fixed
+Arrays = Sequence[Array]
+Args = tuple[Any, ...]
 
 _MOST_USES = 16
 _MOST_WATCHED = 64
@@ -100,6 +100,7 @@ class Runner(ABC):
     """What a host program drives: a queue, or something that records, times or counts its work."""
 
     backend: Backend
+    queue: Queue  # on which its work runs, or its memory is allocated
 
     @abstractmethod
     def fault_cell(self) -> Array:
@@ -124,22 +125,23 @@ class Runner(ABC):
     @abstractmethod
     def submit(self, step: Step, name: str) -> None: ...
 
-    def launch(self, site: SiteState, inputs: tuple[Any, ...]) -> None:
-        """Starts a site's work. A queue has a faster way."""
-        site.submit(self, inputs)
-
     @abstractmethod
     def expect(self, table: FailureTable, prints: bool) -> None:
         """Notes that submitted work may report these failures, and whether it prints."""
 
     @abstractmethod
-    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
-        """Calls `work`, which starts device work on these arrays, after their other uses."""
+    def using[T](
+        self, reads: Arrays, writes: Arrays, work: Callable[..., T], args: Args = ()
+    ) -> tuple[T, Causes]:
+        """Calls `work(*args)`, which starts device work on these arrays, after their other uses.
+
+        Returns the result, and the launches whose failure would make the work's outputs wrong.
+        """
 
 
 class Queue(Runner):
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.queue = backend, self
         self.mark = Mark(self, 1)
         self.finished = 0  # the number of the last mark known to be done
         self.printed = False
@@ -196,13 +198,13 @@ class Queue(Runner):
             event = mark.event
             self.wait_event(mark.queue.close().event if event is None else event)
 
-    def claim(self, arrays: Sequence[Array], writes: bool) -> None:
+    def claim(self, arrays: Arrays, writes: bool) -> None:
         """Waits for other queues' conflicting work, and lists this queue's use."""
         for array in arrays:
-            if (array._written if writes else array._read) is self.mark:
+            if (array.write_mark if writes else array.read_mark) is self.mark:
                 continue
-            mark, block = self.mark, array._block
-            low, high = array._low, array._high
+            mark, block = self.mark, array.block
+            low, high = array.low, array.high
             uses = block.uses
             for (other, wrote), (start, stop) in list(uses.items()):
                 if other.number <= other.queue.finished:
@@ -217,19 +219,23 @@ class Queue(Runner):
                 start, stop = uses.get((mark, writes), (low, high))
                 uses[mark, writes] = (min(low, start), max(high, stop))
             if block.peer is None:
-                array._read = mark
+                array.read_mark = mark
                 if writes:
-                    array._written = mark
+                    array.write_mark = mark
 
-    def note(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+    def note(self, reads: Arrays, writes: Arrays) -> None:
         with self.backend.lock:
             self.claim(reads, False)
             self.claim(writes, True)
 
-    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
+    def _admit(self, reads: Arrays, writes: Arrays) -> list[Peer]:
+        """Orders this queue after lazy work and other libraries' work on the arrays.
+
+        Returns the peers, which must be told when gk's work has been started.
+        """
         self.backend.check()
-        graph.before(reads, writes)
-        peers = {a._block.peer: None for a in (*reads, *writes) if a._block.peer is not None}
+        hooks.lazy.start_before(reads, writes)
+        peers = {a.block.peer: None for a in (*reads, *writes) if a.block.peer is not None}
         if peers and UNREPLAYED in peers:
             raise Error(
                 "this array was made inside gk.record, where nothing runs, so it has no value "
@@ -238,24 +244,53 @@ class Queue(Runner):
             )
         for peer in peers:
             peer.before(self)
-        mark, reports = self.mark, self.reports
-        self.note(reads, writes)
+        return list(peers)
+
+    def using[T](
+        self, reads: Arrays, writes: Arrays, work: Callable[..., T], args: Args = ()
+    ) -> tuple[T, Causes]:
+        # Every launch comes through here, so the usual case makes no call other than `work`.
+        mark, peers = self.mark, None
+        causes = writes[0].block.causes if writes else NO_CAUSES
+        ready = same_causes = not self.backend.closed
+        for array in reads:
+            block = array.block
+            if array.read_mark is not mark or block.lazy == WRITTEN:
+                ready = False
+            if block.causes is not causes and block.causes:
+                same_causes = False
+        for array in writes:
+            block = array.block
+            if array.write_mark is not mark or block.lazy:
+                ready = False
+            if block.causes is not causes:
+                same_causes = False
+        if not ready:
+            peers, same_causes = self._admit(reads, writes), False
+            mark = self.mark
+            self.note(reads, writes)
+        reports = self.reports
         try:
-            result = work()
+            result = work(*args)
         finally:
             if self.mark is not mark:  # the work outlasted the mark that it was listed under
                 self.note(reads, writes)
-            own = NO_CAUSES if self.reports == reports else self.own_causes()
-            causes = faults.blame(reads, writes, own)
+            if self.reports != reports:
+                record = self.records.get(caller.thread)
+                own = NO_CAUSES if record is None else record.causes
+                if own is not causes or not same_causes:
+                    causes = faults.blame(reads, writes, own)
+            elif not same_causes:
+                causes = faults.blame(reads, writes, NO_CAUSES)
             if peers:
                 for array in writes:
-                    pytorch.note_write(array._block.owner)
+                    pytorch.note_write(array.block.owner)
                 self.keep((reads, writes))
                 for peer in peers:
                     peer.after(self)
-        if peers and causes and any(array._block.peer for array in writes):
+        if peers and causes and any(array.block.peer for array in writes):
             self.check(writes)  # the other library reads them without asking gk
-        return result
+        return result, causes
 
     def keep(self, thing: object) -> Mark:
         """Holds `thing` until the work so far has ended."""
@@ -295,7 +330,7 @@ class Queue(Runner):
             with contextlib.suppress(OSError, TypeError):
                 ctypes.CDLL(None).fflush(None)  # drivers print through C's buffer
 
-    def wait(self, arrays: Sequence[Array] = (), *, adopting: bool = False) -> None:
+    def wait(self, arrays: Arrays = (), *, adopting: bool = False) -> None:
         """Waits for the work so far. It raises this thread's failures, and those behind `arrays`.
 
         With `adopting`, it raises the failures of threads that have ended too.
@@ -303,8 +338,8 @@ class Queue(Runner):
         self.backend.check()
         records = self._answerable(adopting)
         for array in arrays:
-            if array._block.causes:
-                records += [r for r, _ in faults.unsettled(array._block.causes) if r not in records]
+            if array.block.causes:
+                records += [r for r, _ in faults.unsettled(array.block.causes) if r not in records]
         if not any(record.queue is self and record.error is None for record in records):
             self.drain()
         for record in records:
@@ -315,7 +350,7 @@ class Queue(Runner):
         """The wait that a user asks for."""
         self.wait(adopting=True)
 
-    def check(self, arrays: Sequence[Array]) -> None:
+    def check(self, arrays: Arrays) -> None:
         """Raises the failures behind `arrays`. It waits only if there can be any."""
         if faults.causes_of(arrays):
             self.wait(arrays)
@@ -388,11 +423,6 @@ class Queue(Runner):
         """The launches whose failures `synchronize` would raise."""
         return NO_CAUSES.union(*[record.causes for record in self._answerable(adopting=True)])
 
-    def own_causes(self) -> Causes:
-        """The caller's latest launches, for a call during which `reports` changed."""
-        record = self.records.get(caller.thread)
-        return NO_CAUSES if record is None else record.causes
-
     # As a runner
 
     def fault_cell(self) -> Array:
@@ -403,11 +433,11 @@ class Queue(Runner):
         try:
             lease = self.backend.pool.take(layout.nbytes, self)
         except MemoryError:
-            if not graph.make_room():
+            if not hooks.lazy.make_room():
                 raise
             lease = self.backend.pool.take(layout.nbytes, self)
-        array = Array._over(layout, lease.block, lease.block.address, lease)
-        array._read = array._written = self.mark
+        array = Array.over(layout, lease.block, lease.block.address, lease)
+        array.read_mark = array.write_mark = self.mark
         return array
 
     temporary = allocate
@@ -415,12 +445,12 @@ class Queue(Runner):
     def constant(self, host: Host) -> Array:
         array = self.allocate(host.dtype, host.shape)
         if host.nbytes:
-            self.keep(self.write(array._block, 0, host.copy()))
+            self.keep(self.write(array.block, 0, host.copy()))
         return array
 
     def fetch(self, cell: Array) -> bytes:
-        host = np.empty(cell._layout.dtype.itemsize, np.uint8)
-        self.keep(self.read(host, cell._block, cell._address - cell._block.address))
+        host = np.empty(cell.layout.dtype.itemsize, np.uint8)
+        self.keep(self.read(host, cell.block, cell.address - cell.block.address))
         self.wait((cell,))
         return host.tobytes()
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...dsl.errors import Error
+from .queue import Queue, Runner
+from .timer import Listener, Timer
 
 if TYPE_CHECKING:
-    from ..arrays.profiling import Profile
-    from ..arrays.recording import Recorder
     from .backend import Backend
-    from .queue import Queue, Runner
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class Scope:
     outer: Scope | None = None
     backend: Backend | None = None  # that of the innermost stream or recording
     queues: Mapping[Backend, Queue] = field(default_factory=dict)
-    recorder: Recorder | None = None
-    profiles: tuple[Profile, ...] = ()
+    recorder: Runner | None = None
+    profiles: tuple[Listener, ...] = ()
 
 
 current: ContextVar[Scope | None] = ContextVar("gk.scope", default=None)
@@ -41,14 +40,12 @@ def leave() -> None:
 
 
 @contextmanager
-def diverted(lane: Any) -> Iterator[None]:
+def diverted(to: Runner) -> Iterator[None]:
     """Sends work to a queue or a recorder, whatever streams and recording enclose this."""
-    from .queue import Queue
-
-    if isinstance(lane, Queue):
-        enter(queues={lane.backend: lane}, recorder=None)
+    if isinstance(to, Queue):
+        enter(queues={to.backend: to}, recorder=None)
     else:
-        enter(recorder=lane)
+        enter(recorder=to)
     try:
         yield
     finally:
@@ -58,12 +55,6 @@ def diverted(lane: Any) -> Iterator[None]:
 def recording() -> bool:
     active = current.get()
     return active is not None and active.recorder is not None
-
-
-def unobserved() -> bool:
-    """Whether launches go straight to a queue."""
-    active = current.get()
-    return active is None or not (active.recorder or active.profiles)
 
 
 def not_recording(action: str) -> None:
@@ -93,8 +84,5 @@ def runner(backend: Backend) -> Runner:
             recording = active.recorder.backend.spec
             raise Error(f"this work is for {backend.spec}, but gk.record is recording {recording}")
         return active.recorder
-    if active.profiles:
-        from ..arrays.profiling import Timer
-
-        return Timer(plain(backend), active.profiles)
-    return plain(backend)
+    queue = active.queues.get(backend, backend.queue)
+    return Timer(queue, active.profiles) if active.profiles else queue

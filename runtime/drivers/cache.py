@@ -129,20 +129,3 @@ def trim(limit: int | None = None) -> None:
     for path, status in _files(_PARTIAL):
         if path.name.startswith("tmp") and time.time() - status.st_mtime > _ABANDONED:
             _remove(path)
-
-
-def vendor_folder(variable: str, usual: Path) -> None:
-    """Points a driver's own cache at a temporary folder if its usual one cannot be written."""
-    if variable in os.environ:
-        return
-    with contextlib.suppress(OSError):
-        if usual.is_absolute():
-            usual.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if os.access(usual, os.W_OK):
-                return
-    with contextlib.suppress(OSError):
-        _temporary.append(tempfile.TemporaryDirectory(prefix="gk-", ignore_cleanup_errors=True))
-        os.environ[variable] = _temporary[-1].name
-
-
-_temporary: list[tempfile.TemporaryDirectory[str]] = []

@@ -17,23 +17,21 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache as once
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ...codegen.plan import Entry
 from ...codegen.target import Target, with_ptx
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
 from .. import values
 from ..core.array import Array
-from ..core.backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
+from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.memory import Block
 from ..core.queue import Host, Queue, Step
-from . import cache, nvrtc, selftest
-
-if TYPE_CHECKING:
-    from ...codegen.plan import Entry
-    from ..launch.launcher import Launcher, Slot
+from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
+from . import cache, environment, nvrtc, selftest
 
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600
@@ -51,9 +49,10 @@ def _libraries() -> tuple[Any, Any]:
         raise DeviceError("no NVIDIA driver is installed") from None
     if not hasattr(driver, "cuLaunchKernelEx"):
         raise DeviceError("the NVIDIA driver is older than CUDA 12; update it")
-    cache.vendor_folder("CUPY_CACHE_DIR", Path(os.path.expanduser("~/.cupy/kernel_cache")))
+    usual = Path(os.path.expanduser("~/.cupy/kernel_cache"))
     try:
-        return driver, importlib.import_module("cupy.cuda")
+        with environment.setting(environment.writable_cache("CUPY_CACHE_DIR", usual)):
+            return driver, importlib.import_module("cupy.cuda")
     except (ImportError, OSError) as error:
         raise DeviceError(f"CuPy cannot be imported ({error}); {nvrtc.INSTALL}") from None
 
@@ -358,7 +357,7 @@ class Cuda(CompilingBackend):
     def freeze(
         self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
     ) -> Step:
-        data = [a if isinstance(a, bytes) else struct.pack("=Q", a._address) for a in arguments]
+        data = [a if isinstance(a, bytes) else struct.pack("=Q", a.address) for a in arguments]
         call = _Call(self, program, entry, [len(item) for item in data])
         for offset, item in zip(call.offsets, data, strict=True):
             struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
@@ -370,20 +369,28 @@ class Cuda(CompilingBackend):
 
         return step
 
-    def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
+    def emit(
+        self, out: Launcher, program: Any, entry: Entry, grid: str, arguments: list[ArgumentText]
+    ) -> list[str]:
         """One `pack_into` and one call. Each run of fixed arguments is packed beforehand."""
-        codes = ["Q" if slot.type is None else values.code(slot.type) for slot in slots]
+        codes = [
+            "Q" if argument.type is None else values.code(argument.type) for argument in arguments
+        ]
         call = _Call(self, program, entry, [struct.calcsize("=" + code) for code in codes])
         config = f"{out.bind(_CONFIG.pack)}(*{grid}, *{call.block}, q.handle)"
         # Each is a code, an offset and Python for the value.
         runs: list[tuple[bool, list[tuple[str, int, str]]]] = [
             (True, [(f"{_CONFIG.size}s", 0, config)])
         ]
-        for slot, code, offset in zip(slots, codes, call.offsets, strict=True):
-            if slot.fixed != runs[-1][0]:
-                runs.append((slot.fixed, []))
+        for argument, code, offset in zip(arguments, codes, call.offsets, strict=True):
+            if argument.fixed != runs[-1][0]:
+                runs.append((argument.fixed, []))
             runs[-1][1].append(
-                (code, offset, f"{slot.text}._address" if slot.type is None else slot.text)
+                (
+                    code,
+                    offset,
+                    f"{argument.text}.address" if argument.type is None else argument.text,
+                )
             )
         fields = []
         for fixed, run in runs:
@@ -396,7 +403,7 @@ class Cuda(CompilingBackend):
                 fields += run
         pack = struct.Struct(values.layout_format([field[:2] for field in fields])).pack_into
         buffer, launch = memoryview(call.buffer).cast("B"), self.driver.cuLaunchKernelEx
-        out.launching += [
+        return [
             f"{out.bind(pack)}({out.bind(buffer)}, 0, {', '.join(text for *_, text in fields)})",
             f"if {out.bind(launch)}({', '.join(map(out.bind, call.arguments))}):",
             f"    {out.bind(call)}.retry()",

@@ -6,10 +6,8 @@ context. A release exits on reading that it is to turn off a pass that it lacks.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 _VARIABLE = "CL_CONFIG_LLVM_OPTIONS"
@@ -51,15 +49,8 @@ def advice(device: Any, absent: list[bool]) -> str:
     )
 
 
-@contextlib.contextmanager
-def given(options: list[str]) -> Iterator[None]:
-    usual = os.environ.get(_VARIABLE)
-    missing = [option for option in options if option.partition("=")[0] not in (usual or "")]
-    os.environ[_VARIABLE] = " ".join([usual or "", *missing]).strip()
-    try:
-        yield
-    finally:
-        if usual is None:
-            del os.environ[_VARIABLE]
-        else:
-            os.environ[_VARIABLE] = usual
+def variables_for(device: Any) -> dict[str, str]:
+    """The environment in which to make the device's context. The user's own options prevail."""
+    users = os.environ.get(_VARIABLE, "")
+    missing = [option for option in options_for(device) if option.partition("=")[0] not in users]
+    return {_VARIABLE: " ".join([users, *missing]).strip()} if missing else {}

@@ -6,31 +6,29 @@ import contextlib
 import importlib
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache as once
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ...codegen.plan import Entry
 from ...codegen.target import Target, with_ptx
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
 from ..core.array import Array
-from ..core.backend import Candidate, CompilingBackend, Grid, host_bytes, starting_driver
+from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.layout import dense, intern
+from ..core.locks import Lock
 from ..core.memory import Block
 from ..core.queue import Command, Host, Queue, Step
-from ..device import Device
-from . import cache, intel, selftest
-
-if TYPE_CHECKING:
-    from ...codegen.plan import Entry
-    from ..launch.launcher import Launcher, Slot
+from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
+from ..launch.pysource import indent
+from . import cache, environment, intel, selftest
 
 _INSTALL = (
     "install a GPU's driver, or for the CPU `pip install 'gk[cpu]'` or PoCL "
@@ -40,28 +38,42 @@ _INSTALL = (
 _ADDRESS_SHIFT = 44
 
 
+def _variables() -> dict[str, str]:
+    """The environment in which PyOpenCL, the OpenCL loader and PoCL must start."""
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    variables = environment.writable_cache("POCL_CACHE_DIR", Path(usual, "pocl"))
+    if cache.folder() is None or not os.access(usual, os.W_OK):
+        variables["PYOPENCL_NO_CACHE"] = os.environ.get("PYOPENCL_NO_CACHE", "1")
+    # Intel's wheels do not register their driver with the loader.
+    listed = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
+    for place in ("lib/libintelocl.so", "Library/bin/intelocl64.dll"):
+        if (path := Path(sys.prefix, place)).exists() and str(path) not in listed:
+            variables["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, str(path)])
+    return variables
+
+
 @once
 def _library() -> Any:
-    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache.vendor_folder("POCL_CACHE_DIR", Path(usual, "pocl"))
-    if cache.folder() is None or not os.access(usual, os.W_OK):
-        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-    # Intel's wheels do not register their driver.
-    for path in (
-        Path(sys.prefix, "lib/libintelocl.so"),
-        Path(sys.prefix, "Library/bin/intelocl64.dll"),
-    ):
-        listed = [
-            name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name
-        ]
-        if path.exists() and str(path) not in listed:
-            os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, str(path)])
-    try:
-        return importlib.import_module("pyopencl")
-    except (ImportError, OSError) as error:
-        raise DeviceError(
-            f"PyOpenCL cannot be imported ({error}); `pip install pyopencl`"
-        ) from None
+    """PyOpenCL, with the drivers started."""
+    with environment.setting(_variables()):
+        try:
+            cl = importlib.import_module("pyopencl")
+        except (ImportError, OSError) as error:
+            raise DeviceError(
+                f"PyOpenCL cannot be imported ({error}); `pip install pyopencl`"
+            ) from None
+        _handles(cl)  # the loader and PoCL read their variables at the first listing
+    return cl
+
+
+def _handles(cl: Any) -> list[Any]:
+    """Every driver's devices. A driver that the loader lists twice counts once."""
+    found: dict[int, Any] = {}
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found.update({handle.int_ptr: handle for handle in platform.get_devices()})
+    return list(found.values())
 
 
 def _translate(error: Exception) -> Exception:
@@ -94,7 +106,7 @@ class _Queue(Queue):
         with _driver_errors():
             self.handle = cl.CommandQueue(backend.context, backend.handle, properties)
         # Held to add work, so that no thread's work runs beside a command that is on the clock.
-        self.turn = threading.RLock()
+        self.turn = Lock()
         self._clock: _Queue | None = None
         super().__init__(backend)
 
@@ -172,8 +184,7 @@ class OpenCL(CompilingBackend):
         self.cl = cl = _library()
         self.spec, self.handle = spec, handle
         with _driver_errors():
-            mends = intel.options_for(handle)
-            with intel.given(mends) if mends else contextlib.nullcontext():
+            with environment.setting(intel.variables_for(handle)):
                 self.context = context or cl.Context([handle])
             self.name = handle.name.strip()
             self.is_gpu = bool(handle.type & cl.device_type.GPU)
@@ -224,7 +235,7 @@ class OpenCL(CompilingBackend):
         """Also finds out whether kernels work on the host's memory in place."""
         block = self.allocate_on_host(4 * selftest.SIZE)
         assert block is not None
-        array = Array._over(dense(self, np.dtype(np.float32), (selftest.SIZE,)), block, 0, None)
+        array = Array.over(dense(self, np.dtype(np.float32), (selftest.SIZE,)), block, 0, None)
         outcome = selftest.run(self, array, "reinstall the driver (PoCL needs `ld`)")
         self.shares_host = outcome.works_in_place and not self.is_gpu
         if not outcome.keeps_subnormals:
@@ -348,7 +359,7 @@ class OpenCL(CompilingBackend):
                 if isinstance(argument, bytes):
                     kernel._set_arg_buf(position, argument)
                 else:
-                    kernel.set_arg(position, argument._block.handle)
+                    kernel.set_arg(position, argument.block.handle)
         enqueue, failed = self.cl.enqueue_nd_range_kernel, self.cl.Error
         items, group = _sizes(entry.threads, grid)
 
@@ -361,28 +372,30 @@ class OpenCL(CompilingBackend):
 
         return Command(step)
 
-    def emit(self, out: Launcher, program: Any, entry: Entry, grid: str, slots: list[Slot]) -> None:
+    def emit(
+        self, out: Launcher, program: Any, entry: Entry, grid: str, arguments: list[ArgumentText]
+    ) -> list[str]:
         """A kernel object remembers its arguments, so only those that changed are set."""
         with _driver_errors():
             kernel = self.cl.Kernel(program, entry.name)
         # `set_arg` takes 50 times as long over bytes, since it first tries them as other things.
         set_memory, set_bytes = out.bind(kernel.set_arg), out.bind(kernel._set_arg_buf)
         lines, fixed = [], []
-        for position, slot in enumerate(slots):
-            if slot.type is None:
-                last, block = out.state(), f"{slot.text}._block"
+        for position, argument in enumerate(arguments):
+            if argument.type is None:
+                last, block = out.state(), f"{argument.text}.block"
                 lines.append(
                     f"if {last} != {block}.serial: "
                     f"{set_memory}({position}, {block}.handle); {last} = {block}.serial"
                 )
-            elif slot.fixed:
-                fixed += [str(position), out.packed(slot.type, slot.text)]
+            elif argument.fixed:
+                fixed += [str(position), out.packed(argument.type, argument.text)]
             else:
                 # Not by equality, which cannot tell 0.0 from -0.0.
-                last, differs = out.state(), "is not" if slot.type.dtype.kind == "f" else "!="
+                last, differs = out.state(), "is not" if argument.type.dtype.kind == "f" else "!="
                 lines.append(
-                    f"if {last} {differs} (value := {slot.text}): "
-                    f"{set_bytes}({position}, {out.packed(slot.type, 'value')}); {last} = value"
+                    f"if {last} {differs} (value := {argument.text}): "
+                    f"{set_bytes}({position}, {out.packed(argument.type, 'value')}); {last} = value"
                 )
         if fixed:
             last, values = out.state(), out.prepared(f"({', '.join(fixed)})")
@@ -391,10 +404,11 @@ class OpenCL(CompilingBackend):
         sizes = out.prepared(f"{out.bind(_sizes)}({entry.threads}, {grid})")
         queue, items, group = map(out.prepared, ("q.handle", f"{sizes}[0]", f"{sizes}[1]"))
         enqueue = out.bind(self.cl.enqueue_nd_range_kernel)
-        out.launching += [
+        launch = f"{enqueue}({queue}, {out.bind(kernel)}, {items}, {group})"
+        return [
             *lines,
             "try:",
-            f"    with q.turn: {enqueue}({queue}, {out.bind(kernel)}, {items}, {group})",
+            *indent(out.locked("q.turn", [launch])),
             f"except {out.bind(self.cl.Error)} as error:",
             f"    raise {out.bind(_translate)}(error) from None",
         ]
@@ -403,23 +417,14 @@ class OpenCL(CompilingBackend):
 def candidates() -> list[Candidate]:
     starting_driver()
     cl = _library()
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
-    found: dict[object, Any] = {}
-    for platform in platforms:
-        with contextlib.suppress(cl.Error):
-            found.update({handle.int_ptr: handle for handle in platform.get_devices()})
+    found = _handles(cl)
     if not found:
         raise DeviceError(f"no OpenCL driver lists a device; {_INSTALL}")
 
     def is_gpu(handle: Any) -> bool:
         return bool(handle.type & cl.device_type.GPU)
 
-    handles = sorted(
-        found.values(), key=lambda h: (not is_gpu(h), "Portable" not in h.platform.name)
-    )
+    handles = sorted(found, key=lambda h: (not is_gpu(h), "Portable" not in h.platform.name))
     return [
         Candidate(f"opencl:{k}", h.name.strip(), is_gpu(h), partial(OpenCL, f"opencl:{k}", h))
         for k, h in enumerate(handles)
@@ -448,8 +453,8 @@ class _ArrayPeer:
         self._array.events[:] = [event]
 
 
-_adopted: dict[tuple[int, int], Device] = {}
-_adopting = threading.Lock()
+_adopted: dict[tuple[int, int], OpenCL] = {}
+_adopting = Lock()
 
 
 def from_pyopencl(array: Any) -> Array:
@@ -460,8 +465,8 @@ def from_pyopencl(array: Any) -> Array:
         key = (context.int_ptr, handle.int_ptr)
         if key not in _adopted:
             spec = f"opencl (PyOpenCL context {context.int_ptr:#x})"
-            _adopted[key] = Device(OpenCL(spec, handle, context))
-    backend = _adopted[key]._backend
+            _adopted[key] = OpenCL(spec, handle, context)
+    backend = _adopted[key]
     if buffer is None:
         return backend.queue.allocate(array.dtype, array.shape)
     if not isinstance(buffer, cl.MemoryObjectHolder):
@@ -472,6 +477,6 @@ def from_pyopencl(array: Any) -> Array:
     block.peer = _ArrayPeer(array)
     address, writable = start + array.offset, not buffer.flags & cl.mem_flags.READ_ONLY
     shape, strides = (tuple(map(int, lengths)) for lengths in (array.shape, array.strides))
-    return Array._over(
+    return Array.over(
         intern(backend, array.dtype, shape, strides, address % 16, writable), block, address, None
     )

@@ -44,7 +44,7 @@ class Reference(Backend):
     kind = spec = "reference"
     name = "reference interpreter"
     target = GENERIC_OPENCL  # what `explain` and `dump` describe
-    shares_host = True
+    shares_host = survives_fork = True
 
     def __init__(self) -> None:
         self.start()

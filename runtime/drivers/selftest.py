@@ -12,11 +12,15 @@ import numpy as np
 
 from ...codegen.plan import Plan, Pointer
 from ...dsl.errors import DeviceError
-from ...dsl.signature import Math
+from ...dsl.program import Program
+from ...dsl.signature import ArrayArg, Math, Options
+from .. import LIBRARY
 from ..core.array import Array
-from ..core.backend import CompilingBackend, host_bytes
+from ..core.backend import host_bytes
 from ..core.queue import Host
 from ..dtypes import DType, type_of
+from ..launch.launcher import CompilingBackend
+from . import cache
 
 SIZE = 16384  # elements of f32
 # Pairs of operands. Only the first has a subnormal, which a device may flush.
@@ -28,11 +32,9 @@ Build = Callable[[str, Math], Any]
 @once
 def _plan(name: str, dtype: DType) -> Plan:
     from ...codegen.planning.planner import plan
-    from ...dsl.signature import ArrayArg
-    from ..module import load_builtin
 
     source = Path(__file__).with_name("selftest.gk" if name == "self_test" else "probes.gk")
-    program = getattr(load_builtin(source), name)._state.compiled.program
+    program = Program.load(source, Options(), LIBRARY, cache.folder())
     return plan(program.specialise(name, (ArrayArg(type_of(dtype), 1),)))
 
 
@@ -52,14 +54,14 @@ def _after(
     program, queue = build(variant.source, "ieee"), backend.queue
     result: Host = np.empty_like(data)
     pending = [
-        queue.write(array._block, 0, data),
+        queue.write(array.block, 0, data),
         backend.freeze(program, entry, (x, y, z), arguments)(queue),
     ]
     seen = b""
-    if array._block.on_host:  # before the read, which may bring the host's memory up to date
+    if array.block.on_host:  # before the read, which may bring the host's memory up to date
         queue.drain()
-        seen = host_bytes(array._block.address, data.nbytes).tobytes()
-    pending.append(queue.read(result, array._block, 0))
+        seen = host_bytes(array.block.address, data.nbytes).tobytes()
+    pending.append(queue.read(result, array.block, 0))
     queue.drain()
     pending.clear()
     return result, seen == result.tobytes()

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from ...codegen.plan import FAULT_WORDS, Plan
-from ...codegen.target import Target
 from ..core.array import Array
 from ..core.backend import Backend
-from ..core.faults import FailureTable
+from ..core.faults import NO_CAUSES, Causes, FailureTable
 from ..core.layout import Shape, dense
 from ..core.memory import Block
-from ..core.queue import Host, Runner, Step
+from ..core.queue import Args, Arrays, Host, Step
 from ..dtypes import DType
 from .host import HostProgram
+from .launcher import Launches
 from .pysource import quiet
-from .variants import Lowered, SiteState
+from .variants import Lowered, Observer
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class _Entry:
         self.log.append((self.number, -self.size))
 
 
-class DryRun(Runner):
-    """`results` is None if the program waited for the device. With no target, it lowers nothing."""
+class DryRun(Observer):
+    """`results` is None if the program waited for the device."""
 
     def __init__(
-        self, backend: Backend, target: Target | None, program: HostProgram, inputs: Sequence[Any]
+        self, backend: Backend, program: HostProgram, inputs: Sequence[Any], *, lowers: bool
     ) -> None:
-        self.backend, self._target = backend, target
+        self.backend, self.queue, self.lowers = backend, backend.queue, lowers
         self.launches: dict[Lowered, dict[str, int]] = {}
         self._log: list[tuple[int, int]] = []
         self.results: tuple[Any, ...] | None = None
@@ -72,7 +72,7 @@ class DryRun(Runner):
 
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         array = unbacked(self.backend, dtype, shape)
-        array._lease = _Entry(self._log, array.nbytes)
+        array.lease = _Entry(self._log, array.nbytes)
         return array
 
     def constant(self, host: Host) -> Array:
@@ -81,15 +81,12 @@ class DryRun(Runner):
     def fetch(self, cell: Array) -> bytes:
         raise _Waits
 
-    def launch(self, site: SiteState, inputs: tuple[Any, ...]) -> None:
-        if self._target is not None:
-            lowered = site.variant(self._target, inputs)
-            counts = self.launches.setdefault(lowered, {})
-            for entry, grid, _ in lowered.launches(self, inputs)[0]:
-                size = " x ".join(map(str, grid))
-                threads = f"groups of {entry.threads}" if entry.threads else "work-items"
-                line = f"{entry.name}: {size} {threads}"
-                counts[line] = counts.get(line, 0) + 1
+    def observe(self, lowered: Lowered, launches: Launches) -> None:
+        counts = self.launches.setdefault(lowered, {})
+        for entry, grid, _ in launches:
+            threads = f"groups of {entry.threads}" if entry.threads else "work-items"
+            line = f"{entry.name}: {' x '.join(map(str, grid))} {threads}"
+            counts[line] = counts.get(line, 0) + 1
 
     def submit(self, step: Step, name: str) -> None:
         pass
@@ -97,11 +94,13 @@ class DryRun(Runner):
     def expect(self, table: FailureTable, prints: bool) -> None:
         pass
 
-    def using[T](self, reads: Sequence[Array], writes: Sequence[Array], work: Callable[[], T]) -> T:
-        return work()
+    def using[T](
+        self, reads: Arrays, writes: Arrays, work: Callable[..., T], args: Args = ()
+    ) -> tuple[T, Causes]:
+        return work(*args), NO_CAUSES
 
     def temporary_bytes(self) -> int:
-        leases = (getattr(result, "_lease", None) for result in self.results or ())
+        leases = (getattr(result, "lease", None) for result in self.results or ())
         kept = {lease.number for lease in leases if isinstance(lease, _Entry)}
         held = most = 0
         for number, change in self._log:
@@ -125,4 +124,4 @@ class DryRun(Runner):
 
 def unbacked(backend: Backend, dtype: DType, shape: Shape) -> Array:
     """An array with no memory."""
-    return Array._over(dense(backend, dtype, shape), Block(None, 0, 0), 0, None)
+    return Array.over(dense(backend, dtype, shape), Block(None, 0, 0), 0, None)

@@ -23,9 +23,9 @@ HostProgram = Callable[..., tuple[Any, ...]]
 
 def _window(source: Array, shape: Shape, origin: Shape, steps: Sequence[Shape]) -> Array:
     def distance(index: Shape) -> int:
-        return sum(k * s for k, s in zip(index, source._layout.strides, strict=True))
+        return sum(k * s for k, s in zip(index, source.layout.strides, strict=True))
 
-    return source._view(shape, tuple(map(distance, steps)), distance(origin))
+    return source.restrided(shape, tuple(map(distance, steps)), distance(origin))
 
 
 class _Program(Body):
@@ -50,7 +50,7 @@ class _Program(Body):
                     self._sites[stmt.site] = SiteState(stmt.site, sizes, self._math, self._kernel)
                 state = self._sites[stmt.site]
                 inputs = tuple_of(["q", *map(name, stmt.inputs)])
-                layouts = (f"{name(b)}._layout" for b in stmt.inputs if isinstance(b, ir.Buffer))
+                layouts = (f"{name(b)}.layout" for b in stmt.inputs if isinstance(b, ir.Buffer))
                 key = tuple_of(["q", *layouts])
                 return [f"{bind(state.memo.get)}({key}, {bind(state.launch)}){inputs}"]
             case ir.Alloc():

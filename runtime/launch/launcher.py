@@ -12,109 +12,106 @@ The parts of the guard that read other scalars are tested at a launch where thos
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...codegen import plan
-from ...codegen.plan import Site, Variant
+from ...codegen.plan import Entry, Site, Variant
 from ...dsl import ir
 from ...dsl.ir import walk
+from ...dsl.signature import Math
 from ...dsl.types import I32, I64, Type
 from .. import values
 from ..core.array import Array
+from ..core.backend import Backend, Grid
 from ..core.faults import FailureTable, caller
-from ..core.queue import Queue
+from ..core.locks import Lock
+from ..core.queue import Runner, Step
 from .pysource import Source, indent, tuple_of
-
-if TYPE_CHECKING:
-    from ..core.backend import CompilingBackend
 
 MOST_PREPARED = 512
 _KEPT_SCRATCH = 1 << 16  # bytes
 
+# Takes a runner and a site's inputs. Gives a launch that takes the same, or None if the guard fails
+Prepare = Callable[..., Any]
+Launches = Sequence[tuple[Entry, Grid, Sequence[Array | bytes]]]  # an array stands for its pointer
+Uploader = Callable[[], Callable[[Runner, bytes], Array]]  # makes one spilled argument's `_upload`
+
 
 @dataclass(frozen=True)
-class Slot:
+class ArgumentText:
     """Python for one argument: a host value of `type`, or with no type an array to point at."""
 
     text: str
-    type: Type | None
-    fixed: bool  # the same for every launch of one `prepare`
+    type: Type | None = None
+    fixed: bool = False  # the same for every launch of one `prepare`
+
+
+class CompilingBackend(Backend):
+    """A device that runs generated source."""
+
+    @abstractmethod
+    def build(self, source: str, math: Math) -> Any:
+        """A program, from the disk cache if it is there."""
+
+    @abstractmethod
+    def freeze(
+        self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
+    ) -> Step:
+        """A launch with these arguments. An array stands for its pointer, and is not kept alive."""
+
+    @abstractmethod
+    def emit(
+        self, out: Launcher, program: Any, entry: Entry, grid: str, arguments: list[ArgumentText]
+    ) -> list[str]:
+        """Lines of Python that launch an entry point on the queue `q`, as quickly as can be.
+
+        `grid` names the prepared grid. The lines run under the variant's lock.
+        """
 
 
 def _variables(tree: object) -> list[ir.Var]:
     return [name for name in walk.names(tree) if isinstance(name, ir.Var)]
 
 
-class Writer(Source):
-    def __init__(self, site: Site, variant: Variant, table: FailureTable) -> None:
-        super().__init__()
-        self.site, self.variant, self.table = site, variant, table
-        self.inputs = ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
-        self.keyed: list[ir.Var] = []  # the scalars that a prepared launch is fixed to
-
-    def all_of(self, conditions: Sequence[ir.Expr]) -> str:
-        return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
-
-    def scratch(self, runner: str) -> list[str]:
-        return [
-            f"{self.name(b)} = {runner}.temporary({self.bind(b.type.dtype)}, ({self.expr(count)},))"
-            for b, count in self.variant.scratch
-        ]
-
-    def spilled(self, argument: plan.Spilled) -> str:
-        fields = sorted(argument.values, key=lambda field: field[1])
-        format = values.layout_format(
-            [(values.code(e.type), at) for e, at in fields], argument.size
-        )
-        return f"{self.packer(format)}{self.exprs(e for e, _ in fields)}"
-
-    def slot(self, argument: plan.Argument) -> Slot:
-        match argument:
-            case plan.Pointer():
-                return Slot(self.name(argument.buffer), None, False)
-            case plan.Offset():
-                array = self.name(argument.buffer)
-                return Slot(f"({array}._address - {array}._block.address)", I64, False)
-            case plan.Value():
-                fixed = all(
-                    name in self.keyed or name in self.site.buffers
-                    for name in walk.names(argument.expr)
-                )
-                return Slot(self.expr(argument.expr), argument.expr.type, fixed)
-        assert isinstance(argument, plan.FirstFailure)
-        return Slot(str(self.table.first), I32, True)
+def _upload(runner: Runner, data: bytes) -> Array:
+    return runner.constant(np.frombuffer(data, np.uint8))
 
 
-class _Spill:
-    """The device's copy of arguments that are too large to pass, renewed when they change."""
+class _LastUpload:
+    """Like `_upload`, but it uploads again only when the queue or the bytes have changed."""
 
     def __init__(self) -> None:
-        self._last: tuple[Queue, bytes, Array] | None = None
+        self._last: tuple[Runner, bytes, Array] | None = None
 
-    def __call__(self, queue: Queue, data: bytes) -> Array:
+    def __call__(self, queue: Runner, data: bytes) -> Array:
         last = self._last
         if last is None or last[0] is not queue or last[1] != data:
-            last = self._last = queue, data, queue.constant(np.frombuffer(data, np.uint8))
+            last = self._last = queue, data, _upload(queue, data)
         return last[2]
 
 
-class Launcher(Writer):
-    """A driver's `emit` adds to `launching`, which runs under the variant's lock."""
+class Launcher(Source):
+    """Writes one variant's `prepare`. `sizes` are the scalars that follow from arrays' shapes."""
 
     def __init__(
         self, site: Site, variant: Variant, table: FailureTable, sizes: list[ir.Var]
     ) -> None:
-        super().__init__(site, variant, table)
+        super().__init__()
+        self._site, self._variant, self._table = site, variant, table
+        self._inputs = self.inputs_of(site)
         counts = ([e.grid for e in variant.entries], [count for _, count in variant.scratch])
-        self.keyed = _variables((sizes, counts))
+        self._keyed = _variables((sizes, counts))  # a prepared launch is for one value of each
+        self._reports = any(plan.Faults() in entry.arguments for entry in variant.entries)
         self._preparing: list[str] = []
-        self.launching: list[str] = []
+        self._launching: list[str] = []  # what comes before the launch itself
         self._state: list[str] = []
+
+    # For a driver's `emit`
 
     def prepared(self, text: str) -> str:
         """A name for the value that `text` has when a launch is prepared."""
@@ -127,95 +124,149 @@ class Launcher(Writer):
         self._state.append(self.fresh("s"))
         return self._state[-1]
 
+    def locked(self, lock: str, lines: list[str], on_error: Sequence[str] = ()) -> list[str]:
+        """`with lock:` around `lines`, written out to save the call of `Lock.__enter__`."""
+        acquire, release = self.prepared(f"{lock}.acquire"), self.prepared(f"{lock}.release")
+        return [
+            "try:",
+            *indent([f"{acquire}()", *lines]),
+            "except BaseException:",
+            *indent([*on_error, f"{lock}.abandon()", "raise"]),
+            f"{release}()",
+        ]
+
+    # The two endings of a launch
+
+    def for_queues(
+        self, backend: CompilingBackend, program: Any, miss: Callable[..., None]
+    ) -> Prepare:
+        """Launches call the driver and are reused. One that no longer fits calls `miss`."""
+        self._recheck(f"return {self.bind(miss)}(q, {self._inputs})")
+        lines, after = [], []
+        if self._reports:
+            # `Queue.fault_cell` and `Queue.expect`, written out to save their calls.
+            table, find = self.bind(self._table), self.prepared("q.records.get")
+            self._launching.append(f"record = {find}({self.bind(caller)}.thread) or q.faults")
+            after.append("q.reports += 1")
+            after.append(f"if {table} not in record.suspects: q.watch(record, {{{table}}})")
+        if self._variant.prints:
+            after.append("q.printed = True")
+        for entry, grid, arguments in self._entries(_LastUpload, "record.cell"):
+            launch = backend.emit(self, program, entry, grid, arguments)
+            lines += [f"if {self.prepared(f'all({grid})')}:", *indent(launch)]
+        forget = []
+        if self._state:
+            forget = [f"{' = '.join(self._state)} = None"]
+            self._launching.insert(0, f"nonlocal {', '.join(self._state)}")
+        layouts = [f"{self.name(buffer)}.layout" for buffer in self._site.buffers]
+        live, settled = self._guard()
+        return self._define(
+            once=["memo = {}", *forget],
+            first=[
+                f"if not {self.all_of(live)}: return None",
+                f"key = {tuple_of(['q', *layouts, *map(self._comparable, self._keyed)])}",
+                "if known := memo.get(key): return known",
+                f"if not {self.all_of(settled)}: return None",
+            ],
+            launch=[*self.locked(self.bind(Lock()), lines, forget), *after],
+            last=[f"if len(memo) >= {MOST_PREPARED}: memo.clear()", "memo[key] = launch"],
+        )
+
+    def for_runners(self, submit: Callable[[Runner, Launches], None]) -> Prepare:
+        """Launches call `submit`. Each is used once, by a caller that has tested the guard."""
+        launches = []
+        for entry, grid, arguments in self._entries(lambda: _upload, "q.fault_cell()"):
+            data = (a.text if a.type is None else self.packed(a.type, a.text) for a in arguments)
+            launches.append(tuple_of([self.bind(entry), grid, tuple_of(data)]))
+        expect = f"q.expect({self.bind(self._table)}, {self._variant.prints})"
+        return self._define(launch=[f"{self.bind(submit)}(q, {tuple_of(launches)})", expect])
+
+    def _define(
+        self,
+        launch: list[str],
+        once: Sequence[str] = (),
+        first: Sequence[str] = (),
+        last: Sequence[str] = (),
+    ) -> Prepare:
+        """Runs the source. `first` and `last` open and close `prepare`, and `once` precedes it."""
+        if self._variant.prints:
+            self._launching.append(f"{self.bind(sys)}.stdout.flush()")
+        launch = [f"def launch(q, {self._inputs}):", *indent([*self._launching, *launch])]
+        prepare = [*first, *self._preparing, *launch, *last, "return launch"]
+        make = [*once, f"def prepare(q, {self._inputs}):", *indent(prepare), "return prepare"]
+        result: Prepare = self.run(["def make():", *indent(make)], "make")()
+        return result
+
+    def _guard(self) -> tuple[list[ir.Expr], list[ir.Expr]]:
+        """The guard's tests that can change between launches of one `prepare`, and the others."""
+        live: list[ir.Expr] = []
+        settled: list[ir.Expr] = []
+        for test in self._variant.guard:
+            (settled if set(_variables(test)) <= set(self._keyed) else live).append(test)
+        return live, settled
+
     def _comparable(self, var: ir.Var) -> str:
         """Bytes for a float, because NaN does not equal itself and -0.0 equals 0.0."""
         name = self.name(var)
         return self.packed(var.type, name) if var.type.dtype.kind == "f" else name
 
-    def finish(
-        self, backend: CompilingBackend, program: Any, miss: Callable[..., None]
-    ) -> Callable[..., Any]:
-        """Gives `prepare`. A launch whose deciding scalars have changed calls `miss` instead."""
-        variant = self.variant
-        before, body, after = [], [], []
-        reports = any(plan.Faults() in entry.arguments for entry in variant.entries)
-        record = self.fresh()
-        keys = list(map(self._comparable, self.keyed))
-        give_up = f"return {self.bind(miss)}(q, {self.inputs})"
-        if keys:
+    def _recheck(self, give_up: str) -> None:
+        """Makes a launch run `give_up` if its scalars do not suit what was prepared."""
+        if keys := list(map(self._comparable, self._keyed)):
             changed = " or ".join(f"{key} != {self.prepared(key)}" for key in keys)
-            before.append(f"if {changed}: {give_up}")
-        live = [test for test in variant.guard if not set(_variables(test)) <= set(self.keyed)]
-        settled = [test for test in variant.guard if not any(test is other for other in live)]
-        if live:
-            watched = tuple_of(self._comparable(v) for v in _variables(live) if v not in self.keyed)
+            self._launching.append(f"if {changed}: {give_up}")
+        if live := self._guard()[0]:
+            watched = tuple_of(
+                self._comparable(var) for var in _variables(live) if var not in self._keyed
+            )
             passed = self.prepared(watched)
-            before += [
+            self._launching += [
                 f"nonlocal {passed}",
                 f"if {passed} != (now := {watched}):",
                 f"    if not {self.all_of(live)}: {give_up}",
                 f"    {passed} = now",
             ]
-        if reports:
-            find = self.prepared("q.records.get")
-            before.append(f"{record} = {find}({self.bind(caller)}.thread) or q.faults")
-        for buffer, count in variant.scratch:
+
+    def _entries(
+        self, uploader: Uploader, cell: str
+    ) -> Iterator[tuple[Entry, str, list[ArgumentText]]]:
+        """Allocates the scratch, and gives each entry point with its grid and its arguments.
+
+        `cell` is Python for the array in which the kernels report failures.
+        """
+        for buffer, count in self._variant.scratch:
             # Small scratch is kept: the lock and the queue's order give each launch its turn.
             length, dtype = self.prepared(self.expr(count)), buffer.type.dtype
             new = f"q.temporary({self.bind(dtype)}, ({length},))"
             kept = self.prepared(
                 f"{new} if {length} <= {_KEPT_SCRATCH // dtype.itemsize} else None"
             )
-            before.append(f"{self.name(buffer)} = {new} if {kept} is None else {kept}")
-        for entry in variant.entries:
-            slots = []
-            for argument in entry.arguments:
-                if isinstance(argument, plan.Spilled):
-                    name = self.fresh()
-                    upload = f"{self.bind(_Spill())}(q, {self.spilled(argument)})"
-                    varies = walk.names([value for value, _ in argument.values])
-                    before.append(f"{name} = {upload if varies else self.prepared(upload)}")
-                    slots.append(Slot(name, None, False))
-                elif isinstance(argument, plan.Faults):
-                    slots.append(Slot(f"{record}.cell", None, False))
-                else:
-                    slots.append(self.slot(argument))
-            grid = self.prepared(self.exprs(entry.grid))
-            self.launching = []
-            backend.emit(self, program, entry, grid, slots)
-            body += [f"if {self.prepared(f'all({grid})')}:", *indent(self.launching)]
-        if variant.prints:
-            before.append(f"{self.bind(sys)}.stdout.flush()")
-            after.append("q.printed = True")
-        if reports:
-            table = self.bind(self.table)
-            after.append("q.reports += 1")
-            after.append(f"if {table} not in {record}.suspects: q.watch({record}, {{{table}}})")
-        forget = [f"{' = '.join(self._state)} = None"] if self._state else []
-        if forget:
-            before.insert(0, f"nonlocal {', '.join(self._state)}")
-            body = ["try:", *indent(body), "except BaseException:", *indent([*forget, "raise"])]
-        launch = [*before, f"with {self.bind(threading.RLock())}:", *indent(body), *after]
-        layouts = [f"{self.name(buffer)}._layout" for buffer in self.site.buffers]
-        prepare = [
-            f"if not {self.all_of(live)}: return None",
-            f"key = {tuple_of(['q', *layouts, *keys])}",
-            "known = memo.get(key)",
-            "if known: return known",
-            f"if not {self.all_of(settled)}: return None",
-            *self._preparing,
-            f"def launch(q, {self.inputs}):",
-            *indent(launch),
-            f"if len(memo) >= {MOST_PREPARED}: memo.clear()",
-            "memo[key] = launch",
-            "return launch",
-        ]
-        make = [
-            "memo = {}",
-            *forget,
-            f"def prepare(q, {self.inputs}):",
-            *indent(prepare),
-            "return prepare",
-        ]
-        result: Callable[..., Any] = self.run(["def make():", *indent(make)], "make")()
-        return result
+            self._launching.append(f"{self.name(buffer)} = {new} if {kept} is None else {kept}")
+        for entry in self._variant.entries:
+            arguments = [self._argument(argument, uploader, cell) for argument in entry.arguments]
+            yield entry, self.prepared(self.exprs(entry.grid)), arguments
+
+    def _argument(self, argument: plan.Argument, uploader: Uploader, cell: str) -> ArgumentText:
+        match argument:
+            case plan.Pointer():
+                return ArgumentText(self.name(argument.buffer))
+            case plan.Faults():
+                return ArgumentText(cell)
+            case plan.FirstFailure():
+                return ArgumentText(str(self._table.first), I32, fixed=True)
+            case plan.Offset():
+                array = self.name(argument.buffer)
+                return ArgumentText(f"({array}.address - {array}.block.address)", I64)
+            case plan.Value():
+                names = walk.names(argument.expr)
+                fixed = all(name in self._keyed or name in self._site.buffers for name in names)
+                return ArgumentText(self.expr(argument.expr), argument.expr.type, fixed)
+            case plan.Spilled():
+                fields = sorted(argument.values, key=lambda field: field[1])
+                codes = [(values.code(value.type), offset) for value, offset in fields]
+                pack = self.packer(values.layout_format(codes, argument.size))
+                exprs, name = [value for value, _ in fields], self.fresh()
+                upload = f"{self.bind(uploader())}(q, {pack}{self.exprs(exprs)})"
+                varies = walk.names(exprs)
+                self._launching.append(f"{name} = {upload if varies else self.prepared(upload)}")
+                return ArgumentText(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.plan import Misalignment, Stride
+from ...codegen.plan import Misalignment, Site, Stride
 from ...dsl import ir
 from ...dsl.ir import ops, walk
 from ...dsl.types import BOOL, F32, F64, Fixed, Scalar, Type, member_type, members
@@ -124,6 +124,10 @@ class Source:
             self._names[thing] = self.fresh("v" if isinstance(thing, ir.Var) else "b")
         return self._names[thing]
 
+    def inputs_of(self, site: Site) -> str:
+        """The parameters of a function that takes a site's buffers and then its scalars."""
+        return ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
+
     def bind(self, value: object) -> str:
         """A global name for an object."""
         name = self.fresh("k")
@@ -145,6 +149,9 @@ class Source:
     def exprs(self, items: Iterable[ir.Expr]) -> str:
         return tuple_of(map(self.expr, items))
 
+    def all_of(self, conditions: Iterable[ir.Expr]) -> str:
+        return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
+
     def expr(self, node: ir.Expr) -> str:
         """An atom: it needs no parentheses."""
         match node:
@@ -156,11 +163,11 @@ class Source:
                     value = float(value)
                 return f"({value!r})" if isinstance(value, int) else self.bind(value)
             case ir.Dim():
-                return f"{self.name(node.buffer)}._layout.shape[{node.axis}]"
+                return f"{self.name(node.buffer)}.layout.shape[{node.axis}]"
             case Stride():
-                return f"{self.name(node.buffer)}._layout.strides[{node.axis}]"
+                return f"{self.name(node.buffer)}.layout.strides[{node.axis}]"
             case Misalignment():
-                return f"{self.name(node.buffer)}._layout.misalignment"
+                return f"{self.name(node.buffer)}.layout.misalignment"
             case ir.Op():
                 return self._op(node)
             case ir.Select():

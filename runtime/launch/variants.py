@@ -3,105 +3,92 @@
 from __future__ import annotations
 
 import struct
-import sys
-import threading
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from ...codegen import plan
 from ...codegen.plan import BufferSample, Sample, Site, Variant
 from ...codegen.target import Target
 from ...dsl import ir
 from ...dsl.signature import Math
 from ...dsl.types import Scalar
-from ..core.backend import Backend, CompilingBackend
+from ..core.backend import Backend
 from ..core.faults import FailureTable
+from ..core.locks import Lock
 from ..core.queue import Queue, Runner
-from .launcher import MOST_PREPARED, Launcher, Writer
-from .pysource import tuple_of
+from .launcher import MOST_PREPARED, CompilingBackend, Launcher, Launches, Prepare
+from .pysource import Source
+
+
+class Observer(Runner):
+    """A runner that is only told of launches. Nothing is compiled for it."""
+
+    lowers: bool  # False if it needs to know nothing of launches, so that no variant is made
+
+    @abstractmethod
+    def observe(self, lowered: Lowered, launches: Launches) -> None: ...
 
 
 class Lowered:
-    """A variant, and the Python that tests its guard and works out its launches."""
+    """One variant of a site, with its program and its launcher on each device."""
 
-    def __init__(self, site: Site, variant: Variant, math: Math) -> None:
-        self.site, self.variant, self._math = site, variant, math
-        self.table = FailureTable(variant.failures)
+    def __init__(self, state: SiteState, variant: Variant) -> None:
+        self._state, self.variant = state, variant
+        self._table = FailureTable(variant.failures)
         self._programs: dict[Backend, Any] = {}
-        self._preparers: dict[Backend, Callable[..., Any]] = {}
-        self._lock = threading.RLock()
+        self._preparers: dict[Backend, Prepare] = {}
+        self._lock = Lock()
+        source = Source()
+        inputs = source.inputs_of(state.site)
+        # Whether the variant is right for these inputs of the site.
+        self.holds: Callable[..., bool] = source.run(
+            [f"def holds({inputs}): return {source.all_of(variant.guard)}"], "holds"
+        )
 
-    @cached_property
-    def _general(self) -> Callable[..., Any]:
-        """Gives None if the guard fails, else a function from a runner to grids and arguments."""
-        out = Writer(self.site, self.variant, self.table)
-        lines = out.scratch("runner")
-        launches = []
-        for entry in self.variant.entries:
-            arguments = []
-            for argument in entry.arguments:
-                if isinstance(argument, plan.Spilled):
-                    data = out.spilled(argument)
-                    arguments.append(f"runner.constant({out.bind(np.frombuffer)}({data}, 'u1'))")
-                elif isinstance(argument, plan.Faults):
-                    arguments.append("runner.fault_cell()")
-                else:
-                    slot = out.slot(argument)
-                    arguments.append(
-                        slot.text if slot.type is None else out.packed(slot.type, slot.text)
-                    )
-            launches.append(f"({out.exprs(entry.grid)}, {tuple_of(arguments)})")
-        scratch = tuple_of(out.name(buffer) for buffer, _ in self.variant.scratch)
-        lines = [
-            f"def general({out.inputs}):",
-            f"    if not {out.all_of(self.variant.guard)}: return None",
-            "    def launches(runner):",
-            *(f"        {line}" for line in lines),
-            f"        return {tuple_of(launches)}, {scratch}",
-            "    return launches",
-        ]
-        general: Callable[..., Any] = out.run(lines, "general")
-        return general
+    def _launcher(self) -> Launcher:
+        return Launcher(self._state.site, self.variant, self._table, self._state.sizes)
 
-    def holds(self, inputs: tuple[Any, ...]) -> bool:
-        return self._general(*inputs) is not None
-
-    def launches(self, runner: Runner, inputs: tuple[Any, ...]) -> tuple[list[Any], object]:
-        """Each entry that has work, with its grid and arguments; and the scratch, to keep alive."""
-        launches, scratch = self._general(*inputs)(runner)
-        pairs = zip(self.variant.entries, launches, strict=True)
-        return [(entry, *launch) for entry, launch in pairs if all(launch[0])], scratch
-
-    def program(self, backend: CompilingBackend) -> Any:
+    def _program(self, backend: CompilingBackend) -> Any:
         with self._lock:
             if backend not in self._programs:
-                self._programs[backend] = backend.build(self.variant.source, self._math)
+                self._programs[backend] = backend.build(self.variant.source, self._state.math)
             return self._programs[backend]
 
-    def preparer(
-        self, backend: CompilingBackend, sizes: list[ir.Var], miss: Callable[..., None]
-    ) -> Callable[..., Any]:
+    def for_queues(self, backend: Backend) -> Prepare:
+        assert isinstance(backend, CompilingBackend)
         with self._lock:
             if backend not in self._preparers:
-                out = Launcher(self.site, self.variant, self.table, sizes)
-                self._preparers[backend] = out.finish(backend, self.program(backend), miss)
+                program, miss = self._program(backend), self._state.launch
+                self._preparers[backend] = self._launcher().for_queues(backend, program, miss)
             return self._preparers[backend]
+
+    @cached_property
+    def for_runners(self) -> Prepare:
+        return self._launcher().for_runners(self._submit)
+
+    def _submit(self, runner: Runner, launches: Launches) -> None:
+        """Hands `runner` each entry point that has work, as a step of its own."""
+        backend, launches = runner.backend, [launch for launch in launches if all(launch[1])]
+        if isinstance(runner, Observer):
+            runner.observe(self, launches)
+            return
+        assert isinstance(backend, CompilingBackend)
+        for launch in launches:
+            runner.submit(backend.freeze(self._program(backend), *launch), self._state.kernel)
 
 
 class SiteState:
-    """`memo` maps a queue and the buffers' layouts to the launch last prepared for them."""
+    """A site's variants. `sizes` are its scalars that follow from arrays' shapes alone."""
 
     def __init__(self, site: Site, sizes: list[ir.Var], math: Math, kernel: str) -> None:
-        self._sizes = sizes
-        self.site, self.kernel, self._math = site, kernel, math
+        self.site, self.sizes, self.math, self.kernel = site, sizes, math, kernel
+        # By a queue and the buffers' layouts, the launch that was last prepared for them.
         self.memo: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._variants: dict[Target, list[Lowered]] = {}
-        self._preparers: dict[Backend, list[Callable[..., Any]]] = {}
-        self._lock = threading.RLock()
+        self._preparers: dict[Backend, list[Prepare]] = {}
+        self._lock = Lock()
 
     def variant(self, target: Target, inputs: tuple[Any, ...]) -> Lowered:
         from ...codegen.lower import lower
@@ -110,17 +97,17 @@ class SiteState:
         with self._lock:
             known = self._variants.setdefault(target, [])
             for lowered in known:
-                if lowered.holds(inputs):
+                if lowered.holds(*inputs):
                     return lowered
             sample = self._sample(inputs)
             limits = Limits(self.site, sample)
             limits.check(sample)
-            variant = lower(self.site, target, self._math, sample)
+            variant = lower(self.site, target, self.math, sample)
             guard = (*limits.guard, *variant.guard)
-            lowered = Lowered(self.site, replace(variant, guard=guard), self._math)
-            if not lowered.holds(inputs):
-                lowered = Lowered(self.site, replace(variant, guard=wrapping(guard)), self._math)
-                if not lowered.holds(inputs):  # lowering's own 64-bit arithmetic has wrapped
+            lowered = Lowered(self, replace(variant, guard=guard))
+            if not lowered.holds(*inputs):
+                lowered = Lowered(self, replace(variant, guard=wrapping(guard)))
+                if not lowered.holds(*inputs):  # lowering's own 64-bit arithmetic has wrapped
                     raise self._overflow(inputs)
             known.append(lowered)
             return lowered
@@ -136,7 +123,7 @@ class SiteState:
 
     def _sample(self, inputs: tuple[Any, ...]) -> Sample:
         count = len(self.site.buffers)
-        layouts = [array._layout for array in inputs[:count]]
+        layouts = [array.layout for array in inputs[:count]]
         buffers = {
             buffer: BufferSample(layout.shape, layout.strides, layout.misalignment)
             for buffer, layout in zip(self.site.buffers, layouts, strict=True)
@@ -153,8 +140,9 @@ class SiteState:
         try:
             if isinstance(runner, Queue):
                 self._prepare(runner, inputs)(runner, *inputs)
-            else:
-                runner.launch(self, inputs)
+            elif not isinstance(runner, Observer) or runner.lowers:
+                prepare = self.variant(runner.backend.target, inputs).for_runners
+                prepare(runner, *inputs)(runner, *inputs)
         except struct.error:  # an argument that the host worked out does not fit its type
             raise self._overflow(inputs) from None
 
@@ -164,26 +152,10 @@ class SiteState:
             if prepared := prepare(runner, *inputs):
                 break
         else:
-            assert isinstance(backend, CompilingBackend)
-            prepare = self.variant(backend.target, inputs).preparer(
-                backend, self._sizes, self.launch
-            )
+            prepare = self.variant(backend.target, inputs).for_queues(backend)
             self._preparers.setdefault(backend, []).append(prepare)
             prepared = prepare(runner, *inputs)
         if len(self.memo) >= MOST_PREPARED:
             self.memo.clear()
-        self.memo[runner, *[a._layout for a in inputs[: len(self.site.buffers)]]] = prepared
+        self.memo[runner, *[a.layout for a in inputs[: len(self.site.buffers)]]] = prepared
         return prepared
-
-    def submit(self, runner: Runner, inputs: tuple[Any, ...]) -> None:
-        """Hands `runner` each launch as a step of its own."""
-        backend = runner.backend
-        assert isinstance(backend, CompilingBackend)
-        lowered = self.variant(backend.target, inputs)
-        launches, _scratch = lowered.launches(runner, inputs)
-        if lowered.variant.prints:
-            sys.stdout.flush()
-        for entry, grid, arguments in launches:
-            step = backend.freeze(lowered.program(backend), entry, grid, arguments)
-            runner.submit(step, self.kernel)
-        runner.expect(lowered.table, lowered.variant.prints)

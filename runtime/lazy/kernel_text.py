@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..dtypes import DType, type_of
-from .nodes import Step
+from .nodes import Instruction
 from .windows import Loop, Window
 
 NAME = "fused"
@@ -70,16 +70,22 @@ class _Definition:
 
 
 def write(
-    steps: Sequence[Step], loop: Loop, stores: Sequence[tuple[int, int]], totals: Sequence[int]
+    instructions: Sequence[Instruction],
+    loop: Loop,
+    stores: Sequence[tuple[int, int]],
+    totals: Sequence[int],
 ) -> Text:
-    """`stores` pairs steps with the arrays that they go to. The steps in `totals` are returned."""
+    """`stores` pairs an instruction's number with the number of the array that its value goes to.
+
+    The kernel returns the values of the instructions in `totals`, which are reductions.
+    """
     uses: Counter[int] = Counter()
-    for form, *refs in steps:
+    for form, *refs in instructions:
         for k, ref in enumerate(refs):
             if ref is not None and ref >= 0:
                 uses[ref] += form.text.count(f"{{{k}}}")
-    uses.update(step for step, _ in stores)
-    defs = tuple(dict.fromkeys(name for step in steps for name in step[0].defs))
+    uses.update(k for k, _ in stores)
+    defs = tuple(dict.fromkeys(name for form, *_ in instructions for name in form.defs))
     kernel = _Definition(defs)
     written = {loop.places[array][0] for _, array in stores}
     for k, window in enumerate(loop.windows):
@@ -107,7 +113,7 @@ def write(
         passed[name], inner.params[name] = text, inner.type(dtype)
         return name
 
-    for k, (form, *refs) in enumerate(steps):
+    for k, (form, *refs) in enumerate(instructions):
         operands = list(map(operand, refs, form.operands))
         if k in totals and inner is not kernel:
             inner.body.append(f"return {operands[0]}")
@@ -122,11 +128,13 @@ def write(
             inner.body.append(f"t{k} = {text}")
             text = f"t{k}"
         texts.append(text)
-    for step, array in stores:
+    for k, array in stores:
         target = _view(loop, array)
-        kernel.body.append(f"{target}{'[...]' * target.isidentifier()} = {texts[step]}")
+        kernel.body.append(f"{target}{'[...]' * target.isidentifier()} = {texts[k]}")
     if totals:
         kernel.body.append(f"return {', '.join(texts[k] for k in totals)}")
     sizes = _listed(f"n{a}" for a in range(kept if loop.reduced else 0))
-    text = kernel.text(f"kernel {NAME}", [kernel.type(steps[k][0].dtype) + sizes for k in totals])
+    text = kernel.text(
+        f"kernel {NAME}", [kernel.type(instructions[k][0].dtype) + sizes for k in totals]
+    )
     return Text(text if inner is kernel else f"{inner.text('def element')}\n{text}", defs)

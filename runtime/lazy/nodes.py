@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..arrays.transfer import overlap
+from ..calls.compiled import State
 from ..core.array import Array
 from ..core.faults import caller
 from ..core.layout import Layout, Shape
+from ..core.queue import Runner
 from ..dtypes import DType, type_of
-
-if TYPE_CHECKING:
-    from ..core.queue import Runner
-    from ..module import State
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +50,10 @@ class Node:
         "axes",
         "form",
         "inputs",
-        "lane",
         "layout",
         "module",
         "owner",
+        "runner",
         "shape",
         "spent",
         "thread",
@@ -65,10 +64,10 @@ class Node:
     )
 
     def __init__(
-        self, form: Form, inputs: list[Any], shape: Shape, layout: Layout, lane: Runner
+        self, form: Form, inputs: list[Any], shape: Shape, layout: Layout, runner: Runner
     ) -> None:
         self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
-        self.lane = lane  # the queue or the recording of its call
+        self.runner = runner  # the queue or the recording of its call
         self.thread = caller.thread  # which gets its failure, whoever starts it
         self.axes: Shape | None = None  # those that it reduces
         self.module = form.module  # whose defs it or its inputs call
@@ -84,18 +83,13 @@ class Node:
         return self.form.text == "{0}" and not isinstance(self.inputs[0], Node | Array)
 
 
-def _overlap(a: Array, b: Array) -> bool:
-    from ..arrays.transfer import overlap  # late, because it imports the graph
-
-    return overlap(a, b)
-
-
 def nobody() -> None:
     return None
 
 
-# A form, and for each operand: a step's number, `~k` for leaf k, or None for the next number.
-Step = tuple[Any, ...]
+# A form, and then for each operand: an earlier instruction's number, `~k` for leaf k, or None for
+# the next of the trace's `numbers`.
+Instruction = tuple[Any, ...]
 
 
 class Trace:
@@ -104,11 +98,11 @@ class Trace:
     `again` has those that repeat some of an earlier launch's work.
     """
 
-    __slots__ = ("_places", "again", "leaves", "nodes", "numbers", "steps")
+    __slots__ = ("_places", "again", "instructions", "leaves", "nodes", "numbers")
 
     def __init__(self, root: Node) -> None:
         self.nodes: dict[Node, int] = {}
-        self.steps: list[Step] = []
+        self.instructions: list[Instruction] = []
         self.leaves: list[Array] = []
         self.numbers: list[Any] = []
         self.again: set[Node] = set()
@@ -116,7 +110,7 @@ class Trace:
         self.add(root)
 
     def leaf(self, array: Array) -> int:
-        place = self._places.setdefault((array._address, array._layout), len(self.leaves))
+        place = self._places.setdefault((array.address, array.layout), len(self.leaves))
         if place == len(self.leaves):
             self.leaves.append(array)
         return place
@@ -124,9 +118,9 @@ class Trace:
     def in_the_way(self, to: Array) -> bool:
         """Whether an element of `to` is read by an iteration other than the one that writes it."""
         return any(
-            leaf._block is to._block
-            and (leaf._address != to._address or leaf._layout is not to._layout)
-            and _overlap(leaf, to)
+            leaf.block is to.block
+            and (leaf.address != to.address or leaf.layout is not to.layout)
+            and overlap(leaf, to)
             for leaf in self.leaves
         )
 
@@ -134,26 +128,26 @@ class Trace:
         known = self.nodes.get(node)
         if known is not None:
             return known
-        step: list[Any] = [node.form]
+        instruction: list[Any] = [node.form]
         numbers: tuple[Any, ...] = ()
         again = node.spent
         for item in node.inputs:
             if type(item) is Node:
                 if item.value is None:
-                    step.append(self.add(item))
+                    instruction.append(self.add(item))
                     again = again or item in self.again
                 else:
-                    step.append(~self.leaf(item.value))
+                    instruction.append(~self.leaf(item.value))
             elif type(item) is Array:
-                step.append(~self.leaf(item))
+                instruction.append(~self.leaf(item))
             else:
-                step.append(None)
+                instruction.append(None)
                 numbers += (item,)
         self.numbers += numbers
         if again:
             self.again.add(node)
-        number = self.nodes[node] = len(self.steps)
-        self.steps.append(tuple(step))
+        number = self.nodes[node] = len(self.instructions)
+        self.instructions.append(tuple(instruction))
         return number
 
 
@@ -163,7 +157,7 @@ def is_flat(node: Node) -> bool:
 
 
 def can_join(roots: list[Node], other: Node) -> bool:
-    if other.shape != roots[0].shape or other.lane is not roots[0].lane or not is_flat(other):
+    if other.shape != roots[0].shape or other.runner is not roots[0].runner or not is_flat(other):
         return False
     return all(node.module is other.module for node in roots)
 

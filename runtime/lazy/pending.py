@@ -12,25 +12,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
 
-from ..core import scope
+from ..core import hooks, scope
 from ..core.array import Array
+from ..core.backend import Backend
 from ..core.faults import caller
 from ..core.layout import Layout, Shape, dense, intern, row_major
+from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
+from ..core.queue import Runner
 from ..dtypes import DType
+from . import plans
 from .interrupts import uninterrupted
 from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
 from .windows import is_large
-
-if TYPE_CHECKING:
-    from ..core.backend import Backend
-    from ..core.queue import Runner
 
 MOST_NODES = 48  # under one root
 MOST_PENDING = 64  # arrays
@@ -48,9 +47,9 @@ def pending_layout(backend: Backend, dtype: DType, shape: Shape) -> Layout:
     return Layout(backend, dtype, shape, row_major(shape, dtype.itemsize), 0, True)
 
 
-class _Graph:
+class Backlog(hooks.LazyWork):
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._arrays: list[weakref.ref[Array]] = []  # all that may be pending, oldest first
         self._totals: list[weakref.ref[Array]] = []  # those of them that reduce every axis
         self._write: tuple[Node, Array] | None = None
@@ -69,9 +68,9 @@ class _Graph:
     ) -> Array:
         """A pending array of `layout`. A reduction gives its operand's `shape`, and the `axes`."""
         array = _new(Array)
-        array._layout, array._node, array._scalar = layout, None, not layout.shape
+        array.layout, array.node, array.is_scalar = layout, None, not layout.shape
         with self.lock:
-            node, shared = self._node(form, operands, layout, shape or layout.shape)
+            node, shared = self._new_node(form, operands, layout, shape or layout.shape)
             node.axes = axes
             self._own(array, node)
             if axes is not None and len(axes) == len(node.shape):
@@ -88,37 +87,39 @@ class _Graph:
             self._start_write()
             if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
-            layout = pending_layout(to._layout.backend, to.dtype, to.shape)
-            node, shared = self._node(conversion(value.dtype, to.dtype), (value,), layout, to.shape)
-            if to._node is not None:  # it has no views, so it can simply stand for the new value
+            layout = pending_layout(to.layout.backend, to.dtype, to.shape)
+            node, shared = self._new_node(
+                conversion(value.dtype, to.dtype), (value,), layout, to.shape
+            )
+            if to.node is not None:  # it has no views, so it can simply stand for the new value
                 self._own(to, node)
                 if shared:
                     self._start(node)
                 return
-            if to._block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
+            if to.block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
                 # It goes through a copy. With no room for that, it must fail here: once deferred
                 # it would keep its arrays, and fail for ever.
-                node.lane.temporary(to.dtype, to.shape)
+                node.runner.temporary(to.dtype, to.shape)
             self._write = node, to
-            to._block.lazy = WRITTEN
-            if shared or to._block.peer is not None:
+            to.block.lazy = WRITTEN
+            if shared or to.block.peer is not None:
                 try:
                     self._start_write()
                 finally:
-                    self._write, to._block.lazy = None, READ  # it cannot be left for later
+                    self._write, to.block.lazy = None, READ  # it cannot be left for later
 
     def fill(self, targets: Sequence[Array], values: Sequence[Array]) -> None:
         """Assigns to disjoint views of a new array, all of the values' shape, in few loops."""
         first = targets[0]
-        layout = pending_layout(first._layout.backend, first.dtype, first.shape)
+        layout = pending_layout(first.layout.backend, first.dtype, first.shape)
         with self.lock:
             for start in range(0, len(targets), _MOST_ROOTS):
                 roots = []
                 for x in values[start : start + _MOST_ROOTS]:
-                    if x._node is not None and x._node.module is not None:
-                        self._start(x._node)  # two modules cannot share a loop
-                    step = conversion(x.dtype, first.dtype)
-                    roots.append(self._node(step, (x,), layout, first.shape)[0])
+                    if x.node is not None and x.node.module is not None:
+                        self._start(x.node)  # two modules cannot share a loop
+                    convert = conversion(x.dtype, first.dtype)
+                    roots.append(self._new_node(convert, (x,), layout, first.shape)[0])
                 trace = Trace(roots[0])
                 for root in roots:
                     trace.add(root)
@@ -128,35 +129,35 @@ class _Graph:
         # Here and in `_finish`, calls come first, since Ctrl-C can strike at any of them.
         node.owner = owner = _ref(array)
         self._arrays.append(owner)
-        if array._node is not None:
-            array._node.owner = nobody
-        array._node = node
+        if array.node is not None:
+            array.node.owner = nobody
+        array.node = node
 
-    def _node(
+    def _new_node(
         self, form: Form, operands: Sequence[Any], layout: Layout, shape: Shape
     ) -> tuple[Node, bool]:
         """A new node, and whether it reads memory that others can change unseen."""
         backend, active = layout.backend, scope.current.get()
-        lane: Runner = backend.queue
+        runner: Runner = backend.queue
         if active is not None:
-            lane = scope.runner(backend) if active.recorder else scope.plain(backend)
+            runner = scope.runner(backend) if active.recorder else scope.plain(backend)
         if backend.closed:
             backend.check()
         inputs: list[Any] = []
-        node = Node(form, inputs, shape, layout, lane)
+        node = Node(form, inputs, shape, layout, runner)
         shared = varies = False
         constant = None
         for operand in operands:
             if type(operand) is not Array:
                 inputs.append(operand)
                 continue
-            source = operand._node
+            source = operand.node
             if source is not None:
                 if source.weight == 1 and source.is_constant:
                     inputs.append(source.inputs[0])
                     constant = len(inputs) - 1
                     continue
-                if source.shape == shape and source.axes is None and source.lane is lane:
+                if source.shape == shape and source.axes is None and source.runner is runner:
                     if source.module is None or node.module in (None, source.module):
                         node.module = node.module or source.module
                         node.weight += source.weight
@@ -164,20 +165,20 @@ class _Graph:
                         inputs.append(source)
                         continue
                 # Only an element `a[k]` is read-only. It is read in place unless `a` has changed.
-                is_element = not source.layout.writable and source.lane is lane
-                if is_element and source.inputs[0]._block.lazy == READ:
+                is_element = not source.layout.writable and source.runner is runner
+                if is_element and source.inputs[0].block.lazy == READ:
                     operand = source.inputs[0]
                 else:
                     self._start(source)
-            if operand._block.lazy != READ:
-                self._watch(operand._block)
-            shared = shared or operand._block.peer is not None
+            if operand.block.lazy != READ:
+                self._watch(operand.block)
+            shared = shared or operand.block.peer is not None
             varies = True
             inputs.append(operand)
         if constant is not None and not varies and form.text != "{0}":
             # A loop takes its shape from an array.
-            inputs[constant] = self.stored(operands[constant])
-            self._watch(inputs[constant]._block)
+            inputs[constant] = operands[constant].stored()
+            self._watch(inputs[constant].block)
         while node.weight > MOST_NODES:
             node.weight = len(Trace(node).nodes)
             if node.weight > MOST_NODES:
@@ -209,7 +210,7 @@ class _Graph:
         if self._unaudited > FREELY_HELD:
             self._unaudited = 0
             for node in nodes:
-                blocks = {x._block for n in self._pending() for x in Trace(n).leaves}
+                blocks = {x.block for n in self._pending() for x in Trace(n).leaves}
                 sizes = [block.size for block in blocks]
                 if sum(sizes) <= max(FREELY_HELD, MOST_HELD * max(sizes, default=0)):
                     break
@@ -218,40 +219,36 @@ class _Graph:
 
     # Starting
 
-    def stored(self, array: Array) -> Array:
-        """The array, with memory behind it."""
+    def store(self, array: Array) -> None:
         with self.lock:
-            if array._node is not None:
-                self._start(array._node)
-        return array
+            if array.node is not None:
+                self._start(array.node)
 
     def evaluate(self, arrays: Iterable[Array]) -> None:
         with self.lock:
-            nodes = [array._node for array in arrays if array._node is not None]
+            nodes = [array.node for array in arrays if array.node is not None]
             for node in nodes:
                 if node.value is None:
                     self._start(node, nodes)
             self._start_write()
 
-    def start(self, *, everything: bool = False, lane: Runner | None = None) -> None:
-        """Starts the assignment and the final results, or `everything`; all lanes', or one's."""
+    def start(self, *, everything: bool = False, runner: Runner | None = None) -> None:
         if not (self._arrays or self._write or self._launching):
             return
         with self.lock:
             if self._launching:
                 return
-            if self._write and lane in (None, self._write[0].lane):
+            if self._write and runner in (None, self._write[0].runner):
                 self._start_write()
-            nodes = [node for node in self._pending() if lane in (None, node.lane)]
-            if everything and lane is not None:  # a recording ends, so there is no later chance
+            nodes = [node for node in self._pending() if runner in (None, node.runner)]
+            if everything and runner is not None:  # a recording ends, so there is no later chance
                 for node in nodes:
                     node.tried = False
             self._start_each([node for node in nodes if everything or not node.used])
 
-    def before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
-        """Starts whatever must come before other work on these arrays."""
-        blocks = [array._block for array in writes if array._block.lazy]
-        if not blocks and not any(array._block.lazy == WRITTEN for array in reads):
+    def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+        blocks = [array.block for array in writes if array.block.lazy]
+        if not blocks and not any(array.block.lazy == WRITTEN for array in reads):
             return
         with self.lock:
             if self._launching:
@@ -263,7 +260,6 @@ class _Graph:
                 block.lazy = 0
 
     def make_room(self) -> bool:
-        """Starts work, which lets go of what it reads. It says whether there was any."""
         # The caller may hold other locks, which a thread that has this one may want.
         if not self.lock.acquire(timeout=1):
             return False
@@ -289,7 +285,7 @@ class _Graph:
 
     def _start_readers(self, block: Block) -> None:
         for node in self._pending():
-            if node.value is None and any(x._block is block for x in Trace(node).leaves):
+            if node.value is None and any(x.block is block for x in Trace(node).leaves):
                 self._start(node)
 
     def _start(self, root: Node, wanted: Sequence[Node] = ()) -> None:
@@ -318,9 +314,9 @@ class _Graph:
 
         launching, self._launching, self._write = self._launching, True, None
         try:
-            self._start_readers(to._block)
+            self._start_readers(to.block)
             trace = Trace(node)
-            if any(leaf._block is to._block for leaf in trace.leaves):
+            if any(leaf.block is to.block for leaf in trace.leaves):
                 uninterrupted(launch)  # or nobody could tell whether `x += 1` had been started
             else:
                 launch()
@@ -329,7 +325,7 @@ class _Graph:
             if owed:
                 self._write = write
             else:
-                to._block.lazy = 0
+                to.block.lazy = 0
 
     def _launch(self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None) -> None:
         """Runs `root`, with whatever else is best computed in the same loop."""
@@ -358,16 +354,16 @@ class _Graph:
                 self._finish(node, result)
 
     def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-        lane, thread, own = roots[0].lane, roots[0].thread, caller.thread
+        runner, thread, own = roots[0].runner, roots[0].thread, caller.thread
         launching, self._launching = self._launching, True
         try:
             if thread is not own:
                 caller.thread = thread
-            if scope.current.get() is None and lane is lane.backend.queue:
-                results = _planner()(trace, roots, targets)
+            if scope.current.get() is None and runner is runner.backend.queue:
+                results = plans.run(trace, roots, targets)
             else:
-                with scope.diverted(lane):
-                    results = _planner()(trace, roots, targets)
+                with scope.diverted(runner):
+                    results = plans.run(trace, roots, targets)
         finally:
             self._launching = launching
             if thread is not own:
@@ -383,32 +379,24 @@ class _Graph:
             layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, False)
         node.value, node.inputs = result, []
         if node.used:
-            result._block.lazy = READ
-            self._unaudited += result._block.size
+            result.block.lazy = READ
+            self._unaudited += result.block.size
         if array is not None:
-            array._block, array._lease = result._block, result._lease
-            array._address, array._low, array._high = result._address, result._low, result._high
-            array._read, array._written = result._read, result._written
+            array.block, array.lease = result.block, result.lease
+            array.address, array.low, array.high = result.address, result.low, result.high
+            array.read_mark, array.write_mark = result.read_mark, result.write_mark
             # Last, because other threads take these to mean that the rest is there.
-            array._layout = layout
-            array._node = None
+            array.layout = layout
+            array.node = None
             node.value = array
 
 
-@cache
-def _planner() -> Callable[[Trace, list[Node], Sequence[Array]], list[Array]]:
-    """Imported late, because it compiles modules, whose launches look at this graph."""
-    from .plans import run
-
-    return run
-
-
 def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:
-    found = {array._node: None for ref in arrays if (array := ref()) is not None}
+    found = {array.node: None for ref in arrays if (array := ref()) is not None}
     return [node for node in found if node is not None]
 
 
-graph = _Graph()
+backlog = hooks.lazy = Backlog()
 
 
 def eval(*arrays: Array) -> None:
@@ -416,11 +404,11 @@ def eval(*arrays: Array) -> None:
     for array in arrays:
         if not isinstance(array, Array):
             raise TypeError(f"gk.eval takes gk.Arrays, not {type(array).__name__}")
-    graph.evaluate(arrays)
+    backlog.evaluate(arrays)
 
 
 def _after_fork() -> None:
-    graph.lock = threading.RLock()
+    backlog.lock = Lock()
 
 
 if hasattr(os, "register_at_fork"):

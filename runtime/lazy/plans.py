@@ -10,13 +10,14 @@ import numpy as np
 
 from ...dsl.program import Program
 from ...dsl.signature import DefRef, Options
+from .. import LIBRARY
 from ..arrays import transfer
-from ..calls.compiled import Compiled
+from ..calls.compiled import Compiled, State
+from ..calls.kernel import Kernel
 from ..core import scope
 from ..core.array import Array
 from ..core.layout import dense
 from ..drivers import cache
-from ..module import LIBRARY, Module, State
 from . import kernel_text, windows
 from .nodes import Node, Trace
 
@@ -27,10 +28,10 @@ _plans: dict[tuple[Any, ...], tuple[Callable[..., Any], list[windows.Window]]] =
 
 
 @lru_cache(maxsize=1024)
-def _module(text: kernel_text.Text, user: State | None) -> Module:
+def _compiled(text: kernel_text.Text, user: State | None) -> Kernel:
     if user is None:
         program = Program.from_text(text.source, "<array_api>", Options(), LIBRARY, cache.folder())
-        return Module(Compiled(program), None, False)
+        return Kernel(State(Compiled(program)), kernel_text.NAME)
     # The user's file imports the kernel, so that neither sees the other's names.
     theirs = user.compiled.program
     program = Program.from_text(
@@ -42,16 +43,16 @@ def _module(text: kernel_text.Text, user: State | None) -> Module:
         files={**theirs.files, f"{_HIDDEN}.gk": text.source},
         checked=True,
     )
-    module = Module(Compiled(program), None, user.sanitize)
-    module._Module__state.uniforms = user.uniforms
-    return module
+    state = State(Compiled(program), sanitize=user.sanitize)
+    state.uniforms = user.uniforms
+    return Kernel(state, _HIDDEN)
 
 
 def _kernel(text: kernel_text.Text, user: State | None) -> Any:
     if not text.defs:
-        return getattr(_module(text, None), kernel_text.NAME)
+        return _compiled(text, None)
     defs = (DefRef(item) if isinstance(item, str) else item for item in text.defs)
-    return partial(getattr(_module(text, user), _HIDDEN), *defs)
+    return partial(_compiled(text, user), *defs)
 
 
 def _constant(node: Node) -> Array | None:
@@ -81,7 +82,8 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
         transfer.move(targets[0], value)
         return [*targets, *others]
     if not first.shape and len(roots) == len(trace.leaves) == 1:
-        if all(step[0].text == "{0}" for step in trace.steps):  # a copy, which needs no new kernel
+        # A copy of one element needs no new kernel.
+        if all(form.text == "{0}" for form, *_ in trace.instructions):
             to = targets[0] if targets else scope.runner(backend).temporary(first.layout.dtype, ())
             transfer.move(to, trace.leaves[0])
             return [to]
@@ -97,11 +99,18 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
         else:
             stores.append((trace.nodes[node], len(arrays)))
             arrays.append(runner.temporary(node.layout.dtype, node.shape))
-    key = (*trace.steps, first.shape, first.axes, *stores, *totals, *[a._layout for a in arrays])
-    blocks = [array._block for array in arrays]
+    key = (
+        *trace.instructions,
+        first.shape,
+        first.axes,
+        *stores,
+        *totals,
+        *[a.layout for a in arrays],
+    )
+    blocks = [array.block for array in arrays]
     if len(set(blocks)) < len(blocks) and windows.is_large(first.layout, first.shape):
         key += tuple(
-            (blocks.index(block), array._address - block.address, block.size)
+            (blocks.index(block), array.address - block.address, block.size)
             for array, block in zip(arrays, blocks, strict=True)
         )
     plan = _plans.get(key)
@@ -110,7 +119,7 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
         loop = windows.arrange(
             first.shape, reduced, arrays, inputs, written[0] if written else None
         )
-        text = kernel_text.write(trace.steps, loop, stores, totals)
+        text = kernel_text.write(trace.instructions, loop, stores, totals)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         plan = _plans[key] = _kernel(text, first.module), loop.windows
@@ -118,9 +127,9 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
     arguments = []
     for window in taken:
         array = arrays[window.array]
-        if array._layout is not window.layout or window.offset:
-            array = Array._over(
-                window.layout, array._block, array._address + window.offset, array._lease
+        if array.layout is not window.layout or window.offset:
+            array = Array.over(
+                window.layout, array.block, array.address + window.offset, array.lease
             )
         arguments.append(array)
     returned = kernel(*arguments, *trace.numbers)
@@ -131,6 +140,6 @@ def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array
             results.append(arrays[next(stored)[1]])
         else:
             total, layout = next(reductions), dense(backend, node.layout.dtype, node.layout.shape)
-            results.append(Array._over(layout, total._block, total._address, total._lease))
+            results.append(Array.over(layout, total.block, total.address, total.lease))
     results[: len(targets)] = targets
     return results

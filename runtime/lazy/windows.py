@@ -64,12 +64,10 @@ def _hull(
     number: int, array: Array, shape: Shape, steps: Shape, start: Shape, halo: Shape
 ) -> Window | None:
     """A window with the array at `start`, if its block has room and no element comes twice."""
-    old, block = array._layout, array._block
+    old, block = array.layout, array.block
     lengths = tuple(n + more for n, more in zip(shape, halo, strict=True))
     offset = -sum(k * step for k, step in zip(start, steps, strict=True))
-    low, high = (
-        array._address + offset + end for end in extent(lengths, steps, old.dtype.itemsize)
-    )
+    low, high = (array.address + offset + end for end in extent(lengths, steps, old.dtype.itemsize))
     if low < block.address or high > block.address + block.size:
         return None
     if repeats_elements((old.dtype.itemsize, lengths, steps)):
@@ -84,7 +82,7 @@ def _stencils(
 ) -> dict[int, tuple[Window, Shape]]:
     """One window for each set of neighbouring views, so that the compiler can reuse their loads."""
     families: dict[object, list[int]] = {}
-    blocks = [array._block for array in arrays]
+    blocks = [array.block for array in arrays]
     target = None if written is None else blocks[written]
     for k, array in enumerate(arrays):
         if min(strides[k]) > 0 and (blocks[k] is not target or blocks.count(target) == 1):
@@ -93,7 +91,7 @@ def _stencils(
     for first, *others in families.values():
         shifts = {first: (0,) * len(shape)}
         for k in others:
-            if shift := _shift(arrays[k]._address - arrays[first]._address, strides[k]):
+            if shift := _shift(arrays[k].address - arrays[first].address, strides[k]):
                 shifts[k] = shift
         lows = [min(column) for column in zip(*shifts.values(), strict=True)]
         starts = {k: tuple(a - b for a, b in zip(s, lows, strict=True)) for k, s in shifts.items()}
@@ -105,7 +103,7 @@ def _stencils(
         # Packs are laid on an array's alignment, which the interior of a grid has lost.
         halo = next(iter(found.values()))[0].halo
         for k, *others in families.values():
-            layout = arrays[k]._layout
+            layout = arrays[k].layout
             if not others and layout.misalignment and strides[k][-1] == layout.dtype.itemsize:
                 lead = layout.misalignment // layout.dtype.itemsize
                 start = (0,) * (len(shape) - 1) + (lead,)
@@ -124,10 +122,10 @@ def arrange(
     Reduced axes stay in row-major order, so no choice made here changes a bit of any result.
     """
     strides = [views.broadcast(array.shape, array.strides, shape) for array in arrays]
-    large = is_large(arrays[0]._layout, shape)
+    large = is_large(arrays[0].layout, shape)
     kept = [k for k in range(len(shape)) if k not in reduced]
     stencils = {}
-    if large and not reduced and len({array._block for array in arrays}) < len(arrays):
+    if large and not reduced and len({array.block for array in arrays}) < len(arrays):
         long = [k for k in kept if shape[k] > 1]
         lengths, *steps = (tuple(row[k] for k in long) for row in (shape, *strides))
         stencils = _stencils(lengths, arrays, steps, written) if long else {}
@@ -146,7 +144,7 @@ def arrange(
         if k in stencils:
             window, start = stencils[k]
         else:
-            old = array._layout
+            old = array.layout
             axes = tuple(a for a in range(rank) if steps[k][a] or not large or a not in covered)
             start = (0,) * len(axes)
             # Any stride will do for an axis of one element, and this one is the most common.

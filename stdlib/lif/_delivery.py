@@ -9,8 +9,9 @@ import numpy as np
 
 from ...runtime.arrays.recording import record
 from ...runtime.core.array import Array
+from ...runtime.core.backend import Device
 from ...runtime.creation import empty, zeros
-from ...runtime.device import Device
+from ...runtime.device import backend_for
 from ._wiring import Wiring
 
 METHODS = ("send", "send_wide", "trial", "gather", "gather_wide")
@@ -31,7 +32,7 @@ _ONE_CORE = 2**16  # one core does this many updates and deliveries in the time 
 
 def _is_serial(device: Device) -> bool:
     """Whether a group is one thread."""
-    return device._backend.target.schedule == "cpu"
+    return backend_for(device).target.schedule == "cpu"
 
 
 def _room(wiring: Wiring) -> tuple[int, int]:
@@ -43,7 +44,7 @@ def _room(wiring: Wiring) -> tuple[int, int]:
 def _is_held(wiring: Wiring) -> bool:
     """Whether a group can keep all the neurons in its registers."""
     room, places = _room(wiring)
-    threads = min(wiring.device._backend.target.group_limit, 1024)
+    threads = min(backend_for(wiring.device).target.group_limit, 1024)
     fits = room <= 4 * threads and places <= _MOST_PLACES and wiring.synapses <= _MOST_HELD
     return fits and not _is_serial(wiring.device) and wiring.device.backend in _ONE_GROUP
 
@@ -61,7 +62,7 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
     `traffic` is how many synapses carry a spike in one step of one trial. `steps` counts this run
     and all earlier ones.
     """
-    units, serial = wiring.device._backend.target.units, _is_serial(wiring.device)
+    units, serial = backend_for(wiring.device).target.units, _is_serial(wiring.device)
     if serial and (2 * trials >= units or wiring.sources + traffic < _ONE_CORE):
         return "trial"
     if traffic > _BUSY * wiring.synapses and trials * steps >= _WORTH_SORTING:
@@ -79,7 +80,7 @@ def choose(wiring: Wiring, trials: int, traffic: float, steps: int) -> str:
 def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) -> Stepper:
     """`arrays` are the arguments that all the kernels end with, from `inputs` on."""
     device, inputs = wiring.device, arrays[0]
-    trials, units = len(inputs), device._backend.target.units
+    trials, units = len(inputs), backend_for(device).target.units
     if method == "trial":
         run = kernels._run_trials
         rest: tuple[Any, ...] = (*wiring.by_source, *arrays)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...runtime.core.array import Array
+from ...runtime.core.backend import Device
 from ...runtime.creation import asarray, copy, empty
-from ...runtime.device import Device
 from .._load import load
 from .._progress import progress
 from ..compact import flatnonzero

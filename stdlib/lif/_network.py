@@ -8,7 +8,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ...runtime.device import Device, backend_for
+from ...runtime.core.backend import Device
+from ...runtime.device import backend_for
 from . import _file, _model
 from ._checks import INT32, Ints, each, integer, integers, numbers
 from ._delivery import METHODS

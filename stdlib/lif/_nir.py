@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...runtime.device import Device
+from ...runtime.core.backend import Device
 from ._checks import INT32, integer
 from ._model import RESET, SATURATE, Population
 from ._network import Network

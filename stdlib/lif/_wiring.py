@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ...runtime.core.array import Array
+from ...runtime.core.backend import Device
 from ...runtime.creation import asarray
-from ...runtime.device import Device
 from ._checks import Ints
 from ._model import PARAMETERS, RESET, Input, Model, Projection, span
 

@@ -15,7 +15,7 @@ from ...runtime import creation
 from ...runtime.arrays import transfer
 from ...runtime.arrays.streams import Event, Stream
 from ...runtime.core.array import Array
-from ...runtime.device import Device
+from ...runtime.core.backend import Device
 from .. import _call
 from .._call import AnyArray
 from .._load import load

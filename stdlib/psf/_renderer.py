@@ -18,7 +18,8 @@ from ...runtime.arrays import transfer
 from ...runtime.arrays.streams import Event, Stream
 from ...runtime.core import scope
 from ...runtime.core.array import Array
-from ...runtime.device import Device, backend_for
+from ...runtime.core.backend import Device
+from ...runtime.device import backend_for
 from .. import _call
 from .._load import load
 from .._progress import progress
@@ -100,7 +101,7 @@ class Renderer:
             self._image = creation.zeros(shape, self._dtype)
             self._table = creation.asarray(np.pad(table.weights.ravel(), side))
             # The table's layout selects the way of summing that suits the device.
-            if device._backend.target.schedule == "gpu":
+            if backend_for(device).target.schedule == "gpu":
                 self._table = self._kernels._pairs(self._table, self._optics)
         step = table.weights[0].size
         self._upper_and_lower = self._table[:-step], self._table[step:]

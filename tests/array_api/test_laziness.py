@@ -162,16 +162,16 @@ def test_pending_work_holds_bounded_memory(real_device, monkeypatch):
 def test_few_arrays_are_pending_at_once():
     x = xp.arange(3, device="reference")
     results = [x + k for k in range(400)]
-    assert sum(y._node is not None for y in results) <= 2 * pending.MOST_PENDING + 1
+    assert sum(y.node is not None for y in results) <= 2 * pending.MOST_PENDING + 1
     assert [int(y[1]) for y in results] == list(range(1, 401))
 
 
 def test_a_named_value_is_computed_at_most_twice():
     y = xp.exp(xp.arange(3.0, device="reference"))
     float(xp.sum(y))
-    assert y._node is not None
+    assert y.node is not None
     float(xp.max(y))
-    assert y._node is None
+    assert y.node is None
 
 
 def test_shared_subexpressions_do_not_grow_exponentially():
@@ -258,7 +258,7 @@ def test_an_operation_keeps_its_stream(real_device):
     z = y + 1
     with gk.Stream(real_device):
         gk.eval(z)
-    assert [a._block.home for a in (y, z)] == [stream._queue, real_device._backend.queue]
+    assert [a.block.home for a in (y, z)] == [stream._queue, real_device._backend.queue]
     assert_same(z, floats(4) * 2 + 1)
 
 
@@ -266,7 +266,7 @@ def test_waiting_for_a_stream_starts_its_results():
     with gk.Stream("reference") as stream:
         y = xp.arange(3) + 1
     stream.synchronize()
-    assert y._node is None
+    assert y.node is None
 
 
 def test_recording(device):
@@ -436,7 +436,7 @@ def test_operations_on_shared_memory_leave_nothing_behind():
     x = xp.asarray(np.ones(1), device="reference", copy=False)
     for _ in range(3 * pending.MOST_PENDING):
         x + 1
-    assert len(pending.graph._arrays) <= 2 * pending.MOST_PENDING
+    assert len(pending.backlog._arrays) <= 2 * pending.MOST_PENDING
 
 
 def test_stacking_along_the_last_axis_is_one_pass(real_device):

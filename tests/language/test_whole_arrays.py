@@ -18,7 +18,7 @@ from gk.dsl.ir.verify import verify
 from gk.dsl.program import Program
 from gk.dsl.signature import ArrayArg, Options
 from gk.dsl.types import I64
-from gk.runtime.module import LIBRARY
+from gk.runtime import LIBRARY
 from harness import assert_same, raises
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st

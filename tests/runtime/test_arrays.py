@@ -253,7 +253,7 @@ def test_the_pool_reuses_memory(device):
     arrays = [gk.empty((1 << 20) - 7, np.uint8, device=device)]
     during = device.memory_info()
     assert during.used - before.used == before.pooled - during.pooled == 1 << 20
-    assert arrays[0]._address % 256 == 0
+    assert arrays[0].address % 256 == 0
     arrays = [arrays[0][5:]]
     assert device.memory_info().used == during.used
     arrays.clear()

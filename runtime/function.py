@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ...dsl import ir
-from ...dsl.ir import walk
-from ...dsl.signature import Argument, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
-from ...dsl.types import Scalar, Struct, Type
-from .. import creation, dtypes, values
-from ..core import views
-from ..core.array import Array
-from ..device import backend_for
-from ..lazy.nodes import form
-from ..lazy.pending import graph, pending_layout
-from ..structs import struct_class
-from . import binding
-
-if TYPE_CHECKING:
-    from ..module import State
+from ..dsl import ir
+from ..dsl.ir import walk
+from ..dsl.signature import Argument, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
+from ..dsl.types import Scalar, Struct, Type
+from . import creation, dtypes, values
+from .calls import binding
+from .calls.compiled import State
+from .core import views
+from .core.array import Array
+from .device import backend_for
+from .lazy.nodes import form
+from .lazy.pending import backlog, pending_layout
+from .structs import struct_class
 
 
 class Function(binding.Definition):
@@ -85,7 +83,7 @@ class Function(binding.Definition):
             if isinstance(item, Array | np.ndarray):
                 if not isinstance(item, Array) or item.dtype != given.dtype:
                     item = creation.asarray(item, given.dtype, device=backend.device)
-                operands.append(item._stored() if apart else item)
+                operands.append(item.stored() if apart else item)
             else:
                 operands.append(self._value(param, given, item))
             kinds.append(given.dtype)
@@ -95,11 +93,11 @@ class Function(binding.Definition):
             result = creation.empty(shape, dtype, device=backend.device)
         else:
             call = form(f"{{f[0]}}({', '.join(texts)})", tuple(kinds), dtype, state, tuple(names))
-            result = graph.record(call, operands, pending_layout(backend, dtype, shape))
+            result = backlog.record(call, operands, pending_layout(backend, dtype, shape))
         if arguments not in self._urgent:
             self._urgent[arguments] = _cannot_wait(typed)
         if apart or self._urgent[arguments]:
-            result._stored()
+            result.stored()
         return result if on_device else np.asarray(result)[()]
 
     def __repr__(self) -> str:

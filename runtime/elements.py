@@ -9,16 +9,17 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from .. import creation
-from ..core import scope
-from ..core.array import Array
-from ..core.backend import Backend
-from ..core.layout import Layout, dense
-from ..core.queue import Host
-from ..dtypes import DType
-from ..lazy.nodes import conversion
-from ..lazy.pending import graph
-from . import transfer
+from . import creation
+from .arrays import transfer
+from .arrays.recording import Recorder
+from .core import scope
+from .core.array import Array
+from .core.backend import Backend
+from .core.layout import Layout, dense
+from .core.queue import Host
+from .dtypes import DType
+from .lazy.nodes import conversion
+from .lazy.pending import backlog
 
 
 @lru_cache(maxsize=256)
@@ -28,41 +29,41 @@ def _layout(backend: Backend, dtype: DType) -> Layout:
 
 def value_of(view: Array) -> Array:
     """What a 0-d array holds now."""
-    layout = view._stored()._layout
+    layout = view.stored().layout
     copy = conversion(layout.dtype, layout.dtype)
-    element = graph.record(copy, (view,), _layout(layout.backend, layout.dtype))
+    element = backlog.record(copy, (view,), _layout(layout.backend, layout.dtype))
     if layout.dtype.names:
-        element._origin = view
+        element.origin = view
     return element
 
 
 def download(element: Array) -> Host:
-    node = element._node
+    node = element.node
     for view in node.inputs[:1] if node is not None else ():
         host = transfer.to_numpy(view)
         # Any write to the view would have made the copy first.
-        if element._node is node:
+        if element.node is node:
             return host
     return transfer.to_numpy(element)
 
 
 def writable(element: Array) -> Array:
     """A writable view of the element's own copy."""
-    old = element._stored()._layout
+    old = element.stored().layout
     layout = dense(old.backend, old.dtype, ())
-    return Array._over(layout, element._block, element._address, element._lease)
+    return Array.over(layout, element.block, element.address, element.lease)
 
 
 def set_field(element: Array, name: str, value: Any) -> None:
     """`a[k][name] = value`, which writes to `a` as it does in NumPy."""
-    field = element._origin._field(name)
+    field = element.origin.field_view(name)
     creation.assign(field, value)
-    creation.assign(writable(element)._field(name), field)
+    creation.assign(writable(element).field_view(name), field)
 
 
 def predates_recording(scalar: Array) -> bool:
     """Whether launches are being recorded, and the scalar was made before that began."""
     active = scope.current.get()
-    if active is None or active.recorder is None or scalar._node is not None:
+    if active is None or not isinstance(active.recorder, Recorder) or scalar.node is not None:
         return False
-    return scalar._block not in active.recorder._made
+    return scalar.block not in active.recorder.made
