@@ -204,15 +204,12 @@ class Program:
 
     def _check(self, checked: bool) -> None:
         loader, names = self._loader, self._main.names
-        declared = [
-            name for name, entry in names.items() if isinstance(entry.node, syntax.Constant)
-        ]
+        declared = [n for n, entry in names.items() if isinstance(entry.node, syntax.Constant)]
         for name, value in self.options.constants.items():
             if name not in declared:
                 help = suggestion(str(name), declared)
-                raise ValueError(
-                    f"{self.name} has no constant `{name}`" + (f"; {help}" if help else "")
-                )
+                message = f"{self.name} has no constant `{name}`"
+                raise ValueError(f"{message}; {help}" if help else message)
             loader.overrides[names[name]] = value
 
         @contextmanager
@@ -325,12 +322,9 @@ class Program:
         key = kernel, args, region_rank
         if key in self._specialised:
             return self._specialised[key]
-        twice = [
-            (a.same_as, k)
-            for k, a in enumerate(args)
-            if isinstance(a, ArrayArg) and a.same_as is not None
-        ]
-        if twice:
+        same_as = (arg.same_as if isinstance(arg, ArrayArg) else None for arg in args)
+        twice = [(first, second) for second, first in enumerate(same_as) if first is not None]
+        if twice:  # the kernel's own errors come first, so check it with distinct arrays too
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
         checked, types = kernels.elaborate(self._world, kernel, args, region_rank, self._main)

@@ -103,6 +103,9 @@ class _Window:
     steps: tuple[tuple[ir.Var, ...], ...]
 
 
+_Arrays = dict[ir.Buffer, _Window | _Array | None]  # None where the tasks' views differ
+
+
 @dataclass(frozen=True)
 class Script:
     """What all rehearsals of a kernel share.
@@ -127,12 +130,11 @@ def is_choice(expr: ir.Expr) -> bool:
 
 def _depth(block: ir.Block) -> int:
     """How many loop indices there are around the innermost statement."""
-    own = (
-        (len(stmt.axes) if isinstance(stmt, ir.Nest) else isinstance(stmt, ir.For), stmt)
-        for stmt in block
-    )
-    depths = (n + _depth(inner) for n, stmt in own for inner in scoping.blocks_of(stmt).values())
-    return max(depths, default=0)
+    deepest = 0
+    for stmt in block:
+        own = len(stmt.axes) if isinstance(stmt, ir.Nest) else isinstance(stmt, ir.For)
+        deepest = max([deepest, *(own + _depth(b) for b in scoping.blocks_of(stmt).values())])
+    return deepest
 
 
 class Rehearsal:
@@ -152,9 +154,7 @@ class Rehearsal:
         self._inside: tuple[ir.Nest, ...] = ()  # nests of any kind
         self._turns: dict[ir.Var, int] = {}
         buffers = (param for param in script.kernel.params if isinstance(param, ir.Buffer))
-        self._arrays: dict[ir.Buffer, _Window | _Array | None] = {
-            buffer: _Array(buffer.name, 0) for buffer in buffers
-        }
+        self._arrays: _Arrays = {buffer: _Array(buffer.name, 0) for buffer in buffers}
         self._unsure = 0  # counts the jumps that data decides
         self._result = ir.Var(BOOL, "result")  # of the running function
         kernel = script.kernel

@@ -34,9 +34,8 @@ def emit(
 
     with cx.gather() as setup:
         buffers = tuple(map(buffer, operands))
-    cx.emit(
-        ir.Composite(op, tuple(setup.stmts), buffers, tuple(body.stmts), results, reducer, axis)
-    )
+    parts = op, tuple(setup.stmts), buffers, tuple(body.stmts), results, reducer, axis
+    cx.emit(ir.Composite(*parts))
     body.joined = cx.block
 
 

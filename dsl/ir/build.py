@@ -190,6 +190,11 @@ def make(type: Type, items: Iterable[ir.Expr]) -> ir.Expr:
     return ir.Make(type, parts)
 
 
+def keys(type: Type) -> list[str | ir.Expr]:
+    """The key that picks each member of a value, in a path."""
+    return [key if isinstance(key, str) else index(key) for key, _ in members(type)]
+
+
 def member(value: ir.Expr, which: str | int | ir.Expr, guard: ir.Expr | None = None) -> ir.Expr:
     """A field, or an item of a fixed array. An item that may not exist needs a `guard`."""
     key = index(which) if isinstance(which, int) else which

@@ -8,6 +8,7 @@ from .. import ir
 from . import walk
 
 Access = ir.Load | ir.Store | ir.Scatter | ir.Atomic | ir.Update
+Write = ir.Store | ir.Scatter  # the writes that do not return the old value
 INDIVISIBLE = (ir.Scatter, ir.Atomic, ir.Update)
 WRITES = (ir.Store, *INDIVISIBLE)
 Families = dict[ir.Buffer, frozenset[ir.Buffer]]

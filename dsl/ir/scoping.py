@@ -63,7 +63,7 @@ def _without_exits(block: ir.Block, label: ir.Label, depth: int) -> ir.Block:
     return block
 
 
-def leave_early(label: ir.Label, body: ir.Block, span: Span) -> ir.Block:
+def leave_early(label: ir.Label, body: ir.Block, span: Span | None) -> ir.Block:
     """Wraps `body` so that `Break(label)` leaves it. It prefers plain `If`s to a `Scope`."""
 
     def exits(block: ir.Block) -> bool:
@@ -150,9 +150,8 @@ def _declared(
                 stmt = ir.Let(stmt.var, stmt.value, span=stmt.span)
             else:
                 result.append(ir.Declare(name, span=stmt.span))
-        result.append(
-            with_blocks(stmt, {key: _declared(blocks[key], moved[key], writes) for key in blocks})
-        )
+        blocks = {key: _declared(blocks[key], moved[key], writes) for key in blocks}
+        result.append(with_blocks(stmt, blocks))
     return tuple(result)
 
 

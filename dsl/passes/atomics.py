@@ -30,12 +30,12 @@ from .. import ir
 from ..analysis.addresses import Addresses
 from ..analysis.ownership import Sharing, doubtful_loops
 from ..ir import build, effects, scoping, walk
-from ..ir.effects import Access
+from ..ir.effects import Access, Write
 from ..ir.scoping import header
 from ..span import Span
 from ..types import has_floats, members
 from . import leaves
-from .retries import NotAtomicError, ReadModifyWrite, Write, chain
+from .retries import NotAtomicError, ReadModifyWrite, chain
 
 
 def within_statements(

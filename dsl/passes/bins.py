@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 
 from .. import ir
 from ..ir import build
+from ..ir.effects import Write
 from ..span import Span
-from ..types import F16, F32, F64, I32, I64, U64, Fixed, Type, member_type, members
+from ..types import F16, F32, F64, I32, I64, U64, Fixed, Type, member_type
 from .expand import Library
 
 Index = tuple[ir.Expr, ...]
@@ -78,10 +79,7 @@ class Fields:
 
 
 def _parts(type: Type, path: ir.Path) -> list[tuple[Type, ir.Path]]:
-    return [
-        (part, (*path, key if isinstance(key, str) else build.index(key)))
-        for key, part in members(type)
-    ]
+    return [(member_type(type, key), (*path, key)) for key in build.keys(type)]
 
 
 def _when(condition: ir.Expr, body: Sequence[ir.Stmt]) -> ir.Block:
@@ -186,11 +184,7 @@ class Limbs:
         value = read(load.type, load.path)
         return build.select(load.guard or build.TRUE, value, build.filled(load.type, 0))
 
-    def _once(
-        self,
-        write: ir.Store | ir.Scatter,
-        work: Callable[[ir.Store | ir.Scatter], Sequence[ir.Stmt]],
-    ) -> ir.Block:
+    def _once(self, write: Write, work: Callable[[Write], Sequence[ir.Stmt]]) -> ir.Block:
         """Tests the write's guard and binds its operands once, around the statements from `work`.
 
         `work` gets the write with no guard, and with operands that it may use many times.
@@ -211,8 +205,8 @@ class Limbs:
         guarded = _when(write.guard or build.TRUE, (*lets[outside:], *stmts))
         return tuple(replace(stmt, span=write.span) for stmt in (*lets[:outside], *guarded))
 
-    def add(self, scatter: ir.Store | ir.Scatter) -> ir.Block:
-        def work(plain: ir.Store | ir.Scatter) -> list[ir.Stmt]:
+    def add(self, scatter: Write) -> ir.Block:
+        def work(plain: Write) -> list[ir.Stmt]:
             out: list[ir.Stmt] = []
             for k, place in enumerate(self._places(plain.index, plain.path)):
                 word = ir.Var(U64, "word")
@@ -223,10 +217,10 @@ class Limbs:
 
         return self._once(scatter, work)
 
-    def write(self, write: ir.Store | ir.Scatter) -> ir.Block:
+    def write(self, write: Write) -> ir.Block:
         """A store discards the sum so far. A `min` or `max` first adds that sum to the element."""
 
-        def work(plain: ir.Store | ir.Scatter) -> ir.Block:
+        def work(plain: Write) -> ir.Block:
             where = plain.value.type, plain.index, plain.path
             stores = isinstance(plain, ir.Store)
             first = self._clear(*where) if stores else self._settle(*where, clear=True)

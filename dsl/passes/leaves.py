@@ -32,20 +32,16 @@ def _member(value: ir.Expr, key: str | ir.Expr) -> ir.Expr:
     return build.member(value, key)
 
 
-def _keys(type: Type) -> list[str | ir.Expr]:
-    return [key if isinstance(key, str) else build.index(key) for key, _ in members(type)]
-
-
 def _apart(value: ir.Expr) -> ir.Expr:
     if not _is_split(value.type):
         return value
-    return ir.Make(value.type, tuple(_apart(_member(value, key)) for key in _keys(value.type)))
+    return ir.Make(value.type, tuple(_apart(_member(value, key)) for key in build.keys(value.type)))
 
 
 def _scalars(value: ir.Expr, path: ir.Path) -> Iterator[tuple[ir.Path, ir.Expr]]:
     if not members(value.type):
         yield path, value
-    for key in _keys(value.type):
+    for key in build.keys(value.type):
         yield from _scalars(_member(value, key), (*path, key))
 
 

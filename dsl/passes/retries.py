@@ -31,13 +31,10 @@ from typing import Any
 from .. import ir
 from ..analysis.addresses import Addresses
 from ..ir import build, effects, scoping, walk
-from ..ir.effects import Access
-from ..ir.scoping import header
+from ..ir.effects import Access, Write
+from ..ir.scoping import Name, header
 from ..span import Span
 from ..types import BOOL, Scalar, is_integer
-
-Name = ir.Var | ir.Buffer
-Write = ir.Store | ir.Scatter
 
 _LABELLED = (ir.For, ir.Loop, ir.Scope)
 
@@ -217,7 +214,7 @@ class ReadModifyWrite:
         assigned = (assign.var for assign in walk.find(body, ir.Assign))
         copies = {var: replace(var) for var in assigned if var not in local and var is not cell}
         start = [s for v, copy in copies.items() for s in (ir.Declare(copy), ir.Assign(copy, v))]
-        body = scoping.leave_early(label, walk.substitute(body, copies), _span(self.write))
+        body = scoping.leave_early(label, walk.substitute(body, copies), self.write.span)
         body = _pruned((*start, *body), {cell}, lambda _: False)
         outward = [a for a in effects.accesses(stmts) if a.buffer not in local]
         loads = list(walk.find(body, ir.Load))
@@ -233,7 +230,7 @@ class ReadModifyWrite:
 
         The `Update` does all its reads before its write, so the original statements must do so too.
         """
-        writes = [node for node in walk.find(stmts, (ir.Store, ir.Scatter)) if self.is_own(node)]
+        writes = list(filter(self._is_write, walk.walk(stmts)))
         if walk.holds(stmts, ir.View) or any(self._writes(n) for n in walk.find(stmts, ir.Nest)):
             raise NotAtomicError
         nodes = list(walk.walk(stmts))
@@ -246,7 +243,7 @@ class ReadModifyWrite:
     def _writes(self, tree: object) -> bool:
         return any(map(self.is_own, walk.find(tree, (ir.Store, ir.Scatter))))
 
-    def sunk(self, stmts: ir.Block) -> ir.If | None:
+    def sunk(self, stmts: ir.Block) -> ir.Stmt | None:
         """Moves the later statements into both branches of a first `If`, if only one branch reads.
 
         That branch then holds both the read and the write, as needed for
@@ -260,9 +257,7 @@ class ReadModifyWrite:
         if len(reads) != 1:
             return None
         tails = {key: tuple(rest) if key in reads else walk.fresh(tuple(rest)) for key in blocks}
-        return replace(
-            first, then=first.then + tails["then"], otherwise=first.otherwise + tails["otherwise"]
-        )
+        return scoping.with_blocks(first, {key: blocks[key] + tails[key] for key in blocks})
 
     def indivisible(self, stmts: ir.Block, live: set[Name], apart: ir.Expr) -> ir.Block:
         """The atomic form of `stmts`. `live` has the names that later statements use.
@@ -303,11 +298,6 @@ class ReadModifyWrite:
         # The plain write loses its span, which keeps `atomics` from converting it again.
         plain = walk.rewrite(rest, lambda n: replace(n, span=None) if self._is_write(n) else n)
         return (*ahead, *_either(build.any_of([apart, _not(made)]), plain, atomic, live, span))
-
-
-def _span(stmt: ir.Stmt) -> Span:
-    assert stmt.span is not None
-    return stmt.span
 
 
 def _all_lets(stmts: Sequence[ir.Stmt]) -> bool:
@@ -354,7 +344,7 @@ def chain(update: ir.Update) -> list[tuple[str, ir.Expr]] | None:
             return None
         if value.name == "cast":
             value, widened = value.args[0], True
-            if not _holds(value.type, update.var.type):
+            if not _contains(value.type, update.var.type):
                 return None
             continue
         sides = [not tied.isdisjoint(walk.names(arg)) for arg in value.args]
@@ -366,7 +356,7 @@ def chain(update: ir.Update) -> list[tuple[str, ir.Expr]] | None:
     return None if widened and any(n not in ("add", "mul") for n, _ in links) else links[::-1]
 
 
-def _holds(wide: object, narrow: object) -> bool:
+def _contains(wide: object, narrow: object) -> bool:
     if not (isinstance(wide, Scalar) and isinstance(narrow, Scalar)) or BOOL in (wide, narrow):
         return False
     return is_integer(wide) == is_integer(narrow) and wide.bits >= narrow.bits

@@ -120,14 +120,12 @@ class _Writer:
         wide = target in self.wide.names
         type = reduce(member_type, getattr(stmt, "path", ()), self.name(target).type)
         values = (stmt.value, getattr(stmt, "expected", None))
-        return walk.map_children(
-            stmt,
-            lambda child: (
-                convert(self.expr(child, wide), type)
-                if any(child is value for value in values)
-                else self.node(child)
-            ),
-        )
+
+        def change(child: Any) -> Any:
+            is_value = any(child is value for value in values)
+            return convert(self.expr(child, wide), type) if is_value else self.node(child)
+
+        return walk.map_children(stmt, change)
 
     def _reducer(self, reducer: ir.Reducer, result: Name) -> ir.Reducer:
         op, wide = reducer.op, result in self.wide.names
