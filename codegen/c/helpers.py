@@ -71,8 +71,8 @@ class MemoryHelpers:
                 params,
                 lambda: f"const {item} old = *p;\n*p = {self._next(op, type)};\nreturn old;",
             )
-        # One helper serves both spaces if their pointers have the same type.
-        suffix = "" if where == self.unit.dialect.pointer_space["global"] else f"_{space}"
+        # Each space has its own helper, since their instructions treat subnormals differently.
+        suffix = "" if space == "global" else f"_{space}"
         return self.unit.helper(
             f"atomic_{op}_{type.name}{suffix}",
             item,

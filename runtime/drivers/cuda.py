@@ -14,6 +14,7 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache as once
 from functools import partial
 from pathlib import Path
@@ -211,7 +212,8 @@ class Cuda(CompilingBackend):
         self.spare_streams: list[int] = []
         self.start()
         array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
-        selftest.run(self, array, "reinstall the NVIDIA driver")
+        if not selftest.run(self, array, "reinstall the NVIDIA driver").keeps_subnormals:
+            self.target = replace(self.target, subnormals=False)
 
     def start(self) -> None:
         super().start()

@@ -266,6 +266,18 @@ def test_a_bad_event_is_found_past_what_a_counter_holds(real_device, monkeypatch
         renderer.add(1, gk.asarray(x, device=real_device), 1)
 
 
+def test_a_private_copy_is_merged_by_the_atomic_that_keeps_subnormals():
+    """CUDA's pointers do not name their space, but only the global instruction flushes."""
+    source = """
+kernel f(keys: int[n], x: f32[n], y: mut f32[4]):
+    for i in parallel(n):
+        y[keys[i]] += x[i]
+"""
+    arrays = np.arange(2**16) % 4, np.ones(2**16, np.float32), np.zeros(4, np.float32)
+    text = source_for(with_ptx(Target("cuda"), 90), source, *arrays)
+    assert "y_copy" in text and "atomic_add_tiny" in text
+
+
 def test_an_f64_scatter_below_sm_60(real_device):
     """There `atomicAdd` takes no double."""
     source = """
