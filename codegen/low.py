@@ -1,7 +1,7 @@
-"""Nodes that only lowered IR holds, and shorthands for the index arithmetic of schedules.
+"""The nodes that only lowered IR holds, and shorthands with which schedules build code.
 
-Lowered IR keeps the rules of `dsl.ir`, except that every array is a flat `Memory`, that indices may
-be i32, and that sibling blocks may bind the same variable.
+Lowered IR keeps the rules of `dsl.ir`, with three exceptions: every array is a flat `Memory`, an
+index may be an i32, and sibling blocks may bind the same variable.
 """
 
 from __future__ import annotations
@@ -20,10 +20,11 @@ Space = Literal["global", "shared", "private"]
 
 @ir.node
 class Memory(ir.Buffer):
-    """An array with one subscript, which counts elements, or bytes if `bytewise`.
+    """A flat array. Its one subscript counts elements, or bytes if `bytewise` is set.
 
-    `origin` is the host's buffer. Memories that may share storage have the same `family`.
-    `extra` is where it starts in the shared memory that the launch asks for, if it lies there.
+    `origin` is the host's buffer that it stands for, if any. Memories that may share storage have
+    the same `family`. If it lies in the extra shared memory that the launch asks for, `extra` is
+    its offset there in bytes.
     """
 
     space: Space = "private"
@@ -35,9 +36,12 @@ class Memory(ir.Buffer):
 
 @ir.node
 class Builtin(ir.Expr):
-    """A thread's place in the launch. Only `item`, the work-item's index, has other axes.
+    """A thread's place in the launch.
 
-    `offset` is the first work-item's index, which is 0 in every launch.
+    `thread` is its number in its group, which has `threads` threads. `group` is that group's
+    number, out of `groups`. `item` is the work-item's index along `axis` in the whole launch, and
+    is the only one that uses `axis`. `offset` is the first work-item's index, which is 0 in every
+    launch.
     """
 
     name: Literal["thread", "threads", "group", "groups", "item", "offset"]
@@ -46,7 +50,11 @@ class Builtin(ir.Expr):
 
 @ir.node
 class FromHost(ir.Var):
-    """An argument that the host works out from floats, so that no guard may ask about it."""
+    """An argument that the host computes from floats.
+
+    Unlike the arguments from `Facts.param`, it cannot appear in a guard, because a `Sample` holds
+    no floats.
+    """
 
     value: ir.Expr
 
@@ -60,7 +68,10 @@ class Table(ir.Expr):
 
 @ir.node
 class Shuffle(ir.Expr):
-    """`value` in the thread `distance` further on in the warp. The whole warp must get here."""
+    """`value` as the thread `distance` further on in the warp has it.
+
+    Every thread of the warp must evaluate the shuffle.
+    """
 
     value: ir.Expr
     distance: ir.Expr
@@ -68,7 +79,7 @@ class Shuffle(ir.Expr):
 
 @ir.node
 class Report(ir.InBounds):
-    """False, having recorded `failure` with the values in `index` and marked the thread failed."""
+    """Records `failure` with the values in `index`, marks the thread as failed, and is false."""
 
 
 @ir.node
@@ -78,19 +89,21 @@ class Failed(ir.Expr):
 
 @ir.node
 class SetFailed(ir.Stmt):
+    """Sets or clears this thread's mark of failure."""
+
     value: ir.Expr
 
 
 @ir.node
 class Evaluate(ir.Stmt):
-    """Evaluates an expression for what it reports."""
+    """Evaluates an expression only for the failures that it may report."""
 
     value: ir.Expr
 
 
 @ir.node
 class Barrier(ir.Stmt):
-    """The group's threads meet, and see each other's writes."""
+    """Waits for all the group's threads. Afterwards each sees what the others have written."""
 
 
 @ir.node
@@ -118,7 +131,7 @@ class Move(ir.Stmt):
 
 @ir.node
 class Point(ir.Stmt):
-    """Makes the declared `buffer` start at an element of `source`."""
+    """Makes the pointer `buffer`, which is already declared, start at element `at` of `source`."""
 
     buffer: ir.Buffer
     source: ir.Buffer
@@ -132,15 +145,21 @@ class Independent(ir.For):
 
 @dataclass(frozen=True)
 class ArrayParam:
+    """An array as an entry point's parameter. If `unaliased`, it is declared `restrict`."""
+
     memory: Memory
     written: bool
     unaliased: bool
-    offset: bool  # a second argument gives the bytes to its first element
+    offset: bool  # a second argument gives the offset of its first element, in bytes
 
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """Its arguments are the arrays, the values, the `spilled` values, the tables and the faults."""
+    """An entry point, ready to print.
+
+    Its arguments are, in order: the arrays, the values, a pointer to the `spilled` values, a
+    pointer to the tables, and the record of failures with the number of its first failure.
+    """
 
     name: str
     threads: int
@@ -154,7 +173,8 @@ class EntryPoint:
 
 # Scatters of 64-bit integers that can be made of two 32-bit atomics.
 BY_HALVES = ("add", "and", "or", "xor")
-LARGEST_LITERAL = 64  # bytes; a larger constant is a table
+LARGEST_LITERAL = 64  # bytes; a larger constant is printed once, as a named table
+# The iterations in one vector, on a CPU.
 WIDTH = 8
 
 
@@ -168,6 +188,7 @@ class Vector(Scalar):
 
 @cache
 def vector_of(item: Type, times: int = 1) -> Vector:
+    """The type of `times * WIDTH` items. There is one object for each, so `is` compares them."""
     assert isinstance(item, Scalar)
     return Vector(f"{item.name}x{times * WIDTH}", item.kind, item.dtype, item, times * WIDTH)
 
@@ -180,7 +201,10 @@ Index = ir.Expr | int
 
 
 def add(*terms: Index) -> ir.Expr:
-    """Index arithmetic: the caller knows that it does not wrap."""
+    """Adds indices. As with `sub` and `mul`, the caller must know that the result does not wrap.
+
+    The result is an i32 if every operand is an i32 or a small Python integer, and otherwise an i64.
+    """
     return reduce(lambda a, b: _exact("add", a, b), terms[1:], _index(terms[0], terms))
 
 
@@ -193,7 +217,7 @@ def mul(*factors: Index) -> ir.Expr:
 
 
 def div(a: Index, b: Index) -> ir.Expr:
-    """`a` is not negative and `b` is positive; likewise for `mod` and `ceil_div`."""
+    """Divides indices. Here and in `mod` and `ceil_div`, `a >= 0` and `b > 0` must hold."""
     return _exact("floordiv", a, b)
 
 
@@ -211,7 +235,7 @@ def compare(name: str, a: Index, b: Index) -> ir.Expr:
 
 
 def to(value: Index, type: Type) -> ir.Expr:
-    """An index in a type that holds it."""
+    """Converts an index to a type that the caller knows can hold it."""
     if isinstance(value, int):
         return build.const(type, value)
     return build.cast(value, type, exact=True)
@@ -236,7 +260,7 @@ def _exact(name: str, a: Index, b: Index) -> ir.Expr:
 
 
 def tidy(node: ir.Expr) -> ir.Expr:
-    """Joins the constants of `x + 1 - 2`. Neither form wraps, for they have the same value."""
+    """Rewrites `x + 1 - 2` as `x - 1`. The two have one value, so neither wraps if one is exact."""
 
     def parts(expr: ir.Expr) -> tuple[ir.Expr, int]:
         if isinstance(expr, ir.Op) and expr.exact and expr.name in ("add", "sub"):
@@ -291,6 +315,7 @@ def scratch(name: str, type: Type, family: object = None) -> Memory:
 def when(
     condition: ir.Expr, then: Sequence[ir.Stmt], otherwise: Sequence[ir.Stmt] = ()
 ) -> ir.Block:
+    """An `If`, or just the branch that is taken if the condition is a constant."""
     if isinstance(condition, ir.Const):
         return tuple(then if condition.value else otherwise)
     return (ir.If(condition, tuple(then), tuple(otherwise)),)
@@ -305,7 +330,7 @@ def loop(
     step: Index = 1,
     unroll: bool = False,
 ) -> ir.Block:
-    """A loop that counts up. If it runs just once, it is its body."""
+    """A loop that counts up. If the bounds are Python integers one apart, it is just the body."""
     if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
         return walk.fresh((ir.Let(var, to(start, var.type)), *body))
     first, last, stride = (to(bound, var.type) for bound in (start, stop, step))
@@ -320,7 +345,10 @@ def independent(
 
 
 def decode(flat: ir.Expr, places: Sequence[tuple[ir.Var, Index]]) -> ir.Block:
-    """Binds each variable to its digit of the row-major index `flat`, given the extents."""
+    """Splits the row-major index `flat` into one subscript for each (variable, extent).
+
+    With extents 3 and 4, index 9 binds the variables to 2 and 1. The first extent is not used.
+    """
     lets: list[ir.Stmt] = []
     for position, (var, extent) in enumerate(reversed(places), 1):
         if position == len(places):
@@ -336,7 +364,7 @@ def decode(flat: ir.Expr, places: Sequence[tuple[ir.Var, Index]]) -> ir.Block:
 
 
 def enter(nest_axes: Sequence[ir.Axis], flat: ir.Expr) -> ir.Block:
-    """Binds the axes to the iteration numbered `flat`."""
+    """Binds the axes' variables to the iteration whose row-major number is `flat`."""
     return decode(flat, [(axis.var, axis.count) for axis in nest_axes])
 
 

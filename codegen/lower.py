@@ -1,4 +1,7 @@
-"""The passes that turn a site into source, in their order."""
+"""The passes that turn a site into source, in their order.
+
+`lower_into` is the list. `gk dump --after PASS` shows what most of the passes leave.
+"""
 
 from __future__ import annotations
 
@@ -31,12 +34,13 @@ from .schedules.gpu import groups
 from .schedules.gpu import schedule as gpu
 from .target import Target
 
-# Gets the name of a pass, and what the pass has made of a site or an entry point with this name.
+# A callback that gets the name of a pass, the name of a site or an entry point, and the code that
+# the pass has made of it.
 After = Callable[[str, str, ir.Block], None]
 
 
 class Reader(Protocol):
-    """Words the comments of source that is for people."""
+    """Writes the comments in source that is meant for people, as that of `gk dump` is."""
 
     def describe(self, expr: ir.Expr) -> str: ...
 
@@ -59,7 +63,10 @@ def lower_into(
     reader: Reader | None = None,
     after: After = lambda done, name, body: None,
 ) -> Variant:
-    """Adds a site's entry points to a file. The variant has no source of its own."""
+    """Adds a site's entry points to the printer's file, which may hold other sites too.
+
+    The variant that it returns has an empty `source`.
+    """
     dialect = printer.unit.dialect
     context = Context(site, printer.target, printer.choices, Facts(site.scalars, sample))
     bytewise = {buffer for buffer in site.buffers if offsets.is_bytewise(context, buffer)}
@@ -77,7 +84,7 @@ def lower_into(
     context.learn(body)
     stages = _schedule(context, body, bytewise, after)
 
-    # What the schedule adds is charged to the line of the loop.
+    # A profiler charges the code that the schedule adds to the line of the user's loop.
     loop_first = (*inner_nests(site.body), *site.body)
     span = next((stmt.span for stmt in loop_first if stmt.span), None)
     entries = []
@@ -119,14 +126,17 @@ def _finish(
     after: After | None = None,
     unbound: Iterable[ir.Var] = (),
 ) -> None:
-    """Verifies and shows what a pass has made. A later pass binds the variables in `unbound`."""
+    """Verifies what the pass named `done` has made, and hands it to `after`.
+
+    `unbound` lists the variables that the code uses, but that only a later pass will bind.
+    """
     verify_site(done, context.site, body, (*context.facts.params, *unbound))
     if after:
         after(done, context.site.name, body)
 
 
 def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
-    """Chooses the index width, and whether there is enough work to tune for."""
+    """Decides whether 32-bit indices will do, and whether there is enough work to tune for."""
     facts, target = context.facts, context.target
     small = [offsets.is_small(context, b, b in bytewise) for b in context.site.buffers]
     nests = inner_nests(context.site.body)
@@ -143,11 +153,14 @@ def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
 
 
 def _is_nonzero(context: Context, slope: Poly) -> bool:
+    """Whether a subscript with this slope differs between any two iterations, with no wrapping."""
     size = build.op("abs", slope.expr())
     return context.facts.ask_all([build.op("gt", size, 0), build.op("lt", size, 2**31)])
 
 
 def _prove(context: Context, body: ir.Block) -> ir.Block:
+    """Proves the site. Each function that it calls is proved too, with no facts about a launch."""
+
     def run(block: ir.Block, facts: Facts) -> ir.Block:
         overlapping = context.site.overlapping
         limit = context.target.index_limit if context.small else None
@@ -166,6 +179,7 @@ def _with_failures(body: ir.Block) -> ir.Block:
 def _schedule(
     context: Context, body: ir.Block, bytewise: set[ir.Buffer], after: After
 ) -> list[Stage]:
+    """Places the arrays, arranges the axes, and deals the iterations out to threads."""
     on_gpu = context.target.schedule == "gpu"
     nest = forms.split(body)[1]
     by_rows = forms.as_rows(context, body) is not None
@@ -197,7 +211,7 @@ def _schedule(
 
 
 def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Block:
-    """Makes up for what CPU drivers' own compilers do badly."""
+    """Does what CPU drivers' own compilers do badly, and stops what they do wrongly."""
 
     def everywhere(change: Callable[[ir.Block], ir.Block]) -> ir.Block:
         return change(map_functions(body, change))
@@ -215,6 +229,7 @@ def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Bl
 
 
 def _scratch(context: Context, stages: list[Stage]) -> tuple[tuple[ir.Buffer, ir.Expr], ...]:
+    """Each scratch buffer with its length. A slotted one has room for the largest stage."""
     lengths = list(context.scratch)
     for slotted in context.slotted:
         slots: ir.Expr = build.index(1)

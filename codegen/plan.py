@@ -1,13 +1,16 @@
 """What the compiler hands to the runtime.
 
-Compiling has two stages. `planner.plan` turns a kernel into a `Plan`: a small program for the host
-in which each piece of device work is a `Launch`. It knows no device. When the host reaches a
-launch, it runs the first `Variant` of its site whose guard holds, and asks `lower.lower` for a new
-one if there is none. Lowering looks at the launch's real sizes, strides and addresses only through
-yes-or-no facts, and the guard is the conjunction of the answers.
+Compiling has two phases.
 
-A host expression reads no array. Its leaves are constants, host variables, `Dim`, `Stride` and
-`Misalignment`; here `Dim` applies to any buffer that the host holds.
+1. `planner.plan` turns a kernel into a `Plan`: a small program for the host, in which each piece of
+   device work is a `Launch` of a `Site`. The plan is the same for every device.
+2. When the host reaches a launch, it runs the first `Variant` of the site whose guard holds. If
+   there is none, it asks `lower.lower` for a new one. Lowering sees the launch's sizes, strides and
+   addresses only by asking yes-or-no questions, and the answers become the new variant's guard.
+
+A host expression is one that the host can evaluate without reading an array's elements. Its leaves
+are constants, host variables, `Dim`, `Stride` and `Misalignment`. Here `Dim` may apply to any
+buffer that the host holds.
 """
 
 from __future__ import annotations
@@ -18,8 +21,9 @@ from dataclasses import dataclass, field
 from ..dsl import ir
 from ..dsl.span import Span
 
-# The record of a stream's first failure: i64 words, all zero while there is none. Word 0 is 1 plus
-# the failure's number, in its low 32 bits; the failure's values follow.
+# Each stream has a record of its first failure: this many i64 words, all zero until something
+# fails. The low 32 bits of word 0 then hold 1 plus the failure's number, and the next words hold
+# the values for its message.
 FAULT_WORDS = 72
 
 
@@ -40,10 +44,10 @@ class Misalignment(ir.Expr):
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """One piece of device work, with what it takes from the host.
+    """One piece of device work, with the buffers and scalars that it takes from the host.
 
-    `body` is serial code, or statements that only read, then one nest, then (if the nest reduces)
-    serial code that uses its results.
+    `body` has one of two forms. It may be serial code, for one thread. Or it may be statements that
+    only read, then one nest, and then, if the nest reduces, serial code that uses the results.
     """
 
     name: str
@@ -64,7 +68,10 @@ class Launch(ir.Stmt):
 
 @ir.node
 class Fetch(ir.Stmt):
-    """Waits for the stream, raises any failure, and sets the declared `var` from a 0-d buffer."""
+    """Waits for the stream, raises any failure, and copies the 0-d buffer `cell` into `var`.
+
+    An earlier statement has declared `var`.
+    """
 
     var: ir.Var
     cell: ir.Buffer
@@ -72,7 +79,7 @@ class Fetch(ir.Stmt):
 
 @ir.node
 class Free(ir.Stmt):
-    """Drops this name's hold on its storage. Work that was started may still be using it."""
+    """Drops the host's reference to a buffer. Work that has started may still be using it."""
 
     buffer: ir.Buffer
 
@@ -97,7 +104,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Pointer:
-    """On CUDA the address of the buffer's first element; on OpenCL its memory object."""
+    """The address of a buffer's first element on CUDA, or the buffer's memory object on OpenCL."""
 
     buffer: ir.Buffer
 
@@ -118,9 +125,11 @@ class Value:
 
 @dataclass(frozen=True)
 class Spilled:
-    """A pointer to device memory that holds these values at these offsets, at its very start.
+    """A pointer to device memory that holds these values, each at its offset in bytes.
 
-    For what does not fit the device's argument limit.
+    It carries the values that do not fit the device's limit on arguments, or the tables that do not
+    fit its constant memory. The pointer is the very start of an allocation, so it needs no
+    `Offset`.
     """
 
     values: tuple[tuple[ir.Expr, int], ...]
@@ -129,7 +138,7 @@ class Spilled:
 
 @dataclass(frozen=True)
 class Faults:
-    """A pointer to the stream's record of `FAULT_WORDS` words, at the start of its memory."""
+    """A pointer to the stream's record of `FAULT_WORDS` words. It needs no `Offset`."""
 
 
 @dataclass(frozen=True)
@@ -142,10 +151,11 @@ Argument = Pointer | Offset | Value | Spilled | Faults | FirstFailure
 
 @dataclass(frozen=True)
 class Entry:
-    """One entry point. `grid` counts groups of `threads`; with a zero in it, nothing is launched.
+    """One entry point, and how to launch it.
 
-    If `threads` is 0, the grid counts work-items, and the driver groups them. The launch asks
-    for `extra_shared` bytes of shared memory.
+    `grid` counts groups of `threads` threads. If `threads` is 0, `grid` counts work-items instead,
+    and the driver groups them. If any count is zero, nothing is launched. The launch must ask for
+    `extra_shared` bytes of shared memory.
     """
 
     name: str
@@ -158,10 +168,11 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """A site's source for all launches for which every host expression in `guard` is true.
+    """A site's source, valid for every launch at which all the host expressions in `guard` hold.
 
-    To run it, allocate each 1-d `scratch` buffer with the given number of elements (which may be
-    0), then launch the entries in order. Pool memory starts at a multiple of 16 bytes.
+    To run it, allocate each 1-d buffer in `scratch` with the given number of elements (which may be
+    0), and then launch the entries in order. The source assumes that each scratch buffer starts at
+    a multiple of 16 bytes, as memory from the pool does.
     """
 
     source: str
@@ -175,6 +186,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class BufferSample:
+    """The layout of one buffer in a `Sample`. `misalignment` is its address modulo 16."""
+
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # bytes
     misalignment: int

@@ -1,1 +1,1 @@
-"""Prints lowered IR as CUDA or OpenCL C. It decides nothing."""
+"""Prints lowered IR as CUDA or OpenCL C. Earlier passes have decided what each thread does."""

@@ -1,8 +1,8 @@
-"""Each operation of `dsl.ops` in C, with the result that NumPy gives on every device.
+"""Each operation of `dsl.ir.ops` in C, with the result that NumPy gives, on every device.
 
-C leaves signed overflow, wide shifts, division by zero and out-of-range casts undefined, and the
-vendors disagree about them. Where the IR has not shown that these cannot happen, a helper does the
-job.
+C leaves signed overflow, wide shifts, division by zero and casts out of range undefined, and the
+vendors disagree about them. So such an operation calls a small helper function, unless the IR marks
+it as `exact`.
 """
 
 from __future__ import annotations
@@ -44,12 +44,14 @@ _FAST = {"exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "rsqrt"}
 
 @dataclass(frozen=True)
 class Code:
+    """A C expression, with the precedence of its outermost operator and its value if it has one."""
+
     text: str
     level: int = ATOM
     constant: object = None
 
     def at(self, level: int) -> str:
-        """The text, as an operand that must bind at least this tightly."""
+        """The text, in parentheses unless it binds at least as tightly as `level`."""
         return self.text if self.level >= level else f"({self.text})"
 
 
@@ -83,7 +85,11 @@ class Arithmetic:
     def _helper(
         self, name: str, type: Scalar, args: list[Code], body: str, result: Scalar | None = None
     ) -> Code:
-        """In `body`, T is the operands' type and U an unsigned type that holds it and an int."""
+        """Calls a helper function with this `body`, whose parameters are `a`, `b` and `c`.
+
+        In `body`, `(T)` casts to the operands' type, and `(U)` to an unsigned type of at least that
+        width and at least 32 bits.
+        """
         c_type = self.unit.type(type)
         unsigned = self.unit.type(scalar("uint", max(32, type.bits)))
         text = body.replace("(T)", f"({c_type})").replace("(U)", f"({unsigned})")
@@ -92,7 +98,7 @@ class Arithmetic:
         return call(self.unit.helper(f"{name}_{type.name}", returns, params, lambda: text), *args)
 
     def operation(self, name: str, type: Scalar, args: list[Code], *, exact: bool = False) -> Code:
-        """`type` is that of the operands."""
+        """Applies an operation to operands of this `type`. An f16 is computed in f32."""
         test = OPERATIONS[name].test
         if type is F16:
             wide = self.operation(name, F32, [self.cast(arg, F16, F32) for arg in args])
@@ -108,7 +114,7 @@ class Arithmetic:
         return self._integer(name, type, args, exact)
 
     def on_vectors(self, name: str, result: Scalar, args: list[Code]) -> Code:
-        """OpenCL's vector operators wrap, and its comparisons give -1 for true."""
+        """An operation on OpenCL's vector types. Their operators wrap, and true is -1."""
         type = self.unit.type(result)
         if name in _INFIX:
             return infix(*_INFIX[name], *args)
@@ -127,6 +133,7 @@ class Arithmetic:
 
     def _integer(self, name: str, type: Scalar, args: list[Code], exact: bool) -> Code:
         signed, bits, by = type.kind == "int", type.bits, args[-1].constant
+        # Whether C's own operator is sure to give the right result.
         own = exact or name in ("and", "or", "xor", "not")
         if name in ("add", "sub", "mul", "neg"):
             own = (
@@ -209,7 +216,8 @@ class Arithmetic:
         if type is F32 and self.target.nan_min_max:
             instruction = f"{which}{'' if skips_nan else '.NaN'}.f32 %0, %1, %2;"
             return f'float r;\nasm("{instruction}" : "=f"(r) : "f"(a), "f"(b));\nreturn r;'
-        # Equal floats differ at most in the sign of a zero.
+        # Equal floats differ at most in the sign of a zero, so a tie is settled by combining their
+        # bits.
         word = scalar("uint", type.bits)
         a, b = (self.bitcast(Code(operand), type, word) for operand in "ab")
         tie = self.bitcast(infix("|" if which == "min" else "&", BITS, a, b), word, type)
@@ -253,6 +261,7 @@ class Arithmetic:
         return self.unit.dialect.f16_conversions[source.name]
 
     def _saturate(self, source: Scalar, to: Scalar) -> str:
+        """The body of a conversion that clips to the integer type's limits. NaN gives 0."""
         c_type = self.unit.type(to)
         if self.target.saturates_casts and to.bits >= U32.bits:
             kind = f"{'s' if to.kind == 'int' else 'u'}{to.bits}"

@@ -18,7 +18,7 @@ TABLES = "gk_tables"
 
 
 class File(Protocol):
-    """What expressions need of the file that they are in."""
+    """What expressions need of the `Printer`, which imports this module."""
 
     arithmetic: Arithmetic
     helpers: MemoryHelpers
@@ -79,7 +79,7 @@ class Expressions:
         raise AssertionError(f"cannot print {expr}")
 
     def braces(self, expr: ir.Expr) -> str:
-        """The value as an initialiser."""
+        """The value as a C initialiser. A struct or a fixed array is a list in braces."""
         if isinstance(expr, ir.Const) and not self._is_table(expr):
             return self.unit.braces(expr.type, expr.value)
         if not isinstance(expr, ir.Make):
@@ -94,7 +94,7 @@ class Expressions:
         return f"{{{{{inside}}}}}" if isinstance(expr.type, Fixed) else f"{{{inside}}}"
 
     def subscript(self, expr: ir.Expr) -> str:
-        """An integer where C widens it by itself."""
+        """An integer with no cast or suffix to widen it, for where C widens it anyway."""
         if isinstance(expr, ir.Const) and abs(expr.value) < 2**31:
             return self.unit.number(I32, expr.value)
         if isinstance(expr, ir.Op) and expr.name == "cast" and expr.args[0].type is I32:
@@ -121,7 +121,10 @@ class Expressions:
         return place + self.path(memory.type, path)
 
     def vector_at(self, vector: low.Vector, memory: ir.Buffer, at: ir.Expr) -> str:
-        """Not `vload8`, which PoCL takes apart into scalars."""
+        """The vector that starts at an element, by a cast of its address.
+
+        `vload8` would be the usual way, but PoCL splits that into scalar loads.
+        """
         assert isinstance(memory, Memory)
         dialect = self.unit.dialect
         type = f"{self.unit.type(vector)} {dialect.aligned.format(bytes=vector.dtype.itemsize)}"

@@ -1,4 +1,4 @@
-"""Helpers that move data: wide accesses, shuffles, atomics, and the record of failures."""
+"""C helper functions that move data: wide accesses, shuffles, atomics and reports of failures."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ _TINY = (127 - 100) << 23  # the bits of the f32 2^-100
 
 
 class MemoryHelpers:
+    """Each public method defines a helper on first use, and returns its name."""
+
     def __init__(self, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
         self.unit, self.target = arithmetic.unit, arithmetic.target
 
     def _name(self, type: Type) -> str:
-        """Tells types apart, also structs that share a name."""
+        """A part of an identifier that is unique to the type, even if two structs share a name."""
         return type.name if isinstance(type, Scalar) else ascii_name(self.unit.type(type))
 
     def move(self, type: Type, count: int, *, load: bool) -> str:
@@ -44,6 +46,7 @@ class MemoryHelpers:
         )
 
     def shuffle(self, type: Type) -> str:
+        """`f(value, distance)` is `low.Shuffle`. Most types are moved one 32-bit word at a time."""
         unit, item = self.unit, self.unit.type(type)
         word, shuffle = unit.type(U32), unit.dialect.shuffle
         if self._name(type) in unit.dialect.shuffled_types:
@@ -61,7 +64,10 @@ class MemoryHelpers:
         return unit.helper(f"shuffle_{self._name(type)}", item, params, lambda: body)
 
     def atomic(self, op: str, type: Scalar, space: str) -> str:
-        """`f(pointer, value)`, or `f(pointer, expected, value)` for cas, gives the old value."""
+        """`f(pointer, value)` updates an element atomically, and returns its old value.
+
+        A compare-and-swap ("cas") is `f(pointer, expected, value)`.
+        """
         item, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
         params = f"{where}{item}* p, {f'{item} expected, ' * (op == 'cas')}{item} value"
         if space == "private":
@@ -86,6 +92,7 @@ class MemoryHelpers:
         return f"{name}(({where}{self.unit.type(type)}*){pointer}, {', '.join(values)})"
 
     def _native(self, op: str, type: Scalar, space: str) -> str | None:
+        """The body of an atomic, or None if it needs the general loop of `_retried`."""
         arithmetic, floats = self.arithmetic, type.kind == "float"
         if op == "add_binned":
             return self._add_binned(type, space)
@@ -111,11 +118,12 @@ class MemoryHelpers:
         return f"return {arithmetic.bitcast(old, word, type).text};"
 
     def _add_floats(self, type: Scalar, space: str) -> str:
-        """NVIDIA's own instruction. In global memory, that for f32 flushes subnormals to zero.
+        """Adds with the device's own instruction, wherever that gives the exact result.
 
-        Beside an addend of 2^-100 or more, a subnormal is less than a quarter of the last place, so
-        flushing it changes nothing; nor can the sum be subnormal. A smaller addend takes the
-        compare-and-swap loop, in which a zero costs just a load.
+        NVIDIA's instruction for an f32 in global memory flushes subnormals to zero. That changes
+        nothing if the addend is 2^-100 or more in size: a subnormal is then less than a quarter of
+        its last place, and the sum cannot be subnormal. A smaller addend takes the compare-and-swap
+        loop, in which adding zero costs just a load.
         """
         assert self.unit.dialect.add_floats
         item, add = self.unit.type(type), self.unit.dialect.add_floats(type, space)
@@ -129,26 +137,31 @@ class MemoryHelpers:
         return f"if (({bits} & 0x7fffffffU) < {_TINY:#010x}U) return {exact}(p, value);\n{add}"
 
     def _by_halves(self, op: str, space: str) -> str:
-        """A 64-bit integer scatter from two 32-bit atomics. It cannot give the old value."""
+        """A 64-bit integer scatter, made of two 32-bit atomics. It cannot give the old value."""
         assert op in BY_HALVES
         word, where = self.unit.type(U32), self.unit.dialect.pointer_space[space]
         low = self._builtin(op, U32, space, "p", "low")
         high = self._builtin(op, U32, space, f"(({where}{word}*)p + 1)", "high")
         halves = f"const {word} low = ({word})value;\n{word} high = ({word})(value >> 32);"
-        if op == "add":  # whoever wraps the low half carries the one
+        if op == "add":  # the thread that wraps the low half adds the carry
             return f"{halves}\nhigh += {low} + low < low;\nif (high) {high};\nreturn 0;"
         return f"{halves}\n{low};\n{high};\nreturn 0;"
 
     def _add_binned(self, type: Scalar, space: str) -> str:
-        """Only raising a word's bin needs a swap, so a crowded word is as quick as any sum.
+        """Adds to one word of a reproducible float sum. The word's low bits hold its bin.
 
-        An addition that lands just after another thread has raised the bin is taken back. If the
-        bin rose again in between, which wiped it out, then so is the taking back.
+        A value with a higher bin replaces the word, one with a lower bin is dropped, and one with
+        the same bin is added. Only replacing needs a compare-and-swap, so a word that many threads
+        update is as quick as any atomic sum.
+
+        An addition may land just after another thread has raised the bin. It is then subtracted
+        again. If the bin rose once more in between, which wiped out the addition, then the
+        subtraction is undone in turn.
         """
         word, where = self.unit.type(type), self.unit.dialect.pointer_space[space]
         swap = self._builtin("cas", type, space, "p", "seen", "value")
         add = self._builtin("add", type, space, "p", "amount")
-        # The usual path enters no loop, because NVIDIA's threads part ways in a loop of atomics.
+        # The usual path enters no loop, because the threads of a warp diverge in a loop of atomics.
         return f"""\
 {word} seen = *(volatile {where}{word}*)p;
 int bin = value & {BIN_MASK};
@@ -168,6 +181,7 @@ if ((int)(seen & {BIN_MASK}) != bin) do {{
 return seen;"""
 
     def _next(self, op: str, type: Scalar) -> str:
+        """An element's new value in C, in terms of `old`, `value` and `expected`."""
         if op in ("exchange", "load"):
             return "value" if op == "exchange" else "old"
         if op != "cas":
@@ -179,7 +193,7 @@ return seen;"""
         return f"{old} == {expected} ? value : old"
 
     def _retried(self, op: str, type: Scalar, space: str) -> str:
-        """Compare-and-swap until it holds. A narrow value is swapped within its 32-bit word."""
+        """Retries a compare-and-swap. A narrow value is swapped within its 32-bit word."""
         arithmetic, unit = self.arithmetic, self.unit
         bits, word = scalar("uint", type.bits), scalar("uint", max(32, type.bits))
         where, c_word, item = unit.dialect.pointer_space[space], unit.type(word), unit.type(type)
@@ -205,6 +219,7 @@ return seen;"""
         )
 
     def faults_type(self) -> str:
+        """The struct in which a thread keeps the record's address, `FirstFailure` and its mark."""
         where, long = self.unit.dialect.pointer_space["global"], self.unit.type(I64)
         fields = f"{where}{long}* record; int first; int failed;"
         return self.unit.define(
@@ -212,7 +227,10 @@ return seen;"""
         )
 
     def report(self, count: int) -> str:
-        """`f(faults, number, values...)` is false. The stream's first failure keeps the record."""
+        """`f(faults, number, values...)` marks the thread as failed, and returns false.
+
+        Only the stream's first failure writes the record.
+        """
         assert count < FAULT_WORDS
         long = self.unit.type(I64)
         params = f"{self.faults_type()}* faults, int number" + "".join(

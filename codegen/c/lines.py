@@ -17,11 +17,11 @@ _DIRECTIVE = re.compile(r"^#line .*\n", re.MULTILINE)
 
 
 def file_name(source: Source) -> str:
-    """A name that is safe between quotes.
+    """The source's name, in a form that is safe between the quotes of a `#line`.
 
-    C's escapes will not do: NVRTC undoes them and writes the name into PTX as it is, where a quote
-    is a syntax error and a byte past ASCII is garbled. So such characters are spelt as in a URL.
-    So is a last slash, since NVRTC crashes on a name such as `./`.
+    C's escapes will not do. NVRTC undoes them and writes the name into PTX as it is, where a quote
+    is a syntax error and a byte outside ASCII is garbled. So such characters are escaped as in a
+    URL. A slash at the end is escaped too, since NVRTC crashes on a name such as `./`.
     """
     name = (source.path or source.name or "<source>")[-_LONGEST_NAME:]
     spelt = quote(name, safe="/ !#$&'()+,:;<=>@[]^{}", errors="backslashreplace")
@@ -29,7 +29,7 @@ def file_name(source: Source) -> str:
 
 
 def with_directives(lines: Iterable[Line]) -> Iterator[str]:
-    """The lines of one function, each numbered as its span is."""
+    """A function's lines, with a `#line` wherever the numbering must jump to match a span."""
     source, expected = None, 0
     for text, span in lines:
         if span and not text.lstrip().startswith(("//", "#")):
@@ -43,7 +43,7 @@ def with_directives(lines: Iterable[Line]) -> Iterator[str]:
 
 
 def join(sections: Iterable[str]) -> str:
-    """A file in which a section with no directives has its own true line numbers."""
+    """Joins a file's sections. One without directives gets its true line numbers."""
     parts: list[str] = []
     number, numbered = 1, True
     for section in sections:

@@ -51,7 +51,7 @@ def ascii_name(name: str) -> str:
 
 
 def identifier(name: str, *, for_devices: bool = True) -> str:
-    """A name that means nothing to a C or C++ compiler, nor `for_devices` to theirs."""
+    """A form of `name` that is free in C and C++, and with `for_devices` in CUDA and OpenCL."""
     plain = ascii_name(name)
     if not plain or plain[0].isdigit():
         return f"v{plain}"
@@ -89,7 +89,11 @@ class Names:
 
 
 def comment(text: str) -> str:
-    """One line of ASCII. A backslash, also spelt as a trigraph, would join the next line to it."""
+    """A C comment of one line, in ASCII.
+
+    A backslash at its end would join the next line to it. So backslashes are replaced, and so is
+    `??`, which starts the trigraph for one.
+    """
     plain = "".join(c if " " <= c <= "~" else ascii_name(c) or " " for c in text[:200])
     return f"// {plain.replace(chr(92), '/').replace('??', '? ?').replace('??', '? ?')}".rstrip()
 
@@ -100,7 +104,7 @@ def paragraph(text: str) -> str:
 
 
 def format_text(text: str) -> str:
-    """Text for the inside of a printf format."""
+    """Escapes text so that it prints as it is from inside a `printf` format."""
     plain = re.compile(r"[ !#-$&->@-\[\]-~]")
     data = text.encode("utf-8", "replace").replace(b"\0", b" ")
     return "".join(

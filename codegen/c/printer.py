@@ -26,7 +26,10 @@ _NAME = "\0"  # stands for a function's name until it has one
 
 
 class Printer:
-    """With `directives`, the code carries the lines of the source that it comes from."""
+    """Builds one source file. With `directives`, the code has `#line`s that name the `.gk` lines.
+
+    The target, `math` and `choices` are also those with which `lower_into` lowers the file's sites.
+    """
 
     def __init__(
         self,
@@ -43,14 +46,15 @@ class Printer:
         self.helpers = MemoryHelpers(self.arithmetic)
         self.failures: dict[ir.Failure, int] = {}
         self._functions: dict[ir.Function, str] = {}
-        self._passed_on: dict[ir.Function, list[str]] = {}  # arguments that no source names
+        self._passed_on: dict[ir.Function, list[str]] = {}  # the extra arguments of each function
 
     def failure_number(self, failure: ir.Failure) -> int:
         return self.failures.setdefault(failure, len(self.failures))
 
     def call(self, function: ir.Function, args: list[Code]) -> Code:
         if function not in self._functions:
-            # Passes copy a function for each site, and most copies print alike.
+            # Passes copy a function for each site, and most of the copies print alike. Using the
+            # text as the key defines those only once.
             text = self._function(function)
             self._functions[function] = self.unit.define(
                 text, f"def_{ascii_name(function.name)}", lambda name: text.replace(_NAME, name)
@@ -86,7 +90,8 @@ class Printer:
     ) -> list[str]:
         """Adds an entry point to the file, and gives the names of its arguments."""
         unit, dialect, out = self.unit, self.unit.dialect, Statements(self, span)
-        # Callees first, so that a long chain of calls is not a deep recursion here.
+        # Print the functions first, callees before callers, so that a long chain of calls does not
+        # become a deep recursion here.
         for function in walk.functions(entry.body):
             self.call(function, [])
         space, long = dialect.pointer_space["global"], unit.type(I64)

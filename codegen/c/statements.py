@@ -18,6 +18,7 @@ from .expressions import FAULTS, Expressions, File
 from .lines import Line
 from .names import Names, comment, format_text
 
+# A shared array of at least this size is aligned for wide reads.
 _TILE_BYTES = 1024
 
 _UPDATES = {"add": "+", "sub": "-", "mul": "*"}
@@ -26,7 +27,11 @@ _SHORT = 100  # characters of a branch that is printed on one line
 
 @dataclass
 class _Enclosing:
-    """A loop or a scope being printed, and the C labels that jumps out of it have needed."""
+    """A loop or a scope that is being printed.
+
+    `end` and `again` are the C labels for a `break` and a `continue` that need a `goto`. Each is
+    empty until a jump needs it.
+    """
 
     label: ir.Label | None
     is_loop: bool
@@ -35,6 +40,7 @@ class _Enclosing:
 
 
 def _initialises(first: ir.Stmt | None, second: ir.Stmt | None) -> bool:
+    """Whether a declaration and the assignment after it can be printed as one statement."""
     return (
         isinstance(first, ir.Declare)
         and isinstance(second, ir.Assign)
@@ -50,7 +56,7 @@ def _place(span: Span) -> tuple[str, int]:
 
 
 def _only_line(stmt: ir.Stmt) -> Span | None:
-    """The one line that a short loop or branch of the compiler's own is there for."""
+    """For a short loop or branch that the compiler made, the one source line of its whole body."""
     if isinstance(stmt, ir.For) or (isinstance(stmt, ir.If) and not stmt.otherwise):
         inner = stmt.body if isinstance(stmt, ir.For) else stmt.then
         spans = [each.span for each in inner if each.span]
@@ -60,7 +66,11 @@ def _only_line(stmt: ir.Stmt) -> Span | None:
 
 
 def _is_silent(stmt: ir.Stmt, span: Span) -> bool:
-    """Whether it prints nothing here, or just binds an inlined helper's parameter."""
+    """Whether a statement's source line is not worth quoting.
+
+    That is so if it prints nothing here, or only declares a name or binds an inlined helper's
+    parameter.
+    """
     if isinstance(stmt, ir.Alloc):
         return getattr(stmt.buffer, "space", "") == "shared"
     heading = span.text.startswith(("def ", "kernel ")) and span.column <= len("kernel  ")
@@ -68,7 +78,10 @@ def _is_silent(stmt: ir.Stmt, span: Span) -> bool:
 
 
 def _updates(stmt: ir.Assign | ir.Store) -> str | None:
-    """The operator, if the statement is like `x = x + e` on a type that C does not promote."""
+    """The operator, if the statement can be printed as `x += e` or the like.
+
+    That needs the form `x = x + e`, on a type that C does not promote.
+    """
     value = stmt.value
     if not isinstance(value, ir.Op) or value.name not in _UPDATES or stmt.path:
         return None
@@ -76,14 +89,18 @@ def _updates(stmt: ir.Assign | ir.Store) -> str | None:
         return None
     if isinstance(stmt, ir.Assign):
         return _UPDATES[value.name] if value.args[0] is stmt.var else None
-    # On other memory `+=` loads after the right side, and so would change the machine code.
+    # Only for private memory. `+=` loads its target after the right side, and for other memory that
+    # would change the machine code.
     private = getattr(stmt.buffer, "space", "") == "private"
     same = private and value.args[0] == ir.Load(value.type, stmt.buffer, stmt.index)
     return _UPDATES[value.name] if same else None
 
 
 class Statements:
-    """A statement with no span takes that of the one around it, and at the top `span`."""
+    """Prints one body into `lines`, each with the source line that it comes from.
+
+    A statement with no span takes that of the statement around it, or `span` at the top level.
+    """
 
     def __init__(self, file: File, span: Span | None) -> None:
         self.file, self.unit = file, file.arithmetic.unit
@@ -134,7 +151,7 @@ class Statements:
         self._span = outer
 
     def _quote(self, stmt: ir.Stmt) -> None:
-        """Shows the user's line, if it is not the one last shown."""
+        """Quotes the user's line in a comment, unless it is the line that was quoted last."""
         span = stmt.span or _only_line(stmt)
         if span and not _is_silent(stmt, span) and _place(span) != self._source_line:
             self._source_line = _place(span)
@@ -149,7 +166,7 @@ class Statements:
             outer, quoted = dict(self.expressions.names), self._source_line
             yield
             self.expressions.names = outer
-            # A comment speaks only for the rest of its own block.
+            # A quoted line applies only until the end of the block that it was quoted in.
             self._source_line = quoted if self._source_line == quoted else None
         self._depth -= 1
         self.line("}")
@@ -161,8 +178,9 @@ class Statements:
         type, length = alloc.buffer.type, build.value_of(alloc.shape[0])
         size, item = type.dtype.itemsize, self.unit.type(type)
         if getattr(alloc.buffer, "space", "") == "shared":
-            # Neighbouring reads of a tile can merge into one of 16 bytes, and a narrow atomic
-            # swaps the whole word around its element.
+            # A large array is aligned so that neighbouring reads can merge into one of 16 bytes. An
+            # array of narrow elements is aligned and padded to whole words, because an atomic swaps
+            # the whole word around its element.
             if alignment := 16 if length * size >= _TILE_BYTES else 4 if size < 4 else 0:
                 item = f"{self.unit.dialect.aligned.format(bytes=alignment)} {item}"
             length = length + 3 & ~3 if size < 4 else length
@@ -347,9 +365,10 @@ class Statements:
                 template += "%s"
                 args.append(f', {self.expressions.code(piece).at(AND + 1)} ? "True" : "False"')
             elif piece.type is BOOL:
-                # In OpenCL `%s` may take only a literal, and a second call could let another
-                # thread into the line. So these are four letters, then the hexadecimal digit `e`
-                # for False. A zero with a precision of 0 prints nothing.
+                # In OpenCL, `%s` takes only a literal, and a second `printf` could let another
+                # thread's output into the line. So a bool is printed as four letters and a
+                # hexadecimal number: 0xe gives the `e` of False, and 0 with a precision of 0 prints
+                # nothing.
                 truth = self.new_name("truth")
                 self.line(f"const bool {truth} = {self._text(piece)};")
                 template += "%c%c%c%c%.0x"

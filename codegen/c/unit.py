@@ -1,4 +1,4 @@
-"""A source file's shared parts: types, tables and helper functions, each written on first use."""
+"""A source file's types, tables and helper functions, each of which is written on first use."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ from .names import Names, ascii_name
 
 
 class Unit:
+    """One translation unit. `sections` holds its definitions, each after those that it uses."""
+
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.sections: list[str] = []
@@ -39,7 +41,7 @@ class Unit:
         self._fields: dict[Type, dict[str, str]] = {}
 
     def reserve(self, name: str) -> str:
-        """A name for the whole file. No user's name starts as it does."""
+        """A new name at file scope. It starts with `gk_`, which no name of the user's does in C."""
         unique, number = f"gk_{name}", 1
         while unique in self._globals:
             number += 1
@@ -48,7 +50,10 @@ class Unit:
         return unique
 
     def define(self, key: object, name: str, write: Callable[[str], str]) -> str:
-        """The name of a definition. `write(name)` makes its text, after what that text uses."""
+        """The name of the definition for `key`, which `write(name)` writes on first use.
+
+        Anything that `write` itself defines comes earlier in the file.
+        """
         if key not in self._defined:
             unique = self.reserve(name)
             self.sections.append(write(unique))
@@ -83,7 +88,7 @@ class Unit:
         return self.define(type, ascii_name(repr(type)), lambda name: self._wrapper(type, name))
 
     def _wrapper(self, type: Type, name: str) -> str:
-        """C cannot assign an array, but it can a struct that holds one."""
+        """A struct for a complex number, or for a fixed array, since C cannot assign an array."""
         if isinstance(type, Fixed):
             inside = f"{self.type(type.item)} v[{max(type.length, 1)}];"
         else:
@@ -98,7 +103,7 @@ class Unit:
         return name
 
     def check_layout(self, type: Type) -> None:
-        """Asserts that the structs in a type that the host also sees are laid out as NumPy's."""
+        """Adds static asserts that C lays out the structs in `type` as NumPy does on the host."""
         for struct in contained(type):
             if not isinstance(struct, Struct) or struct in self._checked:
                 continue
@@ -130,9 +135,9 @@ class Unit:
         return self.dialect.literal.format(type=name, items=items)
 
     def table(self, const: ir.Const) -> str:
-        """A constant in the device's own memory, for subscripts that vary."""
+        """Names a constant that is kept in the device's memory, so that a subscript may vary."""
         type, braces = self.type(const.type), self.braces(const.type, const.value)
-        # Drivers define these as calls, which cannot stand in a table.
+        # Drivers define these macros as calls, which are not allowed in a table's initialiser.
         braces = braces.replace("INFINITY", "(1.0f / 0.0f)").replace("NAN", "(0.0f / 0.0f)")
         name = f"table_{ascii_name(const.name)}".rstrip("_")
         return self.define(

@@ -14,7 +14,7 @@ _PARTS = re.compile(r'"(?:\\.|[^"\\])*"|[(\[{]|[)\]}]|,(?= )|(?<= )(?:\|\||&&|[-
 
 
 def _breaks(line: str) -> Iterator[tuple[int, tuple[int, int]]]:
-    """Each blank at which the line may break, and how much that would hurt."""
+    """Each blank at which the line may break, with a cost: its depth, then its operator's rank."""
     depth = 0
     for found in _PARTS.finditer(line):
         part = found[0]
@@ -41,7 +41,7 @@ def _pieces(line: str) -> Iterator[str]:
 
 
 def wrapped(source: str) -> str:
-    """It changes only blanks, and leaves comments and directives alone."""
+    """The source with its long lines broken at blanks. Comments and directives are left alone."""
     lines: list[str] = []
     for line in source.split("\n"):
         plain = len(line) > _WIDTH and "//" not in line and not line.lstrip().startswith("#")

@@ -1,4 +1,9 @@
-"""Turning `Fold` statements into updates of accumulators."""
+"""Turns `Fold` statements into updates of accumulators.
+
+In a nest, `fold(total, x[i])` says that `x[i]` contributes to the reduction `total`, but not where
+partial results are kept. A schedule picks an `Accumulator` for each reduction, and `fold_into`
+rewrites the fold as `acc = acc + x[i]`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ from .footprint import inner_nests
 
 @dataclass(frozen=True)
 class Accumulator:
-    """A place that accumulates: a variable, or an element of an array."""
+    """Where a partial result is kept: a variable, or element `at` of an array."""
 
     place: ir.Var | ir.Buffer
     at: low.Index = 0
@@ -30,6 +35,7 @@ class Accumulator:
 
 
 def variable(name: str, start: ir.Expr) -> tuple[Accumulator, ir.Block]:
+    """A new variable, and the statements that declare it and set it to `start`."""
     var = ir.Var(start.type, name)
     return Accumulator(var), (ir.Declare(var), ir.Assign(var, start))
 
@@ -44,6 +50,7 @@ def accumulators(nest: ir.Nest) -> tuple[dict[ir.Reduction, Accumulator], list[i
 
 
 def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """`a` and `b` joined by the reducer. A built-in operator joins fixed arrays item by item."""
     if isinstance(a.type, Fixed) and isinstance(reducer.op, str):
         return ir.Call(a.type, _elementwise(reducer.op, a.type), (a, b))
     return build.combine(reducer, a, b)
@@ -60,14 +67,18 @@ def _elementwise(op: str, type: Fixed) -> ir.Function:
 
 
 def tree(reducer: ir.Reducer, values: Sequence[ir.Expr]) -> ir.Expr:
-    """The balanced tree of neighbours over a power-of-two number of values."""
+    """Joins a power-of-two number of values pairwise, as in `(a + b) + (c + d)`."""
     while len(values) > 1:
         values = [combine(reducer, a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
     return values[0]
 
 
 def fold_into(nest: ir.Nest, accs: Mapping[ir.Reduction, Accumulator]) -> ir.Block:
-    """The nest's body, with each iteration's contribution joined to the reductions' accs."""
+    """The nest's body, rewritten to join each iteration's contribution to the accumulators.
+
+    Where order matters and an iteration may fold several times, its contributions are first joined
+    in a variable of their own. The reduction's order is defined for one value from each iteration.
+    """
     first: list[ir.Stmt] = []
     last: list[ir.Stmt] = []
     targets: dict[ir.Var, tuple[ir.Reducer, Accumulator]] = {}
@@ -101,7 +112,7 @@ def fold_into(nest: ir.Nest, accs: Mapping[ir.Reduction, Accumulator]) -> ir.Blo
 
 
 def in_order(nest: ir.Nest, loops: Callable[[ir.Block], ir.Block]) -> ir.Block:
-    """Runs a nest left to right, with `loops` around its body, and binds its results."""
+    """Runs a nest from left to right, and binds its results. `loops` wraps the body in loops."""
     accs, start = accumulators(nest)
     results = [ir.Let(reduction.var, acc.get()) for reduction, acc in accs.items()]
     return (*start, *loops(fold_into(nest, accs)), *results)
@@ -114,7 +125,10 @@ def plain_loops(axes: Sequence[ir.Axis], body: ir.Block) -> ir.Block:
 
 
 def boxed(type: Type) -> tuple[Type, ir.Path]:
-    """An element type for a buffer that holds values of `type`, and the way to the value."""
+    """The element type of a buffer that holds values of `type`, and the path to the value.
+
+    A buffer's element cannot be a fixed array, so a struct wraps it.
+    """
     return (
         (Struct("Box", (("value", type),)), ("value",)) if isinstance(type, Fixed) else (type, ())
     )
@@ -123,7 +137,8 @@ def boxed(type: Type) -> tuple[Type, ir.Path]:
 def store_contributions(nest: ir.Nest) -> ir.Block:
     """Splits a nest in two: one stores what each iteration contributes, and one reduces that.
 
-    The order is unchanged, and the first nest is free to spread its iterations in any way.
+    The order of the reduction is unchanged. The first nest has no reductions left, so a schedule
+    may spread its iterations in any way.
     """
     shape = tuple(axis.count for axis in nest.axes)
     axes = walk.fresh(nest.axes)
@@ -148,4 +163,5 @@ def store_contributions(nest: ir.Nest) -> ir.Block:
 
 
 def is_group(nest: ir.Nest) -> bool:
+    """Whether the nest has parallel loops inside, so that a GPU gives each iteration a group."""
     return bool(inner_nests(nest.body))

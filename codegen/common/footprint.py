@@ -1,4 +1,4 @@
-"""What statements read and write."""
+"""Questions about what code reads, writes and does."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ...dsl.ir import walk
 from ...dsl.ir.effects import Access, jumps_out
 from .. import low
 
+# Pairs of buffers that may share storage.
 Pairs = frozenset[frozenset[ir.Buffer]]
 
 
@@ -19,12 +20,12 @@ def inner_nests(tree: object) -> list[ir.Nest]:
 
 
 def escapes(tree: object) -> bool:
-    """Whether control may leave `tree` other than by its end."""
+    """Whether a `break`, `continue`, `return` or exit may leave `tree` before its end."""
     return jumps_out(tree) or walk.holds(tree, ir.Return, low.Exit)
 
 
 def is_relied_on(stmt: ir.Stmt) -> bool:
-    """Whether later accesses may be in bounds only because of this statement."""
+    """Whether this statement has a check on which later accesses may rely to be in bounds."""
     return any(check.failure.kind != "assert" for check in walk.find(stmt, ir.Check))
 
 
@@ -65,7 +66,7 @@ def host_can_evaluate(expr: ir.Expr, variables: Container[ir.Node], *also: type[
 
 
 def has_long_loop(tree: object) -> bool:
-    """Whether one run of `tree` may take many steps."""
+    """Whether `tree`, or a function that it calls, has a loop without small constant bounds."""
     for node in walk.walk(with_callees(tree)):
         bounds: list[ir.Expr] = []
         if isinstance(node, ir.For):
@@ -80,7 +81,11 @@ def has_long_loop(tree: object) -> bool:
 
 @dataclass
 class Effects:
-    """`uses` and `sets` are of names; `reads` and `writes` are of the elements of buffers."""
+    """What some code touches.
+
+    `uses` holds every variable and buffer that it names, and `sets` those that it binds or assigns.
+    `reads` and `writes` hold the buffers whose elements it reads and writes.
+    """
 
     uses: set[ir.Var | ir.Buffer] = field(default_factory=set)
     sets: set[ir.Var | ir.Buffer] = field(default_factory=set)
@@ -110,7 +115,7 @@ class Effects:
         return found
 
     def clashes(self, other: Effects, overlapping: Pairs) -> set[tuple[ir.Buffer, ir.Buffer]]:
-        """Pairs of buffers, one from each side, on which the order of the two sides matters."""
+        """The pairs of buffers, one from each side, that may overlap where one is written."""
         return {
             (a, b)
             for a in self.reads | self.writes
@@ -119,7 +124,7 @@ class Effects:
         }
 
     def tied(self, other: Effects) -> bool:
-        """Whether order matters for a reason other than arrays' elements."""
+        """Whether order matters because one sets a name that the other uses, or both print."""
         names = self.sets & other.uses or other.sets & self.uses
         return bool(names) or (self.prints and other.prints)
 

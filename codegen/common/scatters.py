@@ -1,7 +1,7 @@
-"""How updates of shared arrays are carried out.
+"""Turns a scatter into a plain load and store where no two iterations can collide.
 
-A scatter is a plain load and store where iterations cannot collide.
-An update with no instruction of its own is a compare-and-swap loop.
+`y[k[i]] += x[i]` needs an atomic, because two iterations may have the same `k[i]`. In `y[2 * i] +=
+x[i]` each iteration has its own element, so it needs none.
 """
 
 from __future__ import annotations
@@ -21,14 +21,18 @@ from .simplify import map_blocks
 def make_plain(
     body: ir.Block, overlapping: Pairs, nonzero: Callable[[Poly], bool] = lambda slope: False
 ) -> ir.Block:
-    """Turns each scatter that no other iteration can meet into a load and a store."""
+    """Turns each scatter whose element no other iteration updates into a load and a store.
+
+    `nonzero` says whether a slope that is not a constant, such as `s` in `y[s * i]`, is known not
+    to be zero. Only lowering can ask that of a launch.
+    """
     if not walk.holds(body, ir.Scatter):
         return body
     numbering = Numbering(body)
     shared = frozenset().union(*overlapping)
 
     def colliding(nest: ir.Nest, known: frozenset[ir.Buffer]) -> frozenset[ir.Buffer]:
-        """Adds the buffers in which this nest's iterations may meet."""
+        """`known`, and the buffers in which two iterations of this nest may update one element."""
         inside = set(walk.bound(nest))
         updates: dict[ir.Buffer, list[Access]] = {}
         for access in accesses(nest):

@@ -1,4 +1,4 @@
-"""Propagates constants and copies, and removes what nothing needs."""
+"""Propagates constants and copies, and removes dead code."""
 
 from __future__ import annotations
 
@@ -14,20 +14,24 @@ from .. import low
 
 
 def simplify(body: ir.Block) -> ir.Block:
+    """Gives each value of a variable its own name where it can, and then cleans."""
     return clean(_split_variables(body))
 
 
 def clean(body: ir.Block) -> ir.Block:
-    """Simplifies, but leaves each variable its one name."""
+    """Propagates constants and copies and removes dead code, but renames no variable."""
     mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
     return prune(_propagate(body, {}, mutable))
 
 
 def _split_variables(block: ir.Block) -> ir.Block:
-    """Gives each value of a variable its own `Let`, until a branch or a loop assigns it.
+    """Gives each value of a variable its own `Let`, until a branch or a loop assigns the variable.
 
-    Proofs see through lets, and `x = 0.0` stays on the host though a reduction later joins it.
+    `x = 1; x = x + n` becomes `x1 = 1; x2 = x1 + n`. This helps twice. Proofs know the value of a
+    `Let`, but not of a variable that changes. And in `x = 0.0; x += sum(a)`, the first value can
+    stay on the host though the second is on the device.
     """
+    # The latest `Let` of each variable that is being split, or None before its first value.
     current: dict[ir.Var, ir.Var | None] = {}
     out: list[ir.Stmt] = []
     for stmt in block:
@@ -111,7 +115,7 @@ def _propagate(block: ir.Block, values: dict[ir.Var, ir.Expr], mutable: set[ir.V
 
 
 def _can_join(first: ir.Stmt, second: ir.Stmt, mutable: set[ir.Var]) -> bool:
-    """Whether these are two plain stores under one flag."""
+    """Whether both statements are just stores under the same flag, so that one `If` will do."""
     return (
         isinstance(first, ir.If)
         and isinstance(second, ir.If)
@@ -137,7 +141,8 @@ class _Pruner:
         self.changed = False
         self.live: set[ir.Node] = set()
         self.labels = {n.label for n in walk.walk(body) if isinstance(n, ir.Break | ir.Continue)}
-        # Variables and arrays can carry a value backwards round a loop, so they go by mentions.
+        # Going backwards finds whether a `Let` is live. But a loop can carry a variable or an array
+        # to an earlier statement, so these are dead only if nothing at all reads them.
         self.local = {n.name for n in walk.find(body, ir.Declare)}
         self.local |= {n.buffer for n in walk.find(body, ir.Alloc)}
         mentions = dict.fromkeys(self.local, 0)

@@ -1,4 +1,4 @@
-"""What a variant's guard says of sizes and scalars, without what goes without saying."""
+"""Shortens a variant's guard to the tests on sizes and scalars that a reader needs to see."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LIMIT = 2**14  # a test against this much is about index widths or launch limit
 
 
 def stated(guard: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
-    """The guard's tests, but for those of layouts and limits, which a dump's head covers."""
+    """The guard's tests, less those on layouts and limits, which a dump's heading covers."""
     for test in guard:
         if isinstance(test, ir.Op) and test.name == "and":
             yield from stated(test.args)
@@ -33,7 +33,7 @@ def _positive(test: ir.Expr) -> ir.Expr:
 
 
 def _slack(test: ir.Expr) -> Poly | None:
-    """A polynomial that the test says is not negative."""
+    """A polynomial `p` such that the test means `p >= 0`, or None if it is not an inequality."""
     if not isinstance(test, ir.Op) or test.name not in ("lt", "le", "gt", "ge"):
         return None
     left, right = map(Poly.of, test.args)
@@ -41,6 +41,7 @@ def _slack(test: ir.Expr) -> Poly | None:
 
 
 def _is_natural(expr: ir.Expr, sizes: Container[ir.Expr]) -> bool:
+    """Whether `expr` is plainly not negative."""
     match expr:
         case ir.Const():
             return bool(expr.value >= 0)
@@ -52,7 +53,7 @@ def _is_natural(expr: ir.Expr, sizes: Container[ir.Expr]) -> bool:
 
 
 def simplified(tests: Iterable[ir.Expr], sizes: Container[ir.Expr]) -> list[ir.Expr]:
-    """Tests on i64 that say the same, given that `sizes` are not negative and nothing wraps."""
+    """Fewer and simpler tests that mean the same, if `sizes` are not negative and nothing wraps."""
 
     def is_evident(test: ir.Expr) -> bool:
         slack = _slack(test)

@@ -29,6 +29,7 @@ def header(
     remarks: Sequence[str],
     describe: Callable[[ir.Expr], str],
 ) -> str:
+    """The header's text. `describe` writes a host expression in terms of a kernel's parameters."""
     arguments = [a for variant in variants for entry in variant.entries for a in entry.arguments]
     types = [*structs, *(type for argument in arguments for type in _types(argument))]
     used = dict.fromkeys(t for type in types for t in contained(type) if isinstance(t, Struct))

@@ -28,7 +28,7 @@ _ASSUMPTIONS = (
 )
 
 
-# In their order. Those from `prove` on depend on the target.
+# The passes in their order, with what each leaves. Those from `prove` on depend on the target.
 PASSES = {
     "check": "types are known, generics are resolved, and helpers on arrays are inlined",
     "simplify": "constants and copies are propagated, and dead code is dropped",
@@ -73,7 +73,7 @@ def dump_after(kernels: Sequence[ir.Kernel], wanted: str, target: str, math: Mat
 
 @ir.node
 class Start(ir.Stmt):
-    """A launch, as it is shown."""
+    """Stands for a `Launch` in a dump, which shows the site's name and not its whole body."""
 
     site: str
     inputs: tuple[ir.Buffer | ir.Var, ...]
@@ -98,7 +98,7 @@ def dump(
     *,
     directives: bool = False,
 ) -> str:
-    """`target` is "cuda", "opencl", "ir", "header" or a device's own."""
+    """The text of `gk dump`. `target` is "cuda", "opencl", "ir", "header" or a `Target`."""
     if target == "ir":
         return dump_after(kernels, "fuse", "opencl", math)
     chosen = _TARGETS[target] if isinstance(target, str) else target
@@ -114,7 +114,7 @@ def dump(
 
 
 class _Reader:
-    """Puts the host's expressions in terms of the parameters and of the sizes that they bind."""
+    """Describes the host's expressions in terms of a kernel's parameters and named sizes."""
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self._meanings: dict[ir.Var, ir.Expr] = {}
@@ -128,12 +128,15 @@ class _Reader:
                 self._meanings[let.var] = value
 
     def _named(self, name: str, type: Type) -> ir.Var:
-        """One variable for each name, which is what a reader sees."""
+        """The one variable with this name, so that variables that look alike compare equal."""
         type = I64 if is_integer(type) else type
         return self._by_name.setdefault((name, type), ir.Var(type, name))
 
     def _plain(self, expr: ir.Expr, sizes: set[ir.Expr]) -> ir.Expr:
-        """The expression as Python would have it, with one integer type. It adds to `sizes`."""
+        """The expression with i64 as its only integer type, and so with no casts between integers.
+
+        Each variable in it that stands for an array's size is added to `sizes`.
+        """
 
         def plain(node: Any) -> Any:
             match node:

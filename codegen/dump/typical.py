@@ -15,9 +15,11 @@ _SCALAR = 64
 
 
 class Typical:
-    """Runs the host's program once through, with large, contiguous and aligned arrays.
+    """Runs the host's program once through, as if with large, contiguous and aligned arrays.
 
-    A parameter's extent is made up when it is first needed, unless a check says what it must be.
+    Both branches of an `if` are taken, and a loop runs one turn. A parameter's extent is made up
+    when it is first needed, unless a check has said what it must be. `launches` lists each site
+    with its sample.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -61,6 +63,7 @@ class Typical:
                     yield stmt.site, self._sample(stmt.site)
 
     def _meet(self, condition: ir.Expr) -> None:
+        """Sets the extents that a check compares, if they are still unknown, so that it passes."""
         for test in (op for op in walk.find(condition, ir.Op) if op.name == "eq"):
             for dim, other in (test.args, test.args[::-1]):
                 if isinstance(dim, ir.Dim) and dim not in self._extents:

@@ -1,1 +1,1 @@
-"""Passes that bring one site closer to C, before and after its schedule is chosen."""
+"""The passes that bring one site closer to C, before and after it is scheduled."""

@@ -20,6 +20,11 @@ _WORD = 8
 def lay_out(
     context: Context, name: str, threads: int, body: ir.Block, *, offsets: bool
 ) -> tuple[EntryPoint, tuple[Argument, ...]]:
+    """An entry point for the printer, and the matching arguments for the runtime.
+
+    If the arguments exceed the device's limit, the largest values are spilled to a buffer. With
+    `offsets`, each of the host's buffers takes two arguments: a pointer and an offset.
+    """
     body, moved = tables.move_out(body, context.target.constant_limit)
     has_tables = bool(moved.values)
     inputs = walk.free(body)
@@ -68,7 +73,8 @@ def _arrays(
 ) -> tuple[ArrayParam, ...]:
     written = {getattr(memory, "family", None) for memory in Effects.of(body).writes}
     relatives = Counter(getattr(name, "family", None) for name in walk.names(body))
-    # A compiler takes `restrict` to mean that no other thread writes either, barrier or not.
+    # A C compiler takes `restrict` to mean that no other thread writes the array either, even
+    # across a barrier. So a written array is not `restrict` if threads communicate.
     shares = walk.holds(body, low.Barrier, ir.Atomic, ir.Scatter)
     return tuple(
         ArrayParam(

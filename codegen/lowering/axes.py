@@ -1,4 +1,12 @@
-"""Orders a nest's axes as memory is ordered, and merges those that memory does not tell apart."""
+"""Orders a nest's axes as memory is ordered, and merges axes that are contiguous.
+
+Schedules give neighbouring iterations of the last axis to neighbouring threads or lanes, so the
+last axis should be the one along which memory runs. For transposed arrays, that means swapping
+axes.
+
+In `y[i, j] = x[i, j]` on contiguous arrays of shape (n, m), every offset is `i * m + j`. The two
+axes then become one axis of `n * m` iterations, and no thread has to divide to find `i` and `j`.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +29,10 @@ def slope(context: Context, offset: ir.Expr, var: ir.Var) -> Poly | None:
 
 
 def unit_steps(context: Context, tree: object, var: ir.Var) -> int:
-    """How much of the global traffic in `tree` moves one element at a time with `var`."""
+    """A score for the accesses to global memory that move by one element when `var` grows by one.
+
+    A write counts for more than a read.
+    """
     return sum(
         2 if isinstance(access, ir.Load) else 3
         for access in accesses(tree)
@@ -31,7 +42,11 @@ def unit_steps(context: Context, tree: object, var: ir.Var) -> int:
 
 
 def arrange(context: Context, nest: ir.Nest, *, reorder: bool) -> ir.Nest:
-    """Merging keeps the row-major order of iterations. Reordering does not."""
+    """Reorders the axes, if `reorder` allows it, and then merges all those that it can.
+
+    Merging keeps the row-major order of the iterations. Reordering does not, so it is done only if
+    every reduction is exact.
+    """
     if reorder and len(nest.axes) > 1 and all(r.reducer.exact for r in nest.reductions):
         order = sorted(nest.axes, key=lambda axis: unit_steps(context, nest.body, axis.var))
         best = order[-1]
@@ -47,7 +62,12 @@ def arrange(context: Context, nest: ir.Nest, *, reorder: bool) -> ir.Nest:
 
 
 def _merged(context: Context, nest: ir.Nest, k: int) -> ir.Nest | None:
-    """Axes `k` and `k + 1` as one, if the body uses them only in offsets that allow it."""
+    """The nest with axes `k` and `k + 1` as one, or None if they cannot merge.
+
+    The body may use the two indices only in offsets. In each offset, one step along the outer axis
+    must move as far as the whole inner axis does. Then the outer index can stay at 0, while the
+    inner one runs on past its own count.
+    """
     outer, inner = nest.axes[k : k + 2]
     type = context.index_type((outer, inner))
     if outer.var.type is not type or inner.var.type is not type:

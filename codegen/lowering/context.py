@@ -20,7 +20,10 @@ from .facts import Facts
 
 @dataclass(frozen=True)
 class Stage:
-    """An entry point before printing. `grid` is in host expressions."""
+    """An entry point before it is printed. `threads` and `grid` are as in `plan.Entry`.
+
+    `suffix` ends its name, and tells it from the site's other stages.
+    """
 
     suffix: str
     body: ir.Block
@@ -30,7 +33,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Slotted:
-    """Global scratch with `size` elements for each thread, or each group, of a launch."""
+    """Scratch with a slot of `size` elements for each thread of a launch, or for each group."""
 
     memory: Memory
     size: ir.Expr
@@ -39,18 +42,21 @@ class Slotted:
 
 @dataclass
 class Context:
+    """The state of one site's lowering. Passes add to the fields from `known` on as they go."""
+
     site: Site
     target: Target
     choices: Choices
     facts: Facts
     small: bool = True  # every count and span is below the target's index limit
     tuned: bool = True  # there is enough work to be worth more variants
+    # The integer lets whose values are polynomials. `learn` adds to them.
     known: dict[ir.Var, Poly] = field(default_factory=dict)
     mutable: set[ir.Var] = field(default_factory=set)
     scratch: list[tuple[Memory, ir.Expr]] = field(default_factory=list)
     slotted: list[Slotted] = field(default_factory=list)
     shared_bytes: int = 0
-    extra_bytes: int = 0  # of the target's `extra_shared`
+    extra_bytes: int = 0  # how much of the target's `extra_shared` is in use
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -72,7 +78,7 @@ class Context:
         return 1 << max(1, min(wanted, self.target.group_limit)).bit_length() - 1
 
     def learn(self, tree: object) -> None:
-        """Notes the lets that are polynomials in variables that do not change."""
+        """Records the integer lets that are polynomials in variables that never change."""
         self.mutable.update(stmt.var for stmt in walk.find(tree, ir.Assign))
         for let in walk.find(tree, ir.Let):
             if is_integer(let.var.type):
@@ -86,10 +92,11 @@ class Context:
         return isinstance(atom, Builtin) or (isinstance(atom, ir.Var) and atom not in self.mutable)
 
     def poly(self, expr: ir.Expr) -> Poly:
+        """An index as a polynomial, in which each let that has been learnt is expanded."""
         return Poly.of(expr, self.known, wrapping=False)
 
     def let(self, name: str, value: ir.Expr, into: list[ir.Stmt]) -> ir.Expr:
-        """Names a value: as an argument if the host knows it, else by a statement."""
+        """Names a value: as an argument if the host knows it, else by a `Let` added to `into`."""
         if self.facts.is_host(value):
             return self.facts.param(name, value)
         if isinstance(value, ir.Var | Builtin):
@@ -107,6 +114,7 @@ class Context:
         return I32 if fits else I64
 
     def total(self, axes: Sequence[ir.Axis], type: Type | None = None) -> ir.Expr:
+        """The number of iterations that the axes have together."""
         type = type or self.index_type(axes)
         return low.mul(low.to(1, type), *(low.to(axis.count, type) for axis in axes))
 
@@ -116,15 +124,17 @@ class Context:
         return memory
 
     def shared(self, name: str, type: Type, length: int) -> tuple[Memory, ir.Stmt]:
+        """A new array in shared memory and its declaration. It counts towards the group's limit."""
         self.shared_bytes += type.dtype.itemsize * length
         return low.array(name, type, length, "shared")
 
     def most_groups(self, threads: int, wanted: int | None = None) -> ir.Expr:
-        """The most groups that a launch may have."""
+        """The most groups to launch, given the grid's limit and the scratch that each needs."""
         most = min(self.target.grid_limit[0], wanted or 2**31)
         if not self.slotted:
             return build.index(most)
-        # The bytes that a group needs for each element of each size. Many arrays share a size.
+        # For each size of slot, the bytes that a group needs for each element. Many arrays have the
+        # same size, so adding them up here keeps the host's expression short.
         weights: Counter[ir.Expr] = Counter()
         for s in self.slotted:
             weights[s.size] += s.memory.type.dtype.itemsize * (threads if s.per_thread else 1)
@@ -142,10 +152,11 @@ class Context:
         most: int | None = None,
         between: ir.Block = (),
     ) -> tuple[ir.Block, ir.Expr]:
-        """Runs `work` for each of `groups` numbers, and says how many groups to launch.
+        """Code that runs `work(k)` for each `k` below `groups`, and the number of groups to launch.
 
-        A group takes several numbers in turn if there are more than `most`, than the device
-        allows, or than the host can tell. It then runs `between` after each.
+        Usually group `k` runs `work(k)`. But fewer groups are launched if `most`, the device or the
+        scratch sets a limit, or if only the device knows `groups`. Each group then loops over
+        several values of `k`, and runs `between` after each.
         """
         first = low.to(low.GROUP, groups.type)
         limit = self.most_groups(threads, most)

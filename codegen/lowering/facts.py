@@ -1,4 +1,17 @@
-"""What lowering may assume about a launch, and the guard that keeps it true."""
+"""What lowering may assume about a launch, and the guard that keeps the assumptions true.
+
+A variant is made for one sample launch, but it should serve many. So a pass never sees the sample's
+sizes, strides or addresses. It can only ask yes-or-no questions, and each answer is recorded:
+
+    facts.ask(stride == 4)      # yes in the sample: the pass may treat the array as contiguous
+    facts.ask(n % 4 == 0)       # no: the pass writes code for a ragged end
+
+The guard is then `stride == 4 and not n % 4 == 0`. Any launch that passes the guard would have
+given the same answers, and so the same source. A launch that fails it gets another variant.
+
+Each question may double the number of variants, so a pass should ask few. When it needs a value and
+not a decision, it calls `param`, and the host passes the value as an argument.
+"""
 
 from __future__ import annotations
 
@@ -35,8 +48,7 @@ def evaluate(
 class Facts:
     """Answers questions from a sample launch. Every answer, yes or no, joins the guard.
 
-    Lowering sees no size or address in any other way, so a variant is right for every launch that
-    passes its guard.
+    `params` maps each argument that `param` has added to the host expression that gives its value.
     """
 
     def __init__(self, scalars: tuple[ir.Var, ...], sample: Sample) -> None:
@@ -65,13 +77,13 @@ class Facts:
         return isinstance(expr, ir.Const | Stride | Misalignment)
 
     def on_host(self, expr: ir.Expr) -> ir.Expr:
-        """`expr` in the host's own variables."""
+        """`expr` with each variable from `param` replaced by its host expression."""
         return walk.rewrite(
             expr, lambda n: self.params.get(n, n) if isinstance(n, ir.Var) else build.refold(n)
         )
 
     def ask(self, condition: ir.Expr) -> bool:
-        """Whether the condition holds. It is no if the host cannot tell."""
+        """Whether the condition holds. If the host cannot evaluate it, the answer is no."""
         if not self.is_host(condition):
             return False
         question = self.on_host(condition)
@@ -84,7 +96,11 @@ class Facts:
         return self._answers[question]
 
     def ask_all(self, conditions: list[ir.Expr]) -> bool:
-        """One question for many, so that a no is one variant whichever of them failed."""
+        """Whether all the conditions hold.
+
+        They are asked as one question, so one variant serves all the launches in which any of them
+        fails.
+        """
         return self.ask(build.balanced("and", conditions, build.TRUE))
 
     def at_most(self, value: ir.Expr, limit: int) -> bool:
@@ -95,7 +111,11 @@ class Facts:
 
     @contextmanager
     def attempt(self) -> Iterator[list[bool]]:
-        """If the caller appends True, it succeeded, and the noes on the way do not matter."""
+        """Drops from the guard the dead ends of a search that succeeds.
+
+        The caller appends True to the list if it has succeeded. Its success rests only on the
+        questions that were answered yes, so the others are forgotten.
+        """
         mark = len(self._answers)
         outcome: list[bool] = []
         yield outcome
@@ -104,7 +124,7 @@ class Facts:
             self._answers.update((q, yes) for q, yes in reversed(new) if yes)
 
     def param(self, name: str, expr: ir.Expr) -> ir.Expr:
-        """A variable that the host fills in with `expr`."""
+        """An argument that the host sets to `expr`. A constant or a variable stands for itself."""
         value = self.on_host(expr)
         if isinstance(value, ir.Const | ir.Var):
             return value

@@ -1,4 +1,9 @@
-"""Makes failures explicit: a failed check reports, and ends the loops that might never end."""
+"""Makes failures explicit: a failed check reports, and ends the loops that might never end.
+
+A device cannot raise an exception. A thread that fails writes a record for the host, marks itself
+as failed, and goes on, reading zero wherever a subscript is out of bounds. With such values a loop
+might run for ever, so each long loop tests the mark at the start of each turn.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +17,10 @@ from .. import low
 
 
 def lower_checks(body: ir.Block) -> ir.Block:
-    """For a site in which something can fail, and for the functions that it calls.
+    """Lowers the checks of a site that can fail, or of a function that such a site calls.
 
-    A loop with a 32-bit index goes on after a failure. It ends as soon as it would have anyway,
-    and without an exit it unrolls and vectorises.
+    A loop with a 32-bit index does not test the mark. It is sure to end, and the C compiler can
+    unroll and vectorise a loop that has no early exit.
     """
 
     def change(node: Any) -> Any:
@@ -30,7 +35,7 @@ def lower_checks(body: ir.Block) -> ir.Block:
         return node
 
     body = _report(walk.rewrite(body, change), None)
-    # A function that returns from within `while True` can now reach its end.
+    # A function that returned only from inside `while True` can now reach its end.
     last = next(walk.find(body, ir.Return), None)
     if last and walk.holds(body, low.Failed) and not _returns(body):
         body += (ir.Return(build.filled(last.value.type, 0)),)
@@ -52,6 +57,12 @@ def _is_brief(loop: ir.For | ir.Loop) -> bool:
 
 
 def _report(block: ir.Block, end: ir.Label | None) -> ir.Block:
+    """Makes each `Check` report its failure.
+
+    Later code may rely on any check but an `assert`. So the thread then jumps to `end`, or leaves
+    the entry point if there is no such label.
+    """
+
     def change(node: Any) -> Any:
         if not isinstance(node, ir.Check):
             return node

@@ -1,6 +1,8 @@
-"""Refuses what a device cannot run, by the line that asks for it.
+"""Refuses what a device cannot run, and names the line that asks for it.
 
-Most f64 is judged late, in `fit`: a proof may narrow it, and the host may work it out.
+`require` runs before a kernel starts, and `fit` while a site is lowered. Most uses of f64 are
+judged only in `fit`, because a proof may have narrowed them to f32, or the host may be able to
+compute them.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ from ..common.simplify import clean
 from ..target import Target
 from .context import Context
 
-_MOST_NODES = 96  # in a value for the host, where each use of a let repeats its value
+_MOST_NODES = 96  # in an expression for the host, once the site's lets are substituted
 _NO_F64 = (
     "this line needs f64, which the device does not have",
     'use precision="single" and f32; where an integer `k` meets a float, write `f32(k)`',
@@ -34,7 +36,7 @@ _NO_ATOMICS = (
 
 
 def require(kernel: ir.Kernel, target: Target) -> None:
-    """Refuses what no later pass can remove, before the kernel has changed any array."""
+    """Refuses what no later pass could remove, before the kernel has changed any array."""
 
     def is_from_arrays(node: ir.Node) -> bool:
         if not _has_f64(node):
@@ -51,7 +53,7 @@ def require(kernel: ir.Kernel, target: Target) -> None:
 
 
 def fit(context: Context, body: ir.Block, math: Math) -> ir.Block:
-    """A site's code without the features that the device lacks, or an error."""
+    """The site's code, rewritten to do without what the device lacks. Raises if it cannot be."""
     target = context.target
     if math == "reproducible" and not target.subnormals:
         raise DeviceError(
@@ -67,7 +69,7 @@ def fit(context: Context, body: ir.Block, math: Math) -> ir.Block:
 
 
 def _has_f64(node: ir.Node) -> bool:
-    """To touch any field of an element, C must declare them all."""
+    """Whether a node needs f64. To touch one field of a struct, C must declare all its fields."""
     if isinstance(node, Access):
         return F64 in contained(node.buffer.type)
     return isinstance(node, ir.Expr) and F64 in contained(node.type)
@@ -84,7 +86,10 @@ def _needs_atomics64(node: ir.Node) -> bool:
 
 
 def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], why: tuple[str, str]) -> None:
-    """Names the first line that has such a node. A declaration stands for no line of its own."""
+    """Raises an error at the first line with a node for which `needs` holds, if there is one.
+
+    A declaration or a nest is blamed only if no other statement can be, since its line says less.
+    """
     stmts = walk.find(with_callees(body), ir.Stmt)
     found = [stmt for stmt in stmts if any(map(needs, walk.walk(header(stmt))))]
     if not found:
@@ -97,8 +102,8 @@ def _refuse(body: ir.Block, needs: Callable[[ir.Node], bool], why: tuple[str, st
 
 
 def _f64_on_host(context: Context, body: ir.Block) -> ir.Block:
-    """Passes in the narrower values, such as `f32(dt / 2)`, that the host can make from f64."""
-    known: dict[ir.Var, ir.Expr] = {}  # by the site's lets
+    """Has the host compute values such as `f32(dt / 2)`, which need f64 only on the way."""
+    known: dict[ir.Var, ir.Expr] = {}  # the site's lets that the host can evaluate
     inputs = {*context.site.scalars, *context.facts.params}
 
     def is_host(expr: ir.Expr) -> bool:

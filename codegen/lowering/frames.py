@@ -1,12 +1,12 @@
-"""Keeps each thread's stack frame small, by moving its largest values to global scratch.
+"""Keeps each thread's stack frame small, by moving its largest values to scratch.
 
 A fixed array may be 16 MB, and as a C variable it would lie on the stack. A CPU driver crashes when
-that is full, and a GPU refuses the launch. So after the schedule, when every variable belongs to
-one thread, an entry point whose frame is too large is rewritten in three stages:
+the stack is full, and a GPU refuses the launch. This pass runs after the schedule, when every
+variable belongs to one thread. It rewrites an entry point whose frame is too large:
 
 1. Helpers that hold large values are inlined, since a function has no scratch of its own.
-2. Large values are made, chosen and copied one part at a time, so that C needs no temporaries.
-3. Each large variable or private array becomes the thread's own stretch of a scratch buffer.
+2. Large values are built, selected and copied one part at a time, so that C needs no temporaries.
+3. Each large variable or private array moves to the thread's own slot of a scratch buffer.
 """
 
 from __future__ import annotations
@@ -26,15 +26,17 @@ from ..low import Memory
 from .context import Context, Slotted
 
 _FRAME_BYTES = {"gpu": 2**16, "cpu": 2**20}
-_LEAST_MOVED = 512  # bytes; the C compiler reuses the room of smaller values
-_COPIES = 32  # about how many times a schedule holds the value of a reduction
-_SMALL_GROUPS_FROM = 2**20  # bytes in a thread, from which even one full group takes too much
+_LEAST_MOVED = 512  # bytes; smaller values are not counted, since the C compiler reuses their room
+_COPIES = 32  # about how many copies of a reduction's value a schedule keeps in one thread
+# With a frame of more than this many bytes, even one full group would need too much scratch.
+_SMALL_GROUPS_FROM = 2**20
 _WARP = 32
+# Stands for the frames in `Context.slotted`, before they are known. It is never allocated.
 _RESERVED = Memory("frame", BOOL, 1, "global")
 
 
 def reserve(context: Context, body: ir.Block, *, has_groups: bool) -> None:
-    """Tells the schedule if its threads will need scratch, so that it launches few enough."""
+    """Estimates the frame early, so that fewer threads are launched if they need scratch."""
     reduced = sum(_size(reduction.var.type) for reduction in walk.find(body, ir.Reduction))
     size = sum(_frame(body)) + _COPIES * reduced
     if size > _FRAME_BYTES[context.target.schedule]:
@@ -45,7 +47,7 @@ def reserve(context: Context, body: ir.Block, *, has_groups: bool) -> None:
 
 
 def fit(context: Context, body: ir.Block) -> ir.Block:
-    """Moves the largest values of an entry point, until the rest fit."""
+    """Moves the largest values of an entry point to scratch, until the rest fit on the stack."""
     limit = _FRAME_BYTES[context.target.schedule]
     if sum(_frame(body)) <= limit:
         return body
@@ -76,7 +78,7 @@ def _held(node: ir.Node) -> int:
 
 
 def _frame(body: ir.Block) -> Iterator[int]:
-    """The sizes of the values that are worth moving, with those of the helpers that it calls."""
+    """The sizes of the values that are large enough to move, in `body` and in its helpers."""
     code = with_callees(body)
     holders: Any = (ir.Let, ir.Declare, ir.Alloc, ir.Call, ir.Store, ir.Member)
     return (size for size in map(_held, walk.find(code, holders)) if size >= _LEAST_MOVED)
@@ -92,14 +94,14 @@ def _needs_statements(node: ir.Node) -> bool:
     return isinstance(node, ir.Make | ir.Select) and _is_large(node)
 
 
-_Write = Callable[[ir.Path, ir.Expr], ir.Stmt]  # of a value to a part of some place
+_Write = Callable[[ir.Path, ir.Expr], ir.Stmt]  # makes a statement that writes a value at a path
 
 
 class _Splitter:
-    """Steps 1 and 2. Afterwards a large value appears only as a thing whose parts are read."""
+    """Does 1 and 2 of the module's list. Afterwards, large values are only read part by part."""
 
     def __init__(self) -> None:
-        self._constants: dict[ir.Expr, ir.Const] = {}  # by the variables that are bound to them
+        self._constants: dict[ir.Expr, ir.Const] = {}  # the large constant that each variable holds
 
     def block(self, block: ir.Block) -> ir.Block:
         out: list[ir.Stmt] = []
@@ -138,7 +140,7 @@ class _Splitter:
         out += low.when(own.guard or build.TRUE, copy)
 
     def _pinned(self, access: Any, out: list[ir.Stmt]) -> Any:
-        """The access, with a variable for each subscript."""
+        """The access with a new variable for each subscript. Their lets are added to `out`."""
 
         def pin(key: str | ir.Expr) -> str | ir.Expr:
             if isinstance(key, str | ir.Const):
@@ -164,7 +166,7 @@ class _Splitter:
         return low.loop(k, 0, value.type.length, each)
 
     def _lift(self, expr: Any, out: list[ir.Stmt]) -> Any:
-        """The expression, with variables for the parts that need statements."""
+        """The expression with a variable for each part that needs statements, which go in `out`."""
         if not any(map(_needs_statements, walk.walk(expr))):
             return expr
         if isinstance(expr, ir.Load | ir.Member) and expr.guard is not None:
@@ -202,10 +204,15 @@ def _inlined(call: ir.Call, result: ir.Var) -> ir.Block:
 
 
 def _to_scratch(context: Context, body: ir.Block, least: int) -> ir.Block:
-    """Step 3. An array stays if C code takes its address, which has to be a private one."""
+    """Does 3 of the module's list, for the values of at least `least` bytes.
+
+    An array stays on the stack if the C code takes its address, because that code expects a pointer
+    to private memory.
+    """
     addressed = walk.names(list(walk.find(body, (low.Move, low.Point, ir.Scatter, ir.Atomic))))
     thread = ir.Var(I64, "slot")
-    lengths: dict[Type, dict[ir.Var | ir.Buffer, int]] = {}  # one buffer holds all of a type
+    # The length of each value, by its type. All the values of one type share a buffer.
+    lengths: dict[Type, dict[ir.Var | ir.Buffer, int]] = {}
     for stmt in (*walk.find(body, ir.Declare), *walk.find(body, ir.Alloc)):
         assert isinstance(stmt, ir.Declare | ir.Alloc)
         name = stmt.name if isinstance(stmt, ir.Declare) else stmt.buffer
@@ -234,11 +241,12 @@ def _to_scratch(context: Context, body: ir.Block, least: int) -> ir.Block:
                 memory, start = homes[node.buffer]
                 return replace(node, buffer=memory, index=(low.add(start, node.index[0]),))
             case ir.For() if not scratch.isdisjoint(walk.names(node)):
-                # Its turns share the scratch, so it is neither vectorised nor unrolled.
+                # The loop's turns now share the scratch, so it becomes a plain loop, which is
+                # neither vectorised nor unrolled.
                 return ir.For(node.var, node.start, node.stop, node.step, node.body, node.label)
         return node
 
-    # What still reads a whole value is an exchange between threads.
+    # The only code that still reads a whole value is an exchange between threads.
     wholes = {name: low.load(*home) for name, home in homes.items() if isinstance(name, ir.Var)}
     number = low.slot(per_thread=True)
     return (ir.Let(thread, number), *walk.substitute(walk.rewrite(body, change), wholes))

@@ -1,4 +1,4 @@
-"""Keeps Intel's CPU compiler from changes that no option forbids."""
+"""Stops two wrong optimisations of Intel's CPU compiler, which no option turns off."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from .. import low
 
 
 def hide_divisors(body: ir.Block) -> ir.Block:
-    """Adds a zero that the compiler cannot see through to each integer divisor.
+    """Adds to each integer divisor a zero that the compiler cannot see through.
 
-    Where a test bounds a divisor, it divides in fewer bits, and then moves the division ahead of
-    the test. A divisor whose low bits are zero ends the process. A plain sum, unlike a volatile,
-    still leaves a loop and still vectorises.
+    Where a test shows that a divisor is small, the compiler divides in fewer bits, and then moves
+    the division ahead of the test. A large divisor whose low bits are all zero then kills the
+    process. Adding a zero is better than making the divisor volatile, because the sum can still be
+    hoisted out of a loop, and still vectorises.
     """
 
     def change(node: ir.Node) -> ir.Node:
@@ -30,7 +31,7 @@ def hide_divisors(body: ir.Block) -> ir.Block:
 
 
 def pin_order(body: ir.Block) -> ir.Block:
-    """Forbids it to vectorise a loop that carries a float, which it would sum in any order."""
+    """Stops loops that accumulate a float from being vectorised, which would reorder them."""
 
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, ir.For | ir.Loop) and _carries_floats(node):

@@ -1,4 +1,4 @@
-"""Verifies a site as it is lowered, by the looser rules that `low` states."""
+"""Verifies a site after each pass of lowering, by the looser rules that `low` states."""
 
 from __future__ import annotations
 
@@ -12,11 +12,15 @@ from ..plan import Site
 
 
 def verify_site(done: str, site: Site, body: ir.Block, params: Iterable[ir.Var]) -> None:
-    """`body` is what the pass named `done` made of the site. Lowering added `params`."""
+    """Verifies the `body` that the pass named `done` has made of a site, if verifying is on.
+
+    `params` are the variables that lowering has added to the site's own.
+    """
     if verify.is_wanted():
         hosted = (m for m in walk.free(body) if isinstance(m, low.Memory) and m.origin)
         kernel = ir.Kernel(site.name, (*site.buffers, *hosted, *site.scalars, *params), body)
-        # Once arrays are flat, a write may go through a pointer or come from another thread.
+        # Once arrays are flat, a write may go through a pointer or come from another thread. So the
+        # verifier can no longer tell whether a pass moved a read ahead of its write.
         before = body if walk.holds(body, low.Memory) else site.body
         verify.verify_pass(done, before, kernel, _Scheduled if done == "schedule" else _Lowered)
 
@@ -39,7 +43,8 @@ class _Lowered(verify.Verifier):
         return var.type in (I32, I64)
 
     def expr(self, expr: ir.Expr, depth: int = 1) -> None:
-        # Schedules add levels of their own, and vector types have their own rules.
+        # `depth` is not passed on, because schedules nest expressions deeper than the checker may.
+        # An operation on vectors has its own typing, so only its operands are verified.
         if isinstance(expr, low.Report):
             self.indices(expr.index, len(expr.index))
         elif any(isinstance(e.type, low.Vector) for e in (expr, *self._operands(expr))):
@@ -86,7 +91,11 @@ class _Lowered(verify.Verifier):
 
 
 class _Scheduled(_Lowered):
-    """A group's jumps have become flags, which hide the paths that assign a variable."""
+    """Does not check that a variable is assigned before it is read.
+
+    The schedule of groups turns jumps into flags, so the verifier would see paths that cannot be
+    taken.
+    """
 
     def read(self, name: ir.Var | ir.Buffer) -> None:
         self.need(name in self.scope, f"{name.name} is not in scope")

@@ -1,4 +1,8 @@
-"""Turns subscripts into offsets, from what is known of the host's buffers."""
+"""Turns subscripts into offsets in flat arrays.
+
+`x[i, j]` becomes `x[i * x_stride0 + j]` if the launch has a last stride of one element. Every other
+stride is an argument of the entry point.
+"""
 
 from __future__ import annotations
 
@@ -48,9 +52,10 @@ def reach(buffer: ir.Buffer) -> ir.Expr:
 
 
 def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:
-    """The elements from a buffer's first to its last, if none lies before the first; else huge.
+    """The number of elements from a buffer's first to its last, gaps included.
 
-    With `dense`, it is huge also if there are gaps.
+    If a stride is negative, or with `dense` if there are gaps, the result is instead a huge odd
+    number. So it fails any test of being small or a multiple of a pack.
     """
     length = low.add(low.div(reach(buffer), _unit(buffer)), 1)
     tests = [build.op("ge", Stride(I64, buffer, k), 0) for k in range(buffer.rank)]
@@ -69,12 +74,13 @@ def is_bytewise(context: Context, buffer: ir.Buffer) -> bool:
 
 
 def is_small(context: Context, buffer: ir.Buffer, bytewise: bool) -> ir.Expr:
+    """The condition that every offset in the buffer is below the target's index limit."""
     unit = 1 if bytewise else _unit(buffer)
     return low.compare("lt", reach(buffer), build.index(context.target.index_limit * unit))
 
 
 def host_layout(context: Context, buffer: ir.Buffer, family: object, bytewise: bool) -> Layout:
-    """Knows which strides are one element. The others are arguments."""
+    """A host buffer's layout. A stride of one element is a constant; others are arguments."""
     facts, type = context.facts, I32 if context.narrow else I64
     unit = 1 if bytewise else _unit(buffer)
     strides: list[low.Index] = []
@@ -90,9 +96,10 @@ def host_layout(context: Context, buffer: ir.Buffer, family: object, bytewise: b
 
 
 def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
-    """Undoes a reshape of axes that are contiguous anyway, so that no division is left.
+    """Removes the divisions of a reshape, where the array's axes are contiguous anyway.
 
-    The joined subscript runs past its own axis into the one before.
+    Element `k` of a flattened `x` is `x[k // m, k % m]`. If the rows of `x` follow one another in
+    memory, that becomes `x[0, k]`, in which the second subscript runs past the end of its axis.
     """
     if not any(op.name == "unravel" for op in walk.find(body, ir.Op)):
         return body
@@ -122,7 +129,8 @@ def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
                 index[k - 1 : k + 1] = build.index(0), ir.Op(I64, "unravel", (*inner[:2], extent))
         return tuple(index)
 
-    # Whether updates collide is judged axis by axis, so an array's must all be joined alike.
+    # A later pass judges axis by axis whether two updates can collide. So the subscripts of an
+    # array are joined only if all its updates would be joined in the same way.
     ways: dict[ir.Buffer, set[tuple[bool, ...]]] = {}
     for update in accesses(body):
         if isinstance(update, ir.Scatter | ir.Atomic):
@@ -138,7 +146,7 @@ def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
 
 
 def flatten(body: ir.Block, layouts: dict[ir.Buffer, Layout]) -> ir.Block:
-    """Rewrites accesses and views. A view's strides are variables, or 1 if `layouts` says so."""
+    """Rewrites each access with an offset, and each view as a pointer and its strides."""
 
     def change(node: Any) -> Any:
         if isinstance(node, Access) and node.buffer in layouts:

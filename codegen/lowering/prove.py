@@ -1,7 +1,24 @@
-"""Removes the checks that cannot fail, and narrows integers to 32 bits where they fit.
+"""Removes the bounds checks that cannot fail, and narrows integers to 32 bits where they fit.
 
-Arithmetic that is shown not to wrap is marked `exact`, which later passes and the C compiler may
-reorder. A check that stays becomes a test and a `Report`.
+The pass walks the code once, in order. It keeps the true value of each integer as a polynomial, and
+tells `ranges.Ranges` what each loop and each test implies. At a subscript, it tries to prove `0 <=
+index` and `index < extent`. For example:
+
+    kernel gather(x: f32[n], k: i32[m], y: mut f32[m]):
+        for i in parallel(m):
+            y[i] = x[k[i]] + x[i]
+
+- `y[i]` and `k[i]` are in bounds, because the loop gives `0 <= i < m`.
+- `x[i]` is in bounds if `m <= n`. The host knows both, so it is asked, and the answer joins the
+  variant's guard.
+- Nothing is known of the value of `k[i]`. That check stays, as a test and a `low.Report`.
+
+The same bounds serve three more ends:
+
+- On a GPU, `i`, `m` and `n` become i32, once the host has said that the sizes are small.
+- Arithmetic that cannot wrap is marked `exact`, so later passes and the C compiler may reorder it.
+  A result that may wrap is not a polynomial of its operands, so it becomes a new unknown (an atom).
+- Some operations get cheaper forms: see `_wrapped`, `_clipped` and `common.singles`.
 """
 
 from __future__ import annotations
@@ -25,14 +42,15 @@ from .ranges import Bound, Interval, Ranges, fits
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _NARROWS = {"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod", "and", "or", "xor"}
+# A bound on the host's integers that leaves room in an i64 for arithmetic on them.
 _LARGE = 2**44
 _MOST_ASSUMED = 32  # comparisons, which is both ends of 16 axes
-_MOST_SELECTS = 3  # in a comparison that is assumed
-_LONG_PERIOD = 64  # at least a stencil's radius
+_MOST_SELECTS = 3  # conditional expressions, in a comparison that is assumed
+_LONG_PERIOD = 64  # the least period that `_wrapped` plans for; more than a stencil's radius
 _MOST_REPEATED = 12  # nodes
-_MOST_BOUNDS = 16  # that are weighed for an array's size
+_MOST_BOUNDS = 16  # upper bounds that are compared when sizing an array
 
-# An expression as rewritten, and its true value if it is an integer.
+# An expression as rewritten, and its true value. The value is `_NONE` if it is not an integer.
 Value = tuple[ir.Expr, Poly]
 _NONE = Poly.number(0)
 
@@ -40,6 +58,11 @@ _NONE = Poly.number(0)
 def prove(
     body: ir.Block, facts: Facts, overlapping: Pairs, *, narrow: bool, index_limit: int | None
 ) -> ir.Block:
+    """Rewrites `body`. Integers become i32 only if `narrow` is set.
+
+    `index_limit` is the first bound to try on the host's integers, or None if the launch is too
+    large for it.
+    """
     prover = _Prover(body, facts, overlapping, narrow)
     for var in _index_variables(body):
         if facts.is_host(var) and is_integer(var.type):
@@ -48,7 +71,11 @@ def prove(
 
 
 def _index_variables(body: ir.Block) -> list[ir.Var]:
-    """The variables behind subscripts and bounds. Others, such as seeds, must not pick variants."""
+    """The variables on which subscripts, sizes and the bounds of loops depend.
+
+    The host is asked only about these. Otherwise a value such as a random seed would choose between
+    variants.
+    """
     roots: list[object] = [access.index for access in accesses(body)]
     for node in walk.walk(body):
         if isinstance(node, ir.InBounds | ir.Axis | ir.Alloc | ir.View):
@@ -73,14 +100,17 @@ class _Prover:
         self.ranges = Ranges(facts)
         self.values: dict[ir.Var, Value] = {}
         self.conditions: dict[ir.Var, ir.Expr] = {}
-        self.clamped: dict[Poly, Poly] = {}  # x for each max(x, 0): a loop over it stays below x
+        # Maps each `max(x, 0)` to `x`. Inside a loop with that count, the index is below `x` too.
+        self.clamped: dict[Poly, Poly] = {}
         self.mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
         self.written = Effects.of(body).writes
         self.steady_memory = not walk.holds(body, ir.View) and not overlapping
-        # A failure ends their loops early, so a second call may give another result.
+        # A failure ends these functions' loops early, so two calls with the same arguments may give
+        # different results.
         self.looping = {f for f in walk.functions(body) if has_long_loop(f.body)}
 
     def bound_host(self, var: ir.Var, index_limit: int | None) -> None:
+        """Finds the tightest of a few ranges that holds a host's integer, by asking the host."""
         assert isinstance(var.type, Scalar)
         limits = var.type.limits
         tiers = [(0, index_limit - 1), (1 - index_limit, index_limit - 1)] if index_limit else []
@@ -97,13 +127,17 @@ class _Prover:
         self.values[var] = new, poly
 
     def _narrows(self, expr: ir.Expr, poly: Poly) -> bool:
+        """Whether an i64 with this value should be computed as an i32."""
         if not self.narrow or expr.type is not I64:
             return False
         widened = isinstance(expr, ir.Op) and expr.name == "cast" and expr.args[0].type is I32
         return widened or fits(self.ranges.interval(poly), I32)
 
     def _stays_small(self, poly: Poly) -> bool:
-        """For what intervals alone cannot show, such as `32 * tile` or `i * m + j`."""
+        """Tries to prove that a value is within 2^30 of zero, and remembers it if so.
+
+        Intervals alone cannot show that for `32 * tile` or `i * m + j`.
+        """
         sides = (poly + 2**30, -poly + 2**30)
         if not all(map(self.ranges.proves, sides)):
             return False
@@ -160,6 +194,7 @@ class _Prover:
             with self.ranges.scope():
                 self._assume(stmt.condition, holds)
                 blocks.append(self.block(block))
+        # If one branch jumps away, the code after the `if` is reached only by the other.
         for block, holds in ((stmt.then, False), (stmt.otherwise, True)):
             if block and isinstance(block[-1], ir.Break | ir.Continue | ir.Return | low.Exit):
                 self._assume(stmt.condition, holds)
@@ -168,7 +203,8 @@ class _Prover:
     def _axis(self, axis: ir.Axis, count: Value) -> ir.Axis:
         new, poly = count
         lower, upper = ((Poly.number(0),),), ((poly - 1,),)
-        # Schedules step a little past the count before they test it.
+        # A schedule may step a little past the count before it tests the index, so an i32 index
+        # needs room to spare.
         roomy = self.ranges.interval(poly)[1] <= 2**30
         self.ranges.assume(poly - 1)
         var = self._bind(axis.var, self.ranges.define(axis.var, None, lower, upper), narrow=roomy)
@@ -203,12 +239,17 @@ class _Prover:
             return _count_turns(counted)
 
     def _extent(self, extent: ir.Expr) -> ir.Expr:
-        """A size that only the device knows gives way to a bound that the host does."""
+        """The extent of an array that an iteration makes.
+
+        The host must reserve the memory. So an extent that only the device knows is replaced by an
+        upper bound that the host knows, if there is one.
+        """
         new, poly = self.expr(extent)
         most = self.ranges.interval(poly)[1]
 
         def clipped(size: ir.Expr) -> ir.Expr:
-            # The host sets the memory aside even if a test around the array rules this size out.
+            # The host reserves the memory even if an `if` around the array rules this size out. So
+            # the size is clipped to the values that can reach the array.
             return build.op("max", build.op("min", size, most), 0)
 
         if self.facts.is_host(new):
@@ -223,7 +264,10 @@ class _Prover:
     # Conditions
 
     def _is_steady(self, expr: object) -> bool:
-        """Whether `expr` has the same value wherever it is in scope."""
+        """Whether `expr` has the same value wherever it is in scope.
+
+        Only then does a fact that was learnt about it in one place hold in another.
+        """
         for node in walk.walk(expr):
             if isinstance(node, ir.Var) and node in self.mutable:
                 return False
@@ -236,10 +280,13 @@ class _Prover:
         return True
 
     def _assume(self, condition: ir.Expr, holds: bool) -> None:
-        # Each link of a chain of `and`s assumes all before it, so a long one keeps only its last.
+        """Learns what follows from `condition` being true, or false if `holds` is not set."""
+        # Each operand of a chain of `and`s assumes all those before it, which takes quadratic time.
+        # So only the last few comparisons are assumed.
         tests = list(islice(self._comparisons(condition, holds), _MOST_ASSUMED))
         for name, a, b in reversed(tests):
-            # Its operands are proved again here, which would multiply with each choice in them.
+            # Assuming a comparison rewrites its operands again. That takes exponential time if they
+            # hold nested conditional expressions, each of which assumes its own condition.
             if len(list(walk.find((a, b), ir.Select))) > _MOST_SELECTS:
                 continue
             if self._is_steady((a, b)) and not walk.holds((a, b), ir.InBounds):
@@ -274,8 +321,9 @@ class _Prover:
                     yield condition.name if holds else _NEGATED[condition.name], a, b
 
     def _assume_gap(self, name: str, gap: Poly) -> None:
+        """Learns the comparison `name` of `a` with `b`, where `gap` is `b - a`."""
         if name == "ne":
-            # `i != 0` and `i != n - 1` trim a range at its end.
+            # `i != 0` says something only if 0 is an end of the range of `i`, which then shrinks.
             sides = [side - 1 for side in (gap, -gap) if self.ranges.proves(side)]
         else:
             table = {"lt": [gap - 1], "le": [gap], "gt": [-gap - 1], "ge": [-gap]}
@@ -284,10 +332,11 @@ class _Prover:
             self.ranges.assume(side)
 
     def _guarded(self, node: Any, guard: ir.Expr) -> Any:
-        """An access, whose subscripts are used only where its guard holds."""
+        """Rewrites an access with a guard. Its subscripts are evaluated only if the guard holds."""
         new_guard = self.expr(guard)[0]
         bare = replace(node, guard=None)
-        # The value is worked out whether or not the guard holds, so it must not lean on it.
+        # The value is evaluated whether or not the guard holds, so its proofs must not assume the
+        # guard.
         early = {"value": self._any(node.value)} if hasattr(node, "value") else {}
         with self.ranges.scope():
             self._assume(guard, True)
@@ -303,6 +352,7 @@ class _Prover:
         )
 
     def _in_bounds(self, check: ir.InBounds) -> ir.Expr:
+        """The tests of a bounds check that cannot be proved, with a report if one of them fails."""
         index, shape = list(map(self.expr, check.index)), list(map(self.expr, check.shape))
         tests = []
         for (at, poly), (extent, size) in zip(index, shape, strict=True):
@@ -345,6 +395,7 @@ class _Prover:
         lower: tuple[Bound, ...] = (),
         upper: tuple[Bound, ...] = (),
     ) -> Poly:
+        """A new unknown for the value of `expr`. Equal expressions share one if they are steady."""
         if not is_integer(expr.type):
             return _NONE
         atom = expr if self._is_steady(expr) else ir.Var(expr.type, "value")
@@ -403,12 +454,16 @@ class _Prover:
         return (new if new.type is BOOL else low.to(new, expr.type)), poly
 
     def _wrapped(self, expr: ir.Op, args: list[ir.Expr], polys: list[Poly]) -> ir.Expr | None:
-        """A remainder with no division, if the value is within one period: `(i + 1) % n`."""
+        """A remainder without a division, if the value is at most one period out of range.
+
+        `(i + 1) % n` becomes `i + 1 - n if i + 1 >= n else i + 1`.
+        """
         (value, period), (a, b), proves = args, polys, self.ranges.proves
         if b.constant is not None or self.facts.is_host(expr) or not all(map(_is_cheap, args)):
             return None
         near = (b - 1, a + b, b * 2 - 1 - a)
-        # It must hold for any long period, or a shift or a step count would pick variants.
+        # The host is asked only if the rewrite holds for every long period. Otherwise a value such
+        # as a shift or a count of time steps would choose between variants.
         with self.ranges.scope():
             self.ranges.assume(b - _LONG_PERIOD)
             usual = all(proves(side, ask=False) for side in near)
@@ -424,7 +479,7 @@ class _Prover:
         return new
 
     def _subscript(self, expr: ir.Op, polys: list[Poly]) -> Value:
-        """Writes out the two operations that only subscripts use."""
+        """Expands `spread` (for broadcasting) and `unravel` (for reshaping) into arithmetic."""
         if expr.name == "spread":
             at, extent = expr.args
             single = build.op("eq", extent, 1)
@@ -433,7 +488,7 @@ class _Prover:
             return self.expr(build.select(single, build.index(0), at))
         flat, inner, extent = expr.args
         with self.ranges.scope():
-            # It is only ever evaluated for an element that exists.
+            # An `unravel` is only ever evaluated for an element that exists.
             for known in (polys[0], polys[1] - 1, polys[2] - 1):
                 self.ranges.assume(known)
             is_last = self.facts.ask(build.op("eq", inner, 1))
@@ -446,7 +501,10 @@ class _Prover:
         return new, self._atom(expr, None, ((Poly.number(0),),), ((polys[2] - 1,),))
 
     def _result(self, expr: ir.Op, polys: list[Poly]) -> tuple[Poly, bool]:
-        """The value of an operation on integers, and whether C's own operator gives it."""
+        """The value of an operation on integers, and whether it is exact.
+
+        For an exact operation, C's own operator gives the right result.
+        """
         ranges, name = self.ranges, expr.name
         assert isinstance(expr.type, Scalar)
         a, b = polys[0], polys[-1]
@@ -462,7 +520,8 @@ class _Prover:
             return (poly, True) if exact else (self._atom(expr), False)
         if name in ("min", "max"):
             each, either = ((a,), (b,)), ((a, b),)
-            # Met again under a test, its operand may have a value that holds only there.
+            # Only the first sight of the expression is recorded. If it is met again inside an `if`,
+            # the value found for its operand may hold only there.
             first = not ranges.knows(expr)
             poly = self._atom(expr, None, *((either, each) if name == "min" else (each, either)))
             if name == "max" and b == 0 and first:
@@ -486,7 +545,7 @@ class _Prover:
         return self._atom(expr), False
 
     def _quotient(self, expr: ir.Op, a: Poly, divisor: Poly) -> Poly:
-        """Floor division by a positive number keeps order, so bounds divide too."""
+        """The value of `a // divisor`. A positive divisor keeps order, so bounds divide too."""
         ranges = self.ranges
 
         def divided(poly: Poly) -> Interval:
@@ -508,18 +567,21 @@ class _Prover:
 
 
 def _is_cheap(expr: ir.Expr) -> bool:
-    """Whether it may be written out several times."""
+    """Whether `expr` is small and simple enough to be evaluated several times."""
     plain = all(isinstance(node, ir.Op | ir.Var | ir.Const) for node in walk.walk(expr))
     return plain and walk.size(expr) <= _MOST_REPEATED
 
 
 def _is_loose(bound: Poly) -> bool:
-    """Whether it seems to rest on the greatest value of a wide type, which is the last resort."""
+    """Whether a bound seems to come from the greatest value of a type. It is then a last resort."""
     return any(abs(const.value) > 2**16 for const in walk.find(bound.expr(), ir.Const))
 
 
 def _clipped(args: list[ir.Expr], interval: Interval) -> list[ir.Expr] | None:
-    """The operands of `min` in `clip(int(x), low, high)`, with `x` converted to 32 bits only."""
+    """The operands of `min` in `clip(int(x), low, high)`, with the float `x` converted to i32.
+
+    A conversion saturates, so if the limits fit an i32, the result is the same as by way of an i64.
+    """
     match args[0]:
         case ir.Op(name="max", args=(ir.Op(name="cast", args=(x,)), ir.Const() as least)):
             if not is_integer(x.type) and fits(interval, I32) and fits((least.value,) * 2, I32):
@@ -529,7 +591,11 @@ def _clipped(args: list[ir.Expr], interval: Interval) -> list[ir.Expr] | None:
 
 
 def _count_turns(loop: ir.For) -> ir.Block:
-    """A loop whose step has no known sign, or whose index could wrap on passing its end."""
+    """Rewrites a loop to count its turns in a u64, and to compute its index from the count.
+
+    A plain C loop will not do if the step's sign is unknown, or if the index could wrap as it
+    passes the end.
+    """
     start, stop, step = (ir.Var(loop.var.type, name) for name in ("start", "stop", "step"))
     lets = map(ir.Let, (start, stop, step), (loop.start, loop.stop, loop.step))
     first, last, stride = (build.cast(var, U64) for var in (start, stop, step))

@@ -1,10 +1,22 @@
-"""What is known of the integers at a point in a site.
+"""What is known of the integers at one point in a site, and a small prover of inequalities.
 
-An integer's true value is a polynomial over atoms. Each atom has a numeric interval, and may have
-bounds that are polynomials over atoms met before it: a loop index is below its count, and inside
-`if i + j < n`, `j` is at most `n - i - 1`. To prove that a polynomial is not negative, its newest
-atom is replaced by a bound, again and again, until only the host's atoms are left. The host is then
-asked.
+An integer's true value is a polynomial over atoms. An atom is a value that cannot be broken down
+further, such as a loop's index, a size or a loaded element. Each atom has a numeric interval. It
+may also have bounds that are polynomials over older atoms: a loop's index is below its count, and
+inside `if i + j < n`, `j` is at most `n - i - 1`.
+
+Every goal has the form `p >= 0`. If the intervals do not settle it, the newest atom in `p` is
+replaced by the bound that makes `p` least. That repeats until only the host's atoms are left, and
+then the host is asked.
+
+For example, with `0 <= i < n` and `0 <= j < m`, to prove that `i * m + j < size`:
+
+    size - 1 - i * m - j >= 0       the goal
+    size - i * m - m >= 0           `j` has a negative slope, so put in its upper bound, `m - 1`
+    size - n * m >= 0               so has `i`, as `m >= 0`; put in `n - 1`, and ask the host
+
+An atom may have several bounds, so this is a search. It gives up after `_EFFORT` goals, which is
+always safe: the check stays in the code.
 """
 
 from __future__ import annotations
@@ -21,7 +33,8 @@ from ...dsl.types import I64, Scalar, Type
 from .facts import Facts
 
 Interval = tuple[int, int]
-# One of its members is a true bound, as `min(a, b)` is at least `a` or at least `b`.
+# At least one member of a `Bound` is a true bound, so a proof must hold for each. The lower bound
+# of `min(a, b)` is `(a, b)`.
 Bound = tuple[Poly, ...]
 
 _EFFORT = 200
@@ -29,12 +42,16 @@ _EFFORT = 200
 
 @dataclass(frozen=True)
 class _Atom:
+    """What is known of an atom. A greater `age` is newer, and -1 means that its scope has ended."""
+
     age: int
     interval: Interval
     lower: tuple[Bound, ...] = ()
     upper: tuple[Bound, ...] = ()
     host: bool = False
-    scaled: tuple[Poly, ...] = ()  # not negative, and linear in the atom, as `n - 64 * tile` is
+    # Polynomials that are not negative, and in which the atom's slope is not 1 or -1, so that they
+    # give no plain bound. For the atom `tile`, one might be `n - 64 * tile`.
+    scaled: tuple[Poly, ...] = ()
 
 
 def fits(interval: Interval, type: Type) -> bool:
@@ -52,13 +69,14 @@ class Ranges:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """What is learnt inside is forgotten after."""
+        """Forgets, on leaving, whatever was learnt inside."""
         mark = len(self._undo)
         yield
         while len(self._undo) > mark:
             atom, before = self._undo.pop()
             if before is None:
-                # Polynomials that name it may outlive the scope; they keep what always holds.
+                # A polynomial that names the atom may outlive the scope. So the atom stays, with
+                # only the limits of its type.
                 assert isinstance(atom.type, Scalar)
                 before = _Atom(-1, atom.type.limits, host=self._atoms[atom].host)
             self._atoms[atom] = before
@@ -79,7 +97,7 @@ class Ranges:
         *,
         lasting: bool = False,
     ) -> Poly:
-        """Brings in an atom, unless it is known. `lasting` is for what holds in every scope."""
+        """Adds an atom, unless it is known already. With `lasting`, no scope's end forgets it."""
         if not self.knows(atom):
             assert isinstance(atom.type, Scalar)
             low, high = interval or atom.type.limits
@@ -122,6 +140,7 @@ class Ranges:
             self._set(atom, info)
 
     def interval(self, poly: Poly) -> Interval:
+        """The least and the greatest that `poly` can be, judging by its atoms' intervals alone."""
         low = high = 0
         for monomial, factor in poly.terms.items():
             ends = [factor]
@@ -133,7 +152,7 @@ class Ranges:
         return low, high
 
     def proves(self, poly: Poly, *, ask: bool = True) -> bool:
-        """Whether `poly` is not negative. The host is asked only if that is the only way."""
+        """Whether `poly >= 0` can be proved. With `ask`, the host is asked as a last resort."""
         self._effort = _EFFORT
         if self._proves(poly, ask=False):
             return True
@@ -161,7 +180,7 @@ class Ranges:
         )
 
     def _lowered(self, poly: Poly, *, ask: bool) -> Iterator[list[Poly]]:
-        """Ways to drop the newest atom: `poly` is at least the least of each list."""
+        """Yields a list for each way to remove the newest atom, with `poly >= min(list)`."""
         atom = self._newest(poly)
         parts = poly.split(atom) if atom else None
         if atom is None or parts is None:
@@ -185,7 +204,7 @@ class Ranges:
             yield [slope * member + rest for member in bound]
 
     def host_bounds(self, poly: Poly, *, upper: bool, count: int = 2) -> list[Poly]:
-        """A few bounds of `poly` in the host's atoms alone."""
+        """Up to `count` upper or lower bounds of `poly`, which use only the host's atoms."""
 
         def lowest(poly: Poly) -> Iterator[Poly]:
             self._effort -= 1
@@ -208,6 +227,7 @@ class Ranges:
         return [-bound for bound in found] if upper else found
 
     def host_value(self, expr: ir.Expr, interval: Interval) -> Poly:
+        """A host expression with a known interval, as a polynomial."""
         if isinstance(expr, ir.Const):
             return Poly.number(expr.value)
         return self.define(expr, interval)

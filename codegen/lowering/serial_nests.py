@@ -12,6 +12,8 @@ from .facts import Facts
 
 
 def to_loops(body: ir.Block, facts: Facts) -> ir.Block:
+    """Rewrites each serial nest. A float sum that may have many terms is added in blocks."""
+
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if not (isinstance(node, ir.Nest) and node.serial):
             return node
@@ -28,7 +30,7 @@ def to_loops(body: ir.Block, facts: Facts) -> ir.Block:
 
 
 def _in_blocks(nest: ir.Nest) -> ir.Block:
-    """Runs a serial nest whose float sums are compensated, as `dsl.sums` explains."""
+    """Runs a serial nest whose float sums are compensated, as `dsl.passes.sums` explains."""
     accs, start = folds.accumulators(nest)
     results: list[ir.Stmt] = []
     carry: list[ir.Stmt] = []
@@ -50,7 +52,8 @@ def _in_blocks(nest: ir.Nest) -> ir.Block:
         body += (taken.set(low.add(taken.get(), 1)),)
         body += low.when(low.compare("eq", taken.get(), sums.BLOCK), ends)
         return (*start, *declare, *folds.plain_loops(nest.axes, body), *results)
-    # A carry starts each block. The last block is empty if the one before it is full.
+    # Each block starts by moving the sum so far into the total. If the count is a multiple of the
+    # block's size, an empty last block does that for the last full one.
     (axis,) = nest.axes
     count, block, first, length = (
         ir.Var(axis.var.type, name) for name in ("count", "block", "first", "length")

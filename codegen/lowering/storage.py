@@ -1,4 +1,14 @@
-"""Decides where the arrays that iterations make for themselves live."""
+"""Decides where the arrays that iterations make for themselves live, and flattens all arrays.
+
+An array that belongs to one thread goes in private memory, if its size is a small constant. An
+array that belongs to a group goes in the first of these that suits it:
+
+1. Registers, as a register tile: if each element is only ever touched by one thread, then each
+   thread keeps just its own elements.
+2. Shared memory, if its size is a constant and it fits.
+
+Any other array gets a slot of scratch.
+"""
 
 from __future__ import annotations
 
@@ -21,16 +31,16 @@ from .context import Context, Slotted
 from .offsets import Layout, flatten, host_layout
 
 _TOO_MANY_BYTES = 2**44
-_SHARED_SPARE = 8  # one part in this many is left for the group's reductions
+_SHARED_SPARE = 8  # one part in this many of shared memory is left for the group's reductions
 
 
 @dataclass
 class Placed:
     """A site whose arrays are flat.
 
-    `turns` has, for the first axis of each inner nest that uses a register tile, the variable that
-    counts the iterations a thread has taken. Such a nest deals iteration `f` to thread
-    `f % threads`.
+    An inner nest that uses a register tile must give its iteration `f` to thread `f % threads`, on
+    that thread's turn `f // threads`. `turns` maps the first axis of each such nest to the variable
+    that holds the turn. The tile is subscripted by that variable, and the schedule binds it.
     """
 
     body: ir.Block
@@ -38,6 +48,7 @@ class Placed:
 
 
 def constant_counts(axes: tuple[ir.Axis, ...]) -> tuple[int, ...] | None:
+    """The axes' counts, or None unless they are all constants."""
     counts = tuple(build.value_of(axis.count) for axis in axes)
     return None if None in counts else counts
 
@@ -45,7 +56,11 @@ def constant_counts(axes: tuple[ir.Axis, ...]) -> tuple[int, ...] | None:
 def place(
     context: Context, body: ir.Block, bytewise: set[ir.Buffer], group: ir.Nest | None, threads: int
 ) -> Placed:
-    """`group` is the nest whose iterations are groups of `threads`, if there is one."""
+    """Places and flattens a site's arrays.
+
+    `group` is the nest each of whose iterations is a group of `threads` threads, if there is one.
+    `bytewise` has the host's buffers whose offsets must count bytes.
+    """
     site = context.site
     frames.reserve(context, body, has_groups=group is not None)
     kin = families(site.overlapping)
@@ -108,11 +123,13 @@ def place(
 
 
 def _bytes(alloc: ir.Alloc) -> float:
+    """The size of an array, or infinity if it is not a constant."""
     extents = [build.value_of(extent) for extent in alloc.shape]
     return math.inf if None in extents else math.prod(extents) * alloc.buffer.type.dtype.itemsize
 
 
 def _space(context: Context, allocs: list[ir.Alloc], of_group: set[bool]) -> Space:
+    """The memory for a family of arrays. `of_group` says, of each, whether a group shares it."""
     size = sum(map(_bytes, allocs))
     if of_group == {False} and size <= context.choices.private_bytes:
         return "private"
@@ -121,12 +138,12 @@ def _space(context: Context, allocs: list[ir.Alloc], of_group: set[bool]) -> Spa
 
 
 def _fits(context: Context, size: float) -> bool:
-    """Whether the shared memory that every launch has is enough."""
+    """Whether `size` bytes fit in the shared memory that a launch has without asking for extra."""
     return size <= context.shared_left - context.target.shared_limit // _SHARED_SPARE
 
 
 def extra_bytes(body: ir.Block) -> int:
-    """The shared memory that a launch of this code must ask for."""
+    """The extra shared memory that a launch of this code must ask for."""
     allocs = walk.find(body, ir.Alloc)
     starts = ((alloc, getattr(alloc.buffer, "extra", None)) for alloc in allocs)
     return max((_end(alloc, start) for alloc, start in starts if start is not None), default=0)
@@ -176,7 +193,10 @@ def _allocate(
 
 
 def _capped_size(alloc: ir.Alloc) -> ir.Expr:
-    """Its elements, or too many for any device: a product that wrapped would seem to fit."""
+    """The number of elements in an array, capped at more than any device can hold.
+
+    Without the cap the product could wrap, and a huge array would seem to fit.
+    """
     most = build.index(_TOO_MANY_BYTES // max(1, alloc.buffer.type.dtype.itemsize))
     size: ir.Expr = build.index(1)
     for k, extent in enumerate(low.compare("min", extent, most) for extent in alloc.shape):
@@ -207,7 +227,8 @@ def _register_tile(
             return None
         if any(list(map(context.poly, t.index[:depth])) != own for t in _touches(nest, buffer)):
             return None
-        # A loop with more axes runs the rest in each thread, which must leave no thread idle.
+        # If a nest has more axes than the tile, each thread loops over the rest. That is allowed
+        # only if the leading axes alone give every thread some work.
         splits = math.prod(shape[:depth]) >= threads and not nest.reductions
         if len(nest.axes) > depth and (nest.axes[0].var in placed.turns or not splits):
             return None

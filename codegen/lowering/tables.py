@@ -1,7 +1,8 @@
 """Moves the tables that do not fit a device's constant memory into a buffer.
 
-OpenCL C 1.2 keeps a table that is written in the source in constant memory, which may be as small
-as 64 KB. The host uploads the others, and passes their buffer as one more argument.
+A table is a large constant. OpenCL C 1.2 keeps the tables of the source in constant memory, which
+may be as small as 64 KB. The host uploads those that do not fit, and passes their buffer as one
+more argument.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _SPARE = 16  # one part in this many is left for the constants that the C compil
 
 
 def move_out(body: ir.Block, limit: int | None) -> tuple[ir.Block, Spilled]:
-    """Keeps the smallest tables, up to `limit` bytes. Also gives the buffer of the rest."""
+    """Keeps the smallest tables, up to `limit` bytes. Returns the new code, and the rest."""
     offsets: dict[ir.Const, int] = {}
     kept = end = 0
     for table in sorted(_tables(body), key=_size) if limit else ():
@@ -45,7 +46,7 @@ def _size(const: ir.Const) -> int:
 
 
 def _tables(body: ir.Block) -> dict[ir.Const, None]:
-    """Zeros take no memory, unless they are subscripted."""
+    """The large constants that take memory. All zeros take none, unless they are subscripted."""
     code = with_callees(body)
     large = [const for const in walk.find(code, ir.Const) if _size(const) > low.LARGEST_LITERAL]
     if not large:

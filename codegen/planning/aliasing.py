@@ -33,7 +33,8 @@ def overlaps(body: ir.Block) -> Pairs:
     flow = _Flow()
     flow.run(body, _State())
     found = {frozenset((a, b)) for a, others in flow.found.items() for b in others}
-    # Different iterations of a nest stand at different statements, so its own views never part.
+    # The iterations of a nest run at once, each at its own statement. So the order of statements
+    # proves nothing, and all the buffers that the nest's views link may overlap.
     for nest in walk.find(body, ir.Nest):
         if links := _links(nest):
             touched = frozenset().union(*links)
@@ -54,11 +55,12 @@ def _union(a: _Sets, b: _Sets) -> _Sets:
 
 @dataclass
 class _State:
-    """What each handle may share storage with at one point. `peers` is symmetric."""
+    """What each handle may share storage with, at one point in the code. `peers` is symmetric."""
 
     roots: _Sets = field(default_factory=dict)
     peers: _Sets = field(default_factory=dict)
-    unrecorded: set[ir.Buffer] = field(default_factory=set, compare=False)  # since the last access
+    # The handles that have changed since the last access to an array.
+    unrecorded: set[ir.Buffer] = field(default_factory=set, compare=False)
 
     def __or__(self, other: _State) -> _State:
         roots, peers = _union(self.roots, other.roots), _union(self.peers, other.peers)
@@ -68,7 +70,7 @@ class _State:
         return _State(dict(self.roots), dict(self.peers), set(self.unrecorded))
 
     def allocate(self, root: ir.Buffer) -> None:
-        """No handle leads to new storage, even if one leads to that of a loop's last turn."""
+        """Forgets the handles that lead to `root`: they have its storage from an earlier turn."""
         for handle in self._leading_to(root):
             self.roots[handle] -= {root}
 
@@ -85,6 +87,7 @@ class _State:
         self.unrecorded.add(handle)
 
     def widen(self, family: frozenset[ir.Buffer], mingle: bool) -> None:
+        """Lets a family's handles lead to all its roots and, with `mingle`, overlap."""
         handles = family.intersection(self.roots)
         roots = _NONE.union(*(self.roots[handle] for handle in handles))
         for handle in handles:
@@ -102,7 +105,7 @@ class _Flow:
         self._jumps: defaultdict[ir.Label | None, _State] = defaultdict(_State)
 
     def run(self, block: ir.Block, state: _State) -> _State:
-        """The state after `block`. It may change the one that it is given."""
+        """The state after `block`. The `state` that is passed in may be changed."""
         for stmt in block:
             if state.unrecorded and not isinstance(stmt, ir.View) and any(accesses(stmt)):
                 while state.unrecorded:
@@ -126,10 +129,11 @@ class _Flow:
         return state
 
     def _repeat(self, body: ir.Block, label: ir.Label | None, state: _State) -> _State:
-        """Runs a loop's body until it adds nothing.
+        """Runs a loop's body until the state stops growing.
 
-        Rotating n names would take n turns. So a loop that is slow to settle is widened: first
-        any handle of a family may lead to any of its roots, and then to any other handle too.
+        A loop that rotates n names would take n turns to settle. So after a few turns the state is
+        widened, which is safe but less exact. First any handle of a family may lead to any of the
+        family's roots. If that is not enough, any handle may share storage with any other.
         """
         turns = 0
         while (after := state | self.run(body, state.copy()) | self._jumps[label]) != state:

@@ -1,13 +1,27 @@
 """Joins nests, so that data makes one trip through memory.
 
-Three rules, applied to each block until none does:
+Each whole-array statement starts as a nest of its own. Three rules are applied to each block, again
+and again, until none applies:
 
-- inline: a temporary that is cheap to compute, or is read once, is computed where it is read;
-- merge: nests over the same axes become one, if each iteration needs only its counterpart's work;
-- contract: a temporary of which each iteration touches one element becomes a variable.
+- Inline: a temporary array that is cheap to compute, or is read once, is computed where it is read.
+- Merge: two nests with the same counts become one, if iteration `i` of the second needs nothing
+  from the first but the work of its iteration `i`.
+- Contract: a temporary array becomes a variable, if one nest uses it and each iteration touches one
+  element of its own.
 
-A read never moves past a write to the same storage, and no rule changes the shape of a reduction,
-so fusing never changes a bit.
+For example, these four nests become one, and neither temporary is stored:
+
+    a = 2 * x                       for i in elements(n):
+    b = exp(a)                          a = 2 * x[i]
+    y[:] = b + 1                        b = exp(a)
+    z[:] = b * b * x + y                y[i] = b + 1
+                                        z[i] = b * b * x[i] + y[i]
+
+`a` is inlined. `b` is too slow to compute three times, so its nest is merged with the two that read
+it, and then it is contracted.
+
+A read never moves past a write to the same storage, and no rule changes the shape of a reduction.
+So fusing never changes a bit of a result.
 """
 
 from __future__ import annotations
@@ -29,13 +43,18 @@ from .inline import Producer
 
 Notes = list[tuple[Span | None, str]]
 
-_LOOK_BACK = 6  # nests; it keeps the time linear in the length of a kernel
-# Each step goes over all that a nest has taken in, so a long chain joins in rounds, as a tree.
+# A nest tries to merge with only this many nests before it, which keeps the time linear in the
+# length of a kernel.
+_LOOK_BACK = 6
+# Each inlining or merge walks all the code that the nest has taken in so far, so a long chain would
+# take quadratic time. A nest therefore takes in only this many in one round, and later rounds join
+# the pieces.
 _MOST_IN_A_ROUND = 16
 _MOST_BUFFERS = 48  # in a merged nest, so that their addresses fit any device's arguments
 
 
 def fuse(body: ir.Block, notes: Notes) -> ir.Block:
+    """Applies the rules until none applies. It adds to `notes` what fused, and what did not."""
     if not walk.holds(body, ir.Nest):
         return body
     while True:
@@ -56,7 +75,7 @@ class _IndexedBlock:
 
     def __init__(self, stmts: Sequence[ir.Stmt], effects: Callable[[ir.Block], Effects]) -> None:
         self.parts: list[ir.Block] = [()] * len(stmts)
-        self.absorbed = [0] * len(stmts)  # producers
+        self.absorbed = [0] * len(stmts)  # how many producers have been inlined into each part
         self._effects = effects
         self._mentions: defaultdict[object, set[int]] = defaultdict(set)
         for k, stmt in enumerate(stmts):
@@ -72,7 +91,11 @@ class _IndexedBlock:
     def each_temporary(
         self, remove: Callable[[ir.Alloc, list[int], _IndexedBlock], bool]
     ) -> ir.Block:
-        """Offers each buffer that only loads and stores use to `remove`, with their positions."""
+        """Offers each temporary to `remove`, and returns the block that is left.
+
+        `remove` gets the buffer's `Alloc` and the positions of its users, and says whether it got
+        rid of the buffer. A buffer is offered only if nothing but loads and stores uses it.
+        """
         for k, part in enumerate(self.parts):
             if part and isinstance(alloc := part[-1], ir.Alloc):
                 users = sorted(self._mentions[alloc.buffer] - {k})
@@ -112,6 +135,7 @@ class _Fuser:
         return _IndexedBlock(merged, self.effects).each_temporary(self._contract)
 
     def _inline(self, alloc: ir.Alloc, users: list[int], block: _IndexedBlock) -> bool:
+        """Inlines a temporary, if nothing changes its inputs before its last reader has run."""
         if len(users) < 2 or block.absorbed[users[0]] >= _MOST_IN_A_ROUND:
             return False
         first, *readers = users
@@ -139,7 +163,7 @@ class _Fuser:
         return True
 
     def _merge(self, earlier: list[ir.Stmt], nest: ir.Nest) -> bool:
-        """Merges `nest` into one of the last nests before it, if it can."""
+        """Merges `nest` into one of the last few nests of `earlier`, in place, if it can."""
         nests = (k for k in reversed(range(len(earlier))) if isinstance(earlier[k], ir.Nest))
         nearest = None
         for k in islice(nests, _LOOK_BACK):
@@ -159,7 +183,10 @@ class _Fuser:
         return False
 
     def _join(self, first: ir.Nest, between: list[ir.Stmt], second: ir.Nest) -> list[ir.Stmt] | str:
-        """The statements with the two nests as one, or why that cannot be."""
+        """The same statements with the two nests as one, or else the reason why they cannot join.
+
+        Each statement between the nests must move to before the first or to after the second.
+        """
         counts = [[self.numbering.poly(a.count) for a in nest.axes] for nest in (first, second)]
         if counts[0] != counts[1] or first.serial != second.serial:
             return "their shapes differ"
@@ -187,8 +214,8 @@ class _Fuser:
             else:
                 return f"{_line(stmt)} must run between them"
 
-        # Variables get new names, since `numbering` knows the old ones in terms of the old axes.
-        # Buffers must keep theirs, by which `overlapping` knows them.
+        # The second body's variables are renamed, because `numbering` knows the old ones in terms
+        # of the old axes. Buffers are not, because `overlapping` lists them by identity.
         renaming = {b.var: a.var for a, b in zip(first.axes, second.axes, strict=True)}
         renaming |= {v: replace(v) for v in walk.bound(second.body) if isinstance(v, ir.Var)}
         joined = replace(
@@ -206,16 +233,17 @@ class _Fuser:
             touches = [access for access in accesses(joined) if access.buffer is a]
             if not self.numbering.owned(joined.axes, touches, inside):
                 return f"an iteration needs elements of `{a.name}` that others use"
-        self.effects(joined)  # which keeps it alive, and so its `id` its own
+        self.effects(joined)  # the cache keeps `joined` alive, so its `id` is not reused
         self._merges[id(joined)] = self._merges[id(first)] + 1
         return [*before, joined, *after]
 
     def _commute(self, stmt: ir.Stmt, other: ir.Stmt) -> bool:
-        """Whether `stmt` may move up past `other`, or `other` past it."""
+        """Whether the two statements have the same effect in either order."""
         mine, theirs = self.effects(stmt), self.effects(other)
         return not mine.tied(theirs) and not mine.clashes(theirs, self.overlapping)
 
     def _contract(self, alloc: ir.Alloc, users: list[int], block: _IndexedBlock) -> bool:
+        """Makes a temporary a variable, if each iteration of one nest has one element of it."""
         nest = block.parts[users[0]][0] if len(users) == 1 else None
         if not isinstance(nest, ir.Nest) or inner_nests(nest.body):
             return False

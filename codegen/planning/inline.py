@@ -1,4 +1,7 @@
-"""Computing a temporary's elements where they are read."""
+"""Computes a temporary array's elements where they are read, for `fuse`.
+
+If a nest fills `t[i] = 2 * x[i]`, then a read of `t[j + 1]` becomes `2 * x[j + 1]`.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,18 @@ from ...dsl.span import Span
 from ..common.footprint import has_long_loop
 from ..common.simplify import map_blocks, map_own
 
+# An element that is read several times is inlined only if computing it takes no more than this.
 _CHEAP_LOADS = 2
 _CHEAP_SIZE = 64  # nodes
 
 
 @dataclass(frozen=True)
 class _Read:
-    """A load, how it is reached, and the loops around it."""
+    """A load of the temporary.
+
+    `conditional` says that its statement may run without evaluating it. `loops` has the index of
+    each loop around it, or None for a loop with no index.
+    """
 
     load: ir.Load
     conditional: bool
@@ -28,7 +36,10 @@ class _Read:
 
 @dataclass(frozen=True)
 class Producer:
-    """A nest that does nothing but fill `buffer`: `buffer[axes] = value`, after `lets`."""
+    """A nest that does nothing but fill `buffer`: it runs `lets`, then `buffer[axes] = value`.
+
+    An entry of `axes` is None where the buffer's extent is 1 and no axis runs along it.
+    """
 
     buffer: ir.Buffer
     axes: tuple[ir.Var | None, ...]
@@ -64,9 +75,11 @@ class Producer:
         return Producer(alloc.buffer, tuple(axes), zeros + lets, store.value, numbering, store.span)
 
     def worth_inlining(self, readers: Sequence[ir.Stmt]) -> bool:
+        """Whether computing the element at each read is likely to cost less than storing it."""
         reads = [read for stmt in readers for read in self._reads(stmt, False, ())]
         work = (self.lets, self.value)
-        # Where a load may not run, its lets cannot go in front, and the value must stand alone.
+        # The lets cannot go in front of a statement that might not make the load. They are then
+        # substituted into the value, which may make it much larger.
         if any(read.conditional for read in reads) and self._flat_size() > _CHEAP_SIZE:
             return False
         repeated = any(self._is_repeated(read) for read in reads)
@@ -82,6 +95,7 @@ class Producer:
         return not slow or (not repeated and len(reads) <= 2 and not has_long_loop(work))
 
     def _flat_size(self) -> int:
+        """The nodes that `value` has once the lets are substituted into it."""
         sizes: dict[ir.Node, int] = {}
 
         def measure(expr: ir.Expr) -> int:
@@ -131,6 +145,7 @@ class Producer:
         return tuple(out)
 
     def _replace(self, node: ir.Node, lets: list[ir.Stmt] | None) -> ir.Node:
+        """Replaces the loads in `node`. It adds to `lets`, or substitutes if `lets` is None."""
         if isinstance(node, ir.Select) or getattr(node, "guard", None) is not None:
             lets = None
         node = walk.map_children(node, lambda child: self._replace(child, lets))

@@ -1,4 +1,16 @@
-"""Cuts a kernel into a program for the host and sites of work for the device."""
+"""Cuts a kernel into a program for the host, and sites of work for the device.
+
+`optimise` runs the passes that need no device. `_Planner` then walks the statements in order, and
+`placement` tells it which of them the device runs. The example in `placement` becomes:
+
+    host:       h = dt / 2; launch site 1; launch site 2
+    site 1:     s = sum(x); scale_cell = h / s; taken_cell = s > 0
+    site 2:     if not taken_cell: return
+                x[:] = x * scale_cell
+
+A cell is a 0-d buffer that carries one of the device's scalars from one site to another. The host
+never waits here. It waits, with a `Fetch`, only where it needs a value of the device's itself.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +50,7 @@ def optimise(
     fuse: bool = True,
     after: Callable[[str, ir.Kernel], None] = lambda name, kernel: None,
 ) -> ir.Kernel:
-    """The passes that know no device. `after` gets the name and the result of each."""
+    """Runs the passes that need no device. `after` gets the name and the result of each."""
 
     def whole(body: ir.Block) -> ir.Kernel:
         results = body[-1]
@@ -57,6 +69,7 @@ def optimise(
 
 
 def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bool = True) -> Plan:
+    """The plan of a kernel. `on_device` has the positions of the scalars that arrive in buffers."""
     notes: fusion.Notes = []
     optimised = optimise(kernel, notes, fuse=fuse)
     arriving = [p for k, p in enumerate(kernel.params) if k in on_device and isinstance(p, ir.Var)]
@@ -68,10 +81,11 @@ def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bo
 
 
 class _Planner:
-    """Device statements gather in `pending` until something forces them out as a site.
+    """Builds the host's program in `out`.
 
-    So the serial code after a reduction runs in that reduction's last stage. A device scalar that
-    several sites use lives in a cell, a 0-d buffer.
+    Statements for the device gather in `pending`, until something forces them out as a site. That
+    is how the serial code after a reduction comes to run in the reduction's last stage, with no
+    launch of its own.
     """
 
     def __init__(self, kernel: ir.Kernel, arriving: list[ir.Var], notes: fusion.Notes) -> None:
@@ -83,15 +97,22 @@ class _Planner:
         self.maker = SiteMaker(kernel.name, overlaps(self.body))
         self.cells = {var: _cell(var) for var in arriving}
         self.arriving = set(arriving)
-        self.recipes: dict[ir.Var, ir.Let] = {}  # device values that each site works out again
+        # Cheap values of the device, which each site computes again rather than read from a cell.
+        self.recipes: dict[ir.Var, ir.Let] = {}
+        # The host's copy of each device variable that it has waited for.
         self.fetched: dict[ir.Var, ir.Var] = {}
+        # Inside a branch of a predicated `if`, the device's flag that says that it is taken.
         self.predicate: ir.Var | None = None
-        self.branch_ends: dict[ir.Var, ir.Label] = {}  # by predicate
+        self.branch_ends: dict[ir.Var, ir.Label] = {}  # the label that ends each such branch
         self.pending: list[ir.Stmt] = []
         self.out: list[ir.Stmt] = []
 
     def _free_groups(self, block: ir.Block) -> ir.Block:
-        """Takes reductions out of nests whose iterations are too heavy to share a thread."""
+        """Moves reductions out of nests with heavy iterations, into nests of their own.
+
+        A reduction's order gives each thread several iterations. That is too coarse for an
+        iteration that has a long loop, or that needs a whole group.
+        """
         out: list[ir.Stmt] = []
         for stmt in block:
             if not isinstance(stmt, ir.Nest):
@@ -118,6 +139,7 @@ class _Planner:
     def _result(
         self, value: ir.Expr | ir.Buffer, earlier: list[ir.Expr | ir.Buffer]
     ) -> ir.Expr | ir.Buffer:
+        """A result as the host returns it. A value of the device is put in a buffer."""
         if isinstance(value, ir.Buffer):
             return value
         value = walk.substitute(value, self.fetched)
@@ -164,6 +186,7 @@ class _Planner:
             self._on_host(stmt)
 
     def _defer(self, stmt: ir.Stmt) -> None:
+        """Keeps a serial statement for the next site, or as a recipe if it is only arithmetic."""
         if isinstance(stmt, ir.Let) and not self.pending and not walk.holds(stmt, ir.Load, ir.Call):
             if not build.can_fail(stmt) and self.mutable.isdisjoint(walk.find(stmt, ir.Var)):
                 self.recipes[stmt.var] = stmt
@@ -172,7 +195,8 @@ class _Planner:
 
     def _on_host(self, stmt: ir.Stmt) -> None:
         changes = not Effects.of(stmt).sets.isdisjoint(walk.names(self.pending))
-        # A failure here raises at once, so what is printed before it must be on its way.
+        # Pending work must start first if this statement changes one of its inputs. It must also if
+        # it prints and this statement can fail, because the host raises a failure at once.
         if changes or (build.can_fail(stmt) and prints(self.pending)):
             self._flush()
         self.out.append(stmt)
@@ -183,12 +207,13 @@ class _Planner:
             return
         stmt = map_own(stmt, lambda node: self._to_host(node, stmt))
         if isinstance(stmt, ir.Check) and self.predicate is not None:
-            # It matters only if the device takes this branch, so a failure waits to find out.
+            # The check matters only if the device takes this branch. So when it fails, the host
+            # waits for the device to find that out.
             self._flush()
             taken = ir.Var(BOOL, "taken")
             check = replace(stmt, condition=build.op("not", taken))
             ask = (ir.Declare(taken), Fetch(taken, self.cells[self.predicate]), check)
-            # What follows relies on the check, so the host leaves the branch too.
+            # If the branch is not taken, the host skips the rest of it, which relies on the check.
             leave = ir.Break(self.branch_ends.setdefault(self.predicate, ir.Label()))
             self.out.append(ir.If(build.op("not", stmt.condition), (*ask, leave)))
         elif isinstance(stmt, ir.Alloc | ir.View | ir.Check):
@@ -205,6 +230,7 @@ class _Planner:
         flags = [(block, ir.Var(BOOL, "taken"), value) for block, value in branches if block]
         for _, flag, value in flags:
             self.pending.append(ir.Let(flag, value))
+            # More mentions than this site has, so that `_flush` gives the flag a cell.
             self.mentions[flag] = 2
         self._flush(cleared=[flag for _, flag, _ in flags])
         for block, flag, _ in flags:
@@ -214,7 +240,10 @@ class _Planner:
         self.predicate = outer
 
     def _to_host(self, node: ir.Node, stmt: ir.Stmt) -> ir.Node:
-        """A part of a steered statement as the host has it, after a wait if it is the device's."""
+        """The host's version of a part of a steered statement.
+
+        If the part depends on the device, this launches what is pending and fetches the value.
+        """
         node = walk.substitute(node, self.fetched)
         if not isinstance(node, ir.Expr) or not self.placement.reads_device(node):
             return node
@@ -237,7 +266,12 @@ class _Planner:
         return copy
 
     def _flush(self, cleared: list[ir.Var] | None = None) -> None:
-        """Launches what is pending. Variables in `cleared` are false if it does not run."""
+        """Makes a site of the pending statements, and launches it.
+
+        A variable that is also mentioned elsewhere gets a cell. If the site is in a branch that is
+        not taken, it sets the flags in `cleared` to false, so that nested branches are not taken
+        either.
+        """
         work, self.pending = self.pending, []
         here = Counter(walk.find(work, ir.Var))
         kept = [v for stmt in work for v in _binds(stmt) if here[v] < self.mentions[v]]
@@ -266,7 +300,7 @@ class _Planner:
         self.out += self.maker.launch(body)
 
     def _inputs(self, work: ir.Block) -> list[ir.Stmt]:
-        """Binds the device scalars that `work` takes from earlier sites."""
+        """Binds the device's scalars that `work` takes from earlier sites, by cell or by recipe."""
         lets: dict[ir.Var, ir.Stmt] = {}
         stack = [(name, False) for name in reversed(walk.free(work))]
         while stack:
@@ -289,9 +323,10 @@ class _Planner:
 
 
 def _clip_items(block: ir.Block) -> ir.Block:
-    """Keeps the host's unchecked subscripts inside their fixed arrays.
+    """Clips the host's unchecked subscripts, so that they stay inside their fixed arrays.
 
-    The host works out values for branches that the device may not take, where they may be anything.
+    The host also runs the predicated branches that the device does not take, and there a subscript
+    may have any value.
     """
 
     def change(node: ir.Node) -> ir.Node:

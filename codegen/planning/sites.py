@@ -1,4 +1,4 @@
-"""Closes a block of device work into a site."""
+"""Makes a site of a block of device work: finds its inputs, and gives the host what it can do."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from ..common.footprint import Pairs, host_can_evaluate
 from ..common.simplify import prune
 from ..plan import Launch, Site
 
-_LARGEST_OFFERED = 24  # nodes
+_LARGEST_OFFERED = 24  # nodes, in an f64 value that the host computes for `singles.offered`
 
 
 class SiteMaker:
+    """Makes the sites of one kernel, and names them `name`, `name_2` and so on."""
+
     def __init__(self, name: str, overlapping: Pairs) -> None:
         self.name, self.overlapping = name, overlapping
         self.sites: list[Site] = []
@@ -41,9 +43,11 @@ class SiteMaker:
 
 
 def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
-    """Moves to the host the integers that it can work out, so that facts can speak of them.
+    """Moves work from a site to the host. Returns the host's lets, and what is left of the site.
 
-    Slow arithmetic on the host's floats goes too.
+    The host takes each integer that it can compute, because lowering can ask questions only about
+    the host's values. It also takes divisions and roots of its own floats, which every thread would
+    otherwise repeat.
     """
     host: set[ir.Node] = {name for name in walk.free(body) if isinstance(name, ir.Var)}
     lets: list[ir.Stmt] = []
@@ -66,6 +70,7 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
         return singles.offered(value, lambda e: e if isinstance(e, ir.Var) else name_on_host(e))
 
     def is_exact(expr: ir.Expr) -> bool:
+        """Whether the host can compute `expr`, and gets the same bits as any device would."""
         return is_host(expr) and not _is_vendors(expr) and not build.can_fail(expr)
 
     def visit(node: Any) -> Any:
@@ -79,6 +84,8 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
         if _is_slow_float(node) and is_host(node) and not build.can_fail(node):
             return name_on_host(node)
         if isinstance(node, ir.Dim | ir.Member | ir.Op) and is_integer(node.type):
+            # A guard can follow arithmetic on integers. It cannot see into a size, a field or a
+            # conversion from a float, so each of those needs a variable.
             opaque = not isinstance(node, ir.Op) or not (
                 is_integer(node.args[0].type) or node.args[0].type is BOOL
             )
@@ -89,7 +96,7 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
         node = walk.map_children(node, visit)
         if isinstance(node, ir.Let) and is_integer(node.var.type) and is_host(node.value):
             if not walk.holds(node.value, ir.Member):
-                # The site binds this variable no more, but another site may.
+                # The host gets a new variable, because another site may still bind the old one.
                 var = renamed[node.var] = ir.Var(node.var.type, node.var.name)
                 host.add(var)
                 lets.append(ir.Let(var, node.value))
@@ -102,11 +109,15 @@ def _hoist(body: ir.Block) -> tuple[list[ir.Stmt], ir.Block]:
 
 
 def _is_slow_float(node: ir.Node) -> bool:
-    """A division or a root, which takes a thread tens of steps and has one result everywhere."""
+    """Whether this is a division or a root with the same result on the host and on any device.
+
+    Each takes a thread tens of instructions.
+    """
     return isinstance(node, ir.Op) and node.name in ("div", "sqrt") and not _is_vendors(node)
 
 
 def _is_vendors(expr: ir.Expr) -> bool:
+    """Whether `expr` has an operation, such as `exp`, whose last bits depend on the vendor."""
     rows = (OPERATIONS.get(op.name) for op in walk.find(expr, ir.Op))
     return any(row and row.vendor for row in rows)
 

@@ -10,7 +10,7 @@ from ...dsl.types import Scalar, scalar
 
 
 def expand_updates(body: ir.Block) -> ir.Block:
-    """Turns each `Update` into a loop that tries a compare-and-swap until it holds."""
+    """Turns each `Update` into a loop that tries a compare-and-swap until one succeeds."""
     if not walk.holds(body, ir.Update):
         return body
     return walk.rewrite(body, lambda node: _retried(node) if isinstance(node, ir.Update) else node)
@@ -26,7 +26,7 @@ def _retried(update: ir.Update) -> ir.Block:
         return ir.Atomic(var, update.buffer, update.index, value, op, expected, update.path)
 
     def leave_if_old(value: ir.Var) -> ir.If:
-        # By their bits, because NaN differs from itself and -0 equals +0.
+        # Floats are compared by their bits, because NaN differs from itself and -0 equals +0.
         bits = scalar("uint", type.bits) if type.kind == "float" else type
         same = build.op("eq", build.bitcast(value, bits), build.bitcast(old, bits))
         return ir.If(same, (ir.Break(label),))

@@ -1,7 +1,18 @@
-"""Reductions along an axis that is not the one memory runs along.
+"""Reductions along an axis that is not the one that memory runs along, as in `sum(x, axis=0)`.
 
-A thread takes a few neighbouring outputs and goes down them together, so that its loads are wide on
-a GPU and vectorise on a CPU. It follows `dsl.order` on its own, a few runs at a time.
+Each output is a column. A thread takes `width` neighbouring columns, one in each lane, and goes
+down them together. So its loads are wide on a GPU, and vectorise on a CPU.
+
+The thread follows the order of `dsl.ir.order` by itself, in rounds of a few runs. With a width of
+4, in a float sum of many rows:
+
+    round 0:    adds x[0, 0:4], x[128, 0:4], ..., x[896, 0:4]       (run 0)
+                adds x[1, 0:4], x[129, 0:4], ..., x[897, 0:4]       (run 1)
+                joins the two runs, and pushes the four results on a `Stack`
+    round 1:    does the same for runs 2 and 3
+
+If there are too few columns to keep the device busy, the rounds are cut into chunks for different
+threads. A second stage then joins their partial results.
 """
 
 from __future__ import annotations
@@ -20,17 +31,19 @@ from ..lowering.context import Context
 from .forms import Partials, Rows, cut
 from .stack import Stack
 
-# Runs a block for every value of the lane, which are all in range.
+# Makes code that runs a block once for each value of the lane variable. Every lane is in range.
 Tiler = Callable[[ir.Block, ir.Var], ir.Block]
 
 
 def suits(context: Context, rows: Rows) -> bool:
+    """Whether memory runs across the outputs more than it runs along the reduction."""
     reducers = [reduction.reducer for reduction in rows.nest.reductions]
     if not rows.axes or not all(reducer.commutative for reducer in reducers):
         return False
     if sum(reducer.type.dtype.itemsize for reducer in reducers) > 32:
         return False
-    # What neighbouring outputs share, as the vector of `v @ m`, comes from the cache either way.
+    # An element that neighbouring outputs share, as they share `v` in `v @ m`, comes from the cache
+    # either way. So it does not count.
     across = rows.axes[-1].var
     own = [a for a in accesses(rows.nest.body) if slope(context, a.index[0], across) != 0]
     along = unit_steps(context, own, rows.nest.axes[-1].var) if rows.nest.axes else 0
@@ -38,7 +51,10 @@ def suits(context: Context, rows: Rows) -> bool:
 
 
 class Columns:
-    """`run(k)` is the work of thread `k`, for `k` below `count`. It leaves `partials`, if any."""
+    """The work of a reduction down columns. `run(k)` is that of thread `k`, for `k` below `count`.
+
+    If `partials` is not None, the threads leave their results there for a second stage.
+    """
 
     def __init__(
         self, context: Context, rows: Rows, width: int, tiler: Tiler, *, wanted: int
@@ -53,7 +69,8 @@ class Columns:
             "units", low.mul(context.total(rows.axes[:-1], self.outputs.type), self.packs)
         )
         self.exact = all(reduction.reducer.exact for reduction in nest.reductions)
-        # A run's iterations are `LANES` apart, or neighbours if order does not matter.
+        # A run's iterations are `LANES` apart, or neighbours if order does not matter. In a short
+        # column, each run is a single iteration.
         short = not self.exact and facts.at_most(self.total, order.LANES)
         self.steps = 1 if short else order.STEPS
         self.runs = 4 if short else 2

@@ -1,4 +1,4 @@
-"""The shapes of work that schedules tell apart."""
+"""The forms of work that schedules recognise, and what both schedules use to split a reduction."""
 
 from __future__ import annotations
 
@@ -15,9 +15,16 @@ from ..lowering.context import Context
 
 @dataclass(frozen=True)
 class Rows:
-    """One reduction for each iteration of `axes`: `before`, which only reads, `nest`, `after`.
+    """A site that does one reduction for each row. A row is an iteration of `axes`.
 
-    `outside` runs first in every entry point. A reduction over everything has no axes.
+        outside
+        for each iteration of axes:
+            before          # only reads
+            nest            # the reduction
+            after           # uses its results
+
+    A reduction of a whole array is a single row, with no axes. `outside` runs at the start of every
+    stage.
     """
 
     outside: ir.Block
@@ -36,7 +43,11 @@ def split(body: ir.Block) -> tuple[ir.Block, ir.Nest | None, ir.Block]:
 
 
 def keep_sequel(body: ir.Block) -> ir.Block:
-    """What follows a nest runs in a reduction's last stage, so one that lost its own gets one."""
+    """Gives a nest a dummy reduction if it has none, and yet has code after it.
+
+    Only a reduction has a last stage in which that code can run. A nest can lose its reductions
+    when dead code is removed.
+    """
     before, nest, after = split(body)
     if nest is None or nest.reductions or not after:
         return body
@@ -45,7 +56,7 @@ def keep_sequel(body: ir.Block) -> ir.Block:
 
 
 def as_rows(context: Context, body: ir.Block) -> Rows | None:
-    """Recognises a site that is nothing but reductions of one length."""
+    """The site as `Rows`, if it does nothing but reductions that all have the same length."""
     outside, outer, last = split(body)
     if outer is None:
         return None
@@ -54,7 +65,7 @@ def as_rows(context: Context, body: ir.Block) -> Rows | None:
     before, nest, after = split(outer.body)
     if nest is None or not nest.reductions or inner_nests(after) or outer.threads:
         return None
-    # Every thread that shares a row runs `before`, and in each entry point.
+    # Every thread that shares a row runs `before`, once in each stage, so it must have no effects.
     if not all(isinstance(stmt, ir.Let) for stmt in before) or prints(before):
         return None
     if not all(context.facts.is_host(axis.count) for axis in outer.axes + nest.axes):
@@ -67,7 +78,10 @@ def as_rows(context: Context, body: ir.Block) -> Rows | None:
 
 @dataclass(frozen=True)
 class Partials:
-    """What a first entry point leaves for a second: `count` values per row and reduction."""
+    """The partial results that a first stage leaves in scratch for a second.
+
+    Each reduction has `count` values for each row, and rows start `stride` elements apart.
+    """
 
     memories: dict[ir.Reduction, Memory]
     count: ir.Expr
@@ -90,7 +104,11 @@ class Partials:
         return low.store(self.memories[reduction], low.add(low.mul(row, self.stride), k), value)
 
     def nest(self, row: low.Index) -> ir.Nest:
-        """Reduces a row's values. Each is a whole subtree, so they join as neighbours."""
+        """A nest that reduces one row's partial results.
+
+        Each is a whole subtree of the reduction, so they must be joined as neighbours. Marking the
+        reducer as not commutative selects that order.
+        """
         k = ir.Var(I32, "chunk")
         at = low.add(low.mul(row, self.stride), k)
         body = tuple(ir.Fold(r.var, low.load(memory, at)) for r, memory in self.memories.items())
@@ -104,7 +122,10 @@ class Partials:
 def cut(
     context: Context, rounds: ir.Expr, most: ir.Expr, into: list[ir.Stmt], *, least: int = 1
 ) -> tuple[ir.Expr, ir.Expr]:
-    """Cuts rounds into at most `most` chunks. Gives their size, a power of two, and their count."""
+    """Cuts rounds into at most `most` chunks. Returns the rounds in a chunk, and the chunks.
+
+    A chunk has a power of two of rounds, so that it is a whole subtree of the reduction.
+    """
     each = low.compare("max", low.ceil_div(rounds, most), least)
     size = context.let("rounds", low.power_of_two(low.to(each, rounds.type)), into)
     if not context.facts.is_host(rounds):

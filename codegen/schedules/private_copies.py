@@ -1,4 +1,10 @@
-"""Lets each group scatter into a copy of its own, such as a histogram's bins in shared memory."""
+"""Lets each group scatter into its own copy of a small array, such as a histogram's bins.
+
+Atomics on a few addresses of global memory are slow, because all the threads contend for them. So a
+group fills a copy with the operator's identity, scatters into the copy, and at the end scatters
+each changed element into the real array. The copy is in shared memory on a GPU, and in private
+memory on a CPU.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +23,7 @@ from ..lowering.offsets import span
 
 @dataclass(frozen=True)
 class Copies:
-    """A nest that scatters into copies, and what its threads run before and after it."""
+    """A nest that scatters into copies, with the code that clears them and that merges them."""
 
     nest: ir.Nest
     start: ir.Block = ()

@@ -1,7 +1,16 @@
-"""Builds the reduction tree of `dsl.order` from subtrees that come one after another.
+"""Builds the reduction tree of `dsl.ir.order` from pieces that arrive one after another.
 
-It works like counting in binary: level `k` of the stack holds a subtree of `2^k` pieces that waits
-for its right neighbour. After a power of two of pieces, the last carry is the whole tree.
+Each piece is a subtree, and all have the same size. It works like counting in binary: level `k` of
+the stack holds a subtree of `2^k` pieces that is waiting for its right neighbour.
+
+    push    number    level 0    level 1    left in the piece
+    a       0b00      a                     a
+    b       0b01                 a + b      a + b
+    c       0b10      c          a + b      c
+    d       0b11                            (a + b) + (c + d)
+
+Each trailing 1 in the piece's number is a carry, which joins the waiting subtree to the piece.
+After a power of two of pieces, the last carry leaves the whole tree in the piece.
 """
 
 from __future__ import annotations
@@ -16,10 +25,10 @@ from ..lowering.context import Context
 
 
 class Stack:
-    """`lanes` trees that grow in step, from a power of two of `pieces`.
+    """The stacks of `lanes` trees that grow together, each from `pieces` pieces, a power of two.
 
-    A GPU keeps a shallow stack in registers, which takes constant subscripts. A deep one is in
-    local memory, whose writes go out among the reads and cost a sum a tenth of its speed.
+    A GPU keeps a shallow stack in registers. Registers need constant subscripts, so that code is
+    unrolled over all the levels. A deep stack is in the thread's private memory, which is slower.
     """
 
     def __init__(
@@ -53,7 +62,8 @@ class Stack:
         carry = each(piece.set(folds.combine(self.reducer, waiting, piece.get())))
         keep = each(low.store(self._levels, at, piece.get()))
         bit = build.op("shl", 1, low.to(level, number.type), exact=True)
-        # Of the bits up to this level, all are set for a carry, and all but the highest to stop.
+        # Take the number's bits up to this level. If all are set, the piece carries. If all but the
+        # highest are set, the piece stops here and waits.
         below = low.sub(bit, 1)
         bits = build.op("and", number, low.add(bit, below))
         if self.shallow:

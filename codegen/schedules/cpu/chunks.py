@@ -1,4 +1,26 @@
-"""The schedule for CPUs: groups of one, each with a contiguous chunk and plain loops over it."""
+"""The schedule for CPUs: each group is one thread, which runs plain loops over a contiguous chunk.
+
+There are a few chunks for each core. On 2 cores, a map of 1,000,000 iterations is 16 chunks:
+
+    start = group * 62500
+    for i in range(start, min(start + 62500, count)):
+        ...
+
+The innermost loop is marked `low.Independent`, and `vectors` may later rewrite it with vector
+types. Inner nests become ordinary loops. If the driver's compiler vectorises across work-items, a
+simple map that `vectors` cannot take gets one work-item for each iteration instead.
+
+A reduction takes one of four forms:
+
+- By columns, if memory runs across the outputs (`columns`).
+- By whole rows, if there are many rows or they are short. This is a map over the rows.
+- In any order, if there is one output and it is exact. Each chunk is reduced from left to right.
+- By blocks otherwise. Each chunk is a power of two of the blocks of `dsl.ir.order`. For each block,
+  the thread accumulates the 128 runs in an array, joins them in a tree, and pushes the result on a
+  `Stack`.
+
+In the last two, a second stage joins the chunks' results.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +52,8 @@ def _innermost(
     *,
     unroll: bool = False,
 ) -> ir.Block:
-    # A thread's iterations take turns with its scratch, so they cannot share a vector.
+    # A thread's iterations all use its one slot of scratch, so they cannot run together in a
+    # vector.
     return (low.loop if context.slotted else low.independent)(var, start, stop, body, unroll=unroll)
 
 
@@ -73,7 +96,10 @@ def _chunks(
 def _in_chunks(
     context: Context, nest: ir.Nest, work: Callable[[ir.Expr, ir.Expr, ir.Expr], Sequence[ir.Stmt]]
 ) -> tuple[ir.Block, ir.Expr, ir.Expr]:
-    """Runs `work(chunk, start, stop)` for each chunk. Also gives the groups and the chunks."""
+    """Runs `work(chunk, start, stop)` for each chunk.
+
+    Returns the code, the number of groups to launch, and the number of chunks.
+    """
     setup: list[ir.Stmt] = []
     total, size, count = _chunks(context, nest, setup)
 
@@ -88,7 +114,7 @@ def _in_chunks(
 
 
 def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
-    """A map, or groups, whose inner nests become ordinary loops."""
+    """The entry point for a nest with no reductions. Its inner nests become ordinary loops."""
     copies = privatise(context, nest, 1)
     if not copies.start and (stage := _item_stage(context, before, nest)):
         return stage
@@ -106,7 +132,11 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
 def _in_strips(
     context: Context, nest: ir.Nest, body: ir.Block, start: ir.Expr, stop: ir.Expr
 ) -> ir.Block | None:
-    """Works out a strip of a scatter's subscripts in a loop that vectorises, then scatters them."""
+    """Splits a loop that ends in a scatter, which would not vectorise, into two loops.
+
+    For each strip of iterations, the first loop computes the subscripts and the values, and
+    vectorises. The second scatters them. Returns None if the body has another form.
+    """
     *lets, scatter = body
     strip_length = context.choices.strip
     if len(nest.axes) != 1 or not all(isinstance(let, ir.Let) for let in lets):
@@ -134,7 +164,7 @@ def _in_strips(
 
 
 def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
-    """One work-item per iteration, for a compiler that vectorises across them."""
+    """A map with one work-item for each iteration, if the driver will vectorise it across them."""
     axes, facts = nest.axes, context.facts
     if not context.target.vectorises_items or context.slotted or inner_nests(nest.body):
         return None
@@ -158,6 +188,7 @@ def _item_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | No
 
 
 def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
+    """Chooses among the four forms of reduction that the module's docstring lists."""
     if columns.suits(context, rows) and context.facts.at_least(rows.axes[-1].count, 8):
         return _by_columns(context, rows)
     few = not context.facts.at_least(context.total(rows.axes), context.target.units * 2)
@@ -255,7 +286,10 @@ def _without_nests(context: Context, body: ir.Block) -> ir.Block:
 def _exact(
     context: Context, nest: ir.Nest, start: ir.Expr | None, stop: ir.Expr | None
 ) -> tuple[ir.Block, dict[ir.Reduction, ir.Expr]]:
-    """Reduces left to right, all of the nest or a stretch of it. The C compiler vectorises that."""
+    """Reduces from left to right, in a loop that the C compiler can vectorise.
+
+    It takes the iterations from `start` to `stop`, or the whole nest if those are None.
+    """
     keyed, results = _on_integers(nest)
 
     def loops(body: ir.Block) -> ir.Block:
@@ -269,9 +303,11 @@ def _exact(
 
 
 def _on_integers(nest: ir.Nest) -> tuple[ir.Nest, dict[ir.Reduction, ir.Expr]]:
-    """Has float `min` and `max` compare integers that are ordered as the floats are.
+    """Makes each float `min` and `max` compare integers that are in the same order as the floats.
 
-    No C compiler vectorises a float maximum that keeps NaN, and every one does an integer maximum.
+    No C compiler vectorises a float maximum that keeps NaN, but all vectorise an integer maximum.
+    The integer is the float's bits, with all but the sign flipped if it is negative. A NaN becomes
+    the integer that always wins. Returns the new nest, and each original reduction's result.
     """
     results: dict[ir.Reduction, ir.Expr] = {}
     keys: dict[ir.Var, ir.Reduction] = {}
@@ -319,7 +355,7 @@ def _on_integers(nest: ir.Nest) -> tuple[ir.Nest, dict[ir.Reduction, ir.Expr]]:
 def _in_order(
     context: Context, nest: ir.Nest, total: ir.Expr, first: ir.Expr, blocks: ir.Expr
 ) -> tuple[ir.Block, dict[ir.Reduction, ir.Expr]]:
-    """Reduces a power of two of blocks, from block `first`, in the order of `dsl.order`."""
+    """Reduces a power of two of `blocks`, from block `first`, in the order of `dsl.ir.order`."""
     type = total.type
     results, out = folds.accumulators(nest)
     ordered = [r for r in nest.reductions if not r.reducer.commutative]
@@ -394,7 +430,11 @@ def _in_order(
 
 
 def _full_tree(reduction: ir.Reduction, values: ir.Buffer, result: Accumulator) -> ir.Block:
-    """Each level is written after the one before, so that its loop vectorises."""
+    """The tree over a whole block's runs.
+
+    Each level is stored after the level before in `values`, and not over it, so that its loop
+    vectorises.
+    """
     out: list[ir.Stmt] = []
     k, start, count = ir.Var(I32, "k"), 0, order.LANES
     while count > 8:

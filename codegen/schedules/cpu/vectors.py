@@ -1,8 +1,24 @@
-"""Writes a CPU's parallel loops with OpenCL's vector types, eight iterations at a time.
+"""Rewrites a CPU's parallel loops with OpenCL's vector types, eight iterations at a time.
 
-The drivers' own vectorisers give up on many loops, and not on the same ones. This takes loops of
-plain arithmetic on neighbouring elements, and leaves all others as they are. An iteration has the
-same bits in a vector as anywhere else.
+The drivers' own vectorisers give up on many loops, and each on different ones. This pass takes
+loops of plain arithmetic on neighbouring elements, and leaves all others as they are. For `y[i] = a
+* x[i]`:
+
+    edge = first + (last - first) // 8 * 8
+    for i in range(first, edge, 8):
+        y[i:i + 8] = splat(a) * x[i:i + 8]
+    for i in range(edge, last):
+        y[i] = a * x[i]
+
+Each value in the loop is one of three kinds:
+
+- The same in every iteration, as `a` is. It stays a scalar, and is copied to all lanes (a splat)
+  where a vector is needed.
+- Moving: an integer that grows by a constant with each iteration, as `i` does. It stays a scalar
+  too, and holds the first lane's value.
+- Wide: any other value. It becomes a vector, and a bool becomes a mask.
+
+An iteration gives the same bits in a vector as it does alone.
 """
 
 from __future__ import annotations
@@ -21,16 +37,18 @@ from ...lowering.context import Context
 _ON_FLOATS = {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "fma", "floor", "ceil", "trunc"}
 _ON_FLOATS |= {"copysign"}
 _ON_INTEGERS = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "min", "max"}
-_FUNCTIONS = {"log", "tanh", "sin", "cos"}  # five to ten times as fast on vectors
+_FUNCTIONS = {"log", "tanh", "sin", "cos"}  # much faster on vectors
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _MASK = vector_of(I32)  # -1 for true, 0 for false
 
 
 class _Unsuited(Exception):
-    """The loop does something that is not done here."""
+    """The loop does something that this pass cannot vectorise."""
 
 
 def vectorise(context: Context, body: ir.Block) -> ir.Block:
+    """Rewrites each `low.Independent` loop that suits."""
+
     def change(node: ir.Node) -> ir.Node | ir.Block:
         if isinstance(node, low.Independent):
             with suppress(_Unsuited):
@@ -41,7 +59,11 @@ def vectorise(context: Context, body: ir.Block) -> ir.Block:
 
 
 def match_functions(body: ir.Block) -> ir.Block:
-    """Takes scalar results from the vector functions, whose last bits differ on PoCL."""
+    """Computes each scalar `log`, `sin` and the like as one lane of the vector function.
+
+    On PoCL the scalar and the vector functions differ in their last bits. Without this, an
+    element's result would depend on whether it fell in a vector or in a loop's tail.
+    """
 
     def change(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.Op) and node.name in _FUNCTIONS and node.type in (F32, F64):
@@ -76,7 +98,10 @@ def _choose(mask: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
 
 
 def _extreme(name: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """It keeps NaN, and equal floats differ at most in the sign of a zero."""
+    """A float `min` or `max` that keeps NaN.
+
+    Equal floats differ at most in the sign of a zero, so a tie is settled by combining their bits.
+    """
     assert isinstance(a.type, Vector)
     bits = vector_of(scalar("uint", a.type.bits))
     signs = _op(bits, "or" if name == "min" else "and", *(_op(bits, "bitcast", x) for x in (a, b)))
@@ -93,7 +118,11 @@ def _splat(value: ir.Expr) -> ir.Expr:
 
 
 class _Loop:
-    """An index that moves by a constant with each iteration stays a scalar: the first lane's."""
+    """Vectorises one loop, or raises `_Unsuited`.
+
+    `moving` has the step of each moving integer, and `wide` has the vector that replaces each wide
+    variable. `totals` has the operator of each integer reduction.
+    """
 
     def __init__(self, context: Context, loop: ir.For) -> None:
         self.loop, self.most_calls = loop, context.choices.vector_calls
@@ -107,7 +136,7 @@ class _Loop:
         self.out: list[ir.Stmt] = []
         self.calls = 0
         self.retreat: ir.Label | None = None
-        self.may_retreat = True  # nothing has been written yet
+        self.may_retreat = True  # nothing has been written yet, so the lanes can start again
 
     def result(self) -> ir.Block:
         if any(isinstance(expr.type, Vector) for expr in walk.find(self.loop, ir.Expr)):
@@ -173,7 +202,11 @@ class _Loop:
         raise _Unsuited
 
     def _accumulate(self, update: ir.Assign) -> None:
-        """A variable from outside is a reduction's. On integers, each lane may have its own."""
+        """Gives each lane its own total, for a variable from outside the loop.
+
+        Such a variable is a reduction's accumulator. Only integers qualify, since their order does
+        not matter.
+        """
         var, value = update.var, update.value
         if not is_integer(var.type) or not isinstance(value, ir.Op) or value.args[0] is not var:
             raise _Unsuited
@@ -222,7 +255,7 @@ class _Loop:
                 return _op(type, "add", _splat(expr), ramp)
             case ir.Load(path=(), guard=None):
                 return self._load(expr)
-            # Both sides are worked out, so neither may rest on the condition.
+            # A vector computes both sides, so each must be safe whatever the condition is.
             case ir.Select() if all(map(_is_harmless, (expr.then, expr.otherwise))):
                 return _choose(*map(self._expr, (expr.condition, expr.then, expr.otherwise)))
             case ir.Op():
@@ -232,9 +265,10 @@ class _Loop:
         raise _Unsuited
 
     def _call(self, call: ir.Call) -> ir.Expr:
-        """Writes out a helper that has no loops, and no branch but to call for a hard case.
+        """Inlines a helper that has no loops, and that branches only to call out for a rare case.
 
-        If any lane takes such a branch, as for the sine of a huge angle, all start again singly.
+        The sine of a huge angle is such a case. If any lane takes the branch, the code retreats: it
+        runs all eight iterations again, one at a time.
         """
         self.calls += 1
         params = {param: replace(param) for param in call.function.params}
@@ -262,7 +296,8 @@ class _Loop:
             return replace(load, type=type)
         if stride != 2 or getattr(load.buffer, "space", "") != "private":
             raise _Unsuited
-        # A level of a reduction's tree, whose pairs start at even places.
+        # A stride of 2 comes from a level of a reduction's tree, whose pairs start at even offsets.
+        # So this loads 16 elements, and takes the even or the odd ones.
         odd = Poly.of(load.index[0], wrapping=False).offset % 2
         pairs = replace(load, type=vector_of(load.type, 2), index=(low.sub(load.index[0], odd),))
         return _op(type, "odd" if odd else "even", pairs)
@@ -293,6 +328,7 @@ class _Loop:
         raise _Unsuited
 
     def _saturate(self, a: ir.Expr, source: Scalar, to: Vector) -> ir.Expr:
+        """Converts floats to integers, clipped to the type's limits. NaN gives 0."""
         least, most = to.limits
         low_end, high_end = (_splat(build.const(source, n)) for n in (least, most + 1))
         inside = _op(_MASK, "and", _test("gt", a, low_end), _test("lt", a, high_end))

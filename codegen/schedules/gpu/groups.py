@@ -1,8 +1,20 @@
 """Nested parallel loops on a GPU: each outer iteration is a group of threads.
 
-Every thread runs the outer body, so its scalars and control flow are the same in all of them and
-any barrier is reached by all. Only the first thread carries out its writes. Inner nests are dealt
-out to the threads, and a barrier goes wherever one phase could meet another in memory.
+Every thread of the group runs the outer body. So its scalars and its control flow are the same in
+all the threads, and all reach every barrier. Only the first thread carries out the outer body's
+writes. The iterations of an inner nest are dealt out to the threads.
+
+    for r in parallel(n):                   # group r, of 256 threads
+        t = empty(512, f32)                 # in shared memory
+        for j in parallel(512):             # thread k takes j = k and j = k + 256
+            t[j] = x[r, j]
+                                            # a barrier goes here
+        for j in parallel(512):
+            x[r, j] = t[511 - j] + t[j // 2]
+
+To place barriers, `_Grouper` keeps the set of arrays that have been read or written since the last
+one. It adds a barrier before a statement that touches one of them, if either access is a write,
+unless the first thread makes both.
 """
 
 from __future__ import annotations
@@ -25,12 +37,16 @@ from . import maps, packs, rows, teams
 
 _FIRST = low.compare("eq", low.THREAD, 0)
 
-# What has happened since the last barrier: (storage, whether written, whether by the first thread).
+# A set of accesses. Each is a family of arrays, whether it is written, and whether only the first
+# thread makes the access.
 Touches = frozenset[tuple[object, bool, bool]]
 
 
 def choose_threads(context: Context, nest: ir.Nest) -> int:
-    """Enough threads for the longest inner loop, with a few iterations each if they are light."""
+    """The size of a group: enough threads for the longest inner loop.
+
+    If that loop's iterations are light, each thread takes a few of them.
+    """
     wanted, choices = teams.WARP, context.choices
     inner = inner_nests(nest.body)
     for loop in inner if nest.threads is None else ():
@@ -44,7 +60,7 @@ def choose_threads(context: Context, nest: ir.Nest) -> int:
         elif not context.facts.is_host(total):
             wanted = max(wanted, choices.unknown_length_threads)
         elif not context.facts.at_most(total, 128):
-            # A warp for each block of a reduction.
+            # One warp for each block of a reduction, up to 8 warps.
             warps = next((n for n in (1, 2, 4) if context.facts.at_most(total, n * order.BLOCK)), 8)
             wanted = max(
                 wanted,
@@ -52,6 +68,8 @@ def choose_threads(context: Context, nest: ir.Nest) -> int:
             )
     wanted = 1 << (max(nest.threads or wanted, 1) - 1).bit_length()
     reductions = [reduction for loop in inner for reduction in loop.reductions]
+    # The group's arrays are not placed yet, so assume that they take all the shared memory that
+    # `storage` would give them.
     spare = replace(context, shared_bytes=context.target.shared_limit * 7 // 8)
     return teams.most_threads(spare, reductions, wanted)
 
@@ -59,13 +77,15 @@ def choose_threads(context: Context, nest: ir.Nest) -> int:
 def stage(
     context: Context, before: ir.Block, nest: ir.Nest, threads: int, turns: dict[ir.Var, ir.Var]
 ) -> Stage:
+    """The entry point for a nest of groups. `turns` is that of `storage.Placed`."""
     held = rows.Held(nest.body) if turns else rows.hold(context, nest.body, threads)
     grouper = _Grouper(context, threads, turns, held)
 
     def work(group: ir.Expr) -> ir.Block:
         return (*low.enter(nest.axes, group), *grouper.block(held.body))
 
-    # A group that takes another iteration reuses its arrays.
+    # A group that takes a second iteration reuses its arrays, so every thread must first have
+    # finished with them.
     between = (low.Barrier(),) if walk.holds(nest, ir.Alloc) or context.slotted else ()
     body, groups = context.each_group(context.total(nest.axes), threads, work, between=between)
     return Stage("", (*before, *body), threads, (groups,))
@@ -81,7 +101,7 @@ def _touches(tree: object, first: bool) -> Touches:
 
 
 def _without_jumps(scope: ir.Scope) -> ir.Block:
-    """A scope's body, in which leaving the scope is a flag that the rest tests."""
+    """A scope's body, in which each jump out of the scope sets a flag that later code tests."""
     left, start = folds.variable("left", build.FALSE)
 
     def leaves(stmt: ir.Stmt) -> bool:
@@ -112,12 +132,13 @@ class _Grouper:
     ) -> None:
         self.context, self.threads, self.turns, self.held = context, threads, turns, held
         self.pending: Touches = frozenset()
-        # If the outer body's loops end on a failure, all threads must agree that there was one.
+        # If a failure can end a loop of the outer body, all the threads must agree that there was
+        # one. Otherwise some would leave the loop while others wait at a barrier in it.
         outer = walk.rewrite(held.body, lambda n: () if isinstance(n, ir.Nest) else n)
         self.votes = reaches(outer, low.Failed)
 
     def _meet(self, touches: Touches) -> ir.Block:
-        """A barrier, if something pending must be over before these accesses."""
+        """Records these accesses, and returns a barrier if an earlier one must finish first."""
         clash = any(
             a == b and (wrote or writes) and not (was_first and is_first)
             for a, wrote, was_first in self.pending
@@ -155,12 +176,14 @@ class _Grouper:
         entry = self.pending
         inside = _touches(stmt, False)
         if isinstance(stmt, ir.For | ir.Loop):
+            # A turn of the loop may follow any access of the turn before.
             entry |= inside
 
         def branch(block: ir.Block) -> ir.Block:
             self.pending = entry
             new = self.block(block)
-            # PoCL sends all threads the first one's way, from a branch's last barrier to its end.
+            # After the last barrier in a branch, PoCL makes every thread take the first thread's
+            # path until the branch ends. So the branch must end with a barrier.
             if isinstance(stmt, ir.If) and not self.context.target.branches_at_barriers:
                 if walk.holds(new, low.Barrier) and not isinstance(new[-1], ir.Break | ir.Continue):
                     new += (low.Barrier(),)
@@ -171,7 +194,7 @@ class _Grouper:
         return (*first, new)
 
     def _once(self, stmt: ir.Let | ir.Atomic) -> ir.Block:
-        """The first thread binds the variable, and hands its value to the others."""
+        """Has the first thread alone run the statement, and share the variable with the others."""
         cell, declare = self.context.shared("returned", stmt.var.type, 1)
         own = replace(stmt.var)
         work = (replace(stmt, var=own), low.store(cell, 0, own))
@@ -179,7 +202,7 @@ class _Grouper:
         return (declare, *self._by_first(work), *share)
 
     def _printing(self, stmt: ir.Stmt) -> ir.Block:
-        """A statement that every thread runs, but whose helpers must print just once."""
+        """Rewrites a statement that every thread runs, so that the helpers it calls print once."""
         out: list[ir.Stmt] = []
 
         def name(part: ir.Node) -> ir.Node:
@@ -195,6 +218,7 @@ class _Grouper:
         return (*self._meet(_touches(work, True)), *low.when(_FIRST, work), *self._vote(work))
 
     def _vote(self, work: object) -> ir.Block:
+        """Marks every thread of the group as failed, if any has failed in `work`."""
         if not self.votes or not can_report(work) or self.threads == 1:
             return ()
         flag, declare = self.context.shared("any_failed", BOOL, 1)
@@ -209,6 +233,7 @@ class _Grouper:
         )
 
     def _inner(self, nest: ir.Nest) -> ir.Block:
+        """Runs an inner nest, and gives the results of its reductions to every thread."""
         context, threads = self.context, self.threads
         team, turn = self.held.team, self.held.turn
         if team and any(nest is other for other in self.held.nests):
@@ -223,11 +248,13 @@ class _Grouper:
             each = self._dealt(nest, folds.fold_into(nest, results))
             join = teams.join_any_order(context, results, threads, everyone=True) if results else ()
             work = (*start, *each, *join)
+        # Joining the results has ended with a barrier.
         if results:
             self.pending = frozenset()
         return (*work, *(ir.Let(r.var, acc.get()) for r, acc in results.items()))
 
     def _dealt(self, nest: ir.Nest, body: ir.Block) -> ir.Block:
+        """Deals out the iterations of an inner nest whose order does not matter."""
         context, threads = self.context, self.threads
         turn = self.turns.get(nest.axes[0].var) if nest.axes else None
         if turn is None:
@@ -251,6 +278,7 @@ class _Grouper:
         return (*units.setup, *low.loop(turn, 0, -(-count // threads), out, unroll=unroll))
 
     def _in_order(self, nest: ir.Nest) -> tuple[ir.Block, teams.Results]:
+        """Runs an inner nest with the whole group as one team, in the order of `dsl.ir.order`."""
         context, out = self.context, list[ir.Stmt]()
         total = context.let("count", context.total(nest.axes), out)
         team = teams.choose(context, nest, self.threads)

@@ -1,8 +1,18 @@
 """Deals a nest's iterations out to threads, when their order does not matter.
 
-A thread takes a unit: a pack of neighbouring iterations along the last axis, and for a stencil a
-few rows of them. Neighbouring threads take neighbouring packs. Packs lie on the arrays' alignment,
-not the loop's, so the ends of an interior such as `1:-1` are masked.
+A thread takes a unit of work. For a heavy body, that is one iteration. For a light body it is a
+tile: a pack of neighbouring iterations along the last axis, and for a stencil a few rows of such
+packs. `packs.tile` writes the code of a tile. Neighbouring threads take neighbouring packs, so a
+warp reads contiguous memory.
+
+A wide access must be aligned, so packs follow the array's alignment and not the loop's start. For
+`v[i] = ...` with `i` in `range(1, 99999)`, on an aligned array of f32:
+
+    unit 0: i = (0) 1 2 3     unit 1: i = 4 5 6 7     ...     last: i = 99996 99997 99998 (99999)
+
+The iterations in brackets do not exist. A unit that has such lanes usually takes a slow path, one
+iteration at a time. But with several axes, every row has such ends. There, if it is safe, the unit
+still loads whole packs and masks the lanes that do not exist.
 """
 
 from __future__ import annotations
@@ -26,12 +36,12 @@ from . import packs
 
 @dataclass(frozen=True)
 class Units:
-    """After `setup`, `run(k)` is the work of unit `k`, for `k` below `count`."""
+    """Work that is cut into `count` units. After `setup` has run, `run(k)` does unit `k`."""
 
     setup: ir.Block
     count: ir.Expr
     run: Callable[[ir.Expr], ir.Block]
-    name: str = "unit"  # for `k`
+    name: str = "unit"  # what to call `k` in the source
 
 
 def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body: ir.Block) -> Units:
@@ -41,7 +51,11 @@ def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body:
 
 
 def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
-    """How many neighbouring iterations fill a wide access."""
+    """How many neighbouring iterations along `var` make a pack.
+
+    A pack fills one wide access of the widest type. It has more lanes, up to 4, if a narrower type
+    needs them to fill its own.
+    """
     if not context.tuned or not packs.is_light(context, body):
         return 1
     counts = [packs.per_pack(context, access.buffer) for access in _marching(context, body, var)]
@@ -55,7 +69,10 @@ def _marching(context: Context, body: ir.Block, var: ir.Var) -> list[Access]:
 
 
 def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -> Units:
-    """`body` is the nest's, with folds lowered. A group passes its number of `threads`."""
+    """Cuts a nest into units. `body` is the nest's body, with its folds already rewritten.
+
+    For an inner nest, `threads` is the size of the group that shares it. Its tiles have one row.
+    """
     facts, axes = context.facts, nest.axes
     type = context.index_type(axes)
     setup: list[ir.Stmt] = []
@@ -88,7 +105,8 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
         not facts.ask(low.compare("eq", low.mod(e, n), 0)) for e, n in zip(ends, sizes, strict=True)
     ]
     shifted = isinstance(shift, ir.Expr) or shift > 0
-    # A masked pack needs a live lane, and a row whose length only the device knows may be empty.
+    # A masked pack must have at least one live lane. That is not certain if only the device knows
+    # the length of a row, which may be 0.
     maskable = len(axes) > 1 and facts.is_host(total)
     masked = (shifted or ragged[-1]) and maskable and _packs_fit(context, body, width)
 
@@ -136,9 +154,11 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
 def _shift(
     context: Context, body: ir.Block, var: ir.Var, width: int
 ) -> tuple[low.Index, Poly | None]:
-    """How far before the loop's start the packs begin, so that the main stream's are aligned.
+    """How many iterations before the loop's start the packs begin, so that one stream is aligned.
 
-    Also a host value that this makes a multiple of the width; None if no shift would do.
+    The stream is the first that can be aligned, and stores are tried first. The second result is a
+    host value that the shift makes a multiple of `width`, for `packs.residue`. It is None if no
+    shift would do.
     """
     facts, nothing = context.facts, packs.NOTHING
     for anchor in _marching(context, body, var):
@@ -157,7 +177,10 @@ def _shift(
 
 
 def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[int]:
-    """How many iterations a thread takes along each axis but the last."""
+    """How many iterations a thread takes along each axis but the last.
+
+    A stencil takes several along an axis if neighbouring iterations on it load the same elements.
+    """
     axes, choices = nest.axes[:-1], context.choices
     rows = [1] * len(axes)
     if not axes or not context.tuned or not packs.is_light(context, body):
@@ -189,7 +212,10 @@ def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[i
 
 
 def _packs_fit(context: Context, body: ir.Block, width: int) -> bool:
-    """Whether each streamed array starts and ends on the edge of a pack."""
+    """Whether each streamed array starts and ends on the edge of a pack.
+
+    Then a masked unit can load whole packs without reading outside the array.
+    """
     tests = []
     for memory in dict.fromkeys(access.buffer for access in packs.streams(context, body)):
         assert isinstance(memory, Memory)

@@ -1,9 +1,21 @@
-"""Runs a small tile of iterations in one thread, with their memory traffic batched and wide.
+"""Runs a small tile of iterations in one thread, with few and wide accesses to memory.
 
-The loads that every iteration makes are gathered into windows: private arrays, which the C compiler
-keeps in registers. A window is filled before the tile runs, 16 bytes at a time where it is aligned,
-and neighbouring iterations of a stencil share it. Stores are gathered likewise and written after.
-The arithmetic stays scalar, in unrolled loops over the tile.
+A stream is an access that every iteration makes, at an offset that is known when the iteration
+starts. The streams of a tile are gathered into windows: small private arrays, which the C compiler
+keeps in registers. A window is loaded before the tile runs, or stored after it. Where it is
+aligned, it moves a pack at a time, which is usually 16 bytes.
+
+For four iterations of `v[i] = u[i - 1] + u[i + 1]`, starting at an aligned `i`:
+
+    u_tile[0] = u[i - 1]
+    u_tile[1:5] = u[i:i + 4]                # one wide load
+    u_tile[5] = u[i + 4]
+    for lane in range(4):                   # unrolled
+        v_tile[lane] = u_tile[lane] + u_tile[lane + 2]
+    v[i:i + 4] = v_tile                     # one wide store
+
+That is four accesses in place of twelve. The two reads of `u` share a window, because they are a
+few whole steps apart. The arithmetic stays scalar.
 """
 
 from __future__ import annotations
@@ -25,18 +37,20 @@ from ...low import Memory
 from ...lowering.context import Context
 from ...plan import Misalignment
 
-# What a 64-bit division counts for. It is a routine on a GPU, and NVRTC can take a minute over
-# a few dozen of them.
+# The nodes that a 64-bit division counts for in `is_light`. It is a subroutine on a GPU, and NVRTC
+# can take a minute to compile a few dozen of them.
 _LONG_DIVISION = 400
 
 NOTHING = Poly.number(0)
 
+# A tile's dimensions, each as a variable and its count. The last variable is the lane.
 Dims = Sequence[tuple[ir.Var, int]]
+# An element of a window, as a number of steps along each dimension.
 Place = tuple[int, ...]
 
 
 def is_light(context: Context, body: ir.Block) -> bool:
-    """Whether running several iterations in one thread is likely to pay."""
+    """Whether a body is small enough that running several iterations in one thread should pay."""
     bodies = with_callees(body)
     divisions = sum(
         op.name in ("floordiv", "mod")
@@ -54,6 +68,7 @@ def per_pack(context: Context, memory: ir.Buffer) -> int:
 
 
 def can_pack(context: Context, memory: ir.Buffer) -> bool:
+    """Whether this is a global array of which a pack holds a whole number of elements."""
     assert isinstance(memory, Memory)
     size = memory.type.dtype.itemsize
     whole = memory.origin is not None and not memory.bytewise
@@ -74,9 +89,10 @@ def _certain_loads(node: ir.Node) -> Iterator[ir.Load]:
 
 
 def streams(context: Context, body: ir.Block) -> list[Access]:
-    """The accesses that may be gathered: made by every iteration, at offsets known at its start.
+    """The accesses that every iteration makes, at offsets that are known when it starts.
 
-    An array that is written qualifies only if the iteration touches a single element of it.
+    If an array is written, its accesses qualify only if they all touch the same element, and the
+    iteration is sure to store that element. Otherwise a window could hold a stale value.
     """
     certain: list[Access] = []
     for stmt in body:
@@ -89,7 +105,8 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
             break
     inside = set(walk.bound(body))
     lets = list(walk.find(body, ir.Let))
-    # A value that is not known at the start counts even where it cancels, as in `i + t - t`.
+    # A late value is one that is not known at the start. It disqualifies an offset even where it
+    # cancels, as in `i + t - t`, because the offset's code still names it.
     late = inside - {let.var for let in lets}
 
     def is_late(expr: ir.Expr) -> bool:
@@ -127,9 +144,11 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
 def residue(
     context: Context, memory: ir.Buffer, offset: Poly, width: int, zero: Poly
 ) -> int | None:
-    """The offset's place in an aligned pack of `width` elements, if that is always the same.
+    """The position of an offset within an aligned pack of `width` elements, or None if it varies.
 
-    `zero` is a host value known to be a multiple of `width`, which the offset may include.
+    For `i * stride + 5` and a width of 4, it is 1 if the host says that the array is aligned and
+    that `stride` is a multiple of 4. `zero` is a host value that is known to be a multiple of
+    `width`, so it can be subtracted from the offset.
     """
     assert isinstance(memory, Memory)
     facts = context.facts
@@ -147,7 +166,7 @@ def residue(
 
 
 def start_of(context: Context, memory: Memory) -> Poly:
-    """The first element's place in its 16 bytes. Scratch is aligned."""
+    """How many elements past a multiple of 16 bytes the array starts. For scratch it is 0."""
     if memory.origin not in context.site.buffers:
         return Poly.number(0)
     assert memory.origin is not None
@@ -156,7 +175,7 @@ def start_of(context: Context, memory: Memory) -> Poly:
 
 
 def aligned_start(context: Context, memory: Memory) -> ir.Expr:
-    """Whether elements start at multiples of their size, which a struct's need not."""
+    """The condition that elements start at multiples of their size. Those of a struct need not."""
     dtype = memory.type.dtype
     if memory.origin not in context.site.buffers or dtype.alignment == dtype.itemsize:
         return build.TRUE
@@ -166,7 +185,11 @@ def aligned_start(context: Context, memory: Memory) -> ir.Expr:
 
 @dataclass
 class _Window:
-    """Elements of one array at `base` plus whole steps along the tile's dimensions."""
+    """The elements of one array at `base`, plus whole steps along the tile's dimensions.
+
+    `slopes` says how far the offset moves for one step along each dimension. `shifts` maps the
+    offset of each access that shares the window to its place, for the tile's first iteration.
+    """
 
     memory: Memory
     base: Poly
@@ -187,10 +210,11 @@ def tile(
     active: Callable[[ir.Expr], ir.Expr] | None = None,
     zero: Poly = NOTHING,
 ) -> ir.Block:
-    """Runs `body` for all values of the variables in `dims`, of which the last is the lane.
+    """Code that runs `body` for all values of the variables in `dims`, with its streams gathered.
 
-    If only some lanes are `active`, at least one is, and the caller has made sure that a pack
-    around an element of an array lies within that array.
+    `active(lane)` masks the lanes, if some may not exist. At least one lane must be active. The
+    caller must also have made sure that the whole pack around any element lies within its array.
+    `zero` is as in `residue`.
     """
     context.learn(body)
     windows = _windows(context, body, dims)
@@ -259,7 +283,7 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
         else:
             window.loaded_at = window.loaded_at or access.span
     for window in windows:
-        # It need not be filled if the iteration's first touch replaces the whole element.
+        # A window need not be loaded if the iteration's first access overwrites the whole element.
         first = next(s for s in body if window.memory in walk.names(s))
         touches = [a for a in accesses(first) if a.buffer is window.memory]
         replaces = isinstance(first, ir.Store) and not first.path and first.guard is None
@@ -268,7 +292,7 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
 
 
 def _steps(gap: Poly, slopes: Sequence[Poly], reach: int) -> Place | None:
-    """`gap` as a few whole steps along each slope, if it is that."""
+    """`gap` as a whole number of steps along each slope, each at most `reach`, or else None."""
     shift = []
     for slope in slopes:
         lead = max(slope.terms, key=len, default=None)
@@ -312,7 +336,7 @@ class _Filler:
         self.origin = context.let(f"{memory.name}_at", origin, self.start)
 
     def position(self, place: Sequence[int], turn: Sequence[ir.Var] = ()) -> ir.Expr:
-        """Where the array holds the element at `place` plus `turn`."""
+        """The index in the private array of the element at `place`, moved on by `turn`."""
         moves: list[ir.Expr] = []
         fixed, scale = 0, 1
         for k in reversed(range(len(place))):
@@ -323,6 +347,7 @@ class _Filler:
         return low.add(*moves, fixed)
 
     def offset(self, place: Place) -> ir.Expr:
+        """The offset in global memory of the element at `place`."""
         offset = self.origin
         for steps, slope in zip(place, self.window.slopes, strict=True):
             size = walk.rewrite(
@@ -334,6 +359,7 @@ class _Filler:
         return offset
 
     def transfers(self, *, load: bool) -> list[ir.Stmt]:
+        """The loads or the stores of the whole window, as wide as alignment allows."""
         memory, slopes = self.window.memory, self.window.slopes
         width = min(self.lanes, per_pack(self.context, memory))
         whole_struct = width == 1 and memory.type.dtype.alignment < memory.type.dtype.itemsize
@@ -357,6 +383,7 @@ class _Filler:
         return residue(self.context, self.window.memory, offset, width, self.zero) == 0
 
     def _if_needed(self, places: Sequence[Place], stmt: ir.Stmt) -> ir.Block:
+        """Runs `stmt` only if an active lane uses one of these places."""
         lanes = sorted(set().union(*(self.users[place] for place in places)))
         if not self.live or len(lanes) == self.lanes:
             return (stmt,)
@@ -369,7 +396,7 @@ class _Filler:
         return replace(move, span=self.window.loaded_at if load else self.window.stored_at)
 
     def live_stores(self) -> list[ir.Stmt]:
-        """The stores of the active lanes alone."""
+        """Stores the elements of the active lanes one by one, for a pack that is partly masked."""
         return [
             stmt
             for place in sorted(self.users, key=lambda place: place[::-1])

@@ -1,4 +1,20 @@
-"""Keeps in registers a row that several of a group's loops read, as those of a softmax do."""
+"""Keeps in registers a row that several of a group's loops read, as those of a softmax do.
+
+    for r in parallel(n):
+        total = 0.0
+        for j in parallel(m):
+            total += x[r, j]
+        for j in parallel(m):
+            y[r, j] = x[r, j] / total
+
+This would read the row `x[r]` twice. But if both loops give each `j` to the same thread, that
+thread can keep its elements. So `hold` adds a first loop that copies them into a private array, and
+makes the other loops read that array.
+
+The loops are dealt out as one round of a reduction is, which gives a thread 32 elements. With `m =
+4096`, 128 threads hold the row. A row is held only if it fills more than a quarter of that room,
+and if nothing in the group writes the array.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +37,9 @@ _PACK = order.LANES // WARP
 
 @dataclass(frozen=True)
 class Held:
-    """A group's body in which some nests find their elements at `turn` of a private array.
+    """A group's body, in which `nests` read their elements at index `turn` of a private array.
 
-    They must all be dealt out as `team` deals a single round.
+    Each of those nests must be dealt out as `team` deals a single round.
     """
 
     body: ir.Block
@@ -33,6 +49,7 @@ class Held:
 
 
 def hold(context: Context, body: ir.Block, threads: int) -> Held:
+    """Rewrites a group's body to hold rows in registers. If none suits, the body is unchanged."""
     written = {getattr(memory, "family", None) for memory in Effects.of(body).writes}
     loops = [stmt for stmt in body if isinstance(stmt, ir.Nest) and len(stmt.axes) == 1]
     loops = [nest for nest in loops if packs.is_light(context, nest.body)]

@@ -1,4 +1,15 @@
-"""Maps and reductions on a GPU: one entry point, or two where partial results must meet."""
+"""Chooses and builds the stages of a map or a reduction on a GPU.
+
+A map is one stage, whose units come from `maps`. A reduction takes one of three forms:
+
+- By columns, if memory runs across the outputs (`columns`).
+- By tiles, if there is one output, order does not matter, and the body suits a map better than a
+  team: each thread reduces its own units of a map.
+- By teams otherwise (`teams`). Short rows share a warp, and a long row is cut into chunks.
+
+OpenCL does not promise that one group makes progress while another waits for it. So where several
+groups share an output, their partial results are joined in a second stage.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +28,14 @@ from ..forms import Partials, Rows, cut
 from ..private_copies import Copies, privatise
 from . import maps, packs, teams
 
+# A short row's length is rounded up to one of these, so that few variants serve all lengths.
 _SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
 
 
 def _over_threads(
     context: Context, units: maps.Units, threads: int, most: int | None
 ) -> tuple[ir.Block, ir.Expr]:
-    """Runs each unit in some thread of the launch, and says how many groups to launch."""
+    """Gives each unit to a thread. Returns the code, and the number of groups to launch."""
 
     def work(group: ir.Expr) -> ir.Block:
         out: list[ir.Stmt] = []
@@ -37,7 +49,10 @@ def _over_threads(
 def _with_copies(
     context: Context, units: maps.Units, threads: int, copies: Copies
 ) -> tuple[ir.Block, ir.Expr]:
-    """Few groups, each with many units, so that the copies are merged seldom."""
+    """Like `_over_threads`, for a nest that scatters into private copies.
+
+    Each group merges its copies once, so this launches few groups and gives each many units.
+    """
     most = context.most_groups(threads, context.busy_groups)
     groups = most
     if context.facts.is_host(units.count):
@@ -48,7 +63,8 @@ def _with_copies(
     first = low.mul(low.to(low.GROUP, type), threads)
     step = low.mul(low.to(low.Builtin(I32, "groups"), type), threads)
     if any(scatter.op == "add_binned" for scatter in walk.find(copies.nest, ir.Scatter)):
-        # Threads that have parted in a loop of atomics stay apart until they meet at a barrier.
+        # Threads that diverge in a loop of atomics stay diverged until they meet at a barrier. So
+        # all the threads take the same number of turns, and meet after each.
         start, out = ir.Var(type, "start"), list[ir.Stmt]()
         own = context.let(units.name, low.add(start, low.THREAD), out)
         out += (*low.when(low.compare("lt", own, units.count), units.run(own)), low.Barrier())
@@ -94,7 +110,7 @@ def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
 
 
 def _by_tiles(context: Context, rows: Rows) -> list[Stage]:
-    """In any order: each thread reduces its own units of a map."""
+    """A reduction whose order does not matter: each thread reduces its own units of a map."""
     nest = rows.nest
     threads = teams.most_threads(context, nest.reductions, _threads_for(context, nest))
     results, start = folds.accumulators(nest)
@@ -128,7 +144,7 @@ def _by_columns(context: Context, rows: Rows) -> list[Stage]:
 
 
 def _rewrites_inputs(rows: Rows) -> bool:
-    """Whether a row ends by writing memory that it read before its reduction."""
+    """Whether a row ends by writing to memory that it read before its reduction."""
     read, written = Effects.of(rows.before).reads, Effects.of(rows.after).writes
     families = {memory.family for memory in read if isinstance(memory, low.Memory)}
     return any(isinstance(memory, low.Memory) and memory.family in families for memory in written)
@@ -137,7 +153,10 @@ def _rewrites_inputs(rows: Rows) -> bool:
 def _by_teams(
     context: Context, rows: Rows, suffix: str, source: Partials | None = None
 ) -> list[Stage]:
-    """A team takes a row, or a chunk of a long one. With a `source`, it reduces that instead."""
+    """A reduction in which a team takes a row, or a chunk of a long row.
+
+    With a `source`, the team reduces the partial results that an earlier stage left there.
+    """
     facts, choices = context.facts, context.choices
     context.shared_bytes = 0
     outputs = facts.param("outputs", context.total(rows.axes))
@@ -174,7 +193,8 @@ def _by_teams(
         out: list[ir.Stmt] = []
         number, length, leads = group, total, teams.leads(team.threads)
         if per_group > 1:
-            # Teams past the end still take part in shuffles and barriers, with nothing to reduce.
+            # Teams past the last row must still take part in shuffles and barriers. They repeat the
+            # last row with a length of 0, and store nothing.
             spare = low.add(low.mul(group, per_group), low.div(low.THREAD, team.threads))
             real = context.let("is_real", low.compare("lt", spare, count), out)
             number = context.let("team", low.compare("min", spare, low.sub(count, 1)), out)
@@ -189,7 +209,9 @@ def _by_teams(
         enter = (ir.Let(row, low.to(number, row.type)), *low.enter(rows.axes, row), *rows.before)
         context.learn(enter)
         if per_group > 1 and not partials and _rewrites_inputs(rows):
-            enter += (low.Barrier(),)  # or a late spare team might index with what the last wrote
+            # Teams past the last row repeat that row. Without this barrier, one could use an index
+            # that the row's own team has already overwritten.
+            enter += (low.Barrier(),)
         reduce, results = teams.reduce(context, nest, team, threads, length, chunk, each)
         if partials:
             end = [partials.store(r, row, chunk, acc.get()) for r, acc in results.items()]

@@ -1,9 +1,21 @@
-"""Reductions by a team of neighbouring threads, in the order of `dsl.order`.
+"""Reductions by a team of neighbouring threads, in the order of `dsl.ir.order`.
 
-A team is one or more squads; a squad is a warp or part of one. Each squad takes a contiguous
-stretch of rounds. In a round each thread folds a few neighbouring runs, the squad joins them in a
-tree, and the result goes on a stack. At the end the squads' results meet in one more tree.
-Operators for which order does not matter skip all trees but the last.
+A team is one or more squads, and a squad is a warp or a part of one. Each squad takes a contiguous
+stretch of the iterations, one round at a time. In a long sum of f32, a squad is 32 threads and a
+round is one block of 1024 elements:
+
+1. Thread `t` loads elements `4t` to `4t + 3` as one pack, then the pack 128 further on, and so on 8
+   times. It adds them lane by lane, which makes 4 neighbouring runs.
+2. The thread joins its 4 runs in a tree.
+3. The squad joins its threads' results in a tree, by shuffles or through shared memory (`across`).
+4. The squad's first thread pushes the block's sum on a `Stack`.
+
+After the last round, the squads' results meet in one more tree (`join_squads`). Every tree joins a
+power of two of neighbours, so together they make the one tree that the order defines.
+
+If the operator is not commutative, each iteration is a run of its own, so 2 to 4 follow every load.
+If it is exact, each thread keeps one accumulator, and the threads' results are joined only at the
+end.
 """
 
 from __future__ import annotations
@@ -28,7 +40,12 @@ Results = dict[ir.Reduction, Accumulator]
 
 @dataclass(frozen=True)
 class Team:
-    """A squad's `width` threads each have `pack` neighbouring lanes in each of `parts`."""
+    """The shape of a team: `squads` squads of `width` threads.
+
+    A round has `steps` steps, and in each step the squad covers `lanes` neighbouring iterations. It
+    does so in `parts` parts, in each of which a thread takes `pack` neighbours. A sum of f64 has
+    two parts, because its packs hold only 2 of the 4 lanes that each thread needs.
+    """
 
     squads: int
     width: int
@@ -61,7 +78,7 @@ def most_threads(context: Context, reductions: Sequence[ir.Reduction], wanted: i
 
 
 def choose(context: Context, nest: ir.Nest, threads: int, most: int | None = None) -> Team:
-    """A team of at most `threads` for a nest with at most `most` iterations, if that is known."""
+    """A team of at most `threads` threads. `most`, if known, bounds the nest's iterations."""
     width = min(WARP, threads)
     single = len(nest.axes) == 1
     pack = maps.lane_width(context, nest.body, nest.axes[-1].var) if single else 1
@@ -89,7 +106,10 @@ def choose(context: Context, nest: ir.Nest, threads: int, most: int | None = Non
 def across(
     context: Context, reducer: ir.Reducer, acc: Accumulator, width: int, threads: int
 ) -> ir.Block:
-    """Joins `acc` over each `width` neighbouring threads of a group; the first has the result."""
+    """Joins `acc` over each `width` neighbouring threads, and leaves the result in the first.
+
+    `threads` is the size of the group, all of whose threads must run this code.
+    """
     if width == 1:
         return ()
     if not context.target.shuffles or width > WARP or threads % WARP:
@@ -104,7 +124,8 @@ def across(
     level, distance = ir.Var(I32, "level"), ir.Var(I32, "apart")
     other = ir.Var(reducer.type, "other")
     joined = folds.combine(reducer, acc.get(), other)
-    # The other threads hold values out of order, which must not reach an assert.
+    # Only the threads that lead a subtree need to combine. The others would combine values out of
+    # order, which is harmless unless it could trip an `assert` in the user's operator.
     used = leads(low.mul(distance, 2)) if can_report(joined) else build.TRUE
     join = (
         ir.Let(distance, build.op("shl", 1, level, exact=True)),
@@ -115,6 +136,7 @@ def across(
 
 
 def leads(width: low.Index) -> ir.Expr:
+    """The condition that this thread is the first of its `width` neighbouring threads."""
     return low.compare("eq", low.mod(low.THREAD, width), 0)
 
 
@@ -129,7 +151,10 @@ def _gather(
 def join_squads(
     context: Context, results: Results, team: Team, threads: int, *, everyone: bool = False
 ) -> ir.Block:
-    """Joins the first threads' results over each team, for its first thread or for `everyone`."""
+    """Joins the results of each team's squads, which each squad's first thread holds.
+
+    The team's first thread gets the result, or all its threads do with `everyone`.
+    """
     if not results or team.threads == 1 or (team.squads == 1 and not everyone):
         return ()
     writes: list[ir.Stmt] = []
@@ -171,10 +196,13 @@ def reduce(
     everyone: bool = False,
     held: ir.Var | None = None,
 ) -> tuple[ir.Block, Results]:
-    """Reduces a chunk of the nest's first `total` iterations, in a group of `threads`.
+    """Reduces chunk number `chunk` of the nest's first `total` iterations, in a group of `threads`.
 
-    Each squad takes `rounds` rounds, a power of two that is the same for the whole group. `held`
-    is bound to the number of an iteration among its thread's, and is constant once unrolled.
+    Returns the code, and the accumulators that hold the results. Each squad takes `rounds` rounds,
+    which is a power of two and the same for the whole group.
+
+    If `held` is given, it is bound to the number of the iteration among those of its thread. The
+    loops are then unrolled, so that it is a constant and can subscript registers.
     """
     type = total.type
     results, out = folds.accumulators(nest)
