@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import contextlib
 import json
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dsl import syntax
 from ..dsl.program import Program
 from ..dsl.signature import KernelInfo, Parameter
 from ..dsl.types import Fixed
@@ -101,10 +101,9 @@ def _result_names(info: KernelInfo) -> list[str]:
 
     A single result is `result-0` too if a `mut` parameter has taken the name `result`.
     """
-    annotation = ast.parse(info.result or "None", mode="eval").body
-    if isinstance(annotation, ast.Tuple):
-        return [f"result-{k}" for k in range(len(annotation.elts))]
-    if isinstance(annotation, ast.Constant):
+    if isinstance(info.result, syntax.Tuple):
+        return [f"result-{k}" for k in range(len(info.result.items))]
+    if info.result is None:
         return []
     return ["result-0" if any(p.name == "result" and p.mutable for p in info.params) else "result"]
 
@@ -159,7 +158,8 @@ def _suggesting_precision(info: KernelInfo, arguments: dict[str, Any]) -> Iterat
     except TypeError as error:
         for p in info.params:
             dtype = getattr(arguments.get(p.name), "dtype", None)
-            is_real = p.annotation.removeprefix("mut ").startswith("real[")
+            names = (node.id for node in syntax.walk(p.tree) if isinstance(node, syntax.Name))
+            is_real = p.kind == "array" and next(names, None) == "real"
             if p.type and dtype is not None and is_real:
                 mode = {"f4": "single", "f8": "double"}.get(dtype.str[1:])
                 if mode and dtype.itemsize != p.type.dtype.itemsize:

@@ -1,4 +1,4 @@
-"""Another program's defs as `const` arguments."""
+"""Passing a def of one loaded program, the guest, to a kernel of another, the host."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from .syntax import source
 
 
 def admit(host: Program, guest: Program, prefix: str) -> None:
-    """Lets `host` find each of the defs of `guest`, under its name with `prefix` in front.
+    """Lets `host` take `DefRef(prefix + name)` for each def of `guest`. `prefix` ends in a colon.
 
-    The guest's files are read again, with its own constants, into a loader that shares only the
-    host's struct types. The keys of its uniforms start with `prefix`, so they stay its own too.
+    The guest's files are read again as further modules of the host, with the guest's own
+    `constants=`. Each def then finds its names in its own module, as an imported def does. The keys
+    of the guest's uniforms start with `prefix`, so they cannot clash with the host's.
     """
     outer = host._loader
     text = source.from_text(guest.text, guest.name, guest.path)
@@ -21,4 +22,3 @@ def admit(host: Program, guest: Program, prefix: str) -> None:
         loader.prefix, loader.world = prefix, outer.world
         names = loader.add(text).names
         loader.overrides = {names[name]: value for name, value in guest.options.constants.items()}
-        outer.guests |= {prefix + name: names[name] for name in guest.defs}

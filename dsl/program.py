@@ -301,7 +301,7 @@ class Program:
         kernel = self._main.names[name].definition
         try:
             with elaborating(self._loader, kernel.node.span):
-                return declarations.sample_arguments(self._world, kernel, types, consts, self._main)
+                return declarations.sample_arguments(self._world, kernel, types, consts)
         except Refusal as refusal:
             raise _compile_error(refusal.diagnostics) from None
 
@@ -327,6 +327,6 @@ class Program:
         if twice:  # the kernel's own errors come first, so check it with distinct arrays too
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
-        checked, types = kernels.elaborate(self._world, kernel, args, region_rank, self._main)
+        checked, types = kernels.elaborate(self._world, kernel, args, region_rank)
         self._specialised[key] = _run_passes(self._world, kernel, checked, types, twice)
         return self._specialised[key]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from . import ir
+from . import ir, syntax
 from .span import Span
 from .types import Struct, Type
 
@@ -35,13 +35,18 @@ class Parameter:
 
     name: str
     kind: Literal["array", "value", "const"]
-    annotation: str
+    tree: syntax.Expr = field(compare=False)  # of the annotation, without `mut`
     type: Type | None = None
     generic: str | None = None
     rank: int | None = None
     mutable: bool = False
     has_default: bool = False
     default: object = None
+
+    @property
+    def annotation(self) -> str:
+        """The annotation as written, for messages."""
+        return "mut " * self.mutable + self.tree.text
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class KernelInfo:
     doc: str | None
     params: tuple[Parameter, ...]
     type_params: tuple[str, ...]
-    result: str | None  # the annotation's text
+    result: syntax.Expr | None = field(compare=False)  # its annotation, unless that is `None`
     span: Span
 
 

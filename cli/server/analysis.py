@@ -130,10 +130,8 @@ class Analysis:
                 ]
                 consts = {p.name: p.default if p.has_default else 1 for p in params}
                 types = dict.fromkeys(node.type_params, type)
-                arguments = declarations.sample_arguments(
-                    self.world, callee, types, consts, self.module
-                )
-                kernels.elaborate(self.world, callee, arguments, None, self.module)
+                arguments = declarations.sample_arguments(self.world, callee, types, consts)
+                kernels.elaborate(self.world, callee, arguments, None)
                 return
 
     def entry(self, name: str) -> Entry | None:

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...dsl import ir, syntax
 from ...dsl.checker.context import Context
+from ...dsl.checker.loose import Weak, is_literal
 from ...dsl.checker.precision import TYPES
-from ...dsl.checker.values import Array, Builtin, Place, Value, Weak, describe, is_literal
+from ...dsl.checker.values import Array, Builtin, Place, Value, describe
 from ...dsl.ir import ops, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.ir.show import show

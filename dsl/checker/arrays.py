@@ -17,23 +17,10 @@ from ..types import I64, Fixed, Scalar, Type, with_width
 from . import extents, places, promotion, scalars
 from .blocks import Nest
 from .context import Context
+from .loose import Loose, Number, Weak, is_literal, is_loose, is_pending, kind_of, placeholder
 from .precision import DType, computed, element_dtype, fixed, fixed_shape, stored
 from .records import Storage
-from .values import (
-    Array,
-    Index,
-    Loose,
-    Number,
-    Place,
-    Value,
-    Weak,
-    describe,
-    is_literal,
-    is_loose,
-    is_pending,
-    kind_of,
-    placeholder,
-)
+from .values import Array, Index, Place, Value, describe
 
 UNROLLED = 64  # a fixed array with more elements gets a loop
 _LONGEST_CHAIN = 200
@@ -43,12 +30,6 @@ _MOST_FIXED_BYTES = 1 << 24
 def constant_shape(shape: Index) -> tuple[int, ...] | None:
     sizes = tuple(map(build.value_of, shape))
     return None if None in sizes else sizes
-
-
-def sizes_of(array: Array) -> tuple[int, ...]:
-    sizes = constant_shape(array.shape)
-    assert sizes is not None
-    return sizes
 
 
 def is_array(value: Value) -> bool:
@@ -235,7 +216,7 @@ def tabulated(cx: Context, array: Array) -> Array:
     """A fixed array of literals as a table; any other array as it is."""
     if not (array.fixed and array.loose and array.rank) or array.table is not None:
         return array
-    sizes = sizes_of(array)
+    sizes = array.sizes
     values = np.empty(sizes, object)
     with cx.gather():
         for position in np.ndindex(sizes):
@@ -319,14 +300,12 @@ def nest(
     cx.nest = Nest(outer, serial)
     try:
         with cx.gather(control=True) as block:
-            names = (
-                "ijkl"[: len(shape)] if len(shape) <= 4 else [f"i{k}" for k in range(len(shape))]
-            )
+            names = ("ijkl"[k] if len(shape) <= 4 else f"i{k}" for k in range(len(shape)))
             index = tuple(cx.variable(I64, name) for name in names)
             yield index
     finally:
         cx.nest = outer
-    axes = tuple(itertools.starmap(ir.Axis, zip(index, shape, strict=True)))
+    axes = tuple(map(ir.Axis, index, shape))
     cx.emit(ir.Nest(axes, tuple(block.stmts), reductions, serial))
 
 
@@ -336,14 +315,8 @@ def in_order(cx: Context, sizes: tuple[int, ...], body: Callable[[Index], None])
         for position in itertools.product(*map(range, sizes)):
             body(tuple(map(build.index, position)))
         return
-    with cx.gather(control=True) as block:
-        var = cx.variable(I64, "k")
-        if len(sizes) > 1 and math.prod(sizes[1:]) > 4:
-            in_order(cx, sizes[1:], lambda rest: body((var, *rest)))
-        else:
-            for position in itertools.product(*map(range, sizes[1:])):
-                body((var, *map(build.index, position)))
-    cx.emit(ir.For(var, extents.ZERO, build.index(sizes[0]), extents.ONE, tuple(block.stmts)))
+    first = (build.index(sizes[0]),)
+    one_by_one(cx, first, lambda k: in_order(cx, sizes[1:], lambda rest: body(k + rest)))
 
 
 def one_by_one(cx: Context, shape: Index, body: Callable[[Index], None]) -> None:
@@ -369,9 +342,14 @@ def compute(cx: Context, value: Value, name: str = "") -> Array:
     return as_array(cx, pack(cx, array)) if array.fixed else materialise(cx, array, name)
 
 
+def fill(cx: Context, out: Array, array: Array) -> None:
+    """Copies an array into a new one of the same shape in memory."""
+    for_each(cx, out.shape, lambda at: places.store(cx, out.place(at), element(cx, array, at)))
+
+
 def materialise(cx: Context, array: Array, name: str = "", dtype: DType | None = None) -> Array:
     result = allocate(cx, array.shape, dtype or array.dtype, name)
-    for_each(cx, array.shape, lambda at: places.store(cx, result.place(at), element(cx, array, at)))
+    fill(cx, result, array)
     return replace(result, spilled=array.spilled, element_rank=array.element_rank)
 
 
@@ -383,14 +361,9 @@ def check_fixed_size(cx: Context, sizes: tuple[int, ...], element: DType) -> Non
 
 def pack(cx: Context, array: Array, to: Type | None = None) -> ir.Expr:
     """An array of constant shape as one value, whose elements have the type `to`."""
-    sizes, part = sizes_of(array), to or array.type
-    if (
-        array.whole
-        and array.fixed
-        and array.rank
-        and not array.loose
-        and stored(array.dtype) == part
-    ):
+    sizes, part = array.sizes, to or array.type
+    one_place = array.whole and array.fixed and array.rank
+    if one_place and not array.loose and stored(array.dtype) == part:
         first = array.place((extents.ZERO,) * array.rank)
         whole = replace(first, dtype=fixed(part, sizes), path=first.path[: -array.rank])
         return promotion.typed(cx, places.load(cx, whole))

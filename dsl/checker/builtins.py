@@ -23,8 +23,9 @@ from . import (
     scalars,
 )
 from .context import Context
+from .loose import Number, Weak, is_literal
 from .precision import TYPES, DType, computed, stored
-from .values import Array, Builtin, Local, Number, Place, Record, Value, Weak, describe, is_literal
+from .values import Array, Builtin, Local, Place, Record, Value, describe
 
 _RENAMED = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
@@ -111,7 +112,7 @@ def _real_scalar(cx: Context, type: Value, name: str) -> Scalar:
 
 
 def _bitcast(cx: Context, x: Value, dtype: Value, /) -> Value:
-    to = _real_scalar(cx, with_width(computed(manipulation.dtype_of(cx, dtype))), "bitcast")
+    to = _real_scalar(cx, with_width(computed(promotion.as_type(cx, dtype))), "bitcast")
 
     def run(value: Value) -> Value:
         if is_literal(value) and not isinstance(value, bool | complex):
@@ -139,7 +140,7 @@ def _result_type(cx: Context, first: Value, /, *others: Value) -> Value:
 
 
 def _isdtype(cx: Context, dtype: Value, kind: Value) -> bool:
-    type = computed(manipulation.dtype_of(cx, dtype))
+    type = computed(promotion.as_type(cx, dtype))
     if isinstance(kind, tuple):
         return any(_isdtype(cx, dtype, item) for item in kind)
     if isinstance(kind, TYPES):
@@ -238,7 +239,9 @@ def _functions() -> dict[str, Callable[..., Value]]:
         **{name: partial(_extreme, name) for name in ("min", "max")},
         **{function.__name__.lstrip("_"): function for function in same_name},
         "imag": lambda cx, x, /: expressions.attribute(cx, x, "imag"),
-        "astype": lambda cx, x, dtype, /: m.copy(cx, calls.call(cx, m.dtype_of(cx, dtype), [x])),
+        "astype": lambda cx, x, dtype, /: m.copy(
+            cx, calls.call(cx, promotion.as_type(cx, dtype), [x])
+        ),
         "matrix_transpose": lambda cx, x, /: m.moveaxis(cx, x, -1, -2),
         "zeros": partial(m.filled, 0),
         "ones": partial(m.filled, 1),

@@ -28,22 +28,11 @@ from . import (
 from .context import Context
 from .frame import Frame
 from .hints import Hints
+from .loose import is_literal, is_loose
 from .precision import TYPES, at_width, computed
 from .records import Compiled
 from .refusals import Refusal, TooBig
-from .values import (
-    POISON,
-    Array,
-    Builtin,
-    Def,
-    Generic,
-    Place,
-    Value,
-    describe,
-    is_constant,
-    is_literal,
-    is_loose,
-)
+from .values import POISON, Array, Builtin, Def, Generic, Place, Value, describe, is_constant
 
 MOST_INLINED = 2000
 _SMALL_FUNCTION = 24  # nodes
@@ -243,7 +232,7 @@ def _run_body(
     if world.depth > syntax.DEEPEST:
         message = f"this call is past the limit of {syntax.DEEPEST} levels of nesting"
         raise TooBig(Diagnostic(cx.site, message, "gk has no recursion"))
-    declared = None if node.result == syntax.Literal(node.span, None) else node.result
+    declared = callee.result
     gives: list[bool] = [True] if declared else [False] if node.kernel or node.result else []
 
     def returned(value: Value) -> None:

@@ -17,9 +17,10 @@ from ..types import SCALARS, Fixed, Struct, Type, with_width
 from . import arrays, folding, promotion, variables
 from .context import Context
 from .frame import Frame
+from .loose import is_literal
 from .precision import TYPES, computed
 from .refusals import Refusal
-from .values import Array, Builtin, Def, Value, is_constant, is_literal
+from .values import Array, Builtin, Def, Value, is_constant
 
 _BY_DTYPE = {type.dtype: type for type in SCALARS.values()}
 
@@ -73,8 +74,13 @@ def from_python(cx: Context, value: object) -> Value:
     if isinstance(value, list):
         return arrays.from_items(cx, [from_python(cx, item) for item in value])
     if isinstance(value, DefRef):
+        # A guest's `constants=` names the guest's own defs.
+        program = "".join(cx.frame.module.prefix.rpartition(":")[:2])
+        name = value.name.rpartition(":")[2].rpartition(".")[2]
         try:
-            return cx.checker.lookup(cx.frame.module, value.name)
+            return cx.checker.lookup(
+                cx.world.modules[program + value.name.removesuffix(name)], name
+            )
         except KeyError:
             raise ValueError(f"this module has no function `{value.name}`") from None
     for kind in (bool, int, float, complex, str):
@@ -132,7 +138,9 @@ def to_python(cx: Context, value: Value) -> object:
     if isinstance(value, Array | ir.Const):
         return _narrowed(promotion.typed(cx, value))
     if isinstance(value, Def | Builtin):
-        return DefRef(value.name)
+        # Built-in functions and the prelude's defs are found from any module.
+        home = value.module if isinstance(value, Def) and not value.module.prelude else None
+        return DefRef((home or cx.frame.module).prefix + value.name)
     if isinstance(value, TYPES):
         return with_width(computed(value))
     return value if is_literal(value) or isinstance(value, str) else None

@@ -65,6 +65,7 @@ class World:
     options: Options
     real: DType
     library: Path
+    modules: dict[str, Module] = field(default_factory=dict)  # by prefix, with those of guests
     structs: dict[Struct, Declared] = field(default_factory=dict)
     # For each def and set of argument types: its function, its errors, or None if it is inlined.
     functions: dict[Hashable, Compiled | Refusal | None] = field(default_factory=dict)

@@ -59,7 +59,7 @@ def _resolve_generic(cx: Context, callee: Def) -> None:
     bound = _bound_names(node) | {name.id for name in _used_names(dims)}
     errors = _unknown_names(cx, (tuple(annotations), node.body), bound)
     for name in node.type_params:
-        if not any(parameters.mentions(param.annotation, [name]) for param in node.params):
+        if not any(parameters.mentions(param.annotation, name) for param in node.params):
             errors.append(
                 Diagnostic(node.span, f"no parameter of `{node.name}` gives the type `{name}`")
             )
@@ -105,12 +105,11 @@ def find_recursion(module: Module) -> list[Diagnostic]:
 
 
 def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
-    text = "mut " * param.mutable + param.annotation.text
     default = constants.evaluate(cx, cx.frame, param.default) if param.default else None
     base = Parameter(
         param.name,
         "const",
-        text,
+        param.annotation,
         mutable=param.mutable,
         has_default=param.default is not None,
         default=constants.to_python(cx, known(default)),
@@ -131,7 +130,7 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
         raise cx.error(f"`{param.name}` is not an array, so a kernel cannot take it as `mut`", help)
     if param.default and default is not None and dims and callee.node.kernel:
         array = arrays.as_array(cx, default)
-        whole = fixed(type or stored(array.dtype), arrays.sizes_of(array))
+        whole = fixed(type or stored(array.dtype), array.sizes)
         value = constants.typed(cx, cx.frame, param.default, whole)
         base = replace(base, default=constants.to_numpy(value))
     rank = None if not dims or any(map(parameters.is_dots, dims)) else len(dims)
@@ -159,7 +158,7 @@ def describe(world: World, callee: Def) -> KernelInfo:
             errors += refusal.diagnostics
     if errors:
         raise Refusal(*errors)
-    result = node.result.text if node.result and node.result.text != "None" else None
+    result = callee.result
     return KernelInfo(node.name, node.doc, tuple(params), node.type_params, result, node.span)
 
 
@@ -171,14 +170,10 @@ def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
 
 
 def sample_arguments(
-    world: World,
-    callee: Def,
-    types: Mapping[str, Type],
-    consts: Mapping[str, object],
-    caller: Module,
+    world: World, callee: Def, types: Mapping[str, Type], consts: Mapping[str, object]
 ) -> tuple[Argument, ...]:
     """A call with these types and `const` values. An array has the fewest axes that fit, or one."""
-    node, cx = callee.node, world.context(caller, callee.node)
+    node, cx = callee.node, world.context(callee.module, callee.node)
     values = {name: constants.from_python(cx, value) for name, value in consts.items()}
     frame = Frame(callee.module, {**{name: types[name] for name in node.type_params}, **values})
     arguments: list[Argument] = []

@@ -28,21 +28,10 @@ from . import (
 )
 from .blocks import Block
 from .context import Context
+from .loose import is_loose
 from .precision import TYPES, DType, computed, element_dtype, fixed_dtype, fixed_shape
 from .refusals import Refusal, suggestion
-from .values import (
-    Array,
-    Builtin,
-    Def,
-    Generic,
-    Local,
-    Place,
-    Record,
-    Uniform,
-    Value,
-    describe,
-    is_loose,
-)
+from .values import Array, Builtin, Def, Generic, Local, Place, Record, Uniform, Value, describe
 
 _MOST_ITEMS = 10_000
 

@@ -158,18 +158,15 @@ def same(cx: Context, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return build.op("eq", a, b)
 
 
-def shown(shape: Index) -> list[str | ir.Expr]:
-    """A shape as parts of a check's message."""
-    parts = [part for extent in shape for part in (", ", extent)]
-    return ["(", *parts[1:], ",)" if len(shape) == 1 else ")"]
-
-
 def require(cx: Context, conditions: list[ir.Expr], text: str, *shapes: Index) -> None:
     """Checks that shapes agree, when compiling if it can. `text` has a `{}` for each shape."""
     if build.FALSE in conditions:
         raise cx.error(text.format(*map(show_shape, shapes)))
     first, *rest = text.split("{}")
-    parts = [p for shape, after in zip(shapes, rest, strict=True) for p in (*shown(shape), after)]
+    parts: list[str | ir.Expr] = []
+    for shape, after in zip(shapes, rest, strict=True):
+        listed = [part for extent in shape for part in (", ", extent)]
+        parts += ["(", *listed[1:], ",)" if len(shape) == 1 else ")", after]
     cx.check(build.all_of(c for c in conditions if c != build.TRUE), first, *parts)
 
 

@@ -11,9 +11,10 @@ from ..span import Span
 from ..types import I64, Scalar, Type, is_untyped, with_width
 from . import arrays, calls, constants, parameters, promotion
 from .context import Context, World
+from .loose import Weak
 from .precision import DType
 from .records import Storage
-from .values import MOST_AXES, Array, Def, Module, Value, Weak
+from .values import MOST_AXES, Array, Def, Value
 
 _MOST_REPEATED = 2_000_000  # nodes
 
@@ -85,12 +86,9 @@ def check_size(cx: Context, kernel: ir.Kernel) -> None:
 
 
 def elaborate(
-    world: World, kernel: Def, args: Sequence[Argument], region_rank: int | None, caller: Module
+    world: World, kernel: Def, args: Sequence[Argument], region_rank: int | None
 ) -> tuple[ir.Kernel, dict[ir.Buffer, Type]]:
-    """The kernel's IR before any pass, and the element types that its untyped arrays must have.
-
-    `caller` is the module in which the names of `const` functions are looked up.
-    """
+    """The kernel's IR before any pass, and the element types that its untyped arrays must have."""
     node = kernel.node
     cx = world.context(kernel.module, node)
     params: dict[int, ir.Var | ir.Buffer] = {}
@@ -111,7 +109,9 @@ def elaborate(
                 f"the argument `{param.name}` of `{node.name}` must be {param.annotation.text}"
             )
         if isinstance(arg, ConstArg):
-            values[param.name] = constants.from_python(world.context(caller, node), arg.value)
+            values[param.name] = constants.from_python(
+                world.context(kernel.module, node), arg.value
+            )
         elif isinstance(arg, ArrayArg):
             if arg.rank > MOST_AXES:
                 raise ValueError(
@@ -137,15 +137,14 @@ def elaborate(
     if region_rank is not None:
         _check_region(cx, node.name, body, region_rank)
     mentioned = walk.names((body, results)) if cx.inputs.uniforms else {}
+    uniforms = tuple((u.key, var) for u, var in cx.inputs.uniforms.items() if var in mentioned)
     result = ir.Kernel(
         node.name,
         tuple(params[k] for k in sorted(params)),
         body,
         results,
         isinstance(value, tuple),
-        tuple(
-            (uniform.key, var) for uniform, var in cx.inputs.uniforms.items() if var in mentioned
-        ),
+        uniforms,
         cx.inputs.region,
         node.span,
     )

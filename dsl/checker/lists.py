@@ -12,8 +12,9 @@ from .. import ir
 from ..types import F32, is_integer
 from . import arrays, promotion, variables
 from .context import Context
+from .loose import Weak, is_loose, kind_of
 from .refusals import Refusal
-from .values import Array, Value, Weak, is_loose, kind_of
+from .values import Array, Value
 
 
 @dataclass(frozen=True)

@@ -219,10 +219,8 @@ def _parallel(cx: Context, node: syntax.For, names: list[str], over: Parallel) -
 
     cx.inputs.outermost |= {axes[0]} if selectable else set()
     body = scoping.leave_early(loop.label, tuple(block.stmts), cx.site)
-    totals = (
-        *(accumulator.reduction for accumulator in cx.totals[nest].accumulators.values()),
-        *(tally.reduction for tally in cx.totals[nest].tallies.values()),
-    )
+    accumulators = *cx.totals[nest].accumulators.values(), *cx.totals[nest].tallies.values()
+    totals = tuple(accumulator.reduction for accumulator in accumulators)
     result = ir.Nest(tuple(axes), body, totals, nest.serial, True, None if outer else over.threads)
     if not outer and Path(frame.module.source.path).parent == cx.world.library.absolute():
         result = replace(result, library=True)

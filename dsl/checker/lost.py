@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from .. import ir, syntax
 from ..types import Scalar
-from . import ordering
+from . import ordering, parameters
 from .context import Context
 from .values import Array, Def, Local, Value
 
@@ -97,7 +97,11 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
             if _reads(stmt, name, writes_count) or _passes_on(cx, stmt, name):
                 return True
             can_end = can_end and not any(isinstance(n, syntax.Jump) for n in syntax.walk(stmt))
-            if can_end and isinstance(stmt, syntax.Assign) and not _mentions(stmt.value, name):
+            if (
+                can_end
+                and isinstance(stmt, syntax.Assign)
+                and not parameters.mentions(stmt.value, name)
+            ):
                 if any(n.id == name for t in stmt.targets for n in syntax.target_names(t)):
                     return False
         return None
@@ -105,7 +109,7 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
     for depth, (block, position) in enumerate(reversed(cx.frame.history.position)):
         if depth and isinstance(loop := block[position], syntax.For | syntax.While):
             before = can_end
-            tested = isinstance(loop, syntax.While) and _mentions(loop.condition, name)
+            tested = isinstance(loop, syntax.While) and parameters.mentions(loop.condition, name)
             if (tested and not _only_changes(loop, name)) or outcome(loop.body):
                 return True
             can_end = before
@@ -117,7 +121,7 @@ def _is_read_later(cx: Context, name: str, *, writes_count: bool) -> bool:
 def _passes_on(cx: Context, stmt: syntax.Stmt, name: str) -> bool:
     """Whether a statement gives the name to a helper that writes to an argument."""
     calls = (node for node in syntax.walk(stmt) if isinstance(node, syntax.Call))
-    return any(_mentions(call, name) and ordering.has_effects(cx, call) for call in calls)
+    return any(parameters.mentions(call, name) and ordering.has_effects(cx, call) for call in calls)
 
 
 def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:
@@ -125,14 +129,14 @@ def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:
 
     Writing through the name counts only if `writes_count`.
     """
-    if not _mentions(stmt, name) or (not writes_count and _only_changes(stmt, name)):
+    if not parameters.mentions(stmt, name) or (not writes_count and _only_changes(stmt, name)):
         return False
     match stmt:
         case syntax.If():
             tests, blocks = zip(*stmt.branches, strict=True)
             inner = [node for block in (*blocks, stmt.otherwise) for node in block]
-        case syntax.For() | syntax.While():
-            tests, inner = (_header(stmt),), list(stmt.body)
+        case syntax.For(over=header) | syntax.While(condition=header):
+            tests, inner = (header,), list(stmt.body)
         case syntax.Assign():
             targets = [item for target in stmt.targets for item in _items(target)]
             plain = [t for t in targets if isinstance(t, syntax.Name) or not writes_count]
@@ -141,7 +145,9 @@ def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:
             return any(node.id == name and id(node) not in roots for node in names)
         case _:
             return True
-    return _mentions(tests, name) or any(_reads(node, name, writes_count) for node in inner)
+    return parameters.mentions(tests, name) or any(
+        _reads(node, name, writes_count) for node in inner
+    )
 
 
 def _only_changes(stmt: syntax.Stmt, name: str) -> bool:
@@ -159,15 +165,7 @@ def _only_changes(stmt: syntax.Stmt, name: str) -> bool:
     return False
 
 
-def _header(loop: syntax.For | syntax.While) -> syntax.Expr:
-    return loop.over if isinstance(loop, syntax.For) else loop.condition
-
-
 def _items(target: syntax.Expr) -> list[syntax.Expr]:
     if not isinstance(target, syntax.Tuple):
         return [target]
     return [part for item in target.items for part in _items(item)]
-
-
-def _mentions(tree: object, name: str) -> bool:
-    return any(isinstance(node, syntax.Name) and node.id == name for node in syntax.walk(tree))

@@ -12,20 +12,15 @@ from ..ir.poly import Poly
 from ..types import F32, I64, UNTYPED, Scalar
 from . import arrays, extents, indexing, ordering, places, promotion, scalars
 from .context import Context
+from .loose import is_loose
 from .precision import TYPES, DType, element_dtype, fixed_dtype, fixed_shape, stored
-from .values import Array, Index, Value, describe, is_loose, known
+from .values import Array, Index, Value, describe, known
 
 
 def flag(cx: Context, value: Value, what: str) -> bool:
     if not isinstance(known(value), bool | int):
         raise cx.error(f"{what} must be True or False, known at compile time")
     return bool(known(value))
-
-
-def dtype_of(cx: Context, value: Value) -> DType:
-    if not isinstance(value, TYPES):
-        raise cx.error(f"expected a type, but this is {describe(value)}")
-    return value
 
 
 def axis_of(cx: Context, axis: Value, rank: int) -> int:
@@ -47,9 +42,7 @@ def axes_of(cx: Context, axis: Value, rank: int) -> tuple[int, ...]:
 
 def _sizes(cx: Context, shape: Value) -> tuple[Value, ...]:
     if arrays.is_array(shape) and (array := arrays.as_array(cx, shape)).fixed and array.rank == 1:
-        return tuple(
-            arrays.element(cx, array, (build.index(k),)) for k in range(*arrays.sizes_of(array))
-        )
+        return tuple(arrays.element(cx, array, (build.index(k),)) for k in range(*array.sizes))
     return shape if isinstance(shape, tuple) else (shape,)
 
 
@@ -70,7 +63,7 @@ def _shape(cx: Context, shape: Value) -> Index:
 
 def _or_default(cx: Context, dtype: Value) -> DType:
     if dtype is not None:
-        return dtype_of(cx, dtype)
+        return promotion.as_type(cx, dtype)
     return UNTYPED if cx.world.real is F32 else cx.world.real
 
 
@@ -155,7 +148,7 @@ def arange(
         count = extents.clamp(
             cx, extents.poly(cx, promotion.cast(cx, scalars.apply(cx, "ceil", length), I64))
         )
-    dtype = type if dtype is None else dtype_of(cx, dtype)
+    dtype = type if dtype is None else promotion.as_type(cx, dtype)
     floats = isinstance(type, Scalar) and type.kind == "float"
     wide = promotion.meet(cx, ir.element_of(stored(dtype)), float) if floats else type
 

@@ -54,8 +54,7 @@ class Loader:
         reals: dict[str, DType] = {"single": F32, "double": F64, "mixed": Soft()}
         self.world = World(self, options, reals[options.precision], library)
         self.modules: dict[tuple[bool, str], Module] = {}
-        self.guests: dict[str, Entry] = {}  # other programs' defs; see `guests.admit`
-        self.prefix = ""  # of the keys of its uniforms
+        self.prefix = ""  # that of its main module, which is empty unless it is a guest
         self.errors: list[Diagnostic] = []
         self.overrides: dict[Entry, object] = {}  # the values given in `constants=`
         self._importing: list[Module] = []
@@ -67,7 +66,7 @@ class Loader:
         """Reads a file's declarations, and the files that it imports."""
         dotted = key and f"{'std.' * in_library}{key.removesuffix('.gk').replace('/', '.')}."
         module = Module(text, key, self.prefix + dotted, in_library, in_library and key in _PRELUDE)
-        self.modules[in_library, key] = module
+        self.modules[in_library, key] = self.world.modules[module.prefix] = module
         self._importing.append(module)
         try:
             self._declare(module)
@@ -186,8 +185,6 @@ class Loader:
     def lookup(self, module: Module, name: str) -> Value:
         if name in module.names:
             return module.names[name].value
-        if name in self.guests:
-            return self.guests[name].value
         if name == "real":
             return self.world.real
         if name in builtins.names():

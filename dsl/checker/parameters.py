@@ -14,9 +14,10 @@ from ..types import I64, Struct, is_untyped, may_match
 from . import arrays, constants, extents, places, promotion, variables
 from .context import Context
 from .frame import Frame
-from .precision import TYPES, DType, computed, element_dtype, fixed_shape, stored
+from .loose import is_loose
+from .precision import DType, computed, element_dtype, fixed_shape, stored
 from .refusals import Refusal, suggestion
-from .values import Array, Def, Generic, Index, Local, Place, Value, describe, is_constant, is_loose
+from .values import Array, Def, Generic, Index, Local, Place, Value, describe, is_constant
 
 Dims = tuple[syntax.Expr, ...]
 
@@ -61,11 +62,8 @@ def split(frame: Frame, node: syntax.Expr) -> tuple[syntax.Expr, Dims]:
 
 
 def type_of(cx: Context, frame: Frame, node: syntax.Expr) -> DType:
-    with cx.inside(frame):
-        type = cx.checker.evaluate(cx, node)
-    if not isinstance(type, TYPES):
-        raise cx.error(f"expected a type, but this is {describe(type)}", span=node.span)
-    return type
+    with cx.inside(frame), cx.at(node.span):
+        return promotion.as_type(cx, cx.checker.evaluate(cx, node))
 
 
 def resolve(cx: Context, frame: Frame, node: syntax.Expr) -> tuple[DType, Dims]:
@@ -92,13 +90,13 @@ def _is_fixed(frame: Frame, dims: Dims) -> bool:
     return constant and not any(map(is_dots, nodes))
 
 
-def mentions(node: syntax.Expr, names: Sequence[str]) -> bool:
-    return any(isinstance(n, syntax.Name) and n.id in names for n in syntax.walk(node))
+def mentions(tree: object, *names: str) -> bool:
+    return any(isinstance(n, syntax.Name) and n.id in names for n in syntax.walk(tree))
 
 
 def depends_on_call(callee: Def, node: syntax.Expr) -> bool:
     consts = [param.name for param in callee.node.params if param.const]
-    return mentions(node, [*callee.node.type_params, *consts])
+    return mentions(node, *callee.node.type_params, *consts)
 
 
 def dims_of(cx: Context, callee: Def, param: syntax.Param) -> Dims:
@@ -297,7 +295,7 @@ def bind_sizes(cx: Context, frame: Frame, shaped: Sequence[Shaped]) -> list[Inde
     for k, axis, node in uses:
         item, actual = shaped[k], shapes[k][axis]
         declared = extents.bind(cx, extents.poly(cx, size_of(cx, frame, node)))
-        others = {o.title: o for n, o in origins.items() if o is not item and mentions(node, [n])}
+        others = {o.title: o for n, o in origins.items() if o is not item and mentions(node, n)}
         text = f"{item.title} has shape {{}}, which does not fit {item.annotation.text}"
         text += "".join(f", since {title} has shape {{}}" for title in others)
         with cx.at(item.span):
@@ -412,7 +410,7 @@ def match(
             else:
                 value = _value_argument(cx, param, value, dtype)
         if isinstance(value, ir.Expr) and any(
-            mentions(p.annotation, [param.name]) for p in node.params
+            mentions(p.annotation, param.name) for p in node.params
         ):
             frame.statics[param.name] = value = cx.let(value, param.name)
         signature.args[param.name] = value

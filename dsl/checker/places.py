@@ -60,9 +60,7 @@ def protected(array: Array, why: str) -> Array:
     """The same array, which cannot be written."""
     if array.root is None or array.read_only:
         return array
-    return replace(
-        array, read_only=why, item=lambda index: replace(array.place(index), read_only=why)
-    )
+    return replace(array, read_only=why, item=lambda at: replace(array.place(at), read_only=why))
 
 
 def store(cx: Context, place: Place, value: Value) -> None:

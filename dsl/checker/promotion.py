@@ -27,8 +27,9 @@ from ..types import (
     with_width,
 )
 from .context import Context
-from .precision import computed, fixed
-from .values import NUMBERS, Array, Value, Weak, describe, is_literal, is_loose, kind_of
+from .loose import NUMBERS, Weak, is_literal, is_loose, kind_of
+from .precision import TYPES, DType, computed, fixed
+from .values import Array, Value, describe
 
 _LEVELS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 
@@ -47,6 +48,12 @@ def real(cx: Context) -> Scalar:
     type = computed(cx.world.real)
     assert isinstance(type, Scalar)
     return type
+
+
+def as_type(cx: Context, value: Value) -> DType:
+    if not isinstance(value, TYPES):
+        raise cx.error(f"expected a type, but this is {describe(value)}")
+    return value
 
 
 def _complex_of(type: Scalar) -> Scalar:
@@ -120,7 +127,7 @@ def common(cx: Context, values: Sequence[Value]) -> Type:
 def typed(cx: Context, value: Value) -> ir.Expr:
     """A value as an expression. A literal takes its default type."""
     if isinstance(value, Array) and (value.fixed or value.rank == 0):
-        return convert(cx, value, fixed(value.type, tuple(map(build.value_of, value.shape))))
+        return convert(cx, value, fixed(value.type, value.sizes))
     if isinstance(value, ir.Expr):
         return value
     if not is_loose(value):

@@ -38,18 +38,7 @@ class Accumulator:
     op: Operator
     reduction: ir.Reduction
     span: Span
-    paths: list[ir.Path] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Tally:
-    """It has an element for each value of the subscripts in `place`. `paths` are those updated."""
-
-    place: Place
-    op: Operator
-    shape: tuple[int, ...]
-    reduction: ir.Reduction
-    span: Span
+    shape: tuple[int, ...] = ()  # of a tally, which has an element for each subscript of `place`
     paths: list[ir.Path] = field(default_factory=list)
 
 
@@ -59,7 +48,7 @@ class Totals:
 
     reads: dict[Local, Span] = field(default_factory=dict)  # of variables from outside the loop
     accumulators: dict[Hashable, Accumulator] = field(default_factory=dict)
-    tallies: dict[Hashable, Tally] = field(default_factory=dict)
+    tallies: dict[Hashable, Accumulator] = field(default_factory=dict)
     updated: dict[ir.Buffer, Hint] = field(default_factory=dict)  # see `tallies.note`
 
 

@@ -82,7 +82,7 @@ def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:
 
 
 def identity(cx: Context, op: Value, dtype: Value, /) -> ir.Expr:
-    type = computed(manipulation.dtype_of(cx, dtype))
+    type = computed(promotion.as_type(cx, dtype))
     return reducer(cx, _operator(cx, op), type).identity
 
 

@@ -18,17 +18,8 @@ from . import folding, promotion
 from .blocks import Block
 from .context import Context
 from .frame import Frame
-from .values import (
-    Number,
-    Value,
-    Weak,
-    describe,
-    is_literal,
-    is_loose,
-    is_pending,
-    kind_of,
-    placeholder,
-)
+from .loose import Number, Weak, is_literal, is_loose, is_pending, kind_of, placeholder
+from .values import Value, describe
 
 BINARY = {
     "+": "add",

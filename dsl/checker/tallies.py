@@ -21,7 +21,7 @@ from .blocks import Nest
 from .context import Context
 from .hints import Hint
 from .precision import computed, fixed
-from .records import Tally
+from .records import Accumulator
 from .refusals import Refusal
 from .values import Array, Def, Index, Operator, Place, Value
 
@@ -87,7 +87,7 @@ def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
     return ir.Reducer(function, identity, reducer.commutative)
 
 
-def _new(cx: Context, place: Place, op: Operator, type: Type) -> Tally:
+def _new(cx: Context, place: Place, op: Operator, type: Type) -> Accumulator:
     assert isinstance(place.root, ir.Buffer)
     shape = [build.value_of(size) for size in cx.storage[place.root].shape]
     part = place.root.type
@@ -96,10 +96,10 @@ def _new(cx: Context, place: Place, op: Operator, type: Type) -> Tally:
         part = member_type(part, step)
     reducer = reduce(_each_of, reversed(shape), reductions.reducer(cx, op, type))
     var = ir.Var(fixed(type, tuple(shape)), f"{place.root.name}_all")
-    return Tally(place, op, tuple(shape), ir.Reduction(var, reducer), cx.span)
+    return Accumulator(place, op, ir.Reduction(var, reducer), cx.span, tuple(shape))
 
 
-def _listed(cx: Context, tally: Tally, paths: list[ir.Path]) -> ir.Reduction:
+def _listed(cx: Context, tally: Accumulator, paths: list[ir.Path]) -> ir.Reduction:
     """The present loop's reduction that is like the tally's."""
     nest, place = cx.nest, tally.place
     assert nest is not None and isinstance(place.root, ir.Buffer)
@@ -134,7 +134,7 @@ def add(cx: Context, place: Place, op: Operator, operand: ir.Expr) -> None:
     cx.emit(ir.Fold(reduction.var, one))
 
 
-def _join(cx: Context, tally: Tally, update: Update, index: Index) -> None:
+def _join(cx: Context, tally: Accumulator, update: Update, index: Index) -> None:
     place, subscripts = tally.place, iter(index)
     at = tuple(next(subscripts) for _ in place.index)
     path = tuple(step if isinstance(step, str) else next(subscripts) for step in place.path)

@@ -25,9 +25,10 @@ from . import (
 )
 from .blocks import Block, Nest
 from .context import Context
+from .loose import is_literal
 from .precision import computed, fixed, fixed_shape, stored
 from .records import Accumulator
-from .values import Array, Def, Index, Local, Operator, Place, Value, is_literal
+from .values import Array, Def, Index, Local, Operator, Place, Value
 
 SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
 FOLDS = (*SCATTERS, "mul")
@@ -67,16 +68,12 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
     outside, scatter = is_outside(cx, target), is_scatter(cx, target, op)
     if isinstance(target.root, ir.Buffer) and not (isinstance(op, Def) or op in FOLDS):
         outside = False
+    by_item = isinstance(op, str) and op != "matmul"
     if isinstance(target, Array):
         if op == "matmul":
             return assign(cx, target, arrays.compute(cx, reductions.combine(cx, op, target, value)))
         _each(cx, target, value, op)
-    elif (
-        fixed_shape(target.dtype)
-        and op != "matmul"
-        and isinstance(op, str)
-        and is_shared(cx, target)
-    ):
+    elif fixed_shape(target.dtype) and by_item and is_shared(cx, target):
         _each(cx, places.items(cx, target), value, op)  # so that each item's update is atomic
     elif not (outside or scatter):
         variables.store(cx, target, reductions.combine(cx, op, places.load(cx, target), value))
@@ -141,9 +138,8 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
             return arrays.one_by_one(cx, target.shape, body)
         if source.rank and not source.loose:
             source = arrays.stretched(cx, source, target.shape)
-            source = (
-                arrays.as_array(cx, arrays.pack(cx, source)) if all(sizes) and sizes else source
-            )
+            if sizes and all(sizes):
+                source = arrays.as_array(cx, arrays.pack(cx, source))
         return arrays.in_order(cx, sizes, body)
     each = arrays.for_each
     if picks and differ and not searches:
@@ -201,11 +197,9 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
 def _result(cx: Context, place: Place, op: Operator, value: Value) -> Value:
     """A stand-in for the updated value."""
     pending = isinstance(place.root, Local) and place.root.pending
-    old = (
-        pending
-        if pending and not fixed_shape(place.dtype)
-        else ir.Var(computed(place.dtype), "old")
-    )
+    old: Value = ir.Var(computed(place.dtype), "old")
+    if pending and not fixed_shape(place.dtype):
+        old = pending
     with cx.gather():
         return reductions.combine(cx, op, old, value)
 

@@ -10,22 +10,19 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import ir, syntax
 from ..errors import Diagnostic
+from ..ir import build
 from ..span import Source
 from ..types import Fixed, Scalar, Struct, Type
 from .blocks import Block, Nest
 from .hints import Hint
+from .loose import NUMBERS, Loose, Weak, kind_of
 from .precision import DType, Soft, computed
 from .refusals import Refusal
 
-if TYPE_CHECKING:
-    from typing import TypeIs
-
-type Number = bool | int | float | complex
-type Loose = Number | Weak
 type Value = (
     Loose | ir.Expr | Place | Array  # numbers, structs and arrays
     | DType | Def | Generic | Builtin  # what can be called
@@ -34,7 +31,6 @@ type Value = (
 )  # fmt: skip
 type Index = tuple[ir.Expr, ...]
 
-NUMBERS = (bool, int, float, complex)  # each holds all those before it
 MOST_AXES = 16
 
 
@@ -43,39 +39,6 @@ class Poison:
 
 
 POISON = Poison()
-
-
-@dataclass(frozen=True, eq=False)
-class Weak:
-    """A run-time number that, like a literal, has no type until it meets one: `1 if c else 2`.
-
-    A `pending` one is a variable whose type is not known yet, in a pass that will be run again.
-    """
-
-    kind: type
-    at: Callable[[Scalar], ir.Expr]
-    pending: bool = False
-    depth: int = 0
-
-
-def placeholder(kind: type, pending: bool = True) -> Weak:
-    return Weak(kind, lambda type: ir.Var(type, "placeholder"), pending)
-
-
-def is_literal(value: object) -> TypeIs[Number]:
-    return isinstance(value, NUMBERS)
-
-
-def is_loose(value: object) -> TypeIs[Loose]:
-    return isinstance(value, (*NUMBERS, Weak))
-
-
-def is_pending(value: Value) -> bool:
-    return isinstance(value, Weak) and value.pending
-
-
-def kind_of(value: Value) -> type:
-    return value.kind if isinstance(value, Weak) else type(value)
 
 
 @dataclass(frozen=True)
@@ -124,6 +87,11 @@ class Array:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape of an array whose shape is known to be constant."""
+        return tuple(map(build.value_of, self.shape))
 
     @property
     def type(self) -> Type:
@@ -217,7 +185,7 @@ class Module:
 
     source: Source
     key: str  # the path that imports find it by, or "" for the main file
-    prefix: str  # of the keys of its uniforms
+    prefix: str  # qualifies its uniforms and defs: "" in the main file, "lib." in lib.gk
     in_library: bool
     prelude: bool  # it is one of the library files that need no import
     doc: str | None = None
@@ -256,6 +224,12 @@ class Def:
     @property
     def name(self) -> str:
         return self.node.name
+
+    @property
+    def result(self) -> syntax.Expr | None:
+        """The annotation of the result, unless there is none or it is `-> None`."""
+        annotation = self.node.result
+        return None if annotation == syntax.Literal(self.node.span, None) else annotation
 
     def __repr__(self) -> str:
         return self.name

@@ -17,23 +17,10 @@ from . import arrays, extents, handles, places, promotion
 from .context import Context
 from .frame import Merged, Scope
 from .hints import Hint
+from .loose import Weak, is_loose, is_pending, placeholder
 from .precision import Soft, fixed, fixed_shape, stored
 from .refusals import Refusal
-from .values import (
-    POISON,
-    Array,
-    Local,
-    Parallel,
-    Place,
-    Range,
-    Value,
-    Weak,
-    describe,
-    is_constant,
-    is_loose,
-    is_pending,
-    placeholder,
-)
+from .values import POISON, Array, Local, Parallel, Place, Range, Value, describe, is_constant
 
 
 def _parts(local: Local) -> list[Local]:
@@ -400,19 +387,13 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
         assert isinstance(memory.root, ir.Buffer)
         cx.storage[memory.root].local = local
     target, first = local.memory, value
-    while (
-        isinstance(first, ir.Const)
-        and fixed_shape(first.type)
-        and len(set(map(repr, first.value))) == 1
-    ):
+    while isinstance(first, ir.Const) and fixed_shape(first.type):
+        if len(set(map(repr, first.value))) > 1:
+            break
         first = build.member(first, 0)
     if not fixed_shape(first.type):  # all its elements are alike, so no table is needed
         source = arrays.stretched(cx, arrays.as_array(cx, first), source.shape)
-    arrays.for_each(
-        cx,
-        target.shape,
-        lambda at: places.store(cx, target.place(at), arrays.element(cx, source, at)),
-    )
+    arrays.fill(cx, target, source)
 
 
 def _narrows(cx: Context, local: Local, array: Array) -> bool:

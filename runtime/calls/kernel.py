@@ -201,5 +201,5 @@ def _signature(info: KernelInfo) -> inspect.Signature:
         for param in info.params
     ]
     return inspect.Signature(
-        parameters, return_annotation=_Text(info.result) if info.result else None
+        parameters, return_annotation=_Text(info.result.text) if info.result else None
     )

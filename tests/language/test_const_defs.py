@@ -95,3 +95,16 @@ def test_its_module_must_have_the_same_arithmetic(option):
     a, b = gk.compile(SOURCE, device="reference"), gk.compile(SOURCE, name="b", **option)
     with raises(TypeError, "'h'", "'g' of b", *option):
         a.f(floats(1), b.g)
+
+
+def test_a_default_is_the_def_of_the_file_that_wrote_it(device, tmp_path):
+    (tmp_path / "lib.gk").write_text(
+        "def g(v: f32):\n    return v + 1\n"
+        "def through(v: f32, h: const = g):\n    return h(v)\n"
+        "kernel f(x: mut f32[n], h: const = g):\n    x[0] = h(x[0])\n"
+    )
+    main = tmp_path / "main.gk"
+    main.write_text("from lib import f, through\ndef g(v: f32):\n    return v + 100\n")
+    m = gk.load(main)
+    assert (after(m.f, device), after(m.f, device, m.g)) == (2, 101)
+    assert m.through(gk.full(1, 1, np.float32, device=device)).item() == 2
