@@ -1,4 +1,9 @@
-"""What a generic parameter's annotation says, for a caller whose struct has no declared type."""
+"""Reads a generic parameter's annotation, for an argument that has no gk type of its own.
+
+Python may pass a dict or a NumPy record for `p: Pair[T]`. The runtime then asks `type_paths` where
+`T` occurs in a `Pair`, infers `T` from the argument's fields, and asks `annotated_type` for the
+struct that results.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from .checker.values import Def, Generic
 from .program import Program, elaborating
 from .types import Type
 
-# Steps into a value: a field's name, or None for any item of a fixed array.
+# A way into a value. Each level is a field's name, or None for any item of a fixed array.
 Path = tuple[str | None, ...]
 
 
@@ -46,7 +51,10 @@ def _names(
 
 
 def type_paths(program: Program, definition: str, parameter: str) -> list[tuple[str, Path]]:
-    """Where the type parameters lie in a value or an element. In `P[P[T]]`, `T` is at `.a.a`."""
+    """Each type parameter in an annotation, with the path to a part that has that type.
+
+    If `P[T]` has the field `a: T`, then in `P[P[T]]` the path of `T` is `("a", "a")`.
+    """
     callee, head = _find(program, definition, parameter)
     with elaborating(program._loader, head.span):
         found = _names(Frame(callee.module), head, ())

@@ -1,4 +1,4 @@
-"""What a checked module tells its caller, and what the caller says of a call's arguments."""
+"""The types that a checked program and its caller exchange: options, declarations, arguments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Math = Literal["ieee", "reproducible", "fast"]
 
 @dataclass(frozen=True)
 class Options:
-    """How a module is compiled. Without `checks`, accesses have no guards."""
+    """How a module is compiled. `checks` turns bounds checks on, and `constants` overrides some."""
 
     precision: Precision = "single"
     math: Math = "ieee"
@@ -28,9 +28,10 @@ class Options:
 class Parameter:
     """A kernel's parameter as declared.
 
-    `type` is that of the value or of an element, or None where it depends on a type parameter;
-    `generic` then names that parameter if the type is just it. `rank` is None for `T[...]`. A
-    parameter such as `real[3]` is an array. `default` is a Python value if `has_default`.
+    `type` is the type of the value or of an element. It is None if it depends on the call; if it is
+    simply a type parameter, `generic` names that. `rank` is None for `T[...]` and for a single
+    value. A parameter such as `real[3]` counts as an array. With `has_default`, `default` is a
+    Python value.
     """
 
     name: str
@@ -81,16 +82,21 @@ class UniformInfo:
 
 @dataclass(frozen=True)
 class DefRef:
-    """A `def` as a `const` argument. Another module's has the prefix given to `guests.admit`."""
+    """A def as a `const` argument, named by its module and its name there.
+
+    `"f"` is in the main file, `"lib.f"` in the imported lib.gk, and `"1:f"` in another program,
+    which was given the prefix `"1:"` by `guests.admit`.
+    """
 
     name: str
 
 
 @dataclass(frozen=True)
 class ArrayArg:
-    """`same_as` is the position of an earlier argument that is the very same view.
+    """An array's element type and rank.
 
-    It is given only if one of the two is `mut`. Other arguments never overlap a `mut` one.
+    `same_as` is the position of an earlier argument that is the very same view. It is given only if
+    one of the two is `mut`. No other argument overlaps a `mut` one.
     """
 
     type: Type

@@ -1,4 +1,12 @@
-"""Whole arrays: composing their elements, and the loops that finally compute them."""
+"""Whole-array expressions, and the loops that finally compute them.
+
+An operation on arrays emits no loop. `a + b` gives a lazy `Array`, whose `item(index)` adds the
+items of `a` and `b`, and a slice or a transpose only changes the subscripts. A loop is emitted when
+the result is stored or reduced. So `y[:] = 2 * a + b` is one loop with no temporary array.
+
+A fixed array has a constant shape and is a value, as a struct is. `pack` turns one into a single IR
+expression. A table is a fixed array whose elements are all literals.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +55,7 @@ def element(cx: Context, array: Array, index: Index) -> Value:
 
 
 def over(buffer: ir.Buffer, shape: Index, dtype: DType, name: str) -> Array:
-    """All of a buffer."""
+    """An array that is the whole of a buffer."""
 
     def item(index: Index) -> Place:
         return Place(buffer, dtype, buffer.name, index)
@@ -86,7 +94,7 @@ def table(cx: Context, values: Any, name: str = "") -> Array:
         if position is None:
             return Weak(kind, lambda type: ir.Member(type, whole(type), index))
         inside = all(0 <= k < n for k, n in zip(position, values.shape, strict=True))
-        number: Number = values[position] if inside else kind()  # outside, a guard has failed
+        number: Number = values[position] if inside else kind()  # if not, a guard has failed
         return number
 
     shape = tuple(map(build.index, values.shape))
@@ -160,7 +168,7 @@ def rearranged(cx: Context, array: Array, shape: Index, source: Callable[[Index]
 
 
 def derived(cx: Context, array: Array, shape: Index, item: Callable[[Index], Value]) -> Array:
-    """An array whose items are some of those of `array`."""
+    """An array whose items are picked from those of `array`. It is a view if `array` is one."""
     extents.check_rank(cx, len(shape))
     sizes = constant_shape(shape)
     can_be_fixed = sizes is not None and 0 not in sizes
@@ -199,7 +207,7 @@ def stretched(cx: Context, array: Array, shape: Index) -> Array:
 
 
 def converted(cx: Context, array: Array, dtype: DType) -> Array:
-    """A lazy array of `dtype`, by the rules of storing."""
+    """A lazy array whose elements are converted to `dtype`, as storing them would."""
 
     def item(index: Index) -> Value:
         value = promotion.convert(cx, element(cx, array, index), stored(dtype))
@@ -227,7 +235,7 @@ def tabulated(cx: Context, array: Array) -> Array:
 
 
 def elementwise(cx: Context, run: Callable[..., Value], *args: Value) -> Value:
-    """`run`, which takes scalars, on arguments that may be arrays."""
+    """Applies `run`, which takes single values, to each element of the broadcast arguments."""
     if not any(map(is_array, args)):
         return run(*args)
     inputs = [as_array(cx, arg) for arg in args]
@@ -294,7 +302,11 @@ def guarded(cx: Context, array: Array, index: Index, guard: ir.Expr | None) -> V
 def nest(
     cx: Context, shape: Index, reductions: tuple[ir.Reduction, ...] = (), cooperate: bool = False
 ) -> Iterator[Index]:
-    """Emits a nest over a shape. With `cooperate`, it may be the second level of an operation."""
+    """Emits a nest over a shape, and yields its indices.
+
+    A nest inside another is serial, unless the outer one is a group. With `cooperate`, it is
+    parallel inside any outermost nest, as the inner loop of a reduction along an axis is.
+    """
     outer = cx.nest
     serial = outer is not None and not (outer.is_group or (cooperate and outer.outer is None))
     cx.nest = Nest(outer, serial)
@@ -310,7 +322,7 @@ def nest(
 
 
 def in_order(cx: Context, sizes: tuple[int, ...], body: Callable[[Index], None]) -> None:
-    """Runs `body` on each subscript of a constant shape, row-major, with no nest."""
+    """Runs `body` on each index of a constant shape, row-major: unrolled, or in plain loops."""
     if math.prod(sizes) <= UNROLLED:
         for position in itertools.product(*map(range, sizes)):
             body(tuple(map(build.index, position)))

@@ -1,4 +1,4 @@
-"""The names that need no import, other than those defined in gk by the library."""
+"""The built-in names that the checker itself defines. The prelude defines the rest in gk."""
 
 from __future__ import annotations
 
@@ -62,6 +62,7 @@ def _operation(title: str, name: str, logical: bool = False) -> Callable[..., Va
 
 
 def _extreme(name: str, cx: Context, *args: Value, **named: Value) -> Value:
+    """`min` or `max`: a reduction of one array, or elementwise on several operands."""
     if len(args) < 2:
         return calls.call(cx, cx.checker.library_def(name), args, named)
     if named:
@@ -259,7 +260,7 @@ def _functions() -> dict[str, Callable[..., Value]]:
 
 @cache
 def names() -> dict[str, Value]:
-    """All but `real`, which depends on the precision."""
+    """Every built-in name but `real`, whose meaning depends on the precision."""
 
     def atomic(name: str) -> Callable[..., Value]:
         if name == "cas":

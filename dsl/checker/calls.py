@@ -1,4 +1,11 @@
-"""Calls. A helper from plain values to a value is a shared `Function`; any other is inlined."""
+"""Calling defs, built-in functions and types.
+
+A def that takes and returns single values, such as `def sq(v: f32): return v * v`, is checked once
+for each set of argument types, and becomes an `ir.Function` that its calls share. Any other def is
+inlined: its body is checked again at each call, with its parameters bound to the arguments. That
+covers a def that takes an array or a `mut` argument, returns a tuple, allocates, or has a parallel
+loop or a run-time check other than `assert`.
+"""
 
 from __future__ import annotations
 
@@ -35,12 +42,12 @@ from .refusals import Refusal, TooBig
 from .values import POISON, Array, Builtin, Def, Generic, Place, Value, describe, is_constant
 
 MOST_INLINED = 2000
-_SMALL_FUNCTION = 24  # nodes
-_LARGEST_BY_VALUE = 1024  # bytes
+_SMALL_FUNCTION = 24  # the most IR nodes in a function that `_expands`
+_LARGEST_BY_VALUE = 1024  # bytes; a def with a larger argument is inlined
 
 
 class _NotPlain(Exception):
-    """A helper gives no single typed value, so it has to be inlined."""
+    """The def turned out not to fit in an `ir.Function`, so it has to be inlined."""
 
 
 _signature = cache(inspect.signature)
@@ -82,6 +89,7 @@ def call(
 def _call_def(
     cx: Context, callee: Def, values: dict[str, Value], spans: Mapping[str, Span]
 ) -> Value:
+    """Calls a def. An array that is given for a single value makes the call elementwise."""
     if callee.recursive:
         raise Refusal
     node = callee.node
@@ -146,7 +154,10 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
 
 
 def _expands(value: ir.Expr, args: list[ir.Expr]) -> bool:
-    """Short integer arithmetic is written out, so that bounds proofs can see through it."""
+    """Whether to put a function's one expression in place of the call.
+
+    That lets constants fold, and lets bounds proofs see through short integer arithmetic.
+    """
     nodes = list(walk.walk(value))
     if len(nodes) > _SMALL_FUNCTION:
         return False
@@ -160,7 +171,7 @@ def _expands(value: ir.Expr, args: list[ir.Expr]) -> bool:
 
 
 def _traced(cx: Context, callee: Def, diagnostic: Diagnostic) -> Diagnostic:
-    """An error in the library is the caller's. One in generic code says how it was reached."""
+    """Moves an error in the library to the user's call. One in a generic def gets a note of it."""
     if callee.module.in_library:
         in_library = diagnostic.span.source == callee.module.source
         return replace(diagnostic, span=cx.span) if in_library else diagnostic
@@ -176,8 +187,8 @@ def is_generic(callee: Def) -> bool:
 
 
 def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -> None:
-    """Computes array expressions, which are otherwise good for one statement only."""
-    # The built-in library writes to nothing that a lazy argument can read.
+    """Computes lazy array arguments, since the def's statements could change what they read."""
+    # The prelude's defs write to nothing that a lazy argument can read, so theirs stay lazy.
     lazily = callee.module.prelude
     mutable = (signature.args[param.name] for param in callee.node.params if param.mutable)
     written = [arg.root for arg in mutable if isinstance(arg, Place | Array)]
@@ -202,7 +213,7 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
 
 
 def _key(value: Value, exact: bool) -> Hashable:
-    """What elaboration can tell of an argument. Constants count only if `exact`."""
+    """What checking a body can learn from an argument. A constant's value counts if `exact`."""
     if isinstance(value, tuple):
         return tuple(_key(item, exact) for item in value)
     if isinstance(value, Array):
@@ -227,7 +238,10 @@ def _run_body(
     hints: Hints,
     on_return: Callable[[Value], None],
 ) -> None:
-    """One pass over a body. `on_return` gets each result, or None, once it fits the annotation."""
+    """One pass over a body.
+
+    `on_return` is called for each `return`, with the result converted as its annotation asks.
+    """
     node, world = callee.node, cx.world
     if world.depth > syntax.DEEPEST:
         message = f"this call is past the limit of {syntax.DEEPEST} levels of nesting"
@@ -250,7 +264,7 @@ def _run_body(
     frame = Frame(callee.module, dict(signature.types), hints, signature.frame.site)
     frame.names.base, frame.flow.stretch, frame.flow.on_return = cx.block, cx.stretch, returned
     frame.claims.version = hints.version
-    # A helper that is checked with no caller may yet be given a fixed array, which `=` fills.
+    # In a def checked with no caller, a constant shape may be a fixed array, which `=` writes to.
     alone = world.depth == 0 and not node.kernel
     frame.history.writable = frozenset(
         name
@@ -297,7 +311,7 @@ def _bind_parameter(
 def compile_function(
     cx: Context, callee: Def, signature: parameters.Signature, any_size: bool = False
 ) -> Compiled | None:
-    """The shared function for these argument types, unless the helper has to be inlined."""
+    """The shared function for these argument types, or None if the def has to be inlined."""
     node, world = callee.node, cx.world
     sizes = [with_width(v.type).dtype.itemsize for v in _plain(callee, signature).values()]
     plain = len(sizes) == sum(not param.const for param in node.params)
@@ -317,7 +331,7 @@ def compile_function(
             world.functions[key] = None
         except Refusal as refusal:
             world.functions[key] = refusal
-        if callee.module.in_library:  # what it inlines is no fault of the user's
+        if callee.module.in_library:  # the library's inlined calls do not count against the limit
             world.inlined = inlined
     outcome = world.functions[key]
     if isinstance(outcome, Refusal):
@@ -326,7 +340,7 @@ def compile_function(
 
 
 def _at_width(value: Value, wide: bool) -> Value:
-    """A type or a stand-in for a value, with an untyped float made f32 or f64."""
+    """Makes an untyped float f32 or f64, in a type or in a stand-in for an argument."""
     if isinstance(value, ir.Expr) and is_untyped(value.type):
         type = with_width(value.type, wide)
         is_const = isinstance(value, ir.Const)
@@ -335,7 +349,11 @@ def _at_width(value: Value, wide: bool) -> Value:
 
 
 def _for_each_width(cx: Context, callee: Def, signature: parameters.Signature) -> Compiled:
-    """A helper that is given untyped floats. Its code may depend on their width, as `exp` does."""
+    """Compiles a def that is given untyped floats, whose width is not decided until later.
+
+    The def's code may depend on the width, as that of `exp` does. So it is checked for f32 now, and
+    for f64 if the pass `widths` asks for that.
+    """
 
     def version(wide: bool) -> Compiled | None:
         statics = {name: _at_width(v, wide) for name, v in signature.frame.statics.items()}
@@ -397,6 +415,7 @@ def _function(cx: Context, callee: Def, signature: parameters.Signature) -> Comp
 
 
 def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
+    """Emits a def's or a kernel's body in place, and gives its result."""
     world = cx.world
     context = cx.nest and (cx.nest.is_group, cx.nest.serial)
     hints = world.hints.setdefault((_instance_key(callee, signature, True), context), Hints())
@@ -412,12 +431,12 @@ def inline(cx: Context, callee: Def, signature: parameters.Signature) -> Value:
                 return arrays.materialise(cx, value, "result")
             return replace(value, copies=True) if value.spilled else value
         if value.is_view or (callee.module.prelude and value.root is None and value.rank):
-            # Only a parameter is read-only, so such a fixed array may be the caller's own.
+            # A read-only fixed array is a parameter, so it may be the caller's: bind a copy.
             return replace(value, name="", copies=value.spilled and bool(value.read_only))
         return variables.freeze(cx, value, "result")
 
     def run() -> Value:
-        # Only calls within inlined calls can multiply.
+        # Only calls inside inlined defs count, since only their number can grow exponentially.
         world.inlined += world.depth > 1 and not callee.module.prelude
         if world.inlined > MOST_INLINED:
             message = f"this kernel is past the limit of {MOST_INLINED} inlined calls"
@@ -447,7 +466,7 @@ def _inline_with_exits(
     hints: Hints,
     keep: Callable[[Value], Value],
 ) -> Value:
-    """Each `return` sets a hidden variable and leaves a `Scope`."""
+    """Inlines a body that returns early: each `return` sets a hidden variable and jumps out."""
     label = ir.Label(callee.name)
     outer = Frame(callee.module, hints=hints, site=signature.frame.site)
     outer.names.base = cx.block

@@ -1,4 +1,4 @@
-"""Values known when compiling, and their passage to and from Python."""
+"""Evaluating constants, and converting them to and from Python objects."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ def _folded(cx: Context, value: Value) -> Value:
 
 
 def _held(cx: Context, value: Value, type: Type | None) -> Value:
+    """A constant's value in the form that is kept: an array becomes a table or a single value."""
     if isinstance(value, Array):
         value = arrays.tabulated(cx, value)
         sizes = arrays.constant_shape(value.shape)
@@ -54,6 +55,7 @@ def _held(cx: Context, value: Value, type: Type | None) -> Value:
 
 
 def named(cx: Context, value: Value, name: str) -> Value:
+    """Gives a table or a struct its constant's name, which the generated code then uses."""
     if isinstance(value, Array):
         return arrays.table(cx, value.table, name)
     if isinstance(value, ir.Const) and isinstance(value.type, Fixed | Struct):
@@ -62,7 +64,7 @@ def named(cx: Context, value: Value, name: str) -> Value:
 
 
 def from_python(cx: Context, value: object) -> Value:
-    """A `const` argument, or the new value of a constant."""
+    """Converts a `const` argument, or a value given in `constants=`."""
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufc":
         value = value.tolist()
     if isinstance(value, np.dtype) and value in _BY_DTYPE:
@@ -96,7 +98,7 @@ def override(cx: Context, node: syntax.Constant, value: object, type: Type | Non
     """The value that `constants=` gives. It takes the type of the declared one, if that has any."""
     declared = evaluate(cx, cx.frame, node.value, type)
     type = declared.type if isinstance(declared, ir.Const) else None
-    # A tuple and a table differ under `+` and `*`, so the declaration says which this is.
+    # `+` and `*` treat tuples and fixed arrays differently, so keep the kind that was declared.
     if isinstance(value, tuple | list) and isinstance(declared, tuple | Array):
         value = tuple(value) if isinstance(declared, tuple) else list(value)
     try:
@@ -108,6 +110,7 @@ def override(cx: Context, node: syntax.Constant, value: object, type: Type | Non
 
 
 def _shaped(cx: Context, value: object, type: Type | None) -> Value:
+    """As `from_python`, but a dict or a NumPy record becomes a struct if `type` is one."""
     if isinstance(type, Struct) and isinstance(value, np.void | np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
     if not (isinstance(type, Struct) and isinstance(value, Mapping)):
@@ -119,12 +122,12 @@ def _shaped(cx: Context, value: object, type: Type | None) -> Value:
 
 
 def _narrowed(value: ir.Expr) -> ir.Expr:
-    """Python sees an untyped float as `real`."""
+    """Makes an untyped float f32, which is what Python sees."""
     return flexible.convert(value, with_width(value.type))
 
 
 def to_numpy(value: ir.Const) -> NDArray[Any]:
-    """An array that cannot be written, since every call shares it."""
+    """A parameter's default as an array. It is read-only, since every call shares it."""
     from ..interpreter.batched import constant
 
     array = constant(with_width(value.type), build.value_of(_narrowed(value)))[0, ...]

@@ -1,4 +1,4 @@
-"""The state of one kernel or function being elaborated, and the emitting of its statements."""
+"""The state of checking, the emitting of IR statements, and the interface for calling upwards."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .records import Compiled, Declared, Inputs, Known, Revisions, Storage, Tota
 from .refusals import Refusal
 from .values import Array, Def, Index, Module, Uniform, Value
 
-# One step of elaboration adds fewer levels than this leaves of `ir.DEEPEST`.
+# Half of the limit, which leaves room for the levels that any one operation adds.
 _SHALLOW = ir.DEEPEST // 2
 
 
@@ -113,6 +113,7 @@ class Context:
 
     @property
     def site(self) -> Span:
+        """The line that a run-time error names: inside the prelude, that of the user's call."""
         return self.frame.site or self.span
 
     @contextmanager
@@ -135,7 +136,11 @@ class Context:
 
     @contextmanager
     def gather(self, block: Block | None = None, *, control: bool = False) -> Iterator[Block]:
-        """Emits into another block. With `control`, it may run any number of times."""
+        """Emits into another block, by default a new one.
+
+        Unless the caller uses the block, its statements are dropped: that is how the checker tries
+        an operation just to learn its type. With `control`, the block may run any number of times.
+        """
         outer, stretch = self.block, self.stretch
         self.block = block or Block(outer.depth + 1)
         was_open, self.block.open = self.block.open, True
@@ -160,11 +165,12 @@ class Context:
             flow.decided = decided
 
     def splice(self, block: Block) -> None:
+        """Appends a gathered block's statements to the present block."""
         self.block.stmts += block.stmts
         block.joined = self.block
 
     def until_stable[T](self, hints: Hints, run: Callable[[], T]) -> T:
-        """Runs a body until it teaches nothing new. Only the last pass emits or fails."""
+        """Repeats `run` until it adds no hint. Only the last pass's IR and errors are kept."""
         outer = self.errors
         try:
             while True:
@@ -196,12 +202,13 @@ class Context:
         return var
 
     def declare(self, type: Type, name: str) -> ir.Var:
+        """A variable that can be assigned."""
         var = ir.Var(type, name)
         self.emit(ir.Declare(var))
         return var
 
     def let(self, value: ir.Expr, name: str = "t", block: Block | None = None) -> ir.Expr:
-        """The value as of now, in a form that is free to use again."""
+        """Computes the value here, as a variable or a constant that can be used many times."""
         if isinstance(value, ir.Const) or (isinstance(value, ir.Var) and value in self.known.homes):
             return value
         var = self.variable(value.type, name, block)
@@ -210,7 +217,7 @@ class Context:
         return var
 
     def visible(self, expr: ir.Expr, depth: int | None = None) -> bool:
-        """Whether a constant or an unchanging variable can be used here, or at `depth`."""
+        """Whether a constant or an unchanging variable is in scope here, or at `depth`."""
         if not isinstance(expr, ir.Var):
             return True
         home = self.known.homes.get(expr, self.block).home
@@ -222,7 +229,7 @@ class Context:
         *message: str | ir.Expr,
         kind: Literal["bounds", "assert", "value"] = "value",
     ) -> None:
-        """Emits a check whose message is text and i64 values."""
+        """Emits a run-time check. The parts of its message are text and i64 values."""
         if condition == build.TRUE:
             return
         pieces, values = [""], []
@@ -251,12 +258,13 @@ class Context:
         return self._depths[id(node)][1]
 
     def shallow[V: Value](self, value: V) -> V | ir.Expr:
+        """Binds a deep expression to a variable, so that the IR stays within its limit on depth."""
         if isinstance(value, ir.Expr) and self.depth(value) > _SHALLOW:
             return self.let(value)
         return value
 
     def reusable(self, value: ir.Expr, name: str = "t") -> ir.Expr:
-        """`value`, in a form that one statement may mention twice."""
+        """As `let`, but short arithmetic stays written out, so that bounds proofs can read it."""
         if self.depth(value) <= 4 and all(
             isinstance(node, ir.Op | ir.Var | ir.Const) for node in walk.walk(value)
         ):

@@ -1,4 +1,7 @@
-"""Checking a whole file, before any call says what its generic parts are for."""
+"""Checking a file's declarations when it is loaded, before there is any call.
+
+A generic definition has no types yet, so only its names and its parameters can be checked.
+"""
 
 from __future__ import annotations
 
@@ -50,6 +53,7 @@ def _unknown_names(cx: Context, tree: object, bound: set[str]) -> list[Diagnosti
 
 
 def _resolve_generic(cx: Context, callee: Def) -> None:
+    """Checks that a generic definition's names exist, and that a call can infer each type."""
     node, frame = callee.node, cx.frame
     annotations = [param.annotation for param in node.params if not param.const]
     results = node.result.items if isinstance(node.result, syntax.Tuple) else [node.result]
@@ -68,7 +72,7 @@ def _resolve_generic(cx: Context, callee: Def) -> None:
 
 
 def find_recursion(module: Module) -> list[Diagnostic]:
-    """Marks the definitions that call themselves. Imports have no cycles, so one file holds all."""
+    """Reports and marks recursive defs. Imports have no cycles, so a cycle lies within one file."""
     defs = {
         name: entry.definition
         for name, entry in module.names.items()
@@ -138,7 +142,7 @@ def _parameter(cx: Context, callee: Def, param: syntax.Param) -> Parameter:
 
 
 def describe(world: World, callee: Def) -> KernelInfo:
-    """A definition's parameters. It refuses those that no call could fit."""
+    """A definition's parameters, for Python. A parameter that no call could fit is an error."""
     node = callee.node
     cx, params = world.context(callee.module, node), []
     errors: list[Diagnostic] = []
@@ -172,7 +176,10 @@ def plain_arguments(info: KernelInfo) -> tuple[ArrayArg | ValueArg, ...]:
 def sample_arguments(
     world: World, callee: Def, types: Mapping[str, Type], consts: Mapping[str, object]
 ) -> tuple[Argument, ...]:
-    """A call with these types and `const` values. An array has the fewest axes that fit, or one."""
+    """Makes up a call with these types and `const` values.
+
+    Each array gets the fewest axes that fit its annotation, but at least one.
+    """
     node, cx = callee.node, world.context(callee.module, callee.node)
     values = {name: constants.from_python(cx, value) for name, value in consts.items()}
     frame = Frame(callee.module, {**{name: types[name] for name in node.type_params}, **values})
@@ -188,7 +195,10 @@ def sample_arguments(
 
 
 def _check_helper(cx: Context, callee: Def) -> None:
-    """Calls a helper with stand-ins. An array of constant shape is taken to be a fixed one."""
+    """Checks a def by calling it with made-up arguments.
+
+    A small array of constant shape is passed as a fixed array.
+    """
     values: dict[str, Value] = {}
     cx.frame.names.base = cx.block
     for param in callee.node.params:
@@ -211,7 +221,7 @@ def _check_helper(cx: Context, callee: Def) -> None:
 
 
 def check_definition(world: World, callee: Def) -> KernelInfo:
-    """Checks what it can with no call. A kernel that is not generic is left to be specialised."""
+    """Checks what can be checked with no call. The caller checks a non-generic kernel's body."""
     cx, info = world.context(callee.module, callee.node), describe(world, callee)
     if callee.node.decorators:
         parameters.reduction_of(cx, callee)

@@ -1,4 +1,8 @@
-"""Evaluating expressions."""
+"""Evaluating expressions.
+
+`locate` gives an expression's value without reading memory, so `x[i]` is still a place that can be
+assigned to. `evaluate` also reads that place.
+"""
 
 from __future__ import annotations
 
@@ -134,7 +138,11 @@ def operands(
     written: Sequence[syntax.Expr] = (),
     names: Sequence[str] = (),
 ) -> list[Value]:
-    """Evaluates left to right. The nodes among `written` stay places; new arrays get `names`."""
+    """Evaluates nodes from left to right.
+
+    Those in `written` are `mut` arguments, and stay places. `names` has, for each node, the name to
+    give any array that it makes.
+    """
     values: list[Value] = []
     kept = 0
     for node in nodes:
@@ -179,7 +187,7 @@ def _call(cx: Context, node: syntax.Call) -> Value:
 
 
 def _bounded(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
-    """A tuple may hold another twice, so a few lines can make one of any length."""
+    """Limits a tuple's size. Repeating `t = (t, t)` would double it with each line."""
     waiting, count = [items], 0
     while waiting:
         count += len(inner := waiting.pop())
@@ -190,7 +198,7 @@ def _bounded(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
 
 
 def operate(cx: Context, name: str, *args: Value) -> Value:
-    """An operation of `scalars`, or matmul, on values of any sort."""
+    """Applies an operator to numbers, tuples or arrays. `name` is as in `scalars.BINARY`."""
     if name == "matmul":
         return composites.matmul(cx, args)
     if any(isinstance(arg, tuple) for arg in args):
@@ -208,7 +216,7 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
 
 
 def _chain(cx: Context, node: syntax.Chain) -> Value | lists.List:
-    """Its value, which is a `lists.List` if the operators only join and repeat lists."""
+    """Evaluates `a + b - c`. If the operators only join and repeat lists, it gives a `List`."""
     result = _operand(cx, node.operands[0])
     for op, operand in zip(node.ops, node.operands[1:], strict=True):
         if ordering.has_effects(cx, operand):
@@ -289,6 +297,7 @@ def _compare(cx: Context, node: syntax.Compare) -> Value:
 
 
 def condition(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
+    """A node as a condition. It is a Python bool if untyped constants decide it."""
     with cx.at(node.span):
         if isinstance(node, syntax.Logic):
             return promotion.truth(cx, _logic(cx, node, partial(condition, cx)))
@@ -296,7 +305,7 @@ def condition(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
 
 
 def condition_or_placeholder(cx: Context, node: syntax.Expr) -> ir.Expr | bool:
-    """A condition. If it is wrong, the blocks under it are still checked."""
+    """As `condition`, but an error is only recorded, so that the blocks under it are checked."""
     try:
         return condition(cx, node)
     except Refusal as refusal:
@@ -320,6 +329,7 @@ def _logic(cx: Context, node: syntax.Logic, run: Callable[[syntax.Expr], Value])
 def _choose(
     cx: Context, node: syntax.Expr, test: ir.Expr | bool, *sides: Callable[[], Value]
 ) -> Value:
+    """`a if test else b`. Each of the two `sides` evaluates its operand when called."""
     if isinstance(test, bool):
         return sides[not test]()
     if isinstance(test, ir.Const):
@@ -333,7 +343,7 @@ def _choose(
 
 
 def _choose_known(cx: Context, test: bool, *sides: Callable[[], Value]) -> Value:
-    """A typed constant picks a side now, but the type is the one it would have at run time."""
+    """A choice by a typed constant. The result has the type that a run-time choice would give."""
     value = sides[not test]()
     try:
         _, other = scalars.branch(cx, sides[test])
@@ -389,7 +399,10 @@ def _subscript(cx: Context, node: syntax.Subscript, store: bool) -> Value:
 
 
 def _refuse_coordinates(cx: Context, node: syntax.Subscript, array: Array, item: Value) -> None:
-    """A short vector picks slices in NumPy, but one cell in most languages for simulations."""
+    """Refuses `grid[v]` for a short vector `v`, which is ambiguous.
+
+    NumPy would pick several rows, but most languages for simulations would pick one cell.
+    """
     if not arrays.is_array(item):
         return
     with cx.gather():

@@ -1,4 +1,10 @@
-"""Sizes in a canonical form, so that equal sizes are the same variable."""
+"""Arithmetic on sizes, in a canonical form, so that equal sizes are the same variable.
+
+A size is kept as a polynomial in variables that never change. `bind` gives each distinct polynomial
+one variable. So `x[1:]` and `x[:-1]` have the very same length, `max(n - 1, 0)`, and adding them
+needs no run-time check of their shapes. What is not a polynomial, such as that `max`, is bound to a
+variable of its own, which then counts as an unknown.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +23,7 @@ _LONGEST_CHAIN = 24
 
 
 def _share(cx: Context, key: Hashable, value: ir.Expr, name: str = "size") -> ir.Expr:
-    """Binds pure arithmetic once, as far out as its operands allow."""
+    """Binds pure arithmetic to one variable for each `key`, in the outermost block that can."""
     if isinstance(value, ir.Const | ir.Var):
         return value
     if key not in cx.known.bound or not cx.visible(cx.known.bound[key]):
@@ -70,7 +76,7 @@ def apply(cx: Context, name: str, *args: Poly) -> Poly:
 
 
 def _expr(cx: Context, value: Poly) -> ir.Expr:
-    """A long polynomial would be too deep as one expression."""
+    """A polynomial as an expression. A long one is bound in pieces, to keep the tree shallow."""
     if len(value.terms) <= 8:
         return value.expr()
     first = set(list(value.terms)[:8])
@@ -79,7 +85,7 @@ def _expr(cx: Context, value: Poly) -> ir.Expr:
 
 
 def is_size(cx: Context, value: Poly) -> bool:
-    """Whether the value is known not to be negative. Huge factors could make it wrap."""
+    """Whether the value is known not to be negative. A huge factor could wrap, so it is not."""
     small = value.constant is not None or all(factor < 2**16 for factor in value.terms.values())
     positive = all(factor > 0 for factor in value.terms.values())
     return small and positive and all(atom in cx.known.sizes for atom in value.atoms)
@@ -99,12 +105,12 @@ def clamp(cx: Context, value: Poly) -> Poly:
 
 
 def count(cx: Context, distance: Poly, step: Poly) -> Poly:
-    """How many steps, which are positive, start within `distance`."""
+    """The length of `range(0, distance, step)`, for a positive step."""
     if step == 1:
         return clamp(cx, distance)
     if step.constant is not None and step.constant < 2**31:
         return clamp(cx, apply(cx, "floordiv", distance + step - 1, step))
-    # The same, but a huge step cannot make it wrap.
+    # This form gives the same count, and does not overflow for a huge step.
     return clamp(cx, apply(cx, "floordiv", distance - 1, step) + 1)
 
 
@@ -133,6 +139,7 @@ def range_length(cx: Context, start: Poly, stop: Poly, step: Poly) -> Poly:
 
 
 def bind(cx: Context, value: Poly, name: str = "size") -> ir.Expr:
+    """The variable or the constant that holds a polynomial's value."""
     return _share(cx, value, _expr(cx, value), name)
 
 
@@ -150,7 +157,7 @@ def row_major(cx: Context, index: Index, shape: Index) -> ir.Expr:
 
 
 def same(cx: Context, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """`a == b`, decided now if it can be."""
+    """The condition `a == b`, which is a constant if it can be decided now."""
     if a != b and not isinstance(a, ir.Dim) and not isinstance(b, ir.Dim):
         difference = (poly(cx, a) - poly(cx, b)).constant
         if difference is not None:
@@ -159,7 +166,7 @@ def same(cx: Context, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def require(cx: Context, conditions: list[ir.Expr], text: str, *shapes: Index) -> None:
-    """Checks that shapes agree, when compiling if it can. `text` has a `{}` for each shape."""
+    """Checks that shapes agree, now if possible, else at run time. `text` has a `{}` per shape."""
     if build.FALSE in conditions:
         raise cx.error(text.format(*map(show_shape, shapes)))
     first, *rest = text.split("{}")
@@ -213,7 +220,7 @@ def require_fit(cx: Context, shape: Index, target: Index) -> None:
 
 
 def spread(cx: Context, index: Index, shape: Index, source: Index) -> Index:
-    """The subscripts, in an array of shape `source`, of element `index` of its broadcast."""
+    """Maps an `index` of the broadcast `shape` back to subscripts of the `source` shape."""
     result: list[ir.Expr] = [ZERO] * (len(source) - len(shape))
     rank = min(len(source), len(shape))
     for axis in range(-rank, 0):

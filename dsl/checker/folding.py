@@ -18,12 +18,12 @@ _MOST_STEPS = 100_000  # a few seconds' worth
 
 
 def folded(cx: Context, value: Value) -> ir.Const:
-    """What does not fold by itself, such as a helper with a loop, is run by the interpreter."""
+    """The constant that an expression computes, such as a call of a def that has a loop."""
     if isinstance(value, ir.Const):
         return value
     if cx.inputs.uniforms or not isinstance(value, ir.Expr):
         raise cx.error("this must be known at compile time")
-    from ..interpreter import interpret
+    from ..interpreter import interpret  # here, since most programs never need to load it
 
     kernel = ir.Kernel("constant", (), scoping.tidy(tuple(cx.block.stmts), (value,)), (value,))
     kernel = reproducible.expanded(

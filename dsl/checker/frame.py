@@ -14,7 +14,10 @@ from .values import Array, Local, Module, Place, Value
 
 @dataclass(frozen=True)
 class Merged:
-    """A name that each branch bound in its own way. Using it calls for another pass."""
+    """A name that each branch bound separately, as a chain of `Let`s.
+
+    If the name is used after the branches, it has to be a variable, and the body is run again.
+    """
 
     stand_in: Local
 
@@ -26,12 +29,12 @@ type Scope = dict[str, Binding]
 
 @dataclass(eq=False)
 class Loop:
-    """For each way out of an iteration, it keeps the names bound in the loop by then."""
+    """A loop being checked. For each `break` and `continue`, it keeps the names bound by then."""
 
     label: ir.Label
-    scope: int
+    scope: int  # the position of its body's scope in `Names.scopes`
     parallel: bool = False
-    first_read: int = 0  # where its part of the frame's `outer_reads` starts
+    first_read: int = 0  # the length of `Names.outer_reads` when the loop began
     breaks: list[Scope] = field(default_factory=list)
     continues: list[Scope] = field(default_factory=list)
 

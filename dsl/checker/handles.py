@@ -1,4 +1,16 @@
-"""Array names that are rebound under control flow, whose array is known only at run time."""
+"""Array names that are rebound in a loop or an `if`, so that their array is known only at run time.
+
+    for _ in range(steps):
+        new[1:-1] = old[:-2] + old[2:]
+        old, new = new, old
+
+Each such name gets a handle: a buffer with no memory of its own, which an `ir.View` points at the
+name's present array.
+
+The assignment above needs no temporary copy, provided that `old` and `new` never share memory. That
+holds while each handle is given only buffers that no handle has had, or the handles swap. Any other
+rebinding marks the body "tangled", and `may_overlap` then assumes the worst.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +33,7 @@ _COPY_HELP = "make it an array of its own first, with `copy(...)`"
 
 
 def _apart(storage: Storage) -> Frame | None:
-    """The frame of a handle, if no two handles of that frame ever hold the same storage."""
+    """The frame that a handle belongs to, unless two of that frame's handles may share memory."""
     frame = storage.frame if storage.hint else None
     return frame if frame and "tangled" not in frame.hints["<arrays>"] else None
 
@@ -41,7 +53,7 @@ def may_overlap(cx: Context, a: object, b: object) -> bool:
 
 
 def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
-    """Handles stay apart while each takes only storage that none has had, or they trade."""
+    """Records that a handle now points at `source`, and notices if handles may share memory."""
     frame, storage = cx.frame, cx.storage[source]
     if frame.claims.swapping or source is handle.buffer:
         return
@@ -52,7 +64,7 @@ def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
     elif frame.claims.version in (
         -1,
         frame.hints.version,
-    ):  # otherwise the names' sorts may yet change
+    ):  # wait until the other hints are stable
         frame.hints["<arrays>"].mark("tangled")
 
 
@@ -90,7 +102,7 @@ def is_shared(cx: Context, buffer: ir.Buffer) -> bool:
 
 
 def _window(cx: Context, array: Array) -> tuple[Place, Index, tuple[Index, ...]]:
-    """A view's first element, and the steps along each of its axes."""
+    """A view's place, its first element's subscripts, and their steps along each of its axes."""
     axes = tuple(ir.Var(I64, "axis") for _ in array.shape)
     with cx.gather() as block:
         place = array.place(axes)
@@ -124,12 +136,15 @@ def declare(cx: Context, name: str, array: Array, hint: Hint) -> Handle:
 
 
 def is_new(cx: Context, array: Array) -> bool:
-    """Whether no name holds the storage of this view, so that a copy can stand for it."""
+    """Whether this array was just allocated and has no name, so nothing else can refer to it."""
     return not array.name and isinstance(array.root, ir.Buffer) and cx.storage[array.root].allocated
 
 
 def _sized_early(cx: Context, handle: Handle, array: Array) -> Array:
-    """In a nest, `lifetimes` makes the storage beside the name, where its size must be known."""
+    """Copies a view of a new buffer whose size is not known where the handle is declared.
+
+    In a nest, the pass `lifetimes` moves the allocation up to that declaration.
+    """
     assert isinstance(array.root, ir.Buffer)
 
     def known(shape: Index) -> bool:
@@ -142,7 +157,7 @@ def _sized_early(cx: Context, handle: Handle, array: Array) -> Array:
 
 
 def point(cx: Context, handle: Handle, array: Array, first: bool) -> Array:
-    """Points the handle at a view. `first` is for a name that is not bound at this point."""
+    """Points the handle at a view. `first` says that the name is not bound at this point."""
     array = _sized_early(cx, handle, array)
     place, origin, steps = _window(cx, array)
     assert isinstance(place.root, ir.Buffer)

@@ -1,4 +1,7 @@
-"""Facts about a body that are needed before the line that reveals them."""
+"""Facts about a body that are needed before the line that reveals them.
+
+Each new fact raises `Hints.version`, which makes `Context.until_stable` run the body again.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +12,23 @@ from ..types import Type
 
 Flag = Literal[
     "several",  # a variable is assigned more than once, so it has one promoted type
-    "mutable",  # ... and under control flow, so it cannot be a chain of `Let`s
+    "mutable",  # a variable is assigned in a loop or an `if`, so it cannot be a chain of `Let`s
     "settled",  # nothing more will decide a variable's type, so it takes its default
-    "in_memory",  # a parallel loop changes a fixed array in a way that a variable cannot take
-    "stored",  # ... by plain stores or atomics, so that its sums are scatters, as any array's are
-    "collides",  # iterations of a loop may update one element of such an array
-    "mixed",  # ... but the loop is no reduction, as it uses the array in another way too
+    "in_memory",  # a parallel loop changes a fixed array other than by a reduction
+    "stored",  # that change is a store or an atomic, so sums into the array are scatters too
+    "collides",  # iterations of a loop may update one element of an array that is in memory
+    "mixed",  # such a loop also uses the array in another way, so it is not a reduction
     "read_only",  # an array name is at times bound to an array that cannot be written
-    "shared",  # ... or to one that other iterations can see
-    "narrow",  # in mixed precision, an array name trades with one that holds f32
-    "tangled",  # two such names of a body may hold the same storage
+    "shared",  # an array name is at times bound to an array that other iterations can see
+    "narrow",  # in mixed precision, an array name swaps with one that is stored as f32
+    "tangled",  # two rebound array names of a body may share memory
     "group",  # a parallel loop holds parallel loops
     "early",  # a body returns from under control flow
 ]
 
 
 class Hint:
-    """What is known of one variable, loop or body. It only ever grows."""
+    """What is known of one variable, loop or body. A flag, once set, is never cleared."""
 
     def __init__(self, owner: Hints) -> None:
         self.owner = owner
@@ -34,10 +37,10 @@ class Hint:
         self.typed: Type | None = None  # the promoted element type of the typed values assigned
         self.literal: type | None = None  # the widest kind of the literals assigned
         self.counts = False  # it starts from an integer literal
-        # It starts from a literal or is given an integer, so a float's width is not its own.
+        # It starts from a literal or is given an integer, so if it is a float, it is untyped.
         self.untyped = False
         self.shape: tuple[int, ...] = ()
-        self.pending = False
+        self.pending = False  # a later assignment may still decide its type
 
     def __contains__(self, flag: Flag) -> bool:
         return flag in self.flags
@@ -61,6 +64,7 @@ class Hints:
         return self.table[key]
 
     def settle(self) -> None:
+        """After a pass that taught nothing: variables that still lack a type get their default."""
         for hint in self.table.values():
             if hint.pending:
                 hint.mark("settled")

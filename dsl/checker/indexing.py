@@ -26,7 +26,7 @@ class _Stride:
 
 
 def _bound(cx: Context, value: Value, extent: ir.Expr, name: str) -> int | Poly | None:
-    """A literal bound stays an int, to be clipped as NumPy does. A computed one is checked."""
+    """A slice's bound. A literal stays an int, to be clipped as in NumPy. Any other is checked."""
     if value is None:
         return None
     if type(value) is int:
@@ -57,7 +57,7 @@ def _slice(cx: Context, item: slice, extent: ir.Expr, name: str) -> _Stride:
     n = extents.poly(cx, extent)
     start, stop = (_bound(cx, bound, extent, name) for bound in (item.start, item.stop))
 
-    # Only the clipping that can matter is done: past the other end, the count comes out as zero.
+    # Each bound is clipped at one end only. Past the other end, the count comes out as zero anyway.
     def low(bound: int | Poly) -> Poly:
         if isinstance(bound, Poly):
             return bound
@@ -93,7 +93,7 @@ def _is_inside(cx: Context, index: ir.Expr, extent: ir.Expr) -> bool:
 
 
 def _guard(cx: Context, array: Array, checked: dict[int, ir.Expr], site: Span) -> ir.Expr | None:
-    """That the subscripts which the user computed are inside their axes."""
+    """The condition that the `checked` subscripts are in bounds, or None if it is not needed."""
     inside = (_is_inside(cx, k, array.shape[axis]) for axis, k in checked.items())
     if not cx.options.checks or all(inside):
         return None
@@ -165,7 +165,7 @@ def subscript(
     strides: dict[int, tuple[int, _Stride]] = {}  # by source axis, with the result's axis
     positions: dict[int, ir.Expr] = {}
     pickers: dict[int, Array] = {}
-    places: list[int] = []  # which items are integers or arrays
+    places: list[int] = []  # the positions of the items that are integers or arrays
     lead = axis = 0
     for k, (item, span) in enumerate(items):
         with cx.at(span):
@@ -228,7 +228,7 @@ def subscript(
 
 
 def _as_value(element: Array) -> Array:
-    """One element of an array of fixed arrays, which a new name copies."""
+    """Makes one element of an array such as `vec3[n]` act as a value, which a new name copies."""
     sizes = arrays.constant_shape(element.shape)
     if not sizes or 0 in sizes:
         return replace(element, copies=True)

@@ -1,4 +1,4 @@
-"""A kernel for one set of argument types."""
+"""Checking a kernel for one set of argument types."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ def parameter_array(cx: Context, buffer: ir.Buffer, dtype: DType) -> Array:
 
 
 def _results(cx: Context, value: Value) -> list[ir.Expr | ir.Buffer]:
+    """The kernel's results. An array is copied unless it is all of a buffer made by the kernel."""
     results: list[ir.Expr | ir.Buffer] = []
     for item in () if value is None else value if isinstance(value, tuple) else (value,):
         if isinstance(item, tuple):
@@ -64,7 +65,7 @@ def _check_region(cx: Context, name: str, body: ir.Block, rank: int) -> None:
 
 
 def check_size(cx: Context, kernel: ir.Kernel) -> None:
-    """Device compilers write every call out in place, and the interpreter runs every one."""
+    """Refuses a kernel that is huge once every call is expanded, as device compilers do."""
     sizes: dict[ir.Function, int] = {}
     written = 0
 

@@ -19,6 +19,8 @@ from .values import Array, Value
 
 @dataclass(frozen=True)
 class List:
+    """A list literal that is an operand of `+` or `*`, and has not become a fixed array yet."""
+
     items: tuple[Value, ...]
     joined: bool = False  # `+` or `*` made it
 
@@ -76,7 +78,11 @@ def refuse_appending(cx: Context, array: Value, length: int) -> None:
 
 
 def _refuse_single(cx: Context, op: str, single: Value | List, other: Value | List) -> None:
-    """A named list of one literal is there to be joined or repeated, which a name cannot be."""
+    """Refuses `a * 3` and `a + b` after `a = [0]`.
+
+    Python would repeat or join the list, but a named list is a fixed array, so gk would do
+    arithmetic.
+    """
     if not isinstance(single, Array) or single.table is None or single.table.shape != (1,):
         return
     if op == "+":

@@ -152,7 +152,7 @@ def _sequential(cx: Context, node: syntax.For, name: str, over: Range) -> None:
 def _selected(
     cx: Context, start: Poly, step: Poly, count: Poly, region: tuple[ir.Var, ...]
 ) -> tuple[Poly, Poly, Poly]:
-    """The part of a progression whose values lie in one axis of the region."""
+    """The start, step and count of those of a loop's indices that lie in one axis of the region."""
     begin, end, stride = (Poly.atom(var) for var in region)
     sign = extents.sign(cx, step)
     size = step * sign

@@ -16,14 +16,15 @@ from ..types import Scalar
 if TYPE_CHECKING:  # Python 3.12 has no TypeIs
     from typing import TypeIs
 
-NUMBERS = (bool, int, float, complex)  # each holds all those before it
+NUMBERS = (bool, int, float, complex)  # each can represent all those before it
 
 
 @dataclass(frozen=True, eq=False)
 class Weak:
     """A run-time number that, like a literal, has no type until it meets one: `1 if c else 2`.
 
-    A `pending` one is a variable whose type is not known yet, in a pass that will be run again.
+    `at` gives its expression in a type. `depth` counts the choices nested in it. A `pending` one
+    stands for a variable whose type is not known yet, in a pass whose IR will be thrown away.
     """
 
     kind: type
@@ -37,6 +38,7 @@ type Loose = Number | Weak
 
 
 def placeholder(kind: type, pending: bool = True) -> Weak:
+    """A loose number with no real value, for working out the type of a result."""
     return Weak(kind, lambda type: ir.Var(type, "placeholder"), pending)
 
 

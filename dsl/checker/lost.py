@@ -1,4 +1,4 @@
-"""Refuses a change that the user takes to reach an array, but that goes nowhere.
+"""Refuses a statement that looks as if it changes an array, but has no effect.
 
     y = y * 2       # rebinds the name, and leaves the caller's `mut` array as it was
     p = y[i]
@@ -17,7 +17,7 @@ from .values import Array, Def, Local, Value
 
 
 def views_rebound(cx: Context, node: syntax.Assign) -> list[str]:
-    """Before an assignment: the names that it rebinds, and that are windows on other arrays."""
+    """Before an assignment: the names it rebinds that are `mut` arrays or views of other arrays."""
     names = (name.id for target in node.targets for name in syntax.target_names(target))
     return [name for name in names if _is_window(cx, name)]
 
@@ -51,7 +51,7 @@ def after_assignment(cx: Context, node: syntax.Assign, value: Value, windows: li
             is_view = isinstance(given, Array) and given.is_view and bool(given.name)
             if item.id in windows and not _is_read_later(cx, item.id, writes_count=is_view):
                 unread.append((item.id, is_view))
-        # `old, u = u, new` may well leave one name unused, and the last of several swaps both.
+        # Allow a swap to leave one name unread, and the last of several swaps to leave both.
         again = not cx.frame.history.rebound.isdisjoint(windows)
         cx.frame.history.rebound.update(windows)
         for name, is_view in unread:
@@ -125,9 +125,9 @@ def _passes_on(cx: Context, stmt: syntax.Stmt, name: str) -> bool:
 
 
 def _reads(stmt: syntax.Stmt, name: str, writes_count: bool) -> bool:
-    """Whether a statement lets the name's value reach anything but the name itself.
+    """Whether a statement uses the name's value for anything but updating that same name.
 
-    Writing through the name counts only if `writes_count`.
+    A store through the name, as in `y[0] = 1`, counts as a use only if `writes_count`.
     """
     if not parameters.mentions(stmt, name) or (not writes_count and _only_changes(stmt, name)):
         return False

@@ -114,7 +114,7 @@ def like(cx: Context, x: Value, dtype: Value) -> dict[str, Value]:
 
 
 def _detached(cx: Context, array: Array) -> Array:
-    """The same elements, no longer a view."""
+    """The same elements as a lazy array, so that a name gets a copy and not a view."""
     if array.root is None:
         return array
     item = partial(arrays.element, cx, array)
@@ -249,7 +249,7 @@ def _unravel(cx: Context, flat: ir.Expr, shape: Index) -> Index:
 
 
 def merged(cx: Context, array: Array, parts: Sequence[Index]) -> Array:
-    """A view with one axis for each run of the array's axes."""
+    """A view in which each run of axes, whose sizes are one of `parts`, is merged into one axis."""
 
     def source(at: Index) -> Index:
         return tuple(k for i, part in zip(at, parts, strict=True) for k in _unravel(cx, i, part))

@@ -1,4 +1,7 @@
-"""Files, their imports and their top-level names, each worked out when first needed."""
+"""Reading a program's files, following their imports, and finding what top-level names mean.
+
+The prelude is the part of the standard library that needs no import, such as `sum`.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from .precision import DType, Soft, computed
 from .refusals import Refusal, suggestion
 from .values import Def, Entry, Generic, Module, Uniform, Value
 
-# The library files whose helpers need no import. Those of the last are for the compiler alone.
+# The files of the prelude. The defs in scan.gk are for the compiler alone.
 _PRELUDE = ("core.gk", "complex.gk", "reduce.gk", "scan.gk")
 # The start of a declaration in a library file. Imports and uniforms have no `name`.
 _HEAD = re.compile(
@@ -197,7 +200,7 @@ class Loader:
         return {*module.names, "real", *builtins.names(), *self.prelude_names(module.prelude)}
 
     def prelude_names(self, private: bool) -> list[str]:
-        """The library's helpers that need no import, found without parsing it."""
+        """The names of the prelude's defs, found without parsing. Users see no `private` one."""
         if not self._prelude:
             for key in _PRELUDE:
                 text = (self.library / key).read_text(encoding="utf-8")

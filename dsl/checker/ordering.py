@@ -30,7 +30,11 @@ def has_effects(cx: Context, node: syntax.Expr) -> bool:
 
 
 def _writes(cx: Context, callee: object, seen: set[Def] | None) -> bool:
-    """Whether a function writes to an argument. Given `seen`, one that it may return counts."""
+    """Whether a function writes to an argument.
+
+    If `seen` is not None, the function's result is called too, so any function that it names
+    counts.
+    """
     if isinstance(callee, Local):
         return _writes(cx, callee.parts if isinstance(callee.value, tuple) else callee.value, seen)
     if isinstance(callee, tuple):
@@ -52,14 +56,14 @@ def _writes(cx: Context, callee: object, seen: set[Def] | None) -> bool:
 
 
 def hold(cx: Context, value: Value, later: Sequence[syntax.Expr] = ()) -> Value:
-    """An operand, safe from what later operands write. As in NumPy, a view shows their writes."""
+    """Protects an operand from writes by the `later` ones. As in NumPy, a view still shows them."""
     if isinstance(value, slice):
         return slice(*variables.freeze_all(cx, (value.start, value.stop, value.step)))
     if isinstance(value, Range):
         return Range(cx.let(value.start), cx.let(value.stop), value.step)
     if not (isinstance(value, Array) and value.is_view):
         return variables.freeze(cx, value)
-    # A fixed array in memory may be large, and only its own name can change it.
+    # A fixed array in memory may be large, so copy it only if a writer names it.
     writers = tuple(node for node in later if has_effects(cx, node)) if value.copies else ()
     for node in syntax.walk(writers):
         bound = cx.frame.lookup(node.id) if isinstance(node, syntax.Name) else None

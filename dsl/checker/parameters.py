@@ -1,4 +1,10 @@
-"""Annotations: matching arguments, results and locals against them."""
+"""Matching arguments, results and annotated locals against their annotations.
+
+Take `def f[T](x: T[n + 1], y: T[n])`, called with two f32 arrays. `match` first infers `T = f32`
+from the elements. It then solves for `n`: a size that is a bare name goes first, so `n` is the
+length of `y`. Every other size becomes a check, here that `x` has `n + 1` elements. A check that
+cannot be decided now is emitted, and runs with the kernel.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +30,7 @@ Dims = tuple[syntax.Expr, ...]
 
 @dataclass
 class Signature:
-    """A call's arguments once they fit. Annotations are evaluated in `frame`."""
+    """A call's matched arguments, types and sizes. Annotations are evaluated in `frame`."""
 
     frame: Frame
     types: dict[str, DType] = field(default_factory=dict)
@@ -54,7 +60,7 @@ def is_dots(node: syntax.Node) -> bool:
 
 
 def split(frame: Frame, node: syntax.Expr) -> tuple[syntax.Expr, Dims]:
-    """An annotation's element type and its sizes. A value has none."""
+    """Splits `f32[n, 3]` into the nodes `f32` and `(n, 3)`. A single value has no sizes."""
     if not isinstance(node, syntax.Subscript) or frame.module.is_generic_struct(node.value):
         return node, ()
     element, inner = split(frame, node.value)
@@ -67,6 +73,7 @@ def type_of(cx: Context, frame: Frame, node: syntax.Expr) -> DType:
 
 
 def resolve(cx: Context, frame: Frame, node: syntax.Expr) -> tuple[DType, Dims]:
+    """An annotation's element type, and its sizes with those of a fixed element type appended."""
     head, dims = split(frame, node)
     type = type_of(cx, frame, head)
     dims += tuple(syntax.Literal(head.span, size) for size in fixed_shape(type))
@@ -110,7 +117,7 @@ def dims_of(cx: Context, callee: Def, param: syntax.Param) -> Dims:
 
 @contextmanager
 def blame(cx: Context, what: str, span: Span, from_python: bool = False) -> Iterator[None]:
-    """Says which argument an error is about."""
+    """Puts `what` in front of an error's message, to say which argument it is about."""
     try:
         with cx.at(span):
             yield
@@ -153,7 +160,7 @@ def by_name[T](
 def _evidence(
     cx: Context, frame: Frame, node: syntax.Expr, sort: DType | type
 ) -> Iterator[tuple[str, DType | type]]:
-    """What a value's element type says about the names in its annotation."""
+    """Yields each name in an annotation, with the type that an argument of this `sort` gives it."""
     head, _ = split(frame, node)
     if isinstance(head, syntax.Name):
         yield head.id, sort
@@ -166,7 +173,7 @@ def _evidence(
 
 
 def _type_arguments(cx: Context, generic: Generic, struct: Struct) -> tuple[DType, ...]:
-    """The type arguments that make `struct`, which may have come from a NumPy dtype."""
+    """The type arguments for which `generic` is `struct`, which may come from a NumPy dtype."""
     for key, made in generic.instances.items():
         if made == struct:
             return key
@@ -184,7 +191,11 @@ def infer(
     values: Mapping[str, Value],
     from_python: bool = False,
 ) -> dict[str, DType]:
-    """Arrays and structs decide a type parameter. Without them, the scalars' types meet."""
+    """Infers the type parameters.
+
+    An array, a struct or a `mut` argument fixes a parameter's type, and all of those must agree. If
+    there is none, the parameter is the common type of the scalars.
+    """
     firm: dict[str, tuple[DType, str]] = {}
     loose: dict[str, list[Value]] = {}
     for param in _params(owner) if owner.type_params else ():
@@ -226,7 +237,7 @@ def infer(
 
 
 def size_names(frame: Frame, node: syntax.Expr) -> list[str]:
-    """The names in a size that nothing has bound."""
+    """The names in a size that are not bound yet, which an argument's shape has to give."""
     nodes = list(syntax.walk(node))
     skipped = {id(n.function) for n in nodes if isinstance(n, syntax.Call)}
     skipped |= {id(n.name) for n in nodes if isinstance(n, syntax.Attribute)}
@@ -249,7 +260,7 @@ def size_of(cx: Context, frame: Frame, node: syntax.Expr) -> ir.Expr:
 def _solve(
     cx: Context, frame: Frame, name: str, node: syntax.Expr, extent: ir.Expr
 ) -> ir.Expr | None:
-    """The `name` for which a size of the form `a * name + b` is `extent`, or is just under it."""
+    """Solves `a * name + b == extent` for `name`, rounding down. Other forms give None."""
     if isinstance(node, syntax.Name):
         size = cx.let(extent, name)
     else:
@@ -322,7 +333,10 @@ def _stores_alike(value: Array | Place, dtype: DType) -> bool:
 
 
 def _retyped(array: Array, dtype: DType) -> Array:
-    """The same storage, read as mixed precision's `real` or as f32, or untyped as either width."""
+    """The same storage under another name for its type.
+
+    That is f32 as mixed precision's `real` or the reverse, or an untyped float at a known width.
+    """
     if array.dtype == dtype:
         return array
     return replace(array, dtype=dtype, item=lambda index: replace(array.place(index), dtype=dtype))
@@ -433,7 +447,7 @@ def match(
 def conform(
     cx: Context, frame: Frame, node: syntax.Expr, value: Value, title: str, kernel: bool
 ) -> Value:
-    """A result or an initial value as its annotation asks. New sizes are bound in `frame`."""
+    """Converts a result or an initial value to its annotation. New sizes are bound in `frame`."""
     if isinstance(node, syntax.Tuple):
         if not isinstance(value, tuple) or len(value) != len(node.items):
             raise cx.error(f"expected a tuple of {len(node.items)}, but this is {describe(value)}")
@@ -463,7 +477,7 @@ def conform(
 
 
 def reduction_of(cx: Context, callee: Def) -> ReductionMark:
-    """What a definition's `@reduction` says."""
+    """Checks a def's `@reduction` decorator, and gives its arguments."""
     node = callee.node
     match node.decorators:
         case [

@@ -23,6 +23,7 @@ def part(value: ir.Expr, place: Place) -> ir.Expr:
 
 
 def note_read(cx: Context, local: Local) -> None:
+    """Records a read in each loop between here and the variable: none of them may reduce it."""
     nest = cx.nest
     while nest is not None and nest is not local.nest:
         cx.totals[nest].reads.setdefault(local, cx.span)
@@ -71,7 +72,7 @@ def store(cx: Context, place: Place, value: Value) -> None:
 
 
 def items(cx: Context, place: Place) -> Array:
-    """A place that holds a fixed array, as an array of places."""
+    """Turns a place that holds a fixed array into an array whose items are places."""
     if isinstance(place.root, ir.Expr):
         place = replace(place, root=cx.let(place.root))
     dtype = element_dtype(place.dtype)
@@ -104,17 +105,17 @@ def field(cx: Context, place: Place, name: str) -> Place:
 
 
 def within(cx: Context, place: Place, path: ir.Path) -> Place:
-    for step in path:
-        if isinstance(step, str):
-            place = field(cx, place, step)
+    for key in path:
+        if isinstance(key, str):
+            place = field(cx, place, key)
         else:
             dtype = fixed_dtype(element_dtype(place.dtype), fixed_shape(place.dtype)[1:])
-            place = replace(place, dtype=dtype, path=(*place.path, step))
+            place = replace(place, dtype=dtype, path=(*place.path, key))
     return place
 
 
 def pinned(cx: Context, place: Place) -> Place:
-    """The same place, whatever is assigned later to the variables in its subscripts."""
+    """The same place with its subscripts computed now, so that later assignments cannot move it."""
     changing = {
         var: cx.let(var, var.name)
         for var in walk.names((place.index, place.path, place.guard))

@@ -1,4 +1,8 @@
-"""Which type two operands meet in, and the conversions that storing and casting make."""
+"""The common type of operands, and the conversions that storing and casting make.
+
+A value's sort is its type or, for a loose number, its Python class. A loose number takes the other
+operand's type if that type's level can hold it: `u8 + 1` is u8, but `u8 + 1.0` is a float.
+"""
 
 from __future__ import annotations
 
@@ -61,12 +65,13 @@ def _complex_of(type: Scalar) -> Scalar:
 
 
 def default(cx: Context, kind: type) -> Scalar:
-    """The type of a number that has met none. A float is at least `real`."""
+    """The type of a loose number that meets no typed value. A float is at least `real`."""
     floating = UNTYPED if real(cx) is F32 else real(cx)
     return (BOOL, I64, floating, _complex_of(floating))[level(kind)]
 
 
 def join(cx: Context, a: Type, b: Type) -> Type:
+    """The common type of two types."""
     if a == b:
         return a
     if isinstance(a, Struct) and may_match(a, b):  # it stays untyped unless the other is f64
@@ -88,7 +93,7 @@ def join(cx: Context, a: Type, b: Type) -> Type:
 
 
 def meet(cx: Context, type: Type | None, kind: type | None) -> Type:
-    """The type that typed operands and literals, either of which may be absent, meet in."""
+    """The common type of a typed operand and a loose one. Either may be absent."""
     if kind is None:
         assert type is not None
         return type
@@ -169,7 +174,7 @@ def _change(cx: Context, value: ir.Expr, to: Scalar) -> ir.Expr:
 
 
 def convert(cx: Context, value: Value, to: Type) -> ir.Expr:
-    """What storing does: it converts within a kind, or to a kind that holds more."""
+    """Converts implicitly, as a store does: to any type of the same level or a higher one."""
     if isinstance(value, ir.Expr) and value.type == to:
         return value
     if isinstance(to, Fixed):
@@ -197,7 +202,7 @@ def complex_number(cx: Context, type: Type, real: Value, imag: Value) -> ir.Expr
 
 
 def cast(cx: Context, value: Value, to: Scalar) -> ir.Expr:
-    """What a type's name does to a scalar."""
+    """Converts explicitly, as `i32(x)` does. Unlike `convert`, it may go to a lower level."""
     sort = sort_of(cx, value)
     if not isinstance(sort, Scalar | type) or level(sort) <= level(to):
         return convert(cx, value, to)
@@ -233,7 +238,7 @@ def constant_integer(cx: Context, value: Value, what: str) -> int:
 
 
 def truth(cx: Context, value: Value) -> ir.Expr | bool:
-    """A value as a condition. That of an untyped constant is a Python bool."""
+    """A value as a condition. An untyped constant gives a Python bool."""
     if value is None or isinstance(value, (*NUMBERS, tuple, str)):
         return bool(value)
     if isinstance(value, Array) and value.rank:

@@ -17,22 +17,26 @@ from .values import Index, Local, Operator, Place, Uniform
 
 @dataclass(eq=False)
 class Storage:
-    """Where a buffer was made. A `handle` is set by `View`, and with a hint, more than once."""
+    """A buffer's shape, and the block and the nest that it was made in.
+
+    A `handle` owns no memory: an `ir.View` points it at another buffer. A handle with a `hint`
+    belongs to a name, and is pointed anew whenever that name is rebound.
+    """
 
     shape: Index
     block: Block
     nest: Nest | None
     handle: bool = False
     hint: Hint | None = None
-    frame: Frame | None = None  # of a handle with a hint
+    frame: Frame | None = None  # the frame of the name that owns a handle
     allocated: bool = False
-    shared: bool = False  # a handle that may lead outside its nest
+    shared: bool = False  # a handle that may point at memory which other iterations see
     local: Local | None = None  # the fixed array that lives here
 
 
 @dataclass(eq=False)
 class Accumulator:
-    """A parallel loop's reduction into `place`. `paths` are the parts of the variable it sets."""
+    """A parallel loop's reduction into `place`. `paths` are the parts that its updates reach."""
 
     place: Place
     op: Operator
@@ -88,7 +92,7 @@ class Revisions:
 
 @dataclass(frozen=True)
 class Declared:
-    """What a struct's declaration adds to its type."""
+    """What a struct's declaration says beyond its type."""
 
     node: syntax.Struct
     defaults: dict[str, ir.Const]
@@ -97,7 +101,7 @@ class Declared:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A function, whose last parameters are the uniforms that it reads."""
+    """A def as an IR function. Its last parameters are the uniforms that it reads."""
 
     function: ir.Function
     uniforms: tuple[Uniform, ...]

@@ -1,4 +1,4 @@
-"""The two primitives, `reduce` and `scan`, and the operators that they take."""
+"""The built-in functions `reduce` and `scan`, and the operators that they take."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
 
 
 def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:
+    """The IR's form of an operator on values of `type`, with its identity."""
     if isinstance(op, str):
         element = ir.element_of(type)
         if isinstance(element, Scalar) and element.kind in ops.OPERATIONS[op].kinds:
@@ -87,7 +88,7 @@ def identity(cx: Context, op: Value, dtype: Value, /) -> ir.Expr:
 
 
 def _prepare(cx: Context, op: Value, x: Value) -> tuple[ir.Reducer, Array]:
-    """The reducer, and the elements in its type."""
+    """The reducer for `op`, and the array `x` converted to the reducer's type."""
     operator, array = _operator(cx, op), arrays.as_array(cx, x)
     if isinstance(op, Builtin) and op.name.startswith("logical_"):
         array = arrays.as_array(cx, calls.call(cx, BOOL, [array]))
@@ -104,7 +105,7 @@ def reduce(
 ) -> Value:
     folder, array = _prepare(cx, op, x)
     type = folder.type
-    if type is F16 and folder.op in ("add", "mul"):  # whose running total would soon stall
+    if type is F16 and folder.op in ("add", "mul"):  # an f16 total would soon stop growing
         folder = reducer(cx, folder.op, F32)
     # The two parts of a complex sum are float sums, which one thread can keep accurate.
     parts = [folder]
@@ -160,7 +161,10 @@ def _in_order(
     sizes: tuple[int, ...],
     at: Callable[[Index], ir.Expr],
 ) -> ir.Expr:
-    """A fixed array folds as a serial nest does."""
+    """Reduces a fixed array from left to right. A long float sum is done in blocks, for accuracy.
+
+    That is how a serial nest is reduced too; see `passes/sums.py`.
+    """
     if math.prod(sizes) <= arrays.UNROLLED:
         items: list[ir.Expr] = []
         arrays.in_order(cx, sizes, lambda index: items.append(at(index)))

@@ -13,7 +13,8 @@ MOST_ERRORS = 100
 class Refusal(Exception):
     """Errors in the program. With no diagnostics, the cause has been reported already.
 
-    `python` is what to raise instead of a CompileError if the fault is in a call from Python.
+    If the fault lies in the arguments of a call from Python, `python` is the exception to raise in
+    place of a CompileError.
     """
 
     def __init__(self, *diagnostics: Diagnostic, python: Exception | None = None) -> None:
@@ -21,7 +22,7 @@ class Refusal(Exception):
 
 
 class TooBig(Exception):
-    """A limit was passed, so there is no use in going on."""
+    """The program is past a limit on its size, so checking stops at once."""
 
     def __init__(self, diagnostic: Diagnostic) -> None:
         self.diagnostic = diagnostic

@@ -1,8 +1,13 @@
 """Assignment through an index array that may name an element more than once.
 
-As in NumPy, the element is written once, with the last of its values. Outside loops, two passes
-over the indices find each element's last position. An iteration cannot afford the table that they
-use, so it writes in order; or, where every write would count, it looks through the later indices.
+As in NumPy, `x[[2, 0, 2]] = [a, b, c]` writes `x[2]` once, with the last of its values, `c`. A
+parallel loop over the three positions would race, so there are three ways to get this result:
+
+- Outside parallel loops, `by_table` finds each element's last position in two passes over the
+  indices. Only that position writes.
+- Inside an iteration such a table costs too much, so the positions are written in order.
+- Where the earlier writes would show, as with `*=`, `by_search` skips a position if a later one
+  names the same element.
 """
 
 from __future__ import annotations
@@ -21,12 +26,12 @@ from .values import Array, Index, Place, Value
 Write = Callable[[Index], None]
 
 
-def _steps(place: Place) -> ir.Path:
+def _full_path(place: Place) -> ir.Path:
     return (*place.index, *place.path)
 
 
 def _behind(tree: object, stmts: list[ir.Stmt]) -> set[ir.Var | ir.Buffer]:
-    """The names that `tree` depends on, through the statements that came before it."""
+    """The variables and buffers that `tree` depends on, directly or through `stmts`."""
     found = set(walk.names(tree))
     for stmt in reversed(stmts):
         if not isinstance(stmt, ir.Let) or stmt.var in found:
@@ -36,9 +41,10 @@ def _behind(tree: object, stmts: list[ir.Stmt]) -> set[ir.Var | ir.Buffer]:
 
 @dataclass(frozen=True)
 class Picks:
-    """The `axes` of a target that run over index arrays, and the subscripts (`keys`) they decide.
+    """The `axes` of a target that run over index arrays, and the subscripts that they decide.
 
-    Two elements of the target are one only if they agree in their keys and in all other axes.
+    `keys` has the positions of those subscripts. Two items of the target are the same element only
+    if they agree in those subscripts and along all other axes.
     """
 
     cx: Context
@@ -48,16 +54,16 @@ class Picks:
 
     @staticmethod
     def of(cx: Context, target: Array) -> Picks | None:
-        """None if no element can be named twice."""
+        """The target's picks, or None if no element can be named twice."""
         if not target.gather:
             return None
         with cx.gather() as block:
             index = tuple(cx.variable(I64, "axis") for _ in target.shape)
-            steps = _steps(target.place(index))
+            path = _full_path(target.place(index))
         bound = set(walk.bound(block.stmts))
-        reads = [_behind(step, block.stmts) for step in steps]
+        reads = [_behind(part, block.stmts) for part in path]
         keys = {k for k, names in enumerate(reads) if names & bound}
-        for _ in steps:  # a reshape may tie further axes to these
+        for _ in path:  # a reshape may tie further axes to these
             axes = {a for a, var in enumerate(index) if any(var in reads[k] for k in keys)}
             keys |= {k for k, names in enumerate(reads) if any(index[a] in names for a in axes)}
         picks = Picks(cx, target, tuple(sorted(axes)), tuple(sorted(keys))) if keys else None
@@ -72,8 +78,8 @@ class Picks:
         place = self.target.place(
             tuple(given.get(a, extents.ZERO) for a in range(self.target.rank))
         )
-        steps = (_steps(place)[k] for k in self.keys)
-        return tuple(step for step in steps if not isinstance(step, str)), place.guard
+        path = (_full_path(place)[k] for k in self.keys)
+        return tuple(part for part in path if not isinstance(part, str)), place.guard
 
     def _are_distinct(self) -> bool:
         """Whether the indices are a few constants, all different."""
@@ -113,15 +119,15 @@ class Picks:
         return body
 
     def by_table(self, write: Write) -> Write:
-        """Emits the passes that note each element's last position, and gives the writing body."""
+        """Emits passes that find each element's last position, and makes `write` skip the rest."""
         cx, root = self.cx, self.target.root
         assert isinstance(root, ir.Buffer)
         sizes, type = list(cx.storage[root].shape), root.type
         with cx.gather():
             path = self.target.place((extents.ZERO,) * self.target.rank).path
-        for step in path:
+        for part in path:
             sizes.append(build.index(type.length if isinstance(type, Fixed) else 1))
-            type = member_type(type, step)
+            type = member_type(type, part)
         few = build.op("le", extents.product(cx, self.shape), 2**32)
         cx.check(few, "an assignment can take at most 2^32 indices")
         table = arrays.allocate(cx, tuple(sizes[k] for k in self.keys), U32, "last").root
@@ -133,7 +139,10 @@ class Picks:
             return ir.Load(U32, table, key, (), guard, cx.site), number
 
         def claim(position: Index) -> None:
-            """Any one claim wins. So the table needs no clearing, and only repeats need atomics."""
+            """Stores this position. If several race, any one may win, and `outbid` corrects it.
+
+            So the table needs no clearing, and only repeated indices need an atomic.
+            """
             held, number = entry(position)
             cx.emit(ir.Store(table, held.index, number, (), held.guard))
 
@@ -151,7 +160,7 @@ class Picks:
         cx = self.cx
 
         def is_last(position: Index) -> ir.Expr:
-            key = [cx.let(step, "index") for step in self._key(position)[0]]
+            key = [cx.let(part, "index") for part in self._key(position)[0]]
             last, label = cx.declare(BOOL, "last"), ir.Label("search")
             cx.emit(ir.Assign(last, build.TRUE))
             count = extents.product(cx, self.shape)

@@ -1,4 +1,8 @@
-"""Operations on single numbers: literals as Python does them, typed ones as rows of `ops`."""
+"""Operations on single numbers.
+
+Literals are computed now, as Python would. Typed operands are promoted to a common type. The result
+is then a row of `ir.ops`, or a call of a def of the prelude, such as `_complex_mul`.
+"""
 
 from __future__ import annotations
 
@@ -106,7 +110,7 @@ def _of_literals(cx: Context, name: str, args: Sequence[Any]) -> Number | None:
 
 
 def _reproducibly(cx: Context, name: str, args: Sequence[Any], found: Value) -> Value:
-    """An operation on literals for which Python `found` a value, without the host's C library."""
+    """Recomputes a result that Python `found` with the host's C library, which varies by host."""
     is_complex = any(isinstance(value, complex) for value in (found, *args))
     if isinstance(found, int) or not (ops.is_vendors(name) or (name == "abs" and is_complex)):
         return found
@@ -121,6 +125,7 @@ def _reproducibly(cx: Context, name: str, args: Sequence[Any], found: Value) -> 
 
 
 def _of_pending(name: str, args: Sequence[Value]) -> Value:
+    """A stand-in for the result, when an operand is a variable whose type is not known yet."""
     row = ops.OPERATIONS.get(name)
     if row and row.test:
         return ir.Var(BOOL, "placeholder")
@@ -146,7 +151,7 @@ def _shift(cx: Context, name: str, value: Value, count: Value) -> ir.Expr:
 
 
 def apply(cx: Context, name: str, *args: Value) -> Value:
-    """An operation of `ops.OPERATIONS`, or unary plus, with promotion, on any kinds it can take."""
+    """Applies a row of `ops.OPERATIONS`, or unary plus, to single numbers of any types."""
     for arg in args:
         if not (is_loose(arg) or (isinstance(arg, ir.Expr) and isinstance(arg.type, Scalar))):
             raise _refuse(cx, name, describe(arg))
@@ -219,13 +224,16 @@ def _is_past_f16(value: Value) -> bool:
 
 
 def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]) -> ir.Expr | None:
-    """Compares an integer with a float that has fewer digits, if that is what these are."""
+    """Compares an integer with a float exactly, where converting the integer could round it.
+
+    It gives None for any other operands.
+    """
     long = [a for a in args if isinstance(a, ir.Expr) and a.type in (I32, I64, U32, U64)]
     if type.kind != "float" or len(args) != 2 or not long:
         return None
     integer, other = long[0], args[1] if long[0] is args[0] else args[0]
     if not (isinstance(other, int | float) and math.isfinite(other)):
-        typed = type in (F16, F32)  # `widths` sees to an untyped float
+        typed = type in (F16, F32)  # the pass `widths` deals with an untyped float
         return build.op(name, *(promotion.convert(cx, a, F64) for a in args)) if typed else None
     # Against a literal, no float is needed at all.
     name = name if integer is args[0] else _MIRRORED[name]
@@ -234,7 +242,7 @@ def _compare_exactly(cx: Context, name: str, type: Scalar, args: Sequence[Value]
     low, high = integer.type.limits
     if low <= bound <= high and (bound == other or name not in ("eq", "ne")):
         return build.op(name, integer, bound)
-    # Every integer of the type compares alike. The operand stays, since reading it may fail.
+    # The result is the same for every integer. The operand is kept, since reading it may fail.
     return build.op("ge" if _IN_PYTHON[name](low, other) else "lt", integer, low)
 
 
@@ -245,7 +253,7 @@ def _sort(cx: Context, value: Value) -> Scalar | type:
 
 
 def select(cx: Context, condition: ir.Expr, then: Value, otherwise: Value) -> Value:
-    """One of two values that need no statements. Between literals, it has no type yet either."""
+    """Chooses between two values that need no statements. Between loose ones, it is loose too."""
     sides = (then, otherwise)
     if all(map(is_loose, sides)):
         weak = [side for side in sides if isinstance(side, Weak)]

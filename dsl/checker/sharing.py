@@ -1,4 +1,8 @@
-"""What parallel loops do to the arrays that their iterations share: updates and races."""
+"""Decides what happens when iterations of a parallel loop may update the same element.
+
+The update becomes atomic if it can. Otherwise the kernel is refused, if a trial run shows that two
+iterations meet.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,10 @@ def settle(kernel: ir.Kernel, *, reproducible: bool) -> ir.Kernel:
 
 
 def _with_updates(kernel: ir.Kernel, loops: list[Sharing], reproducible: bool) -> ir.Kernel:
-    """An update that cannot be allowed is an error if iterations may meet, and else stays plain."""
+    """Makes updates such as `a[k] = f(a[k])` atomic.
+
+    An update that cannot be made atomic is an error if iterations may meet, and else stays plain.
+    """
     rows = {write.span: _coupled(write, "row") for write in atomics.row_updates(loops)}
     if rows and (met := collisions(kernel, rows.keys(), with_reads=True)):
         raise Refusal(*(rows[span] for span in rows if span in met))
@@ -44,7 +51,10 @@ def _with_updates(kernel: ir.Kernel, loops: list[Sharing], reproducible: bool) -
 
 
 def _with_split_updates(kernel: ir.Kernel, loops: list[Sharing]) -> ir.Kernel:
-    """An update in two statements is a race, and the sanitizer says so. But it need not be lost."""
+    """Makes one atomic update of a read and a later store, if iterations may meet there.
+
+    Such code is a race, and the sanitizer reports it from `as_written`. But no update need be lost.
+    """
     joined, spans = atomics.across_statements(kernel, loops)
     if spans and (apart := spans - collisions(kernel, spans)):
         joined, _ = atomics.across_statements(kernel, loops, but=apart)

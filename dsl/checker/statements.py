@@ -1,4 +1,4 @@
-"""Elaborating statements, other than loops."""
+"""Checking statements, other than loops."""
 
 from __future__ import annotations
 
@@ -45,11 +45,14 @@ from .values import (
     is_constant,
 )
 
-_LONGEST_LADDER = 12  # of `elif`s that nest; a longer one is flat
+_LONGEST_LADDER = 12  # an `if` with more arms is emitted flat, to keep the IR shallow
 
 
 def run(cx: Context, block: syntax.Block) -> None:
-    """An error spoils only its own statement and the names that it would have bound."""
+    """Checks a block. After an error, checking goes on with the next statement.
+
+    The names that the failed statement would have bound are poisoned, so their uses report nothing.
+    """
     for position, node in enumerate(block):
         if not cx.frame.flow.live:
             return
@@ -125,6 +128,7 @@ def _writable(cx: Context, node: syntax.Expr) -> Place | Array:
 
 
 def bind(cx: Context, target: syntax.Expr, value: Value) -> None:
+    """Assigns a value to a name, a tuple of targets, or a part of an array or a variable."""
     if isinstance(target, syntax.Tuple):
         items = _unpack(cx, value, len(target.items))
         bound = [isinstance(n, syntax.Name) and cx.frame.lookup(n.id) for n in target.items]
@@ -158,6 +162,7 @@ def _stores(cx: Context, target: syntax.Expr) -> bool:
 
 
 def _copied(cx: Context, value: Value) -> Value:
+    """Copies a view, so that a store to its array cannot change it."""
     if isinstance(value, tuple):
         return tuple(_copied(cx, item) for item in value)
     if not (isinstance(value, Array) and value.is_view) or handles.is_new(cx, value):
@@ -201,7 +206,7 @@ def _assign(cx: Context, node: syntax.Assign) -> None:
     if len(node.targets) > 1 or ordering.has_effects(cx, first):
         value = variables.freeze(cx, value)
     if len(node.targets) > 1 and isinstance(value, Array) and value.is_view and not value.name:
-        value = replace(value, name=_name_of(first))  # they share it, so none may take a copy
+        value = replace(value, name=_name_of(first))  # a named array is shared, not taken over
     for target in node.targets:
         bind(cx, target, value)
         if isinstance(value, Array) and value.spilled:
@@ -242,10 +247,13 @@ def _annotated(cx: Context, node: syntax.Annotated) -> None:
         bind(cx, node.target, value)
 
 
-def _steps(
+def _as_updates(
     cx: Context, target: syntax.Expr, value: syntax.Expr
 ) -> list[tuple[Operator, syntax.Expr]]:
-    """The updates that `target = value` spells out, as `x = x + e` and `x = max(x, e)` do."""
+    """Reads `x = x + a - b` or `x = max(x, a)` as updates of `x`, each an operator and operand.
+
+    The list is empty if the assignment has no such form.
+    """
     if isinstance(value, syntax.Chain):
         ops: list[Operator] = [scalars.BINARY[op] for op in value.ops]
         operands, commutes = value.operands, value.ops != ("-",)
@@ -267,27 +275,27 @@ def _steps(
 
 
 def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
-    """In a parallel loop, elaborates an assignment that is a reduction or a scatter."""
-    steps = [] if isinstance(node, syntax.Tuple) else _steps(cx, node, value)
-    if not steps:
+    """In a parallel loop, checks an assignment as a reduction or a scatter, if it is one."""
+    terms = [] if isinstance(node, syntax.Tuple) else _as_updates(cx, node, value)
+    if not terms:
         return False
     with cx.gather() as block:
         target = expressions.locate(cx, node, store=True)
     if not isinstance(target, Place | Array):
         return False
     is_view = isinstance(target, Array) and target.is_view and not target.copies
-    if is_view and isinstance(node, syntax.Name):  # which this rebinds
+    if is_view and isinstance(node, syntax.Name):  # the assignment rebinds the name
         return False
-    tallies.note(cx, target, steps[0][0])
-    shared = updates.is_outside(cx, target) or updates.is_scatter(cx, target, steps[0][0])
+    tallies.note(cx, target, terms[0][0])
+    shared = updates.is_outside(cx, target) or updates.is_scatter(cx, target, terms[0][0])
     if not (shared or (isinstance(node, syntax.Name) and tallies.may_need(cx, target))):
         return False
     cx.splice(block)
     if isinstance(target, Place) and ordering.has_effects(cx, value):
         target = places.pinned(cx, target)
-    values = expressions.operands(cx, [operand for _, operand in steps])
-    ops = [op for op, _ in steps]
-    several = len(steps) > 1 and not updates.is_outside(cx, target)
+    values = expressions.operands(cx, [operand for _, operand in terms])
+    ops = [op for op, _ in terms]
+    several = len(terms) > 1 and not updates.is_outside(cx, target)
     if several:
         values = list(variables.freeze_all(cx, values))
         with cx.gather() as plain:
@@ -298,7 +306,7 @@ def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
         if not updates.is_scatter(cx, target, ops[0]):
             cx.splice(plain)
             return True
-        # One scatter for each term keeps the order of the arithmetic, but not a wider type.
+        # One scatter per term keeps the order of the arithmetic, but rounds after each term.
         several = isinstance(target, Array) or updates.rounds_early(target, result)
     with updates.unless_apart(cx, target, plain) if several else nullcontext():
         for op, operand in zip(ops, values, strict=True):
@@ -369,6 +377,7 @@ def _if(cx: Context, node: syntax.If) -> None:
 def _assemble(
     cx: Context, ladder: list[tuple[ir.Block, ir.Expr, ir.Block]], last: ir.Block
 ) -> ir.Block:
+    """Builds an `if` from its arms. Each has the statements that its test needs, test and body."""
     if len(ladder) > _LONGEST_LADDER:
         label = ir.Label("chosen")
         leave = ir.Break(label, span=cx.site)
@@ -414,5 +423,5 @@ def _raise(cx: Context, node: syntax.Raise) -> None:
     if frame.flow.decided and not frame.flow.escaped:
         raise cx.refuse(text)
     cx.check(build.FALSE, text)
-    # If only constant sizes led here, the rest still has to give the call a result.
+    # If constant sizes alone led here, keep checking: the call still needs its result's type.
     frame.flow.live = cx.stretch is frame.flow.stretch and not frame.flow.escaped

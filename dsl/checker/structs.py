@@ -81,7 +81,7 @@ def instance(cx: Context, generic: Generic, args: Sequence[Value]) -> Struct:
 
 
 def _rows(cx: Context, array: Array, type: Fixed) -> Array:
-    """An array whose elements are its last axes, as fixed arrays."""
+    """Regards an array's last axes as elements of the fixed array `type`."""
 
     def item(index: Index) -> Value:
         shape = array.shape[len(index) :]
@@ -108,7 +108,7 @@ def construct(
             return promotion.typed(cx, _build(cx, wanted, given))
         return None
 
-    # `Span(inf, -inf)` is a `Span[f64]` where one is wanted, as its literals would be f64.
+    # Like its literals, `Span(inf, -inf)` adapts: it becomes a `Span[f64]` if stored in one.
     if isinstance(value, ir.Const | ir.Make):
         cx.revisions.inferred[id(value)] = value, rebuild
     return value

@@ -1,8 +1,16 @@
-"""Reductions into a fixed array that lives in memory, where an update is a store or a scatter.
+"""Reductions into a fixed array that lives in memory.
 
-That is right if each iteration keeps to elements of its own. If not, a store would race and a float
-scatter would depend on timing. So the next pass gathers the loop's updates in tallies, which are
-reductions, unless the loop turns out to use the array in another way too.
+    counts = [0.0] * 100
+    for i in parallel(n):
+        counts[k[i]] += x[i]
+
+A fixed array is normally a variable, and then `updates.py` makes this a reduction. Some uses force
+it into memory, where an update is at first a store or a scatter. That is right if each iteration
+has elements of its own. If not, a store would race and a float scatter would depend on timing.
+
+So `finish` tests each loop, and marks it "collides". The next pass gathers that loop's updates in a
+tally: a reduction whose total is a fixed array, which is applied to the array after the loop. If
+the loop also uses the array in another way, it is marked "mixed", and goes back to plain updates.
 """
 
 from __future__ import annotations
@@ -29,7 +37,7 @@ type Update = Callable[[Context, Place, Operator, Value], None]  # as `updates.u
 
 
 def _loop(cx: Context, target: Place | Array) -> tuple[Nest, Hint] | None:
-    """The outermost parallel loop that the target's variable is outside, and their hint."""
+    """The outermost parallel loop inside the target's scope, and the hint for the pair of them."""
     local = cx.storage[target.root].local if isinstance(target.root, ir.Buffer) else None
     nest = cx.nest
     while local and nest and nest.outer is not local.nest:
@@ -45,7 +53,7 @@ def may_need(cx: Context, target: Place | Array) -> bool:
 
 
 def note(cx: Context, target: Place | Array, op: Operator) -> None:
-    """Lists an update that needs a tally if iterations collide."""
+    """Records an update that will need a tally if iterations turn out to collide."""
     if found := _loop(cx, target):
         assert isinstance(target.root, ir.Buffer)
         local = cx.storage[target.root].local
@@ -62,6 +70,7 @@ def is_kept(cx: Context, target: Place | Array) -> bool:
 
 
 def overlap(a: ir.Path, b: ir.Path) -> bool:
+    """Whether two paths may lead to the same part of a value."""
     return not any(
         x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
         for x, y in zip(a, b, strict=False)
@@ -74,6 +83,7 @@ def two_operators(cx: Context, name: str, first: Span, second: Span) -> Refusal:
 
 
 def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
+    """A reducer for arrays of `length` items, which applies `reducer` to each item."""
     type = Fixed(reducer.type, length)
     identity = ir.Const(type, (reducer.identity.value,) * length)
     if isinstance(reducer.op, str):
@@ -91,16 +101,16 @@ def _new(cx: Context, place: Place, op: Operator, type: Type) -> Accumulator:
     assert isinstance(place.root, ir.Buffer)
     shape = [build.value_of(size) for size in cx.storage[place.root].shape]
     part = place.root.type
-    for step in place.path:
+    for key in place.path:
         shape += [part.length] if isinstance(part, Fixed) else []
-        part = member_type(part, step)
+        part = member_type(part, key)
     reducer = reduce(_each_of, reversed(shape), reductions.reducer(cx, op, type))
     var = ir.Var(fixed(type, tuple(shape)), f"{place.root.name}_all")
     return Accumulator(place, op, ir.Reduction(var, reducer), cx.span, tuple(shape))
 
 
 def _listed(cx: Context, tally: Accumulator, paths: list[ir.Path]) -> ir.Reduction:
-    """The present loop's reduction that is like the tally's."""
+    """The present loop's reduction for this tally's place and operator, made if it is new."""
     nest, place = cx.nest, tally.place
     assert nest is not None and isinstance(place.root, ir.Buffer)
     for other in cx.totals[nest].tallies.values():
@@ -108,7 +118,7 @@ def _listed(cx: Context, tally: Accumulator, paths: list[ir.Path]) -> ir.Reducti
         if clash and any(overlap(a, b) for a in other.paths for b in paths):
             # Not raised, as the rest of the loop may show that it is no reduction.
             cx.errors.append(two_operators(cx, place.root.name, other.span, tally.span))
-    key = place.root, tally.op, *(step if isinstance(step, str) else None for step in place.path)
+    key = place.root, tally.op, *(k if isinstance(k, str) else None for k in place.path)
     if key not in cx.totals[nest].tallies:
         reduction = replace(tally.reduction, var=replace(tally.reduction.var))
         cx.totals[nest].tallies[key] = replace(tally, reduction=reduction, paths=[])
@@ -118,13 +128,13 @@ def _listed(cx: Context, tally: Accumulator, paths: list[ir.Path]) -> ir.Reducti
 
 def add(cx: Context, place: Place, op: Operator, operand: ir.Expr) -> None:
     if op == "add" and getattr(operand.type, "kind", "") == "complex":
-        # A named operator reaches one element, where a function must take them all.
+        # As two float sums, it updates one element. A complex sum would combine whole tallies.
         operand = cx.let(operand)
         for part in ("real", "imag"):
             add(cx, places.field(cx, place, part), op, build.member(operand, part))
         return
     path = (*place.index, *place.path)
-    subscripts = tuple(step for step in path if not isinstance(step, str))
+    subscripts = tuple(key for key in path if not isinstance(key, str))
     reduction = _listed(cx, _new(cx, place, op, operand.type), [path])
     if isinstance(reduction.reducer.op, str):
         return cx.emit(ir.Fold(reduction.var, operand, subscripts, place.guard))
@@ -137,14 +147,17 @@ def add(cx: Context, place: Place, op: Operator, operand: ir.Expr) -> None:
 def _join(cx: Context, tally: Accumulator, update: Update, index: Index) -> None:
     place, subscripts = tally.place, iter(index)
     at = tuple(next(subscripts) for _ in place.index)
-    path = tuple(step if isinstance(step, str) else next(subscripts) for step in place.path)
+    path = tuple(key if isinstance(key, str) else next(subscripts) for key in place.path)
     total: ir.Expr = tally.reduction.var
     total = reduce(build.member, index, total)
     update(cx, replace(place, index=at, path=path, guard=None), tally.op, total)
 
 
 def finish(cx: Context, nest: Nest, result: ir.Nest, update: Update) -> None:
-    """After a parallel loop, learns which arrays need tallies, and hands on those that it has."""
+    """After a parallel loop, learns which arrays need tallies, and applies the loop's own.
+
+    The tally of an inner loop is added to that of the loop around it.
+    """
     for buffer, hint in cx.totals[nest].updated.items():
         if "collides" in hint:
             if buffer in walk.names(result):

@@ -1,4 +1,16 @@
-"""Assignment to places and arrays, and updates such as `+=`: plain, reductions and scatters."""
+"""Assignments to places and arrays, and updates such as `+=`.
+
+What an update becomes depends on who else can see its target:
+
+    for i in parallel(n):
+        t = x[i]
+        t += 1              # private to the iteration: a load and a store
+        total += t          # a variable from outside the loop: a reduction
+        bins[k[i]] += t     # an array that iterations share: a scatter
+
+A reduction gathers its operands in an accumulator, which `finish` applies to the variable after the
+loop.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +44,7 @@ from .values import Array, Def, Index, Local, Operator, Place, Value
 
 SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
 FOLDS = (*SCATTERS, "mul")
-_MOST_COMPARED = 64  # nodes in a subscript that is written out, to compare it with another
+_MOST_COMPARED = 64  # the most IR nodes in a subscript that `_conflict` expands to compare
 
 
 def is_outside(cx: Context, target: Place | Array) -> bool:
@@ -125,7 +137,7 @@ def _each(cx: Context, target: Array, value: Value, op: Operator | None) -> None
             variables.store(cx, place, item)
 
     body: repeats.Write = write
-    # A scatter or a reduction takes every value, within an iteration as between iterations.
+    # A scatter or a reduction combines every value, even where an index is repeated.
     takes_all = op is not None and (is_scatter(cx, target, op) or is_outside(cx, target))
     picks = None if takes_all else picks
     if picks and (op or (is_shared(cx, target) and picks.reads_target(element))):
@@ -160,9 +172,10 @@ def _unguarded(node: ir.Node) -> ir.Node:
 
 
 def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
-    """Whether the statements read what `place` is for another element.
+    """Whether the statements that write one element may read another element of the target.
 
-    `distinct` says that an element which an index array names twice is written once.
+    If so, as in `x[1:] = x[:-1]`, the right side needs a copy. `distinct` says that an element is
+    written only once even if an index array names it twice.
     """
     loads = walk.find(block.stmts, ir.Load)
     near = [load for load in loads if handles.may_overlap(cx, load.buffer, place.root)]
@@ -176,17 +189,17 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
             values[let.var] = walk.rewrite(value, _unguarded)
 
     def alike(a: str | ir.Expr, b: str | ir.Expr) -> bool:
-        """Subscripts that no element changes pick the same row, or rows that are apart."""
+        """Whether two subscripts are equal, or neither changes from one element to the next."""
         first, second = walk.substitute((a, b), values)
         return first == second or moving.isdisjoint(walk.names((a, b)))
 
     for load in near:
-        steps = list(zip(load.path, place.path, strict=False))
-        if any(isinstance(a, str) and a != b for a, b in steps):
+        pairs = list(zip(load.path, place.path, strict=False))
+        if any(isinstance(a, str) and a != b for a, b in pairs):
             continue
         same = load.buffer is place.root and all(map(alike, load.index, place.index))
         covers = len(load.path) >= len(place.path) or all(isinstance(s, str) for s in place.path)
-        if not (same and covers and all(alike(a, b) for a, b in steps)):
+        if not (same and covers and all(alike(a, b) for a, b in pairs)):
             return True
     return False
 
@@ -195,7 +208,7 @@ def _conflict(cx: Context, block: Block, place: Place, distinct: bool) -> bool:
 
 
 def _result(cx: Context, place: Place, op: Operator, value: Value) -> Value:
-    """A stand-in for the updated value."""
+    """The updated value, only for its type: no statement is emitted."""
     pending = isinstance(place.root, Local) and place.root.pending
     old: Value = ir.Var(computed(place.dtype), "old")
     if pending and not fixed_shape(place.dtype):
@@ -217,9 +230,11 @@ def _operand(cx: Context, op: Operator, value: Value, type: Type) -> tuple[Opera
 
 
 def _within(cx: Context, op: str, value: ir.Expr, type: Scalar) -> ir.Expr:
-    """An operand of `min` or `max` that is wider than its target.
+    """Clamps an operand of `min` or `max` whose type is wider than the target's.
 
-    Past one of the target's limits it loses anyway. Past the other it would win, and not fit.
+    For `min`, an operand above the target's range cannot be the result, so clamping it is harmless.
+    One below the range would be the result and would not fit, so it fails a check. `max` is the
+    mirror.
     """
     losing, winning = type.limits[::-1] if op == "min" else type.limits
     assert isinstance(value.type, Scalar)
@@ -253,7 +268,11 @@ def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
 
 
 def rounds_early(place: Place | Array, result: Value) -> bool:
-    """Whether a scatter would round an operand that a plain update keeps wider."""
+    """Whether a scatter is less precise than a plain update, as for an f64 added to an f32.
+
+    A scatter rounds the operand to the element's type first, and a plain update rounds only the
+    result.
+    """
     type = result.type if isinstance(result, ir.Expr | Array) else None
     floats = isinstance(type, Scalar) and promotion.level(type) >= 2
     element = ir.element_of(stored(place.dtype))
@@ -262,7 +281,7 @@ def rounds_early(place: Place | Array, result: Value) -> bool:
 
 @contextmanager
 def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[None]:
-    """Emits scatters, which give way to `plain` if iterations cannot collide."""
+    """Emits scatters, which `keep_precision` replaces with `plain` if iterations cannot collide."""
     assert isinstance(target.root, ir.Buffer)
     with cx.gather() as block:
         yield
@@ -274,7 +293,7 @@ def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[N
 
 
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
-    """Makes plain updates of the scatters that round early, if iterations cannot collide."""
+    """Turns scatters that round early into plain updates, if each iteration has its own element."""
     stmts = walk.find(nest, ir.Stmt) if cx.revisions.precise else ()
     found = [cx.revisions.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.revisions.precise]
     if not found:
@@ -286,10 +305,11 @@ def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
 
 
 def _is_computed(path: ir.Path) -> bool:
-    return any(not isinstance(step, str | ir.Const) for step in path)
+    return any(not isinstance(key, str | ir.Const) for key in path)
 
 
 def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
+    """Adds an update of a variable from outside the parallel loop to the loop's reductions."""
     local, nest = place.root, cx.nest
     assert isinstance(local, Local) and nest is not None
     is_array = bool(fixed_shape(local.type or place.dtype))
@@ -298,7 +318,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
             raise variables.outside(cx, local)
         return local.hint.mark("in_memory")
     result = _result(cx, place, op, value)
-    whole = all(not isinstance(step, str) for step in place.path)
+    whole = all(not isinstance(key, str) for key in place.path)
     if whole:
         variables.note_type(cx, local, result)
     local.hint.mark("several")
@@ -311,12 +331,12 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     op, operand = _operand(cx, op, value, computed(dtype))
     reducer = reductions.reducer(cx, op, computed(dtype))
 
-    # A named operator reduces a whole fixed array, so its trailing subscripts may be computed.
+    # A built-in operator can reduce a whole fixed array, so the last subscripts may be computed.
     split = len(place.path)
     while isinstance(reducer.op, str) and split and not isinstance(place.path[split - 1], str):
         split -= 1
     prefix, subscripts = place.path[:split], place.path[split:]
-    own = set(nest.indices) <= set(subscripts)  # a tile: each iteration has its own element
+    own = set(nest.indices) <= set(subscripts)  # each iteration has its own element
     if is_array and (_is_computed(prefix) or own):
         return local.hint.mark("in_memory")
     if _is_computed(prefix):
@@ -333,7 +353,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
             assert isinstance(reducer.op, str)
             type = fixed(reducer.type, fixed_shape(target.dtype))
             reducer = ir.Reducer(reducer.op, build.identity(reducer.op, type))
-        name = "_".join([local.name, *(step for step in prefix if isinstance(step, str)), "all"])
+        name = "_".join([local.name, *(key for key in prefix if isinstance(key, str)), "all"])
         reduction = ir.Reduction(ir.Var(reducer.type, name), reducer)
         cx.totals[nest].accumulators[key] = Accumulator(target, op, reduction, cx.span)
     accumulator = cx.totals[nest].accumulators[key]
@@ -343,13 +363,13 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
 
 
 def finish(cx: Context, nest: Nest) -> None:
-    """After a parallel loop, joins each reduction's total to its variable."""
+    """After a parallel loop, updates each reduced variable with its reduction's total."""
     for accumulator in cx.totals[nest].accumulators.values():
         local, total = accumulator.place.root, accumulator.reduction.var
         assert isinstance(local, Local) and local.type is not None
         if local in cx.totals[nest].reads:
             if fixed_shape(local.type) and any(map(_is_computed, accumulator.paths)):
-                local.hint.mark("in_memory")  # where these updates are scatters
+                local.hint.mark("in_memory")  # in the next pass, these updates are scatters
             message = f"this parallel loop reduces `{local.name}`, so it cannot also read it"
             help = (
                 f"the reduction is on line {accumulator.span.line}; its result comes after the loop"

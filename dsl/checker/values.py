@@ -1,7 +1,11 @@
-"""What expressions evaluate to when compiling.
+"""What expressions evaluate to at compile time, and the names and modules that hold such values.
 
-A value is an untyped literal (a Python number), None, a string, a tuple of values, a type, a typed
-`ir.Expr`, or an instance of a class here.
+A `Value` is one of these:
+
+- a loose number, which has no type yet (see `loose.py`);
+- a typed number, struct or fixed array, as the `ir.Expr` that computes it at run time;
+- a `Place` or an `Array`, which emit nothing until they are read or written;
+- something that exists only at compile time, such as a type, a def, a string or a tuple.
 """
 
 from __future__ import annotations
@@ -43,7 +47,11 @@ POISON = Poison()
 
 @dataclass(frozen=True)
 class Place:
-    """Part of an array, of a variable or of a value, not read yet."""
+    """A location that has not been read yet: an element, a field or a variable, such as `x[i].a`.
+
+    `index` picks an element of a buffer, and `path` leads to a field or an item inside that
+    element. The access is in bounds only if `guard` holds.
+    """
 
     root: ir.Buffer | Local | ir.Expr
     dtype: DType
@@ -56,10 +64,11 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """A shape, and a function from subscripts inside it to an element. `item` may emit statements.
+    """A shape, and a function from subscripts inside that shape to an element.
 
-    If the array has a `root`, its items are places in that. Otherwise it is lazy: its items are
-    computed where they are used, which must be within the same statement.
+    An array with a `root` is a view: its items are places in that buffer or variable. An array with
+    no root is lazy, as `a + b` is. Each item is computed where it is used, so the array is good
+    only until the end of its statement. Calling `item` may emit statements.
     """
 
     shape: Index
@@ -68,15 +77,15 @@ class Array:
     name: str = ""
     root: ir.Buffer | Local | ir.Expr | None = None
     read_only: str | None = None
-    fixed: bool = False  # it is a value, with a constant shape
-    copies: bool = False  # a new name gets a copy, although there is a root
-    spilled: bool = False  # it would be fixed, if an array that it comes from were not in memory
-    element_rank: int = 0  # its last axes that make one fixed array, as the 3 in `vec3[n]` does
+    fixed: bool = False  # it is a value like a struct, and has a constant shape
+    copies: bool = False  # it has a root, but binding it to a name makes a copy
+    spilled: bool = False  # it acts as a fixed array, but it or an operand lives in memory
+    element_rank: int = 0  # how many last axes belong to the element type: 1 for `vec3[n]`
     gather: bool = False  # it was made by an integer-array index
     whole: bool = False  # it is all of its root, in order
-    loose: Weak | None = None  # its elements are like this, and `dtype` is only their default
+    loose: Weak | None = None  # if its elements are loose, one like them; `dtype` is a default
     table: Any = None  # a NumPy array of objects, if all its elements are literals
-    depth: int = 0  # of the chain of lazy arrays behind it
+    depth: int = 0  # how many lazy operations are nested in it
 
     def place(self, index: Index) -> Place:
         """An item of an array that has a `root`."""
@@ -108,12 +117,17 @@ class Array:
 
     @property
     def is_view(self) -> bool:
+        """Whether the array is a window on a buffer, which a name can share with no copy."""
         return isinstance(self.root, ir.Buffer) and not (self.fixed or self.gather)
 
 
 @dataclass(eq=False)
 class Handle:
-    """`sizes` hold its shape where the branches that first bind it give different ones."""
+    """The buffer of an array name that is rebound at run time; see `handles.py`.
+
+    If the branches that first bind the name give it different `shapes`, the variables in `sizes`
+    hold the shape at run time.
+    """
 
     buffer: ir.Buffer
     dtype: DType
@@ -126,22 +140,22 @@ class Handle:
 
 @dataclass(eq=False)
 class Local:
-    """`value` is a tuple of locals for a tuple. `type` is set while it holds a typed value."""
+    """A local name in one pass over a body. `type` is None unless it holds a typed single value."""
 
     name: str
-    key: Hashable
+    key: Hashable  # its name, and the parallel loop that it is private to
     hint: Hint
-    stretch: object
+    stretch: object  # the `Context.stretch` where it was first bound
     nest: Nest | None
     value: Value = POISON
     type: Type | None = None
     parts: tuple[Local, ...] = ()  # while `value` is a tuple, the locals that hold its items
-    pending: Weak | None = None
-    var: ir.Var | None = None
+    pending: Weak | None = None  # what a read gives while the type is still unknown
+    var: ir.Var | None = None  # holds it if it is mutable
     handle: Handle | None = None
-    memory: Array | None = None  # of a fixed array that has to live there
+    memory: Array | None = None  # holds a fixed array that is hinted "in_memory"
     const: bool = False
-    whole: bool = False  # for now it holds an integer, though its type is a float's
+    integer: bool = False  # it holds a 64-bit integer for now, though its type is a float
     read_only: str | None = None  # why its parts cannot be written
 
 
@@ -215,11 +229,11 @@ class Module:
 
 @dataclass(eq=False)
 class Def:
-    """A helper or a kernel."""
+    """A def or a kernel. It carries its module, where its names are looked up whoever calls it."""
 
     node: syntax.Definition
     module: Module
-    recursive: bool = False  # which has been reported
+    recursive: bool = False  # the error is reported once, and calls of it are dropped
 
     @property
     def name(self) -> str:
@@ -249,7 +263,10 @@ class Generic:
 
 @dataclass(frozen=True)
 class Builtin:
-    """`run` takes the context and then the arguments. With `writes`, the first is a place."""
+    """A function of the checker's own. `run` takes the context and then the call's arguments.
+
+    With `writes`, the first argument is passed as a place.
+    """
 
     name: str
     run: Callable[..., Value]
@@ -268,7 +285,7 @@ class Uniform:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """What `iinfo` and `finfo` give."""
+    """The result of `iinfo` or `finfo`: constants that are read as attributes."""
 
     name: str
     fields: dict[str, Value]
@@ -313,7 +330,7 @@ def show_shape(shape: Index) -> str:
 
 
 def describe(value: Value) -> str:
-    """The value's sort, to follow "this is" in a message."""
+    """What kind of thing a value is, in words that can follow "this is" in a message."""
     match value:
         case ir.Expr():
             return str(value.type)

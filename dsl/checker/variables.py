@@ -1,7 +1,14 @@
-"""Local names: their types, and whether each can be a chain of `Let`s.
+"""Local names: their types, and how their values are held in the IR.
 
-A name that is only assigned within one stretch of straight-line code gets a new `Let` each time.
-Any other is mutable: one declared variable, or for an array one handle.
+A name that is assigned only within one stretch of straight-line code gets a new `Let` each time:
+
+    a = x[0]            a_1 = x[0]
+    a = a * 2           a_2 = a_1 * 2
+
+A name that is assigned in a loop or an `if`, and is bound outside it or used after it, is mutable.
+It becomes one declared variable or, for an array, one handle (see `handles.py`). A name has one
+type, the common type of all the values assigned to it. Both facts come to light only at a later
+assignment, so they are kept in the name's hint for the next pass.
 """
 
 from __future__ import annotations
@@ -52,7 +59,10 @@ def merge(cx: Context, branches: list[Scope]) -> None:
 
 
 def preset(cx: Context, local: Local) -> bool:
-    """Zeroes a variable, since the IR takes any loop to be possibly empty. An array cannot be."""
+    """Zeroes a variable before a loop that is sure to assign it, as the IR cannot know that.
+
+    It returns False for an array name, which cannot be given a value this way.
+    """
     for part in _parts(local):
         if part.var is not None:
             cx.emit(ir.Assign(part.var, build.filled(part.var.type, 0)))
@@ -60,6 +70,7 @@ def preset(cx: Context, local: Local) -> bool:
 
 
 def rejoin(cx: Context, local: Local) -> None:
+    """After branches have met, makes an array name refer to its handle."""
     for part in _parts(local):
         if part.handle:
             array, old = handles.rejoin(cx, part.handle), part.value
@@ -129,10 +140,10 @@ def _refresh(cx: Context, local: Local) -> Type:
         if hint.untyped:
             element = untyped(F32 if element is F16 else element)
         local.type = fixed(element, hint.shape)
-    if local.whole:
-        local.value, local.whole = promotion.convert(cx, local.value, local.type), False
+    if local.integer:
+        local.value, local.integer = promotion.convert(cx, local.value, local.type), False
     if not isinstance(local.value, ir.Expr) or local.value.type != local.type:
-        local.value = ir.Var(local.type, local.name)  # until it is set, or the body is run again
+        local.value = ir.Var(local.type, local.name)  # a stand-in, until it is assigned
     return local.type
 
 
@@ -173,7 +184,7 @@ def _is_value(value: Value) -> bool:
 
 
 def freeze(cx: Context, value: Value, name: str = "") -> Value:
-    """A value as of now, whatever later statements write. A view stays a view."""
+    """Computes a value now, so that later writes cannot change it. A view stays a view."""
     if isinstance(value, tuple):
         return freeze_all(cx, value)
     if isinstance(value, Array):
@@ -193,7 +204,7 @@ def freeze_all(cx: Context, values: Sequence[Value]) -> tuple[Value, ...]:
 
 
 def apart(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
-    """The items, with a copy for each fixed array in memory that shares it with an earlier one."""
+    """Copies a spilled fixed array that occurs twice in a tuple, since each is its own value."""
     roots = [item.root if isinstance(item, Array) and item.spilled else None for item in items]
     return tuple(
         freeze(cx, item) if isinstance(root, ir.Buffer) and root in roots[:k] else item
@@ -244,7 +255,7 @@ def define_array(cx: Context, name: str, array: Array) -> None:
 
 
 def as_result(cx: Context, value: Value) -> ir.Expr:
-    """One of a function's several results, in the type that they all meet in."""
+    """Converts one of a function's several results to the common type of them all."""
     local = create(cx, "result", "<result>")
     local.hint.mark("several")
     _note(cx, local, value, first=False)
@@ -254,7 +265,7 @@ def as_result(cx: Context, value: Value) -> ir.Expr:
 
 
 def define_index(cx: Context, name: str, index: ir.Expr) -> None:
-    """Binds a loop's index. Unless it is mutable, it has nothing to do with others of its name."""
+    """Binds a loop's index. Unless the name is mutable, its other uses do not affect its type."""
     hint = cx.frame.hints[name, cx.frame.names.owner]
     if "mutable" in hint:
         define(cx, name, index)
@@ -271,7 +282,7 @@ def assign(cx: Context, name: str, value: Value) -> None:
     if isinstance(local, Local):
         return rebind(cx, local, value)
     for loop in takewhile(lambda loop: not loop.parallel, reversed(cx.frame.flow.loops)):
-        # The next turn would read the module's value again, and not this one.
+        # The loop's next iteration would read the module's value again, not the one assigned here.
         if name in cx.frame.names.outer_reads[loop.first_read :]:
             message = f"this loop reads the constant or uniform `{name}`, so it cannot assign to it"
             raise cx.error(message, "copy it into a variable before the loop")
@@ -297,7 +308,7 @@ def rebind(cx: Context, local: Local, value: Value) -> None:
 
 
 def put(cx: Context, local: Local, value: Value, first: bool) -> None:
-    """Gives a local a value. `first` is for one that is not bound at this point."""
+    """Gives a local a value. `first` says that the name is not bound at this point."""
     mutable = "mutable" in local.hint
     old = local.value if mutable or not first else POISON
     local.read_only = None
@@ -340,7 +351,7 @@ def _put_tuple(
 
 
 def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
-    hint, local.whole = local.hint, False
+    hint, local.integer = local.hint, False
     if isinstance(value, tuple):
         value = arrays.from_items(cx, value)
     if isinstance(value, Array):
@@ -360,10 +371,10 @@ def _put_value(cx: Context, local: Local, value: Value, first: bool) -> None:
     type = _refresh(cx, local)
     if local.pending:
         return
-    # No float holds every 64-bit integer, and straight-line code has no need to convert it.
+    # A float could round a 64-bit integer, so straight-line code keeps the integer for now.
     if isinstance(value, ir.Expr) and value.type in (I64, U64) and not is_integer(type):
         if "mutable" not in hint and not hint.declared:
-            local.value, local.type, local.whole = cx.let(value, local.name), value.type, True
+            local.value, local.type, local.integer = cx.let(value, local.name), value.type, True
             return
     value = promotion.convert(cx, value, type)
     if "in_memory" in hint:
@@ -397,7 +408,7 @@ def _put_in_memory(cx: Context, local: Local, value: ir.Expr) -> None:
 
 
 def _narrows(cx: Context, local: Local, array: Array) -> bool:
-    """Whether a new f64 array must be stored as f32, to trade places with a mixed `real` one."""
+    """Whether a new f64 array must be stored as f32, because it swaps with a mixed `real` one."""
     lent = array.is_view and not array.copies
     if lent and local.handle and {local.handle.dtype, array.dtype} == {F64, Soft()}:
         local.hint.mark("narrow")
@@ -411,7 +422,7 @@ def _narrows(cx: Context, local: Local, array: Array) -> bool:
 
 
 def _can_take(cx: Context, array: Array) -> bool:
-    """Whether a fixed array can live in this one's storage."""
+    """Whether a spilled fixed array can take over this array's buffer, with no copy."""
     if not (isinstance(array.root, ir.Buffer) and handles.is_new(cx, array)):
         return False
     return arrays.constant_shape(cx.storage[array.root].shape) is not None
@@ -434,7 +445,7 @@ def _put_array(cx: Context, local: Local, value: Value, old: Value, first: bool)
         text = f"`{local.name}` has shape {{}}, so it cannot be rebound to shape {{}}"
         extents.require(cx, equal, text, old.shape, array.shape)
         array = replace(array, shape=old.shape)
-    # A name's first array says whether it stands for a fixed one, which no other name may share.
+    # If a name's first array acts as a fixed one, the name is a value and shares no memory.
     spilled = old.spilled if isinstance(old, Array) else array.spilled
     spilled = spilled and arrays.constant_shape(array.shape) is not None
     alone = spilled and not cx.frame.module.prelude
