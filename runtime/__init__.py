@@ -1,4 +1,7 @@
-"""Makes a launch plan run: devices, memory, arguments and the compile cache."""
+"""Runs compiled kernels: devices, memory, streams, calls and lazy arrays.
+
+docs/runtime.md explains the layers, and follows one call through them.
+"""
 
 from pathlib import Path
 

@@ -63,13 +63,14 @@ def pinned_empty(shape: Any, dtype: Any = np.float64, *, device: DeviceLike = No
     element, lengths = np.dtype(dtype), values.as_shape(shape)
     shape_and_dtype(lengths, element)
     count = math.prod(lengths)
-    # Through a memoryview, or the array would pass for a view of other data; see `may_hide_data`.
+    # Go through a memoryview. Otherwise `may_hide_data` would take the array for a view of some
+    # fields of a larger one.
     memory = backend_for(device).pinned(max(count * element.itemsize, 1)).data
     return np.frombuffer(memory, element, count).reshape(lengths + element.shape)
 
 
 def host_array(obj: Any, dtype: Any) -> Host:
-    """`np.asarray`, which would only warn as it dropped imaginary parts."""
+    """Like `np.asarray`, but dropping imaginary parts is an error and not a warning."""
     if dtype is not None and np.dtype(dtype).kind in "iuf" and np.iscomplexobj(obj):
         raise TypeError(f"storing complex numbers as {np.dtype(dtype)} would drop imaginary parts")
     return np.asarray(obj, dtype)
@@ -146,7 +147,7 @@ def require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
 
 
 def element(type: Type, value: Any) -> Host:
-    """One value as an assignment stores it."""
+    """Converts one value as an assignment does, to a 0-d NumPy array."""
     if isinstance(type, Struct) and isinstance(value, tuple):
         if len(value) != len(type.fields):
             raise ValueError(
@@ -163,7 +164,7 @@ def element(type: Type, value: Any) -> Host:
 
 
 def _elements(dtype: dtypes.DType, value: Any) -> Host:
-    """A sequence as an assignment stores it. It refuses what `element` would."""
+    """Converts a sequence as an assignment does. It refuses what `element` would."""
     try:
         stored = host_array(value, dtype)
     except OverflowError as error:
@@ -178,10 +179,6 @@ def _require_same_device(to: Array, source: Array) -> None:
         raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
 
 
-def _is_plain(array: Array) -> bool:
-    return array.layout.aligned and not array.dtype.names
-
-
 def _is_same_view(a: Array, b: Array) -> bool:
     return a.node is None is b.node and a.layout is b.layout and a.address == b.address
 
@@ -192,7 +189,8 @@ def assign(to: Array, value: Any) -> None:
     if isinstance(value, Array):
         if value is to or _is_same_view(to, value):  # as at the end of `x[1:] += y`
             return
-        if value.node is not None and value.ndim <= to.ndim and _is_plain(to):
+        is_plain = to.layout.aligned and not to.dtype.names
+        if value.node is not None and value.ndim <= to.ndim and is_plain:
             require_convertible(value.dtype, to.dtype)
             _require_same_device(to, value)
             views.broadcast(value.shape, value.strides, to.shape)

@@ -109,7 +109,7 @@ def _choose(spec: str) -> Device:
         if not problems and not isinstance(listed, str):
             problems = " the driver lists " + ", ".join(f"{c.spec} ({c.name})" for c in listed)
         raise DeviceError(f"there is no usable device {spec!r}:{problems}")
-    starting_driver()  # after a fork, that is the reason, and it must not be hidden
+    starting_driver()  # raises after a fork, which is then the real reason for finding nothing
     warnings.warn(
         f"gk found no fast device, and will use its slow reference interpreter:{problems}",
         RuntimeWarning,
@@ -146,6 +146,7 @@ def device(spec: str | Device | None = None) -> Device:
     return _chosen[spec]
 
 
+# A device is pickled as its spec, and found again by `device`.
 copyreg.pickle(Device, lambda chosen: (device, (str(chosen),)))
 
 

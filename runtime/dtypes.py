@@ -1,4 +1,4 @@
-"""Between NumPy's dtypes and the language's types."""
+"""Conversions between NumPy's dtypes and the language's types."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def describe(type: Type) -> str:
 
 
 def converts(source: Type, to: Type) -> bool:
-    """Whether storing converts: within a kind, or up from bool to integer, float and complex."""
+    """Whether a store may convert: within a kind, or up from bool to integer, float and complex."""
     ranks = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
     if isinstance(source, Scalar) and isinstance(to, Scalar):
         return ranks[source.kind] <= ranks[to.kind]
@@ -83,7 +83,10 @@ def may_hide_data(array: np.ndarray[Any, Any]) -> bool:
 
 
 def _saturated(floats: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
-    """NumPy's cast is undefined for NaN and for floats out of range, but the language's is not."""
+    """Floats that are ready to be stored as integers of `dtype`.
+
+    NumPy's cast is undefined for NaN and for floats out of range, so those get the language's cast.
+    """
     type = _SCALARS[dtype.kind, dtype.itemsize]
     low, high = type.limits
     if not floats.size or (low <= float(floats.min()) and float(floats.max()) <= high):

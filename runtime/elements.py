@@ -1,7 +1,7 @@
-"""Single elements, which are values as in NumPy.
+"""Single elements, which are values as in NumPy: `a[k]` does not change when `a` does.
 
 `a[k]` is a pending, read-only copy of the view `a[k, ...]`. The copy is made only if `a` is about
-to change or the element needs memory of its own. Until then its users read `a`.
+to change, or if the element needs memory of its own. Until then, whatever uses it reads `a`.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def _layout(backend: Backend, dtype: DType) -> Layout:
 
 
 def value_of(view: Array) -> Array:
-    """What a 0-d array holds now."""
+    """The element that a 0-d view holds now."""
     layout = view.stored().layout
     copy = conversion(layout.dtype, layout.dtype)
     element = backlog.record(copy, (view,), _layout(layout.backend, layout.dtype))
@@ -38,10 +38,11 @@ def value_of(view: Array) -> Array:
 
 
 def download(element: Array) -> Host:
+    """The element's value on the host, read from its array if the copy is still pending."""
     node = element.node
     for view in node.inputs[:1] if node is not None else ():
         host = transfer.to_numpy(view)
-        # Any write to the view would have made the copy first.
+        # If it is still pending, nothing has written the view: a write starts the copy first.
         if element.node is node:
             return host
     return transfer.to_numpy(element)

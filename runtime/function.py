@@ -1,4 +1,8 @@
-"""A module's `def` as a Python callable. One on scalars goes over arrays, and fuses."""
+"""A module's `def` as a Python callable.
+
+A def on scalars is applied to each element of its arrays. The call is a lazy operation, so it fuses
+with those of `gk.array_api`.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,8 @@ class Function(binding.Definition):
 
     def __init__(self, state: State, name: str) -> None:
         self._state, self._compiled = state, state.compiled
-        self._urgent: dict[tuple[Argument, ...], bool] = {}  # by arguments
+        # By argument types, whether the call must start at once.
+        self._urgent: dict[tuple[Argument, ...], bool] = {}
         self.__name__ = self.__qualname__ = name
 
     @cached_property
@@ -45,7 +50,7 @@ class Function(binding.Definition):
         return binder.value(param, item)
 
     def _value(self, param: Parameter, type: Type, item: Any) -> Any:
-        """A number or a struct, as it is now."""
+        """A snapshot of a number or a struct, since the call may run later."""
         compiled = self._compiled
         data = values.convert(type, item, binding.describe(self._info, param), compiled.defaults)
         if isinstance(type, Scalar):
@@ -67,7 +72,8 @@ class Function(binding.Definition):
             raise TypeError(f"{info.name}() must give one number or struct to be called on arrays")
         on_device = binding.backend_of(info, items)
         backend = on_device or backend_for(state.device)
-        # Other operations must not take on this module's arithmetic.
+        # If the module has its own math mode or the sanitizer, the call is not fused with other
+        # operations, which would take on those settings.
         apart = state.sanitize or program.options.math != "ieee"
         types = iter(param.type for param in typed.params)
         names: list[str | Function] = [self.__name__]
@@ -108,7 +114,10 @@ class Function(binding.Definition):
 
 
 def _cannot_wait(typed: ir.Kernel) -> bool:
-    """Whether running it later, twice or never would show."""
+    """Whether the def reads a uniform, prints or asserts.
+
+    Such a def is not deferred, because running it later, twice or never would show.
+    """
     trees: list[object] = [typed.body, typed.results]
     trees += [function.body for function in walk.functions(tuple(trees))]
     asserts = any(check.failure.kind == "assert" for check in walk.find(tuple(trees), ir.Check))

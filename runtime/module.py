@@ -65,7 +65,7 @@ def _present(value: Any, defaults: structs.Declared) -> Any:
 class Module:
     """A checked file. Its kernels, defs, structs, constants and uniforms are its attributes."""
 
-    # The state is in a slot with a mangled name, so that the file may use any name.
+    # The state's attribute has a mangled name, so that the file may use any name for its own.
     __slots__ = ("__dict__", "__state", "__weakref__")
     __state: State
 
@@ -126,8 +126,9 @@ class Module:
     def __reduce__(self) -> tuple[Any, ...]:
         state = self.__state
         program = state.compiled.program
-        # As bytes, which can be a cache's key.
-        # The path is never read. It is in the generated source, so workers share cached binaries.
+        # The source is pickled to bytes, so that it can be the key of `_recompile`'s cache. The
+        # path is never opened. It is kept because generated source names it, so that workers which
+        # get the same path share cached binaries.
         files = dict(program.files)
         source = pickle.dumps((program.text, program.name, program.path, program.options, files))
         return _restore, (source, state.device, state.sanitize, state.uniforms)

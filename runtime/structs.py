@@ -33,7 +33,7 @@ def defaults_from(declared: Declared) -> values.Defaults:
 class _StructClass(type):
     _gk_type: Struct
 
-    # Here, and not in the class, so that a field may be called `dtype`.
+    # `dtype` is on the metaclass, so that a field may be called `dtype`.
     @property
     def dtype(cls) -> np.dtype[Any]:
         return cls._gk_type.dtype

@@ -19,6 +19,7 @@ from ..dsl.types import BOOL, F32, F64, Fixed, Scalar, Struct, Type, members
 from . import dtypes
 
 Host = np.ndarray[Any, Any]
+NUMBERS = (bool, int, float, complex)
 
 _CODES = {
     **{"bool": "?", "f16": "e", "f32": "f", "f64": "d"},
@@ -170,7 +171,11 @@ def convert(type: Type, value: Any, what: str, defaults: Defaults = lambda _: {}
 
 
 def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
-    """Python that does what the call `slow` does to the variable `name`, of class `kind`."""
+    """Python that converts the variable `name`, of class `kind`, to a host value of `type`.
+
+    `slow` is Python that calls `convert` on the variable. The result does the same, but skips that
+    call in the common cases.
+    """
     if issubclass(kind, float) and type is F32:
         return f"unpack_f32(pack_f32({name}))[0] if -3e38 < {name} < 3e38 else round_f32({name})"
     if (kind is float and type is F64) or (kind is bool and type is BOOL):

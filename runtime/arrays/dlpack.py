@@ -1,7 +1,8 @@
-"""DLPack's capsules, read and made without any Python callback for C to call at a bad time.
+"""Reading and making DLPack capsules.
 
-A capsule that gk reads is left unconsumed and kept, so its own destructor frees the tensor. One
-that gk gives out is NumPy's, made over the device's address and then told the real device.
+No capsule has a deleter written in Python, since C could call it at a bad time. A capsule that gk
+reads is left unconsumed and kept, so that its own destructor frees the tensor. A capsule that gk
+gives out is made by NumPy, over the device's address, and its device field is then corrected.
 """
 
 from __future__ import annotations
@@ -83,7 +84,7 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
 def request(exporter: Any, stream: int | None) -> object:
     try:
         return exporter.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # from before versions
+    except TypeError:  # an exporter from before DLPack 1.0 takes no `max_version`
         return exporter.__dlpack__() if stream is None else exporter.__dlpack__(stream=stream)
 
 
@@ -101,9 +102,9 @@ def read(capsule: object) -> Description:
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = row_major(shape, dtype.itemsize)
     if tensor.strides and shape:
-        strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
+        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
     address = tensor.data + tensor.byte_offset if tensor.data else 0
-    # A write to a copy would be lost.
+    # If the exporter made a copy, treat it as read-only, since a write would be lost.
     return Description(address, dtype, shape, strides, not flags & (_READ_ONLY | _IS_COPIED))
 
 

@@ -29,7 +29,10 @@ _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 @lru_cache(maxsize=64)
 def _library(kind: type) -> str:
-    """Whose streams an array's work goes to. JAX never changes an array, so none matter."""
+    """Which library's streams work on arrays of this class, or "" if that is unknown.
+
+    JAX never changes an array, so its answer is "none".
+    """
     roots = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if roots & {"jax", "jaxlib"}:
         return "none"
@@ -46,12 +49,6 @@ def _on_cuda(backend: Cuda, found: Description, owner: object, peer: Peer) -> Ar
     block = Block(None, found.address + layout.low, layout.high - layout.low, owner=owner)
     block.peer = peer
     return Array.over(layout, block, found.address, None)
-
-
-def _imported(array: Array, queue: Queue) -> Array:
-    """Notes that only `queue` has waited for the producer, so that other queues wait for it."""
-    queue.note((), (array,))
-    return array
 
 
 def _borrow(obj: Any, library: str, stream: int | None) -> tuple[Description, object]:
@@ -81,7 +78,9 @@ def _from_dlpack(obj: Any) -> Array | Host:
         found, owner = _borrow(obj, library, queue.handle)
     # An unknown library's stream is unknown too, so gk's work must end before each call returns.
     peer = backend.peers.get(library, HOST)
-    return _imported(_on_cuda(backend, found, owner, peer), queue)
+    array = _on_cuda(backend, found, owner, peer)
+    queue.note((), (array,))  # only this queue has waited for the exporter, so others follow it
+    return array
 
 
 def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
@@ -139,7 +138,10 @@ def dlpack_device(array: Array) -> tuple[int, int]:
 
 
 def _lend(array: Array, peer: Peer) -> Any:
-    """Gives the present queue, ordered after all of gk's work on the array."""
+    """Prepares an array for export to `peer`.
+
+    Returns the present queue, which is now ordered after all of gk's work on the array.
+    """
     queue = scope.queue(array.layout.backend, "exporting an array")
     queue.using((), (array,), lambda: None)
     queue.check((array,))  # the other library reads it without asking gk
@@ -187,7 +189,7 @@ def export_cuda_interface(array: Array) -> dict[str, Any]:
     peer = cast("Cuda", layout.backend).peers["any"]
     queue = _lend(array.stored(), peer)
     peer.after(queue)  # PyTorch ignores the stream named below
-    # The default stream, because it lives as long as the array does.
+    # The interface names the default stream, because that lives as long as the array does.
     lasting: Any = layout.backend.queue
     lasting.follow(queue.mark)
     return {

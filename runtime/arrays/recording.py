@@ -23,13 +23,14 @@ from ..core.queue import UNREPLAYED, Args, Arrays, Host, Queue, Runner, Step, se
 from ..device import backend_for
 from ..dtypes import DType
 
-# Starting a graph costs as much as several of its launches, so a short one that is replayed many
+# Starting a graph costs as much as several of its launches. So a short graph that is replayed many
 # times is repeated inside a longer one, of about this many steps.
 _UNROLLED = 64
 
 
 class _Loan:
-    """Like a lease, but the storage stays the graph's, for its later temporaries."""
+    """The lease of a recorded temporary. When it is dropped, a later temporary reuses its storage.
+    """
 
     def __init__(self, storage: Array, spare: list[Array]) -> None:
         self.storage, self.spare = storage, spare
@@ -39,6 +40,8 @@ class _Loan:
 
 
 class Recorder(Runner):
+    """The runner inside `gk.record`. It collects steps and the arrays that they use."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.queue = scope.plain(backend)
@@ -47,17 +50,18 @@ class Recorder(Runner):
         self.on_host = False  # some step is the interpreter's, so no driver can capture them all
         self.tables: set[FailureTable] = set()
         self.prints = False
-        # By what they span. They keep the arrays alive, and order each replay against other work.
+        # The arrays that the steps use, keyed by block and span. These lists keep the arrays alive,
+        # and order each replay against other work.
         self.reads: dict[object, Array] = {}
         self.writes: dict[object, Array] = {}
         self._spare: dict[int, list[Array]] = {}
         self._hold(self._cell, self.writes)
-        self.made: set[Block] = set()
+        self.made: set[Block] = set()  # allocated during the recording
         self.outputs: set[Block] = set()  # made and written here, so only a replay fills them
 
     @staticmethod
     def _hold(array: Array, held: dict[object, Array]) -> Array:
-        # Holding a loan of this graph's own would stop its storage from being used again.
+        # Hold a temporary's storage and not its loan, or the storage could never be reused.
         kept = array.lease.storage if isinstance(array.lease, _Loan) else array
         held[kept.block, kept.low, kept.high] = kept
         return array
@@ -149,13 +153,17 @@ class Graph:
             self._bundle(recorder, 1)
 
     def _guard(self) -> None:
-        """Makes any use of the results an error."""
+        """Makes any use of the results an error, until the first replay."""
         with self._backend.lock:
             for block in self._unreplayed:
                 set_peer(block, UNREPLAYED)
 
     def _new_record(self, queue: Queue, cell: Array) -> FaultRecord:
-        """The launches always report in `cell`, so it passes to whoever replays them."""
+        """A fault record for this thread and queue.
+
+        The recorded launches always report in `cell`, so the last replay's record must move out of
+        it.
+        """
         if self._record is not None:
             self._record.vacate()
             queue.note((), (cell,))
@@ -219,7 +227,7 @@ class Graph:
                     block.peer = None
                 runner.using(self._reads, self._writes, runner.submit, (repeat, "(replay)"))
             finally:
-                if self._unreplayed:  # it never started
+                if self._unreplayed:  # the replay never started
                     self._guard()
 
 

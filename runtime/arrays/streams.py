@@ -16,7 +16,7 @@ class Event:
     """A point in a stream's work. It comes from `Stream.record` or from `gk.copy(wait=False)`."""
 
     def __init__(self, queue: Queue, arrays: Sequence[Array] = ()) -> None:
-        """Waiting for the event also raises the failures behind `arrays`."""
+        """Waiting for the event also raises failures of launches that `arrays` depend on."""
         self._causes = queue.causes_so_far() | faults.causes_of(arrays)
         self._mark = queue.close(timed=True)
 
@@ -54,7 +54,8 @@ class Stream:
         backend = backend_for(device)
         backend.check()
         with backend.lock:
-            for queue in list(backend.busy):  # or those of dropped streams would pile up
+            # Otherwise, the queues of dropped streams would pile up.
+            for queue in list(backend.busy):
                 queue.let_go()
             self._queue = backend.new_queue()
 

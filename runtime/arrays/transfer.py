@@ -1,4 +1,4 @@
-"""Moving elements: within a device, to it and from it. Shapes here are already equal."""
+"""Copying elements within a device, to it and from it. Callers have made the shapes equal."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def address(array: Array | Host) -> int:
 
 
 def overlap(a: Array | Host, b: Array | Host) -> bool:
+    """Whether two arrays share a byte."""
     distance = address(b) - address(a)
     (low, high), (start, stop) = (extent(x.shape, x.strides, x.dtype.itemsize) for x in (a, b))
     if not (low < high and start < stop and low < stop + distance and start + distance < high):
@@ -72,8 +73,8 @@ def shareable(backend: Backend, host: Host) -> bool:
     low, high = extent(host.shape, host.strides, dtype.itemsize)
     if high - low + 2 * ALIGNMENT > (backend.allocation_limit or math.inf):
         return False
-    steps = (s for n, s in zip(host.shape, host.strides, strict=True) if n > 1)
-    return math.gcd(address_of(host), *steps) % dtype.alignment == 0
+    strides = (s for n, s in zip(host.shape, host.strides, strict=True) if n > 1)
+    return math.gcd(address_of(host), *strides) % dtype.alignment == 0
 
 
 def share(backend: Backend, host: Host) -> Array:
@@ -81,7 +82,7 @@ def share(backend: Backend, host: Host) -> Array:
     backend.check()
     first, dtype = address_of(host), dtypes.natural(host.dtype)
     layout = intern(backend, dtype, host.shape, host.strides, first % 16, host.flags.writeable)
-    # Rounded as the pool's blocks are, which never reaches another page.
+    # Round the ends as the pool's blocks are rounded. That never reaches into another page.
     start = (first + layout.low) // ALIGNMENT * ALIGNMENT
     block = backend.share(start, -(-(first + layout.high - start) // 16) * 16, host)
     block.peer = HOST
@@ -102,7 +103,10 @@ def clear(array: Array) -> None:
 
 @lru_cache(maxsize=1024)
 def _in_words(*layouts: Layout) -> list[Layout]:
-    """The same bytes as unsigned integers in few axes, so that a few kernels move every type."""
+    """Layouts for the same bytes as unsigned integers, in as few axes as possible.
+
+    This lets a few compiled kernels copy every dtype.
+    """
     first = layouts[0]
     size = first.dtype.itemsize
     order = sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis]))
@@ -112,8 +116,8 @@ def _in_words(*layouts: Layout) -> list[Layout]:
     shape, *strides = views.merged((*shape, size // width), *((*s, width) for s in strides))
     word = np.dtype(f"u{width}")
     return [
-        intern(old.backend, word, shape, steps, old.misalignment, old.writable)
-        for old, steps in zip(layouts, strides, strict=True)
+        intern(old.backend, word, shape, own, old.misalignment, old.writable)
+        for old, own in zip(layouts, strides, strict=True)
     ]
 
 
@@ -178,7 +182,7 @@ def compact(array: Array, dtype: dtypes.DType | None = None) -> Array:
 
 
 def upload(to: Array, host: Host, *, snapshot: bool = True) -> None:
-    """With `snapshot`, `host` may be changed as soon as this returns."""
+    """Copies `host` to `to`. With `snapshot`, `host` may be changed as soon as this returns."""
     queue = scope.queue(to.layout.backend, "using a host array")
     if not to.size:
         return
@@ -190,11 +194,11 @@ def upload(to: Array, host: Host, *, snapshot: bool = True) -> None:
         data = host.copy()
     queue.using((), (to,), lambda: queue.keep(queue.write(to.block, _offset(to), data)))
     if host.nbytes > SMALL and (snapshot or data is not host):
-        queue.drain()  # also so that large repacked copies do not pile up
+        queue.drain()  # `host` is then free to change, and large copies cannot pile up
 
 
 def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: bool = False) -> Array:
-    """A copy on the device. With `spread`, a broadcast stays one, and is sent once."""
+    """A copy on the device. With `spread`, a broadcast axis is sent once and broadcast again."""
     scope.not_recording("using a host array")
     distinct = host
     if spread and 0 in host.strides:
@@ -205,6 +209,7 @@ def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: boo
 
 
 def stretched(array: Array, shape: tuple[int, ...]) -> Array:
+    """A view of `array`, broadcast to `shape`."""
     if shape == array.shape:
         return array
     return array.restrided(shape, views.broadcast(array.shape, array.strides, shape))
@@ -231,7 +236,6 @@ def download(host: Host, source: Array, *, wait: bool = True) -> None:
 
 def to_numpy(array: Array) -> Host:
     dtype = dtypes.natural(array.dtype)
-    host: Any = (np.zeros if dtype.names else np.empty)(array.shape, dtype)
+    host: Host = (np.zeros if dtype.names else np.empty)(array.shape, dtype)
     download(host, array.stored())
-    result: Host = host
-    return result
+    return host

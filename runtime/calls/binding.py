@@ -15,18 +15,18 @@ from ..arrays import exchange, transfer
 from ..core import pytorch
 from ..core.array import Array
 from ..core.backend import Backend
+from ..values import NUMBERS
 from ..structs import StructValue, declared_type
 from .compiled import State
 
 MISSING: Any = object()
-_NUMBERS = (bool, int, float, complex)
-_PLAIN = (*_NUMBERS, np.generic, StructValue, Mapping, list, tuple)
+_PLAIN = (*NUMBERS, np.generic, StructValue, Mapping, list, tuple)
 # The classes of values whose class decides their type.
-TYPED = (*_NUMBERS, np.number, np.bool_, StructValue, Array)
+TYPED = (*NUMBERS, np.number, np.bool_, StructValue, Array)
 
 
 class Definition:
-    """One of a module's defs."""
+    """One of a module's defs, as far as binding needs to know it. See function.py."""
 
     __name__: str
     _state: State
@@ -59,7 +59,7 @@ def constant(value: Any, what: str, refer: Callable[[Definition, str], DefRef]) 
         value = value.item()
     if isinstance(value, Definition):
         return refer(value, what)
-    if value is None or isinstance(value, (*_NUMBERS, DefRef, Scalar, Struct)):
+    if value is None or isinstance(value, (*NUMBERS, DefRef, Scalar, Struct)):
         return value
     if isinstance(value, tuple | list):
         return tuple(constant(item, what, refer) for item in value)
@@ -68,7 +68,7 @@ def constant(value: Any, what: str, refer: Callable[[Definition, str], DefRef]) 
     if isinstance(value, type) and issubclass(value, StructValue):
         return declared_type(value)
     if isinstance(value, np.dtype) or (
-        isinstance(value, type) and issubclass(value, (*_NUMBERS, np.generic))
+        isinstance(value, type) and issubclass(value, (*NUMBERS, np.generic))
     ):
         return dtypes.type_of(np.dtype(value))
     raise TypeError(
@@ -92,7 +92,10 @@ def describe(info: KernelInfo, param: Parameter) -> str:
 
 
 def adopt(info: KernelInfo, args: Sequence[Any], *, pending: bool = False) -> list[Any]:
-    """The arguments, with each array as a NumPy array or a `gk.Array`, stored unless `pending`."""
+    """The arguments, with every library's array viewed as a NumPy array or a `gk.Array`.
+
+    Lazy arrays are started, unless `pending` says to leave them pending.
+    """
     items = list(args)
     for k, (param, arg) in enumerate(zip(info.params, args, strict=True)):
         if param.kind == "const" or (param.kind == "value" and isinstance(arg, _PLAIN)):
@@ -149,17 +152,22 @@ class Modules:
 
 @dataclass
 class Bound:
-    """`items` has a `gk.Array`, a NumPy array or a plain value for each parameter."""
+    """A call's checked arguments.
+
+    `items` has a `gk.Array`, a NumPy array or a plain value for each parameter. `arguments` has
+    their types, which select the specialisation.
+    """
 
     items: list[Any]
     arguments: tuple[Argument, ...]
-    on_device: frozenset[int]  # positions among the parameters that are not const
-    backend: Backend | None  # where its device arrays are
+    # The scalars that are on the device, numbered among the parameters that are not const.
+    on_device: frozenset[int]
+    backend: Backend | None  # where the `gk.Array`s are; None if there are none
     modules: Modules
 
 
 class Binder:
-    """One call of the kernel or def `name`. Its `items` come from `adopt`."""
+    """Checks one call of the kernel or def `name`. `items` come from `adopt`."""
 
     def __init__(self, state: State, name: str, info: KernelInfo, items: list[Any]) -> None:
         self._compiled, self._name, self._info, self._items = state.compiled, name, info, items
@@ -209,7 +217,7 @@ class Binder:
             return ValueArg(declared_type(item))
         if isinstance(item, Array | np.generic | np.ndarray) and not item.ndim:
             return ValueArg(self.element(param, item.dtype))
-        for kind in _NUMBERS:
+        for kind in NUMBERS:
             if isinstance(item, kind):
                 return ValueArg(kind)
         if isinstance(item, Mapping):
@@ -239,7 +247,8 @@ class Binder:
                         f"{describe(self._info, params[written])} is written, but it overlaps "
                         f"{params[other].name!r}; pass a copy of one of them"
                     )
-                # With a written view among three, all three are one.
+                # The same view was passed more than once. All its positions map to the first of
+                # them.
                 first = min(same.get(a, a), same.get(b, b))
                 same.update(
                     {k: first for k in (a, b, same.get(a, a), same.get(b, b)) if k != first}
@@ -267,13 +276,14 @@ def backend_of(info: KernelInfo, items: list[Any]) -> Backend | None:
 
 
 def _passes(type: Type, to: Type) -> bool:
-    """Whether a scalar on the device, whose value cannot be checked, is sure to suit."""
+    """Whether every value of `type` fits `to`. The host cannot check a scalar on the device."""
     if is_integer(type) and is_integer(to):
         return bool(np.can_cast(type.dtype, to.dtype))
     return dtypes.converts(type, to)
 
 
 def _both(type: Type) -> str:
+    """A type for an error message. A scalar has both gk's name and NumPy's."""
     return f"{type} ({type.dtype})" if isinstance(type, Scalar) else dtypes.describe(type)
 
 

@@ -1,4 +1,4 @@
-"""One call of a kernel with any arguments: staging them, running, and handing back the results."""
+"""Staging a call's arrays on the device, and handing back its results."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ from .binding import Bound, is_array, positions
 
 
 class Staging:
-    """Puts each array where, and in the layout that, the kernel needs it. `dry` moves no data."""
+    """Gives the kernel arrays that it can use: on its device, aligned, and of the right dtype.
+
+    Any other array is copied, and `write_back` copies it back if the kernel wrote it. With `dry`,
+    no data moves.
+    """
 
     def __init__(
         self, info: KernelInfo, bound: Bound, backend: Backend, *, dry: bool = False
@@ -47,7 +51,9 @@ class Staging:
             if self._dry:
                 return unbacked(backend, dtype, item.shape), True
             return transfer.compact(item, dtype), True
-        # Sharing makes the call wait, and storing a struct would overwrite what its gaps hold.
+        # Sharing the host's memory makes the call wait, so a small array is uploaded unless the
+        # call waits anyway. Nor is a written array shared if the gaps between its fields may hold
+        # data, because storing a struct overwrites the gaps.
         worthwhile = self._waits or item.nbytes > transfer.SMALL
         gaps = written and dtypes.may_hide_data(item)
         if worthwhile and not gaps and item.dtype == dtype and transfer.shareable(backend, item):
@@ -107,7 +113,8 @@ def device_results(
             if scope.recording():
                 result = transfer.compact(result)  # so that each replay writes it afresh
         elif id(result) in taken:
-            result = transfer.compact(result)  # each result is the caller's to change
+            # A copy, so that changing the result cannot change an argument.
+            result = transfer.compact(result)
         elif result.write_mark is not queue.mark:
             queue.note((), (result,))
         result.is_scalar = not result.layout.shape
@@ -119,6 +126,7 @@ def device_results(
 
 
 def host_results(kernel: ir.Kernel, results: Sequence[Any], defaults: structs.Declared) -> Any:
+    """What the caller gets when no argument was on a device: NumPy values and structs."""
     values = []
     for declared, result in zip(kernel.results, results, strict=True):
         host = transfer.to_numpy(result) if isinstance(result, Array) else result

@@ -1,4 +1,4 @@
-"""A checked program, and all that has been compiled from it. Unpickled modules share one."""
+"""What a module's kernels share: the checked program, what has been compiled, and the uniforms."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .interpreted import Interpreted
 
 
 class Specialisation:
-    """A kernel for one set of argument types. `on_device` lists the scalars that arrive there."""
+    """A kernel for one set of argument types. `on_device` lists the scalars in device memory."""
 
     def __init__(self, kernel: ir.Kernel, on_device: frozenset[int], math: Math) -> None:
         self.kernel, self.on_device, self._math = kernel, on_device, math
@@ -54,6 +54,8 @@ class Specialisation:
 
 
 class Compiled:
+    """A checked program and its specialisations. Modules unpickled from one source share one."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.defaults = defaults_from(program.struct_defaults)
@@ -82,9 +84,10 @@ class Compiled:
         return StructTypes(self.program)
 
     def admit(self, guest: Compiled, place: int) -> str:
-        """The prefix of the names of another module's defs, and of the keys of its uniforms.
+        """Makes another module's defs callable here, and returns the prefix of their names.
 
-        Modules that share `guest` differ in their uniforms, so each has its own `place` in a call.
+        The keys of the guest's uniforms get the same prefix. Two modules can share `guest` and
+        differ in their uniforms, so each has its own `place` in a call, and its own prefix.
         """
         with self._lock:
             if (guest, place) not in self._guests:
@@ -95,7 +98,7 @@ class Compiled:
 
 
 class State:
-    """What a module's kernels share. A uniform that is not a real scalar is a `bytearray`."""
+    """One module's settings and uniforms. A uniform that is not a real scalar is a `bytearray`."""
 
     def __init__(
         self, compiled: Compiled, device: Device | str | None = None, sanitize: bool = False

@@ -1,9 +1,7 @@
-"""The generated front of a kernel, which takes a repeated kind of call straight to its program.
+"""The generated Python at the start of a kernel call. kernel.py describes the whole call.
 
-`call` looks its arguments' layouts and classes up in a table. What it finds there converts the
-scalars and checks only what layouts cannot tell: that arrays do not overlap, that the stream is
-already listed as their user, and that no lazy work must come first. Every other call goes to
-`slow`, which checks everything.
+This code is generated so that it has no loop over the parameters. It only looks up a table,
+converts scalars and compares addresses. `Runner.using` does the ordering against other work.
 """
 
 from __future__ import annotations
@@ -43,7 +41,11 @@ def _key(info: KernelInfo) -> str:
 def front(
     info: KernelInfo, table: Table, slow: Callable[..., Any]
 ) -> tuple[Callable[..., Any], Callable[..., tuple[Any, ...]]]:
-    """`call`, and a function from the region's bounds and the arguments to their key in `table`."""
+    """Writes a kernel's `__call__`, and the function that gives a call's key in `table`.
+
+    `__call__` matches the arguments to the parameters, and calls the table's entry for their
+    layouts and classes. If there is none, it calls `slow`.
+    """
     source = Source()
     source.namespace.update(
         Array=Array,
@@ -87,7 +89,10 @@ def front(
 
 
 def overlaps(items: Sequence[Any]) -> tuple[int | None, ...]:
-    """For each pair of arrays, the distance between them if their spans meet."""
+    """For each pair of arrays, the distance between them if their spans meet, else None.
+
+    With the layouts, this decides whether the arrays share an element.
+    """
     arrays = [item for item in items if isinstance(item, Array)]
     return tuple(
         [

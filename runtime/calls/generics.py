@@ -19,11 +19,9 @@ from ..structs import StructValue, declared_type
 
 Consts = tuple[tuple[str, ConstArg], ...]  # a call's `const` arguments, by name
 
-_NUMBERS = (bool, int, float, complex)
-
 
 def _parts(value: Any, path: Path) -> Iterator[Any]:
-    """What lies at `path` in a value or a type. There is nothing where they do not fit."""
+    """The parts of a value or a type that lie at `path`. There are none if it has no such path."""
     if not isinstance(value, Scalar | Struct | Fixed | Mapping | list | tuple):
         if isinstance(value, StructValue):
             value = declared_type(value)
@@ -76,7 +74,8 @@ class StructTypes:
                     continue
 
     def _find_holding(self, type: Type) -> Type:
-        """The program's first struct that holds a record's values, if there is one."""
+        """For a NumPy record, the program's first struct with the same values. Else `type` itself.
+        """
         if not (isinstance(type, Struct) and type == dtypes.type_of(type.dtype)):
             return type
         return next((s for s in self._candidates(type) if dtypes.same_values(s, type)), type)
@@ -94,7 +93,9 @@ class StructTypes:
     def of_dict(
         self, name: str, info: KernelInfo, param: Parameter, items: Sequence[Any], consts: Consts
     ) -> Type:
-        """A dict has no type, so all of a call's arguments decide the type parameters."""
+        """The struct for a dict. A dict has no type, so all the arguments decide the type
+        parameters.
+        """
         # Arrays and structs decide first, then NumPy's scalars, and Python's numbers last.
         firm: dict[str, Type] = {}
         others: dict[str, list[Any]] = {key: [] for key, _ in self._paths(name, param.name)}
@@ -113,9 +114,9 @@ class StructTypes:
         return self._annotated(name, param.name, types, consts)
 
     def _common(self, parts: list[Any]) -> Type:
-        """The type in which values and types meet."""
+        """The type that all these values and types convert to."""
         typed = [part.dtype for part in parts if isinstance(part, Scalar)]
-        numbers = [part for part in parts if isinstance(part, _NUMBERS)]
+        numbers = [part for part in parts if isinstance(part, values.NUMBERS)]
         if typed:
             return dtypes.type_of(np.result_type(*typed, *numbers))
         if numbers:

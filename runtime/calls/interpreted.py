@@ -19,7 +19,8 @@ from ..launch.host import HostProgram
 
 
 class Interpreted:
-    """`compiled` gives the real host program, whose dry run tells the results' shapes."""
+    """Called like a host program. `compiled` gives the real one, whose dry run finds result shapes.
+    """
 
     def __init__(
         self, kernel: ir.Kernel, sanitize: bool, compiled: Callable[[], HostProgram]
@@ -84,13 +85,13 @@ class Interpreted:
         except (BoundsError, KernelAssertionError):
             blank = None
         if blank is None:
-            queue.wait()  # so would a device have, and it raises
+            queue.wait()  # raises the failure, as the wait on a real device would have
         return tuple(blank or ())
 
     def _record(self, recorder: Recorder, inputs: Sequence[Any]) -> tuple[Any, ...]:
         results = self._blank_results(recorder, inputs)
         if results is None:
-            recorder.fetch(recorder.fault_cell())  # raises
+            recorder.fetch(recorder.fault_cell())  # raises, since a recording cannot wait
         targets = tuple(results or ())
 
         def step(queue: Queue) -> None:

@@ -1,4 +1,15 @@
-"""A kernel as a Python callable."""
+"""A kernel as a Python callable.
+
+Every call ends the same way: an `Entrance` converts the scalars, and `Runner.using` runs the host
+program. What varies is how much must be checked first.
+
+1. `__call__` looks up the arguments' layouts and classes. If an earlier call had the same, and no
+   written array's span of addresses meets another's, nothing is left to check.
+2. Otherwise `_slow` views other libraries' arrays as gk's, and starts lazy ones. It looks again,
+   with a key that also says how the arrays overlap.
+3. Otherwise `_checked` checks everything, compiles if it must, and copies what is not on the
+   device. If it copied nothing, it adds the call to the table.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +37,8 @@ class Kernel:
     """A module's kernel. Call it with its arguments, and optionally `region=`."""
 
     def __new__(cls, state: State, name: str) -> Kernel:
-        # A class of its own, since Python looks for `__call__` there.
+        # Each kernel gets a class of its own, because Python looks for `__call__` on the class, and
+        # each kernel's is generated.
         members = {
             "__module__": cls.__module__,
             "__doc__": state.compiled.program.kernels[name].doc,
@@ -65,19 +77,17 @@ class Kernel:
         try:
             run = self._table[self._exact_key(bounds, items)]
         except (KeyError, AttributeError, TypeError):
-            pass
-        else:
-            return run(bounds, *items)
-        return self._checked(bounds, items)
+            run = self._checked
+        return run(bounds, *items)
 
     def _exact_key(self, bounds: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...]:
         """A key that also says how the arrays overlap."""
         return self._key(bounds, *items), dispatch.overlaps(items)
 
-    def _checked(self, bounds: tuple[int, ...], items: list[Any]) -> Any:
+    def _checked(self, bounds: tuple[int, ...], *items: Any) -> Any:
         """Checks everything, stages the arrays, runs, and remembers the call if it can."""
         state = self._state
-        bound, special = self._bind(bounds, items)
+        bound, special = self._bind(bounds, list(items))
         on_host = bound.backend is None and not scope.recording()
         device = "reference" if state.sanitize and on_host else state.device
         backend = bound.backend or backend_for(device)
@@ -106,7 +116,7 @@ class Kernel:
         key = self._exact_key(bounds, items)
         try:
             hash(key)
-        except TypeError:  # a const has a list inside it
+        except TypeError:  # a const argument holds a list
             return
         if len(self._table) >= _MOST_LAYOUTS:
             self._table.clear()

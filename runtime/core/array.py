@@ -44,16 +44,17 @@ class Array(Operators):
         "read_mark",
         "write_mark",
     )
+    # These attributes are for gk's own layers. docs/runtime.md lists them, and `dir` does not.
     layout: Layout
     is_scalar: bool  # it is 0-d, and stands where NumPy would give a scalar
-    origin: Array  # of a struct element only: the view that it was read from
-    node: Any  # while its value is pending; it then has none of what follows
+    origin: Array  # only for an element that is a struct: the view that it was read from
+    node: Any  # the lazy `Node` while the value is pending; the fields below are then unset
     block: Block
-    lease: object  # keeps the block out of the pool
+    lease: object  # keeps the block out of the pool while any view is alive
     address: int  # of the first element
-    low: int  # with `high`, the addresses that the elements span
+    low: int  # the elements lie in the addresses from `low` up to `high`
     high: int
-    read_mark: Mark | None  # under which the block last listed a read of this view
+    read_mark: Mark | None  # the mark under which the block last listed a read of this view
     write_mark: Mark | None
 
     def __init__(self) -> None:
@@ -61,6 +62,7 @@ class Array(Operators):
 
     @staticmethod
     def over(layout: Layout, block: Block, address: int, lease: object) -> Array:
+        """An array over existing memory, whose first element is at `address`."""
         self = _new(Array)
         self.layout, self.block, self.lease = layout, block, lease
         self.address, self.is_scalar = address, False
@@ -72,7 +74,7 @@ class Array(Operators):
         return self
 
     def stored(self) -> Array:
-        """The array, with memory behind it."""
+        """The array itself, once any pending work for it has started and it has memory."""
         if self.node is not None:
             hooks.lazy.store(self)
         return self
@@ -80,6 +82,7 @@ class Array(Operators):
     def restrided(
         self, shape: Shape, strides: Shape, offset: int = 0, dtype: DType | None = None
     ) -> Array:
+        """A view that starts `offset` bytes after this one. It does not check its bounds."""
         old = self.layout
         if self.node is not None:
             same = shape == old.shape and strides == old.strides and not offset and dtype is None
@@ -151,6 +154,7 @@ class Array(Operators):
         return self.restrided(to, strides)
 
     def field_view(self, name: str) -> Array:
+        """A view of one field of every record."""
         layout = self.layout
         fields = layout.dtype.fields
         if not fields or name not in fields:
@@ -161,6 +165,7 @@ class Array(Operators):
 
     @property
     def is_element(self) -> bool:
+        """Whether it came from `a[k]`, and so is a read-only value. See elements.py."""
         return self.is_scalar and not self.layout.writable
 
     def __hash__(self) -> int:

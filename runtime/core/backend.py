@@ -1,4 +1,7 @@
-"""What the runtime needs from an open device, and what happens to devices at a fork and at exit."""
+"""An open device, and what happens to open devices at a fork and at exit.
+
+Each driver implements `Backend`. Users hold its `Device`.
+"""
 
 from __future__ import annotations
 
@@ -54,14 +57,16 @@ class Backend(ABC):
     allocation_limit: int | None = None
     idle_limit = 1 << 30  # bytes that the pool may hold unused
     survives_fork = False  # no driver does, but the interpreter has none
-    closed = False  # the driver must not be called again
+    closed = False  # after a fork or at exit, when the driver must not be called again
 
     def start(self) -> None:
+        """Sets up the pool and the default queue. A driver calls it once it can make queues."""
         self.lock = Lock()
         self.device = Device(self)
         self.pool = Pool(self)
         self.queues: weakref.WeakSet[Queue] = weakref.WeakSet()
-        self.busy: set[Queue] = set()  # those that must outlive their streams, to be waited for
+        # Queues with work to check or memory to hold; this keeps them alive.
+        self.busy: set[Queue] = set()
         self.queue = self.new_queue()
         _backends.add(self)
         # Handlers run last to first, and this one must run before the driver's own.
@@ -70,6 +75,8 @@ class Backend(ABC):
         exit.also_in_worker(_report_failures)
 
     def twin(self, target: Target) -> Self:
+        """A second backend on the same hardware, with another target and its own pool and queues.
+        """
         other = copy.copy(self)
         vars(other).pop("side_queue", None)
         other.target = target
@@ -77,12 +84,13 @@ class Backend(ABC):
         return other
 
     def check(self) -> None:
+        """Raises if this is a forked child, in which the driver cannot be used."""
         if self.closed and _forked:
             raise _fork_error()
 
     @cached_property
     def side_queue(self) -> Queue:
-        """For gk's own work that must not wait behind the user's."""
+        """A queue for gk's own work that must not wait behind the user's."""
         return self.new_queue()
 
     @abstractmethod
@@ -104,13 +112,13 @@ class Backend(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Block | None:
-        """None if there is not that much."""
+        """A new block from the driver, or None if the device has no room for it."""
 
     def release(self, block: Block) -> None:
         block.handle = block.owner = None
 
     def share(self, address: int, size: int, owner: object) -> Block:
-        """A block over the host's memory, where `shares_host`."""
+        """A block over the host's memory. Only for a device with `shares_host`."""
         return Block(None, address, size, on_host=True, owner=owner)
 
     def allocate_on_host(self, size: int) -> Block | None:
@@ -121,11 +129,11 @@ class Backend(ABC):
         return self.share(-(-storage.ctypes.data // ALIGNMENT) * ALIGNMENT, size, storage)
 
     def pinned(self, size: int) -> Host:
-        """Bytes that the device transfers at full speed."""
+        """Host memory that the device can transfer at full speed."""
         return np.empty(size, np.uint8)
 
     def bundle(self, steps: Sequence[Step]) -> Step:
-        """One step that does them all, as quickly as the driver can."""
+        """One step that runs all these in order, as quickly as the driver can."""
         return in_turn(steps)
 
 
@@ -174,7 +182,7 @@ class Device:
         for queue in queues:
             queue.drain()
         for queue in queues:
-            if queue.suspect:
+            if queue.watched:
                 queue.synchronize()
 
     def _with_target(self, **fields: Any) -> Device:
@@ -221,7 +229,9 @@ def _fork_error() -> DeviceError:
 
 
 def starting_driver() -> None:
-    """To be called before a driver is asked anything."""
+    """Call this before asking a driver anything. It raises in a child forked after a driver
+    started.
+    """
     global _drivers_started
     if _forked:
         raise _fork_error()
@@ -229,7 +239,11 @@ def starting_driver() -> None:
 
 
 def _before_fork() -> None:
-    """Intel's runtime waits for its busy threads at exit, and a child has none of them."""
+    """Waits for the work of CPU devices.
+
+    At exit, Intel's runtime waits for its busy threads. A forked child has no such threads, and so
+    would wait for ever.
+    """
     for backend in list(_backends):
         for queue in [] if backend.closed or backend.is_gpu else list(backend.queues):
             queue.finish()
@@ -252,14 +266,15 @@ def _after_fork() -> None:
 def _abandon_handles() -> None:
     """Keeps a forked child from releasing its parent's objects, which crashes NVIDIA's OpenCL."""
     near = gc.get_referents(*gc.get_objects())
-    # The collector does not list a tuple or a dict that holds only such objects.
+    # The collector does not track a tuple or a dict that holds only untracked objects, such as
+    # PyOpenCL's, so look inside those too.
     for held in (*near, *gc.get_referents(*(each for each in near if not gc.is_tracked(each)))):
         if type(held).__module__ == "pyopencl._cl":
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
 def _unseen_failures() -> list[Exception]:
-    """Waits for all work, and takes the failures that no thread has been told."""
+    """Waits for all work, and collects the failures that have not been raised in any thread."""
     errors: list[Exception] = []
     for backend in list(_backends):
         for queue in [] if backend.closed else list(backend.queues):

@@ -20,7 +20,7 @@ def also_in_worker(handler: Callable[[], None]) -> None:
     if _is_worker():
         from multiprocessing.util import Finalize
 
-        Finalize(None, handler, exitpriority=-sys.maxsize)  # after the others
+        Finalize(None, handler, exitpriority=-sys.maxsize)  # the lowest priority runs last
 
 
 def fail() -> None:

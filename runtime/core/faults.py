@@ -5,7 +5,9 @@ reads the records of the waiting thread, so one thread does not get another's fa
 
 A failure also follows the data. Until a record has been read, whatever its launches wrote may be
 wrong, so those blocks list the record among their `causes`. Each call passes the causes of its
-arguments on to the arrays that it writes, and reading an array on the host reads its causes too.
+arguments on to the arrays that it writes. Reading an array on the host first reads the records
+among its causes. So if one thread's kernel fails while writing y, and another thread computes z
+from y and downloads z, both threads get the exception.
 """
 
 from __future__ import annotations
@@ -34,7 +36,10 @@ NO_CAUSES: Causes = frozenset()
 
 
 class _Caller(threading.local):
-    """`thread` answers for the present thread's launches. It differs only for lazy work."""
+    """`thread` is the thread that gets the failures of launches made now.
+
+    It is the present thread, except while this thread starts lazy work that another recorded.
+    """
 
     def __init__(self) -> None:
         self.thread = threading.current_thread()
@@ -48,7 +53,9 @@ _tables: weakref.WeakValueDictionary[int, FailureTable] = weakref.WeakValueDicti
 
 
 class FailureTable:
-    """A variant's failures, numbered from `first`."""
+    """A variant's failures. They are numbered from `first`, so that a number is unique in the
+    process.
+    """
 
     def __init__(self, failures: tuple[ir.Failure, ...]) -> None:
         global _next_number
@@ -78,19 +85,21 @@ class FaultRecord:
 
     def __init__(self, queue: Queue, thread: threading.Thread, cell: Array) -> None:
         self.queue, self.thread, self.cell = queue, thread, cell
-        self.suspects: set[FailureTable] = set()  # of the kernels launched since the last reading
+        # Those of the kernels launched since the last reading.
+        self.suspects: set[FailureTable] = set()
         self.deferred: Exception | None = None  # the interpreter reports here, not in the cell
         self.error: Exception | None = None
         self.told: set[threading.Thread] = set()  # the threads in which `error` has been raised
         self.passed = 0  # the number of the last reading that found nothing
         self._reading = 1
-        self.causes: Causes = frozenset({(self, self._reading)})  # for a launch made now
+        # The causes that a launch made now gets.
+        self.causes: Causes = frozenset({(self, self._reading)})
         self._unread: set[FailureTable] = set()  # keeps earlier suspects alive, to be decoded
         self._moved = False
         self._lock = Lock()
 
     def _words(self, queue: Queue) -> list[int]:
-        """The cell once `queue` has done its work."""
+        """Downloads the cell, after `queue` has done its work."""
         words = np.empty(FAULT_WORDS, np.int64)
         transfer = queue.read(words, self.cell.block, 0)
         queue.drain()
@@ -130,7 +139,10 @@ class FaultRecord:
             return bool(self._words(self.queue.backend.side_queue)[0])
 
     def vacate(self) -> None:
-        """Moves to a new cell, and clears the old one for another record. This does not wait."""
+        """Copies the record to a new cell, and clears the old cell for another record.
+
+        A graph's launches always report in the same cell, whoever replays them. This does not wait.
+        """
         queue, old = self.queue, self.cell
         new = queue.allocate(old.dtype, old.shape)
         with self._lock:
@@ -145,7 +157,7 @@ def new_cell(queue: Queue) -> Array:
 
 
 def unsettled(causes: Iterable[tuple[FaultRecord, int]]) -> Causes:
-    """Leaves out the launches that passed, and the failures that their own thread has been told."""
+    """Drops the causes that passed, and the failures already raised in their own thread."""
     left = [
         (record, reading)
         for record, reading in causes
@@ -159,9 +171,10 @@ def causes_of(arrays: Iterable[Array]) -> Causes:
 
 
 def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
-    """Gives the arrays that a call wrote its `own` causes and those of all its arrays.
+    """Sets the causes of the arrays that a call wrote, and returns those causes.
 
-    It reuses a set that already holds them all, so that later calls can compare sets by identity.
+    They are the call's `own`, and those of every array that it used. If an existing set holds them
+    all, that set is reused, so that later calls can compare sets by identity.
     """
     causes = own
     for arrays in (writes, reads):
@@ -182,7 +195,7 @@ def blame(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Cause
 
 
 def _merge(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Causes:
-    """`blame` with a new set. It also drops the causes that are settled."""
+    """The general case of `blame`: it builds a new set, and drops the causes that are settled."""
     for array in reads:
         found = array.block.causes
         # Another thread may be writing other bytes of the block, and its causes must not be lost.
@@ -195,7 +208,7 @@ def _merge(reads: Sequence[Array], writes: Sequence[Array], own: Causes) -> Caus
 
 
 def raise_failures(records: Iterable[FaultRecord]) -> None:
-    """Raises the first failure that this thread has not had yet, with the others as its notes."""
+    """Raises the first failure not yet raised in this thread, with the others as its notes."""
     thread, errors = threading.current_thread(), []
     for record in records:
         if record.error is not None and thread not in record.told:

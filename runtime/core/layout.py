@@ -46,15 +46,16 @@ class Layout:
         self.misalignment, self.writable = misalignment, writable
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.low, self.high = extent(shape, strides, dtype.itemsize)
-        steps = [s for n, s in zip(shape, strides, strict=True) if n > 1]
+        used = [s for n, s in zip(shape, strides, strict=True) if n > 1]
         dense = [s for n, s in zip(shape, row_major(shape, dtype.itemsize), strict=True) if n > 1]
-        self.contiguous = not self.nbytes or steps == dense
+        self.contiguous = not self.nbytes or used == dense
         self.aligned = (
-            not self.nbytes or math.gcd(misalignment, *steps) % natural(dtype).alignment == 0
+            not self.nbytes or math.gcd(misalignment, *used) % natural(dtype).alignment == 0
         )
 
 
-# Forgetting a layout is harmless: its twin only misses in the memos.
+# Equal layouts are normally one object. If the cache drops one, the next is a new object, which
+# costs only a miss in the tables that are keyed by layouts.
 intern = lru_cache(maxsize=8192)(Layout)
 
 
@@ -74,6 +75,7 @@ def row_major(shape: Shape, itemsize: int) -> Shape:
 
 @lru_cache(maxsize=1024)
 def extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The range of bytes that the elements span, counted from the first element."""
     if 0 in shape:
         return 0, 0
     reach = [(n - 1) * s for n, s in zip(shape, strides, strict=True)]
@@ -118,7 +120,10 @@ Window = tuple[int, Shape, Shape]  # item size, shape and strides
 
 @lru_cache(maxsize=1024)
 def windows_overlap(a: Window, b: Window, distance: int) -> bool:
-    """Whether they share a byte, if `b`'s first element lies `distance` bytes after `a`'s."""
+    """Whether two views share a byte, if `b` starts `distance` bytes after `a`.
+
+    It says yes if NumPy cannot decide in reasonable time.
+    """
     left, right = (
         phantom(np.dtype(f"V{size}"), shape, strides, (1 << 46) + offset)
         for (size, shape, strides), offset in ((a, 0), (b, distance))
@@ -139,10 +144,10 @@ def repeats_elements(window: Window) -> bool:
     reach = size
     for k, (stride, length) in enumerate(axes):
         if stride < reach:
-            # Compare this axis's first slab with the rest of it.
-            lengths, steps = tuple(n for _, n in axes[:k]), tuple(s for s, _ in axes[:k])
-            rest = (size, (*lengths, length - 1), (*steps, stride))
-            if windows_overlap((size, lengths, steps), rest, stride):
+            # Test whether index 0 of this axis shares a byte with its other indices.
+            lengths, inner = tuple(n for _, n in axes[:k]), tuple(s for s, _ in axes[:k])
+            rest = (size, (*lengths, length - 1), (*inner, stride))
+            if windows_overlap((size, lengths, inner), rest, stride):
                 return True
         reach += stride * (length - 1)
     return False

@@ -18,7 +18,8 @@ ALIGNMENT = 256
 _COARSEST = 32 << 20
 _CROWD = 8  # with this many idle blocks of a size, waiting for one beats making another
 
-# A block's `lazy`, unless it is 0: pending operations may read it, or a deferred one writes it.
+# Values of `Block.lazy`, besides 0. READ: pending operations may read the block. WRITTEN: the
+# deferred assignment writes it.
 READ, WRITTEN = 1, 2
 
 _serials = itertools.count()
@@ -27,10 +28,13 @@ _serials = itertools.count()
 class Block:
     """One allocation, gk's own or another library's.
 
-    `address` is where it lies in one space that covers all devices, so that comparing addresses
-    finds overlaps; if `on_host`, the host can use it. `uses` gives the addresses that unfinished
-    work reads or writes. `peer` is whoever else may use the memory. `causes` are the launches whose
-    failure would make its contents wrong.
+    `address` is its place in one address space that covers all devices, so that comparing addresses
+    finds overlaps. If `on_host`, it is a real address that the host can use. `handle` is the
+    driver's object for the memory, and `owner` keeps borrowed memory alive.
+
+    `uses` maps a mark, and whether its work writes, to the addresses that the work touches (see
+    queue.py). `peer` is whoever else may use the memory. `causes` are the launches whose failure
+    would make the contents wrong (see faults.py).
     """
 
     __slots__ = (
@@ -61,7 +65,7 @@ class Block:
 
 
 class Lease:
-    """Shared by all views of a pooled block, which it gives back when the last of them goes."""
+    """All views of a pooled block share one lease. When the last view goes, it frees the block."""
 
     __slots__ = ("block", "idle", "queue")
 
@@ -69,7 +73,8 @@ class Lease:
         self.block, self.idle, self.queue = block, idle, queue
 
     def __del__(self) -> None:
-        # This may run at any point of any thread, so it takes no lock.
+        # The garbage collector may run this at any point of any thread, so it takes no lock. The
+        # use that it lists makes the next owner wait for the work on the queue so far.
         block = self.block
         block.uses[self.queue.mark, True] = (block.address, block.address + block.size)
         if block.peer is not None:
@@ -88,6 +93,8 @@ def size_class(nbytes: int) -> int:
 
 
 class Pool:
+    """A device's idle blocks, by size. Reusing one is much quicker than asking the driver."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: dict[int, list[Block]] = {}
@@ -133,7 +140,7 @@ class Pool:
         block = backend.allocate(size)
         if block is None:
             for queue in list(backend.busy):
-                queue.drain()  # which lets go of what it kept alive
+                queue.drain()  # releases the arrays that the queue kept for unfinished work
             gc.collect()
             self.empty()
             block = backend.allocate(size)

@@ -29,7 +29,7 @@ _COMPARISONS = {
     getattr(np, name): name
     for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 }
-# By NumPy's ufunc, the function behind each operator.
+# For each NumPy ufunc that an operator calls, the name of the function in `gk.array_api`.
 _REFLECTED: dict[np.ufunc, str] = dict(_COMPARISONS)
 
 
@@ -42,7 +42,7 @@ def namespace() -> Any:
 
 @cache
 def _elements() -> Any:
-    """Imported late, because it imports the lazy graph, which imports this."""
+    """Cached, because an import statement would slow every `a[k]`."""
     from .. import elements
 
     return elements
@@ -83,7 +83,7 @@ def _forward(name: str) -> Binary:
 
 
 def _binary(name: str) -> tuple[Binary, Binary, Binary]:
-    """The operator, its reflection, and its form in place."""
+    """Makes the three methods of one operator, such as `__add__`, `__radd__` and `__iadd__`."""
     _REFLECTED[getattr(np, name)] = name
 
     def reflected(self: Any, other: Any, /) -> Any:
@@ -168,7 +168,11 @@ class Operators:
         return self.__copy__()
 
     def _exported(self: Array) -> Array:
-        """Some libraries refuse read-only memory, so they may write to an element's own copy."""
+        """The array to export.
+
+        An element gives a writable view of its own copy, because some libraries refuse read-only
+        memory.
+        """
         exported: Array = _elements().writable(self) if self.is_element else self.stored()
         return exported
 
@@ -197,11 +201,16 @@ class Operators:
         return export_cuda_interface(self._exported() if self.is_element else self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        """`host + x` is gk's work. The rest, such as `host += x`, is NumPy's, on a download."""
+        """NumPy calls this for a ufunc that is given a `gk.Array`.
+
+        `host + x` runs on the device. Anything else, such as `host += x` or `np.sin(x)`, downloads
+        `x` and runs in NumPy.
+        """
         if method == "__call__" and not options and ufunc in _REFLECTED:
             first, second = inputs
             if isinstance(first, np.ndarray | np.generic):
-                # NumPy's scalars come to comparisons as 0-d arrays.
+                # NumPy passes a scalar that is compared as a 0-d array, so turn it back into a
+                # scalar.
                 compared = ufunc in _COMPARISONS and not first.ndim
                 return getattr(namespace(), _REFLECTED[ufunc])(
                     np.asarray(first)[()] if compared else first, second

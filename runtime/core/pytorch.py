@@ -28,7 +28,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def require_plain(obj: object, why: str = "copy=False was given") -> None:
-    """For a use that a copy would not serve."""
+    """Raises if `obj` is a tensor that is not plain. For uses in which a copy would not do."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(obj, torch.Tensor) and not is_plain(obj):
         raise ValueError(

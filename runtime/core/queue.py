@@ -1,10 +1,23 @@
-"""An in-order queue of device work, and how queues keep out of each other's way.
+"""Stream ordering: an in-order queue of device work, and how queues keep out of each other's way.
 
-A queue's work is cut into stretches, each named by a `Mark`. A block lists the marks that use it,
-and a queue waits for another's mark before it touches the same bytes, unless both only read. An
-array remembers the mark under which it was last listed, so the usual launch pays one comparison for
-all this. Waiting for an open mark closes it, which sends the other queue's next use through the
-full check again.
+A queue's work is cut into stretches, each named by a `Mark`. Closing a mark records a driver's
+event and opens the next mark. Each block of memory lists its unfinished uses: a mark, whether it
+writes, and a range of addresses. Before a queue touches an array, it waits for every other queue's
+listed mark that overlaps the array, unless both only read. Then it lists its own use.
+
+Take queues A and B, whose open marks are A1 and B1, and an array x that neither has used:
+
+    A writes x   x's block lists (A1, write), and x.write_mark = A1.
+    A writes x   x.write_mark is still A's open mark, so there is nothing to do.
+    B reads x    (A1, write) conflicts. A1 is closed with an event, B waits for that event on the
+                 device, and the block lists (B1, read).
+    A writes x   A's open mark is now A2, so A looks at the list again, and waits for B1.
+
+The second line is the usual launch, which pays one comparison for each array. It is safe because
+no other queue can come into conflict with an open mark without closing it.
+
+`Queue.using` does all this. It also starts lazy work that must come first, orders the call against
+other libraries (`Peer`), and passes on the blame for failures (see faults.py).
 """
 
 from __future__ import annotations
@@ -16,7 +29,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,20 +45,20 @@ if TYPE_CHECKING:
     from .backend import Backend
 
 Host = np.ndarray[Any, Any]
-Step = Callable[["Queue"], object]  # device work whose arguments are fixed
+Step = Callable[["Queue"], object]  # a piece of device work whose arguments are fixed
 Arrays = Sequence[Array]
 Args = tuple[Any, ...]
 
-_MOST_USES = 16
-_MOST_WATCHED = 64
+_MOST_USES = 16  # once a block lists more, a queue merges its own uses into one range
+_MOST_WATCHED = 64  # fault records
 
 
 class Command(partial[object]):
-    """A step that gives the driver one command, and leaves the queue's own state alone."""
+    """A step that only gives the driver one command, so that any queue can run it."""
 
 
 class Mark:
-    """The work between two of a queue's events. `event` ends it, once it is closed."""
+    """The work between two of a queue's events. `event` is None until the mark is closed."""
 
     __slots__ = ("event", "number", "queue")
 
@@ -58,78 +71,73 @@ class Mark:
         return self.number <= self.queue.finished
 
 
-class Peer(Protocol):
+class Peer:
     """Another user of some memory, whose work must be ordered around each of gk's uses."""
 
-    def before(self, queue: Queue) -> None: ...
-
-    def after(self, queue: Queue) -> None: ...
-
-
-class HostPeer:
-    """The host may read or write the memory as soon as a call returns."""
-
     def before(self, queue: Queue) -> None:
-        pass
+        """Makes the queue wait for the other user's work so far."""
+
+    def after(self, queue: Queue) -> None:
+        """Makes the other user's later work wait for the queue's work so far."""
+
+
+class HostPeer(Peer):
+    """The host, which may read or write the memory as soon as a call returns."""
 
     def after(self, queue: Queue) -> None:
         queue.wait()
 
 
-class Unreplayed:
-    """The peer of memory that only a recording writes, until its first replay."""
-
-    def before(self, queue: Queue) -> None:
-        pass
-
-    def after(self, queue: Queue) -> None:
-        pass
-
-
-HOST, UNREPLAYED = HostPeer(), Unreplayed()
+HOST = HostPeer()
+# Stands in as the peer of memory that only a recording writes, until the first replay. Using such
+# memory is an error, and only arrays with a peer are examined at every use.
+UNREPLAYED = Peer()
 
 
 def set_peer(block: Block, peer: Peer) -> None:
-    """The caller has the backend's lock."""
+    """Gives a block that is in use a peer. The caller holds the backend's lock."""
     block.peer = peer
     for user in {mark.queue for mark, _ in block.uses}:
         user.close()  # so that no view's next launch skips the peer
 
 
-class Runner(ABC):
-    """What a host program drives: a queue, or something that records, times or counts its work."""
+class Runner:
+    """What a host program drives: a queue, or something that records, times or counts its work.
+
+    A subclass overrides what it does differently, and the rest goes to its `queue`.
+    """
 
     backend: Backend
-    queue: Queue  # on which its work runs, or its memory is allocated
+    queue: Queue  # a queue's own is itself
 
-    @abstractmethod
     def fault_cell(self) -> Array:
-        """Where the kernels that are submitted now report failures."""
+        """The array in which the kernels that are submitted now report failures."""
+        return self.queue.fault_cell()
 
-    @abstractmethod
     def allocate(self, dtype: DType, shape: Shape) -> Array:
         """New row-major storage."""
+        return self.queue.allocate(dtype, shape)
 
     def temporary(self, dtype: DType, shape: Shape) -> Array:
-        """New storage that only the work which follows will write."""
+        """New storage that only the following work writes, so that a recording can reuse it."""
         return self.allocate(dtype, shape)
 
-    @abstractmethod
     def constant(self, host: Host) -> Array:
-        """A small row-major array's present value, with no wait."""
+        """Uploads a snapshot of a small row-major array, without waiting."""
+        return self.queue.constant(host)
 
-    @abstractmethod
     def fetch(self, cell: Array) -> bytes:
         """Waits, raises any failure, and reads one element."""
+        return self.queue.fetch(cell)
 
-    @abstractmethod
-    def submit(self, step: Step, name: str) -> None: ...
+    def submit(self, step: Step, name: str) -> None:
+        """Starts a step. A profile lists its time under `name`."""
+        step(self.queue)
 
-    @abstractmethod
     def expect(self, table: FailureTable, prints: bool) -> None:
-        """Notes that submitted work may report these failures, and whether it prints."""
+        """Notes that the submitted work may report these failures, and whether it prints."""
+        self.queue.expect(table, prints)
 
-    @abstractmethod
     def using[T](
         self, reads: Arrays, writes: Arrays, work: Callable[..., T], args: Args = ()
     ) -> tuple[T, Causes]:
@@ -137,16 +145,19 @@ class Runner(ABC):
 
         Returns the result, and the launches whose failure would make the work's outputs wrong.
         """
+        return self.queue.using(reads, writes, work, args)
 
 
-class Queue(Runner):
+class Queue(Runner, ABC):
+    """A driver's stream, and what gk knows of the work in it."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend, self.queue = backend, self
         self.mark = Mark(self, 1)
-        self.finished = 0  # the number of the last mark known to be done
-        self.printed = False
+        self.finished = 0  # the number of the last mark that is known to be done
+        self.printed = False  # some kernel has printed since the last wait
         self.records: dict[threading.Thread, FaultRecord] = {}  # where each thread's kernels report
-        # Oldest first, the records that need reading, or hold a failure that nobody has had.
+        # Oldest first, the records that must be read, or that hold a failure not yet raised.
         self.watched: dict[FaultRecord, None] = {}
         self.reports = 0  # counts the launches that can fail, so a call can tell if it made any
         self._kept: deque[tuple[Mark, object]] = deque()
@@ -155,13 +166,15 @@ class Queue(Runner):
     # What a driver provides. Transfers do not wait; what they return must live until they end.
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Waits on the host for all the work so far."""
 
     @abstractmethod
     def record_event(self, timed: bool) -> Any: ...
 
     @abstractmethod
-    def wait_event(self, event: Any) -> None: ...
+    def wait_event(self, event: Any) -> None:
+        """Makes later work wait for the event. The host does not wait."""
 
     @abstractmethod
     def write(self, block: Block, offset: int, host: Host) -> object: ...
@@ -184,7 +197,7 @@ class Queue(Runner):
     # Order
 
     def close(self, *, timed: bool = False) -> Mark:
-        """Ends the present mark with an event."""
+        """Ends the open mark with an event, returns it, and opens the next."""
         self.backend.check()
         with self.backend.lock:
             mark = self.mark
@@ -213,17 +226,18 @@ class Queue(Runner):
                     if (writes or wrote) and low < stop and start < high:
                         self.follow(other)
                 elif wrote == writes and (len(uses) > _MOST_USES or low <= start <= stop <= high):
-                    del uses[other, wrote]  # this use stands for it
+                    del uses[other, wrote]  # this later use covers the earlier one
                     low, high = min(low, start), max(high, stop)
             if low < high:
                 start, stop = uses.get((mark, writes), (low, high))
                 uses[mark, writes] = (min(low, start), max(high, stop))
-            if block.peer is None:
+            if block.peer is None:  # memory with a peer must take the full path at every use
                 array.read_mark = mark
                 if writes:
                     array.write_mark = mark
 
     def note(self, reads: Arrays, writes: Arrays) -> None:
+        """Orders this queue after other queues' uses of the arrays, and lists its own."""
         with self.backend.lock:
             self.claim(reads, False)
             self.claim(writes, True)
@@ -302,7 +316,7 @@ class Queue(Runner):
             return mark
 
     def let_go(self) -> None:
-        """Drops what was held for work that has ended. The caller has the backend's lock."""
+        """Drops what `keep` held for work that has ended. The caller holds the backend's lock."""
         kept = self._kept
         while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
             kept.popleft()
@@ -317,7 +331,7 @@ class Queue(Runner):
     # Waiting
 
     def drain(self) -> None:
-        """Waits for the work so far, and leaves failures for `synchronize`."""
+        """Waits for the work so far. It raises no failure: a later `wait` does."""
         backend = self.backend
         backend.check()
         with backend.lock:
@@ -331,9 +345,10 @@ class Queue(Runner):
                 ctypes.CDLL(None).fflush(None)  # drivers print through C's buffer
 
     def wait(self, arrays: Arrays = (), *, adopting: bool = False) -> None:
-        """Waits for the work so far. It raises this thread's failures, and those behind `arrays`.
+        """Waits for the work so far, and raises failures.
 
-        With `adopting`, it raises the failures of threads that have ended too.
+        Those are the failures of this thread's launches, and of the launches that `arrays` depend
+        on. With `adopting`, they include those of threads that have ended.
         """
         self.backend.check()
         records = self._answerable(adopting)
@@ -351,7 +366,9 @@ class Queue(Runner):
         self.wait(adopting=True)
 
     def check(self, arrays: Arrays) -> None:
-        """Raises the failures behind `arrays`. It waits only if there can be any."""
+        """Raises the failures of launches that `arrays` depend on. It waits only if there can be
+        any.
+        """
         if faults.causes_of(arrays):
             self.wait(arrays)
 
@@ -368,12 +385,8 @@ class Queue(Runner):
     # Failures
 
     @property
-    def suspect(self) -> bool:
-        return bool(self.watched)
-
-    @property
     def faults(self) -> FaultRecord:
-        """The record for the caller's launches."""
+        """The calling thread's fault record on this queue."""
         thread = caller.thread
         record = self.records.get(thread)
         if record is None:
@@ -387,7 +400,8 @@ class Queue(Runner):
     def watch(self, record: FaultRecord, tables: set[FailureTable]) -> None:
         """Makes the next wait read `record`."""
         if len(self.watched) >= _MOST_WATCHED and record not in self.watched:
-            for other in list(self.watched):  # or those of threads that never wait would pile up
+            # Otherwise, threads that never wait would pile up records.
+            for other in list(self.watched):
                 other.read()
         with self.backend.lock:
             if not record.told:
@@ -396,13 +410,13 @@ class Queue(Runner):
             record.suspects |= tables
 
     def unwatch(self, record: FaultRecord) -> None:
-        """The caller has the backend's lock."""
+        """Stops waits from reading `record`. The caller holds the backend's lock."""
         self.watched.pop(record, None)
         if not (self._kept or self.watched):
             self.backend.busy.discard(self)
 
     def defer(self, error: Exception) -> None:
-        """Reports a failure that the host knows already. It is raised when a device's would be."""
+        """Reports a failure that the interpreter found. As on a device, the next wait raises it."""
         record = self.faults
         record.deferred = record.deferred or error
         self.reports += 1
@@ -453,9 +467,6 @@ class Queue(Runner):
         self.keep(self.read(host, cell.block, cell.address - cell.block.address))
         self.wait((cell,))
         return host.tobytes()
-
-    def submit(self, step: Step, name: str) -> None:
-        step(self)
 
     def expect(self, table: FailureTable, prints: bool) -> None:
         self.printed |= prints

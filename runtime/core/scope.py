@@ -1,20 +1,25 @@
-"""What the enclosing `with` blocks say of where work goes. Each thread has its own."""
+"""Where work goes: the streams, recording and profiles of the enclosing `with` blocks.
+
+Each thread has its own scope. Outside any block it is None, which is the quickest case.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...dsl.errors import Error
-from .queue import Queue, Runner
-from .timer import Listener, Timer
+from .queue import Queue, Runner, Step
 
 if TYPE_CHECKING:
     from .backend import Backend
+
+# Tells a profile of a step's name, its device, and the driver's events before and after the step.
+Listener = Callable[[str, "Backend", Any, Any], None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def not_recording(action: str) -> None:
 
 
 def plain(backend: Backend) -> Queue:
-    """The queue of the device's innermost stream."""
+    """The queue of the device's innermost stream, whether or not work is being recorded."""
     active = current.get()
     return backend.queue if active is None else active.queues.get(backend, backend.queue)
 
@@ -74,8 +79,20 @@ def queue(backend: Backend, action: str) -> Queue:
     return plain(backend)
 
 
+class _Timer(Runner):
+    """Stands in front of a queue inside `gk.profile`, and puts timed events around each step."""
+
+    def __init__(self, queue: Queue, listeners: tuple[Listener, ...]) -> None:
+        self.backend, self.queue, self._listeners = queue.backend, queue, listeners
+
+    def submit(self, step: Step, name: str) -> None:
+        start, end = self.queue.timed(step)
+        for listener in self._listeners:
+            listener(name, self.backend, start, end)
+
+
 def runner(backend: Backend) -> Runner:
-    """What takes this device's launches."""
+    """The runner for this device's launches: a recorder, a timer or the queue itself."""
     active = current.get()
     if active is None:
         return backend.queue
@@ -85,4 +102,4 @@ def runner(backend: Backend) -> Runner:
             raise Error(f"this work is for {backend.spec}, but gk.record is recording {recording}")
         return active.recorder
     queue = active.queues.get(backend, backend.queue)
-    return Timer(queue, active.profiles) if active.profiles else queue
+    return _Timer(queue, active.profiles) if active.profiles else queue

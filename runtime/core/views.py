@@ -25,21 +25,21 @@ def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     if used > len(shape):
         raise IndexError(f"{used} indices are too many for an array of shape {shape}")
     lengths: list[int] = []
-    steps: list[int] = []
+    kept: list[int] = []
     axis = offset = 0
     for item in items if ellipses else (*items, ...):
         if item is None:
             lengths.append(1)
-            steps.append(0)
+            kept.append(0)
         elif item is ...:
             end = axis + len(shape) - used
             lengths += shape[axis:end]
-            steps += strides[axis:end]
+            kept += strides[axis:end]
             axis = end
         elif isinstance(item, slice):
             start, stop, step = item.indices(shape[axis])
             lengths.append(len(range(start, stop, step)))
-            steps.append(strides[axis] * (step if lengths[-1] > 1 else 1))
+            kept.append(strides[axis] * (step if lengths[-1] > 1 else 1))
             offset += start * strides[axis]
             axis += 1
         else:
@@ -57,7 +57,7 @@ def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
                 raise IndexError(f"index {k} is out of bounds for axis {axis} of shape {shape}")
             offset += k % n * strides[axis]
             axis += 1
-    return tuple(lengths), tuple(steps), 0 if 0 in lengths else offset
+    return tuple(lengths), tuple(kept), 0 if 0 in lengths else offset
 
 
 @lru_cache(maxsize=1024)
@@ -88,13 +88,16 @@ def common_shape(shapes: Sequence[Shape], what: str) -> Shape:
 
 @lru_cache(maxsize=1024)
 def merged(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:
-    """The shape and each array's strides, in as few axes as keep the order of elements."""
+    """Merges adjacent axes that are contiguous in every array, and drops axes of length 1.
+
+    Returns the new shape, and then each array's strides. The elements keep their order.
+    """
     axes: list[tuple[int, ...]] = []
-    for n, *steps in zip(shape, *strides, strict=True):
-        if axes and all(outer == n * s for outer, s in zip(axes[-1][1:], steps, strict=True)):
-            axes[-1] = (axes[-1][0] * n, *steps)
+    for n, *inner in zip(shape, *strides, strict=True):
+        if axes and all(outer == n * s for outer, s in zip(axes[-1][1:], inner, strict=True)):
+            axes[-1] = (axes[-1][0] * n, *inner)
         elif n != 1:
-            axes.append((n, *steps))
+            axes.append((n, *inner))
     return tuple(tuple(axis[k] for axis in axes) for k in range(len(strides) + 1))
 
 
@@ -114,12 +117,12 @@ def reshaped(shape: Shape, strides: Shape, to: Shape, itemsize: int) -> Shape | 
     if 0 in shape:
         return row_major(to, itemsize)
     runs = list(zip(*merged(shape, strides), strict=True))
-    left, step, result = 1, itemsize, []
+    left, stride, result = 1, itemsize, []
     for n in reversed(to):
         if left == 1 and n != 1:
-            left, step = runs.pop()
+            left, stride = runs.pop()
         if left % n:
             return None
-        result.append(step)
-        left, step = left // n, step * n
+        result.append(stride)
+        left, stride = left // n, stride * n
     return tuple(reversed(result))

@@ -36,6 +36,7 @@ def location() -> Path | None:
 
 
 def _private(status: os.stat_result) -> bool:
+    """Whether only this user can write the file. Loading a binary runs the code in it."""
     return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
@@ -77,7 +78,7 @@ def load(name: str) -> bytes | None:
     if header != _header(name, data):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # the least recently used go first
+        os.utime(path)  # `trim` removes the least recently used entries first
     return data
 
 

@@ -30,7 +30,7 @@ from .. import values
 from ..core.array import Array
 from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.memory import Block
-from ..core.queue import Host, Queue, Step
+from ..core.queue import Host, Peer, Queue, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
 from . import cache, environment, nvrtc, selftest
 
@@ -78,9 +78,10 @@ class _Owned:
                 self.backend.call(self._destroy, self.handle)
 
 
-# When the garbage collector frees a cycle, an array in it gives its memory back to the pool, along
-# with the streams and events that the next user must wait for. Their finalisers have run by then.
-# So a stream is kept for reuse and not destroyed, and a destroyed event can be recorded again.
+# When the garbage collector frees a cycle that holds an array, the array's block goes back to the
+# pool. The block still lists the streams and events that its next user must wait for, but their
+# finalisers may have run. So a stream is kept for reuse and never destroyed, and a destroyed event
+# is replaced by a new one on the same stream.
 
 
 class _Event(_Owned):
@@ -116,7 +117,10 @@ class _Call:
         self.arguments = (*map(ctypes.c_void_p.from_param, addresses), None)
 
     def retry(self) -> None:
-        """After a failed launch. Most often this thread had no context, or another device's."""
+        """Repeats a failed launch with the context current, and raises if it fails again.
+
+        The usual reason is that this thread had no context, or another device's.
+        """
         backend = self._backend
         with backend.current():
             _check(backend.driver.cuLaunchKernelEx(*self.arguments))
@@ -164,7 +168,7 @@ class _Queue(Queue):
         self.backend.call(self._runtime.memsetAsync, block.address + offset, 0, size, self.handle)
 
 
-class StreamPeer:
+class StreamPeer(Peer):
     """Other libraries' streams. `streams` gives those that their next work would go to."""
 
     def __init__(self, backend: Cuda, streams: Callable[[], set[int]]) -> None:
@@ -235,7 +239,8 @@ class Cuda(CompilingBackend):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Makes the context current. It stays so on a thread that had none."""
+        """Makes the context current. On a thread that had no context, it stays current afterwards.
+        """
         pushed = self._enter()
         try:
             yield
@@ -244,6 +249,7 @@ class Cuda(CompilingBackend):
                 self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
 
     def _enter(self) -> bool:
+        """Makes the context current, and returns whether the caller must pop it."""
         context = ctypes.c_void_p()
         self.driver.cuCtxGetCurrent(ctypes.byref(context))
         if context.value == self._context.value:
@@ -380,7 +386,8 @@ class Cuda(CompilingBackend):
         ]
         call = _Call(self, program, entry, [struct.calcsize("=" + code) for code in codes])
         config = f"{out.bind(_CONFIG.pack)}(*{grid}, *{call.block}, q.handle)"
-        # Each is a code, an offset and Python for the value.
+        # Runs of adjacent arguments that are all fixed or all varying. Each argument is a `struct`
+        # code, an offset and Python for the value.
         runs: list[tuple[bool, list[tuple[str, int, str]]]] = [
             (True, [(f"{_CONFIG.size}s", 0, config)])
         ]

@@ -1,7 +1,8 @@
-"""Turns off faulty passes in the 2026 releases of Intel's CPU runtime.
+"""Turns off faulty optimiser passes in the 2026 releases of Intel's CPU runtime.
 
-No build option stops them. A variable does, which the runtime reads once, as it makes its first
-context. A release exits on reading that it is to turn off a pass that it lacks.
+No build option turns them off. An environment variable does, which the runtime reads once, as it
+makes its first context. A release exits if it is told to turn off a pass that it lacks, so each
+option is given only to the releases that are known to need it.
 """
 
 from __future__ import annotations
@@ -32,12 +33,12 @@ def options_for(device: Any) -> list[str]:
 
 
 def is_suspect(device: Any) -> bool:
-    """Releases that gk has not met get no options, but they may well have kept the faults."""
+    """Whether the release may have the faults. Later releases get no options, but are tested."""
     return tuple(map(int, re.findall(r"\d+", _version(device)))) >= _FIRST_FAULTY
 
 
 def advice(device: Any, absent: list[bool]) -> str:
-    """Why a device shows faults, and what to do. `absent` says which it does not show."""
+    """Why a device shows faults, and what to do. `absent` has a flag for each of `_OPTIONS`."""
     given = options_for(device)
     needed = [o for o, right in zip(_OPTIONS, absent, strict=True) if o in given or not right]
     setting = f'{_VARIABLE}="{" ".join(needed)}"'

@@ -30,7 +30,7 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def version() -> str:
-    """The wheel's version too, since NVRTC's own leaves out the patch level."""
+    """NVRTC's version and the wheel's, since NVRTC's own leaves out the patch level."""
     nvrtc = _library()
     _, major, minor = nvrtc.nvrtcVersion()
     return f"{major}.{minor} {importlib.import_module('cuda.bindings').__version__}"
@@ -43,7 +43,7 @@ def options(math: Math, arch: int) -> list[str]:
         raise DeviceError(f"this NVRTC is too new for sm_{arch}; `pip install 'gk[cuda12]'`")
     target = f"sm_{arch}" if arch in known else f"compute_{max(k for k in known if k < arch)}"
     modes = ("--use_fast_math",) if math == "fast" else _EXACT
-    # gk uses none of the headers that this leaves out, and they take an eighth of a short build.
+    # `--minimal` leaves out headers that gk does not use, which makes short builds quicker.
     minimal = ("--minimal",) if _library().nvrtcVersion()[1:] >= (12, 4) else ()
     return [f"--gpu-architecture={target}", "--std=c++17", "-lineinfo", *minimal, *modes]
 

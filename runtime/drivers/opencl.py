@@ -25,7 +25,7 @@ from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.layout import dense, intern
 from ..core.locks import Lock
 from ..core.memory import Block
-from ..core.queue import Command, Host, Queue, Step
+from ..core.queue import Command, Host, Peer, Queue, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
 from ..launch.pysource import indent
 from . import cache, environment, intel, selftest
@@ -96,7 +96,11 @@ def _sizes(threads: int, grid: Grid) -> tuple[Grid, Grid | None]:
 
 
 class _Queue(Queue):
-    """A queue that keeps time doubles the cost of NVIDIA's launches, so a second one does that."""
+    """An OpenCL command queue.
+
+    Profiling doubles the cost of NVIDIA's launches, so it is off. A command that must be timed runs
+    on a second queue, the clock, which has profiling on.
+    """
 
     backend: OpenCL
 
@@ -105,7 +109,7 @@ class _Queue(Queue):
         properties = cl.command_queue_properties.PROFILING_ENABLE if keeps_time else 0
         with _driver_errors():
             self.handle = cl.CommandQueue(backend.context, backend.handle, properties)
-        # Held to add work, so that no thread's work runs beside a command that is on the clock.
+        # Held while adding work, so that no other thread's work runs beside a command on the clock.
         self.turn = Lock()
         self._clock: _Queue | None = None
         super().__init__(backend)
@@ -114,7 +118,8 @@ class _Queue(Queue):
         """Runs one command on the clock, in its place among this queue's, and gives its event."""
         with self.backend.lock:
             clock = self._clock = self._clock or _Queue(self.backend, keeps_time=True)
-            self.backend.queues.discard(clock)  # this queue waits for all its work
+            # Nothing need wait for the clock, since this queue follows its work.
+            self.backend.queues.discard(clock)
         with self.turn, _driver_errors():
             try:
                 clock.wait_event(self.record_event(False))
@@ -135,7 +140,7 @@ class _Queue(Queue):
             return self._on_clock(lambda clock: clock.record_event(False))
         try:  # cheaper than `_driver_errors`, and some launches come here
             event = self._cl.enqueue_marker(self.handle)
-            self.handle.flush()  # or whoever waits for the event may wait for ever
+            self.handle.flush()  # an event that was never flushed may never end
         except self._cl.Error as error:
             raise _translate(error) from None
         return event
@@ -232,7 +237,7 @@ class OpenCL(CompilingBackend):
         return with_ptx(target, ptx) if ptx else target
 
     def _self_test(self) -> None:
-        """Also finds out whether kernels work on the host's memory in place."""
+        """Tests the driver, and finds out whether kernels work on the host's memory in place."""
         block = self.allocate_on_host(4 * selftest.SIZE)
         assert block is not None
         array = Array.over(dense(self, np.dtype(np.float32), (selftest.SIZE,)), block, 0, None)
@@ -246,8 +251,9 @@ class OpenCL(CompilingBackend):
             selftest.require_fixed_reductions(self, array)
 
     def _avoid_faulty_passes(self, array: Array) -> None:
-        """Where Intel's runtime has one left on, builds without the optimiser, or gives up."""
-        # A cached binary would speak for the process that built it.
+        """If one of Intel's faulty passes is still on, turns off the optimiser, or else gives up.
+        """
+        # Bypass the cache: a cached binary shows the passes of the process that built it.
         absent = selftest.intel_faults_absent(self, array, self._compile)
         self._identity += intel.options_for(self.handle)
         if all(absent):
@@ -323,7 +329,7 @@ class OpenCL(CompilingBackend):
         return self.options + " -cl-fp32-correctly-rounded-divide-sqrt" * self._has_exact_divide
 
     def _compile(self, source: str, math: Math) -> Any:
-        # PyOpenCL's own Program adds options from the environment, a cache and warnings.
+        # PyOpenCL's public `Program` would add options from the environment, a cache and warnings.
         cl = self.cl
         program = cl._cl._Program(self.context, source)
         try:
@@ -378,7 +384,7 @@ class OpenCL(CompilingBackend):
         """A kernel object remembers its arguments, so only those that changed are set."""
         with _driver_errors():
             kernel = self.cl.Kernel(program, entry.name)
-        # `set_arg` takes 50 times as long over bytes, since it first tries them as other things.
+        # The public `set_arg` is far slower for bytes, since it first tries them as other things.
         set_memory, set_bytes = out.bind(kernel.set_arg), out.bind(kernel._set_arg_buf)
         lines, fixed = [], []
         for position, argument in enumerate(arguments):
@@ -391,7 +397,7 @@ class OpenCL(CompilingBackend):
             elif argument.fixed:
                 fixed += [str(position), out.packed(argument.type, argument.text)]
             else:
-                # Not by equality, which cannot tell 0.0 from -0.0.
+                # Floats are compared by identity, because equality cannot tell 0.0 from -0.0.
                 last, differs = out.state(), "is not" if argument.type.dtype.kind == "f" else "!="
                 lines.append(
                     f"if {last} {differs} (value := {argument.text}): "
@@ -431,7 +437,7 @@ def candidates() -> list[Candidate]:
     ]
 
 
-class _ArrayPeer:
+class _ArrayPeer(Peer):
     """A PyOpenCL array's queue and events."""
 
     def __init__(self, array: Any) -> None:
@@ -449,7 +455,7 @@ class _ArrayPeer:
         event = queue.close().event
         if (theirs := self._array.queue) is not None:
             _library().enqueue_barrier(theirs, wait_for=[event])
-        # The event follows all those listed, so it stands for them, and the list stays short.
+        # This event follows all the listed ones, so it can replace them and keep the list short.
         self._array.events[:] = [event]
 
 

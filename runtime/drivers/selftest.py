@@ -41,7 +41,10 @@ def _plan(name: str, dtype: DType) -> Plan:
 def _after(
     name: str, data: Host, backend: CompilingBackend, array: Array, build: Build
 ) -> tuple[Host, bool]:
-    """What a kernel makes of `data` in `array`, and whether the host saw that without a copy."""
+    """Uploads `data` to `array`, runs a kernel on it, and downloads the result.
+
+    Also returns whether the host's memory held that result before the download.
+    """
     from ...codegen.dump.typical import Typical
     from ...codegen.lower import lower
 
@@ -68,7 +71,7 @@ def _after(
 
 
 def intel_faults_absent(backend: CompilingBackend, array: Array, build: Build) -> list[bool]:
-    """One answer for each fault that `intel` lists."""
+    """For each fault that intel.py lists, whether its test kernel gives the right answer."""
 
     def after(name: str, data: Host) -> Host:
         return _after(name, data, backend, array, build)[0]
@@ -83,7 +86,7 @@ def intel_faults_absent(backend: CompilingBackend, array: Array, build: Build) -
 
 
 def require_fixed_reductions(backend: CompilingBackend, array: Array) -> None:
-    """For Mesa's drivers."""
+    """Raises if reductions into fixed arrays go wrong, as they do in some of Mesa's drivers."""
     odd = np.arange(1, 2 * SIZE, 2, dtype=np.uint32)
     rows = odd[:30].reshape(10, 3)
     result, _ = _after("columns", odd, backend, array, backend.build)

@@ -1,4 +1,4 @@
-"""Running a host program dry: what it would launch, allocate and return."""
+"""A dry run of a host program: what it would launch, allocate and return."""
 
 from __future__ import annotations
 
@@ -35,11 +35,12 @@ class Report:
 
 
 class _Waits(Exception):
-    """The rest of the program depends on data."""
+    """Stops a dry run at a wait for the device, since the rest depends on data."""
 
 
 class _Entry:
-    """Logs a change in the bytes held when it is made, and when it goes."""
+    """A dry run's lease. It logs an allocation when it is made, and a release when it is dropped.
+    """
 
     def __init__(self, log: list[tuple[int, int]], size: int) -> None:
         self.log, self.number, self.size = log, len(log), size
@@ -50,7 +51,7 @@ class _Entry:
 
 
 class DryRun(Observer):
-    """`results` is None if the program waited for the device."""
+    """Runs a host program with no device work. `results` is None if the program had to wait."""
 
     def __init__(
         self, backend: Backend, program: HostProgram, inputs: Sequence[Any], *, lowers: bool

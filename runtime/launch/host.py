@@ -1,4 +1,15 @@
-"""A plan as a Python function."""
+"""Writes a plan as a Python function, the host program.
+
+For `kernel doubled(x: f32[n]) -> f32[n]: return x * 2`, it is in essence:
+
+    def host(q, x):
+        n = x.layout.shape[0]
+        out = q.temporary(float32, (n,))
+        memo.get((q, x.layout, out.layout), site.launch)(q, x, out, n)
+        return (out,)
+
+`q` is any `Runner`, so the same function launches, records, profiles and explains a call.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +32,12 @@ from .variants import SiteState
 HostProgram = Callable[..., tuple[Any, ...]]
 
 
-def _window(source: Array, shape: Shape, origin: Shape, steps: Sequence[Shape]) -> Array:
+def _window(source: Array, shape: Shape, origin: Shape, axes: Sequence[Shape]) -> Array:
+    """The view for an `ir.View`. Each of its `axes` is given as a move along the source's axes."""
     def distance(index: Shape) -> int:
         return sum(k * s for k, s in zip(index, source.layout.strides, strict=True))
 
-    return source.restrided(shape, tuple(map(distance, steps)), distance(origin))
+    return source.restrided(shape, tuple(map(distance, axes)), distance(origin))
 
 
 class _Program(Body):
@@ -57,8 +69,8 @@ class _Program(Body):
                 dtype, shape = bind(stmt.buffer.type.dtype), source.exprs(stmt.shape)
                 return [f"{name(stmt.buffer)} = q.temporary({dtype}, {shape})"]
             case ir.View():
-                steps = tuple_of(map(source.exprs, stmt.steps))
-                window = f"{source.exprs(stmt.shape)}, {source.exprs(stmt.origin)}, {steps}"
+                axes = tuple_of(map(source.exprs, stmt.steps))
+                window = f"{source.exprs(stmt.shape)}, {source.exprs(stmt.origin)}, {axes}"
                 return [f"{name(stmt.buffer)} = {bind(_window)}({name(stmt.source)}, {window})"]
             case Fetch():
                 data = f"q.fetch({name(stmt.cell)})"

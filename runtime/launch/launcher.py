@@ -1,12 +1,19 @@
-"""Writes the Python that launches one variant as quickly as it can be done.
+"""Writes the Python that launches one variant.
 
 The source has three levels, and each value is worked out at the outermost one that can know it:
 
     def make():                       # once for each variant and device
-        def prepare(q, inputs):       # once for each queue, layouts, sizes, and scalars that
-            def launch(q, inputs):    #     grids read; gives None if the guard fails
+        def prepare(q, inputs):       # once for each queue, set of layouts and "keyed" scalars
+            def launch(q, inputs):    # at every launch
 
-The parts of the guard that read other scalars are tested at a launch where those have changed.
+The keyed scalars are arrays' sizes and whatever a grid or a scratch size depends on. For
+`y += a * x`, `prepare` tests the guard, works out the grid and packs the length. That leaves
+`launch` to pass two pointers and `a`. A test of the guard that reads an unkeyed scalar is repeated
+in `launch`, but only when that scalar has changed.
+
+Every runner's launches are written here, and only their ending differs. For a queue, the driver's
+`emit` writes the call of the driver in place. For any other runner, `launch` hands the grids and
+the arguments to a function, which records, times or counts them.
 """
 
 from __future__ import annotations
@@ -36,7 +43,7 @@ from .pysource import Source, indent, tuple_of
 MOST_PREPARED = 512
 _KEPT_SCRATCH = 1 << 16  # bytes
 
-# Takes a runner and a site's inputs. Gives a launch that takes the same, or None if the guard fails
+# Takes a runner and a site's inputs, and gives a `launch`. It gives None if the guard fails.
 Prepare = Callable[..., Any]
 Launches = Sequence[tuple[Entry, Grid, Sequence[Array | bytes]]]  # an array stands for its pointer
 Uploader = Callable[[], Callable[[Runner, bytes], Array]]  # makes one spilled argument's `_upload`
@@ -44,7 +51,7 @@ Uploader = Callable[[], Callable[[Runner, bytes], Array]]  # makes one spilled a
 
 @dataclass(frozen=True)
 class ArgumentText:
-    """Python for one argument: a host value of `type`, or with no type an array to point at."""
+    """Python source for one argument: a host value of `type`, or with no type an array."""
 
     text: str
     type: Type | None = None
@@ -56,7 +63,7 @@ class CompilingBackend(Backend):
 
     @abstractmethod
     def build(self, source: str, math: Math) -> Any:
-        """A program, from the disk cache if it is there."""
+        """Compiles the source, or loads the binary from the disk cache if it is there."""
 
     @abstractmethod
     def freeze(
@@ -235,7 +242,8 @@ class Launcher(Source):
         `cell` is Python for the array in which the kernels report failures.
         """
         for buffer, count in self._variant.scratch:
-            # Small scratch is kept: the lock and the queue's order give each launch its turn.
+            # Small scratch is allocated once and shared by the launches. They cannot use it at the
+            # same time, because the lock and the queue put them in order.
             length, dtype = self.prepared(self.expr(count)), buffer.type.dtype
             new = f"q.temporary({self.bind(dtype)}, ({length},))"
             kept = self.prepared(

@@ -19,9 +19,10 @@ _MOST_BYTES = 2**44  # of an array that an iteration makes
 
 
 class Limits:
-    """The loops and the arrays of a site whose sizes the host knows.
+    """Limits on those loops and local arrays of a site whose sizes the host knows.
 
-    `guard` joins that of every variant, so a launch past a limit finds none, and reaches `check`.
+    `guard` is added to every variant's guard. So a launch past a limit finds no variant, and
+    reaches `check`, which raises.
     """
 
     def __init__(self, site: Site, sample: Sample) -> None:
@@ -32,7 +33,7 @@ class Limits:
         )
 
     def _find(self, block: ir.Block, facts: Facts) -> None:
-        """Sizes in a branch may be anything, since it may not be taken."""
+        """Skips branches: a size in a branch that is not taken may be anything."""
         for stmt in effects.unconditional(block):
             if isinstance(stmt, ir.Let) and facts.is_host(stmt.value):
                 facts.params[stmt.var] = facts.on_host(stmt.value)
@@ -58,10 +59,10 @@ class Limits:
 
 
 def wrapping(guard: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
-    """The guard with its narrow integers wrapping, as they did when lowering answered it.
+    """The guard, with its integers of under 64 bits wrapping as they did when lowering tested it.
 
-    The host skips that for an `exact` operation. But one may be exact only inside some branch, and
-    a launch that does not take the branch can give it any value.
+    The host does not wrap an operation that is marked `exact`. But an operation may be exact only
+    inside some branch, and a launch that does not take that branch can give it any value.
     """
 
     def change(node: Any) -> Any:
@@ -78,7 +79,10 @@ def _most(node: ir.Nest | ir.Alloc) -> int:
 
 
 def _within(sizes: list[ir.Expr], most: int) -> ir.Expr:
-    """The host does not wrap an `exact` product, so this holds only if the true one is in range."""
+    """A test that the product of `sizes` is at most `most`.
+
+    The product is marked `exact`, so the host computes it in Python's integers and cannot overflow.
+    """
     factors = [build.op("max", size, 1) for size in sizes] if len(sizes) > 1 else sizes
     product = reduce(lambda a, b: ir.Op(I64, "mul", (a, b), exact=True), factors)
     return build.op("le", product, most)

@@ -25,7 +25,8 @@ _RING = {
     "neg": "-{0}",
     "abs": "abs({0})",
 }
-# These cannot leave their type's range. `{t}` and `{u}` are spare variables.
+# These operations cannot leave their type's range, so they need no wrapping. `{t}` and `{u}` are
+# spare variables.
 _CLOSED = {
     "and": "({0} & {1})",
     "or": "({0} | {1})",
@@ -35,10 +36,11 @@ _CLOSED = {
     "mod": "mod({0}, {1})",
     "spread": "spread({0}, {1})",
 }
-# Python allows 20 nested loops and 100 levels of indentation.
+# Python allows 20 nested loops and 100 levels of indentation, so a deeper block becomes a function
+# of its own.
 _DEEPEST = 14
 
-quiet = ContextVar("gk.quiet", default=False)  # set during a dry run
+quiet = ContextVar("gk.quiet", default=False)  # silences `print` during a dry run
 
 
 def _divide(a: float, b: float) -> float:
@@ -48,7 +50,11 @@ def _divide(a: float, b: float) -> float:
 
 
 def _fma_f32(a: float, b: float, c: float) -> float:
-    """The product is exact. Rounding the sum twice does harm only on a tie between two f32."""
+    """A fused multiply-add of f32 values, computed in f64.
+
+    The product is exact in f64. Rounding the sum twice, to f64 and then to f32, can go wrong only
+    near a tie between two f32 values. That case takes the slow, exact way.
+    """
     total = a * b + c
     if values.round_f32(total * (1 - 2**-52)) == values.round_f32(total * (1 + 2**-52)):
         return values.round_f32(total)
@@ -129,13 +135,13 @@ class Source:
         return ", ".join([*map(self.name, site.buffers), *map(self.name, site.scalars)])
 
     def bind(self, value: object) -> str:
-        """A global name for an object."""
+        """A name by which the generated code can refer to `value`."""
         name = self.fresh("k")
         self.namespace[name] = value
         return name
 
     def run(self, lines: list[str], name: str) -> Any:
-        """Executes `lines`, and gives what they call `name`."""
+        """Executes `lines`, and returns the object that they define as `name`."""
         text = "\n".join([*self._functions, *lines])
         exec(compile(text, "<gk host code>", "exec"), self.namespace)
         return self.namespace.pop(name)
@@ -144,6 +150,7 @@ class Source:
         return self.bind(struct.Struct(format).pack)
 
     def packed(self, type: Type, value: str) -> str:
+        """Python for the bytes of a host value."""
         return f"{self.packer('=' + values.code(type))}({value})" if values.is_real(type) else value
 
     def exprs(self, items: Iterable[ir.Expr]) -> str:
@@ -153,7 +160,8 @@ class Source:
         return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
 
     def expr(self, node: ir.Expr) -> str:
-        """An atom: it needs no parentheses."""
+        """Python for a host expression, which can be used as an operand with no more parentheses.
+        """
         match node:
             case ir.Var():
                 return self.name(node)
@@ -193,14 +201,14 @@ class Source:
 
     def offset(self, type: Type, path: ir.Path) -> str:
         terms = ["0"]
-        for step in path:
-            if isinstance(step, ir.Expr):
+        for part in path:
+            if isinstance(part, ir.Expr):
                 assert isinstance(type, Fixed)
-                terms.append(f"{self.expr(step)} * {type.item.dtype.itemsize}")
+                terms.append(f"{self.expr(part)} * {type.item.dtype.itemsize}")
             else:
-                position = [name for name, _ in members(type)].index(step)
+                position = [name for name, _ in members(type)].index(part)
                 terms.append(str(values.member_offsets(type)[position]))
-            type = member_type(type, step)
+            type = member_type(type, part)
         return " + ".join(terms)
 
     def _wrapped(self, type: Scalar, text: str) -> str:
@@ -274,8 +282,8 @@ class Source:
 class Body:
     """The statements of one Python function.
 
-    Python has no labelled `break`. A jump past the innermost loop sets `jump` and leaves that loop,
-    and a test after each loop carries it on.
+    Python has no labelled `break`. So a jump past the innermost loop sets the variable `jump` to
+    the number of its target and leaves that loop. A test after each loop then continues the jump.
     """
 
     def __init__(self, source: Source) -> None:

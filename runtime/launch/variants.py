@@ -1,9 +1,15 @@
-"""Choosing, compiling and starting a site's variants."""
+"""Choosing a variant of a site, compiling it, and launching it.
+
+A site is one piece of device work in a plan. A variant is the site's source for all inputs that
+pass its guard, such as "both arrays are contiguous". The host program first looks for a prepared
+launch in `SiteState.memo`. On a miss it calls `SiteState.launch`, which takes the first variant
+whose guard holds. If there is none, `SiteState.variant` has codegen lower a new one.
+"""
 
 from __future__ import annotations
 
 import struct
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +28,7 @@ from .launcher import MOST_PREPARED, CompilingBackend, Launcher, Launches, Prepa
 from .pysource import Source
 
 
-class Observer(Runner):
+class Observer(Runner, ABC):
     """A runner that is only told of launches. Nothing is compiled for it."""
 
     lowers: bool  # False if it needs to know nothing of launches, so that no variant is made
@@ -91,6 +97,7 @@ class SiteState:
         self._lock = Lock()
 
     def variant(self, target: Target, inputs: tuple[Any, ...]) -> Lowered:
+        """The first variant whose guard holds for these inputs. It lowers a new one if it must."""
         from ...codegen.lower import lower
         from .overflow import Limits, wrapping
 
@@ -113,7 +120,7 @@ class SiteState:
             return lowered
 
     def _overflow(self, inputs: tuple[Any, ...]) -> ValueError:
-        """For the sizes that `Limits` cannot see, such as those that depend on an iteration."""
+        """The error for an overflow that `Limits` cannot foresee, as of a size in an iteration."""
         sample = self._sample(inputs)
         sizes = [f"{var.name} = {value}" for var, value in sample.scalars.items()]
         sizes += [f"{buffer.name} has shape {b.shape}" for buffer, b in sample.buffers.items()]
@@ -136,7 +143,7 @@ class SiteState:
         return Sample(buffers, scalars)
 
     def launch(self, runner: Runner, *inputs: Any) -> None:
-        """The way in when the memo has nothing that fits."""
+        """Launches the site when `memo` has no entry, or its entry does not fit the scalars."""
         try:
             if isinstance(runner, Queue):
                 self._prepare(runner, inputs)(runner, *inputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 
-# `signal` wraps these in conversions to enums, which would cost as much as a launch.
+# The public `signal` module wraps these in conversions to enums, which cost as much as a launch.
 _signal = importlib.import_module("_signal")
 
 

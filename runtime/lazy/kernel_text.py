@@ -1,4 +1,11 @@
-"""A trace as a gk kernel on whole arrays. The text has no lengths and no values in it."""
+"""Writes a trace as a gk kernel on whole arrays.
+
+The text holds no lengths and no values, so one compiled kernel serves many calls. For `x * 2 + y`
+on arrays of f32 it is:
+
+    kernel fused(a0: f32[n0], a1: f32[n0], a2: mut f32[n0], s0: f32):
+        a2[...] = ((a0 * s0) + a1)
+"""
 
 from __future__ import annotations
 
@@ -93,8 +100,8 @@ def write(
     kept = loop.rank - loop.reduced
     axis = kept if loop.reduced == 1 else tuple(range(kept, loop.rank)) or None
 
-    # The fuser stores a named array that a reduction along an axis reads twice, so there the
-    # elements come from a scalar function.
+    # If a reduction along an axis reads a named array twice, the compiler stores that array. To
+    # avoid this, the elements come from a scalar def, `inner`.
     inner = _Definition(defs) if loop.reduced and max(uses.values(), default=0) > 1 else kernel
     passed = {name: name for name in inner.params}
     numbers = itertools.count()
@@ -119,7 +126,7 @@ def write(
             inner.body.append(f"return {operands[0]}")
             operands = [f"element({', '.join(passed.values())})"]
         if k in totals and any(len(window.axes) < loop.rank for window in loop.windows):
-            # What it reads may lack an axis that only another result's operands have.
+            # This reduction's operands may lack an axis that only another result's operands have.
             lengths = "".join(f"n{a}, " for a in range(loop.rank))
             operands = [f"broadcast_to({operands[0]}, ({lengths.strip()}))"]
         called = [f"f{defs.index(name)}" for name in form.defs]

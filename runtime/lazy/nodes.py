@@ -1,4 +1,4 @@
-"""Recorded operations, and the straight-line program that some of them make."""
+"""Recorded operations (nodes), and the straight-line program (trace) that computes some of them."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ from ..dtypes import DType, type_of
 class Form:
     """An operation on given types, as a gk expression with `{0}`, `{1}`, ... for its operands.
 
-    A reduction's has `{axis}` too. One that uses `defs` of a user's `module` has `{f[0]}`,
-    `{f[1]}`, ... for them. Forms are interned, so programs compare them by identity.
+    A reduction's text also has `{axis}`. If the operation calls `defs` of a user's `module`, the
+    text has `{f[0]}`, `{f[1]}`, ... for them. Forms are interned by `form`, so they compare by
+    identity.
     """
 
     text: str
@@ -67,15 +68,15 @@ class Node:
         self, form: Form, inputs: list[Any], shape: Shape, layout: Layout, runner: Runner
     ) -> None:
         self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
-        self.runner = runner  # the queue or the recording of its call
-        self.thread = caller.thread  # which gets its failure, whoever starts it
-        self.axes: Shape | None = None  # those that it reduces
-        self.module = form.module  # whose defs it or its inputs call
-        self.weight = 1  # at least the number of nodes that computing it takes
+        self.runner = runner  # the queue or the recorder in force when it was called
+        self.thread = caller.thread  # the thread that gets its failure, whoever starts it
+        self.axes: Shape | None = None  # the axes that it reduces
+        self.module = form.module  # the module whose defs it or its inputs call
+        self.weight = 1  # an upper bound on the number of nodes under it, itself included
         self.used = False  # it is another node's input
-        self.tried = False  # to start it when nothing needed its value
+        self.tried = False  # `_start_each` has tried to start it
         self.spent = False  # a launch has computed it, but not stored it
-        self.owner: Callable[[], Array | None] = nobody  # the array that stands for it
+        self.owner: Callable[[], Array | None] = nobody  # a weak reference to its pending array
         self.value: Array | None = None
 
     @property
@@ -93,9 +94,10 @@ Instruction = tuple[Any, ...]
 
 
 class Trace:
-    """The nodes under some roots, each after its inputs.
+    """The nodes under some roots, as `instructions` in which each node follows its inputs.
 
-    `again` has those that repeat some of an earlier launch's work.
+    `leaves` are the stored arrays that they read, and `numbers` their scalar operands. `again` has
+    the nodes that repeat some of an earlier launch's work.
     """
 
     __slots__ = ("_places", "again", "instructions", "leaves", "nodes", "numbers")
@@ -152,7 +154,7 @@ class Trace:
 
 
 def is_flat(node: Node) -> bool:
-    """Whether it is one level of loop, which others over its shape can share."""
+    """Whether the node reduces no axis or every axis, so that others can share its loop."""
     return node.axes is None or len(node.axes) == len(node.shape)
 
 

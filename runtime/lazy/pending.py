@@ -1,11 +1,22 @@
-"""What is pending, and when it has to start.
+"""Lazy arrays: which operations are pending, and when they have to start.
 
-A pending `Array` has a node and no memory. All the nodes under a root have one shape, so a root is
-one loop: an operand that is broadcast, viewed or reduced is stored first. At most one assignment is
-deferred. Nodes read the values from before it, and a later use of its block starts it.
+An operation of `gk.array_api` launches nothing. It returns a pending `Array`, which has a `Node`
+and no memory. A node's inputs are other nodes, stored arrays and numbers. When a value is needed,
+its node becomes the root of one fused kernel (see plans.py). For stored arrays x and y:
 
-A block's `lazy` says whether nodes may read it or the assignment writes it. It is cleared only once
-that work is in a queue, so that other threads can test it without the lock.
+    t = x * 2    Records a node, and marks x's block as READ.
+    z = t + y    Records a node whose inputs are t's node and y.
+    gk.eval(z)   Launches one kernel for `x * 2 + y`. z gets memory, and t stays pending.
+    x += 1       Records `x + 1`, defers its assignment to x, and marks x's block as WRITTEN.
+    gk.eval(x)   Starts t, which must read the old x, and then the assignment.
+
+All the nodes under a root have one shape, so that a root is one loop. An operand that is broadcast,
+viewed or reduced is therefore stored first. At most one assignment is deferred. Pending nodes read
+the values from before it, and any later use of its block starts it. The limits below bound the size
+of a kernel, the number of pending arrays, and the memory that they keep alive.
+
+A block's `lazy` flag is cleared only once the work is in a queue, so that other threads can test
+the flag without taking the lock.
 """
 
 from __future__ import annotations
@@ -43,18 +54,24 @@ _ref = weakref.ref
 
 @lru_cache(maxsize=4096)
 def pending_layout(backend: Backend, dtype: DType, shape: Shape) -> Layout:
-    """Like that of new storage, but no kernel has seen it, so a call looks at the array itself."""
+    """The layout of a pending array.
+
+    It equals the layout of new storage, but is a different object. So no kernel's table has it, and
+    a call with a pending array takes the path that starts the array.
+    """
     return Layout(backend, dtype, shape, row_major(shape, dtype.itemsize), 0, True)
 
 
 class Backlog(hooks.LazyWork):
+    """All pending work in the process. Its one instance is `backlog`."""
+
     def __init__(self) -> None:
         self.lock = Lock()
         self._arrays: list[weakref.ref[Array]] = []  # all that may be pending, oldest first
         self._totals: list[weakref.ref[Array]] = []  # those of them that reduce every axis
-        self._write: tuple[Node, Array] | None = None
-        self._launching = False
-        self._unaudited = 0  # bytes that nodes have begun to hold
+        self._write: tuple[Node, Array] | None = None  # the deferred assignment, and its target
+        self._launching = False  # so that the launch of lazy work does not start more
+        self._unaudited = 0  # bytes that nodes have begun to keep alive since the last `_audit`
 
     # Recording
 
@@ -97,8 +114,8 @@ class Backlog(hooks.LazyWork):
                     self._start(node)
                 return
             if to.block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
-                # It goes through a copy. With no room for that, it must fail here: once deferred
-                # it would keep its arrays, and fail for ever.
+                # The assignment needs a temporary copy. If there is no room for one, it must fail
+                # now: once deferred, it would keep its arrays alive and fail at every attempt.
                 node.runner.temporary(to.dtype, to.shape)
             self._write = node, to
             to.block.lazy = WRITTEN
@@ -126,7 +143,8 @@ class Backlog(hooks.LazyWork):
                 self._run(trace, roots, targets[start : start + _MOST_ROOTS])
 
     def _own(self, array: Array, node: Node) -> None:
-        # Here and in `_finish`, calls come first, since Ctrl-C can strike at any of them.
+        # Ctrl-C can strike at any call. So here and in `_finish` the calls come first, and the
+        # assignments that must happen together come last.
         node.owner = owner = _ref(array)
         self._arrays.append(owner)
         if array.node is not None:
@@ -136,7 +154,10 @@ class Backlog(hooks.LazyWork):
     def _new_node(
         self, form: Form, operands: Sequence[Any], layout: Layout, shape: Shape
     ) -> tuple[Node, bool]:
-        """A new node, and whether it reads memory that others can change unseen."""
+        """A new node, and whether it reads memory that another library or the host can change.
+
+        Such a node cannot wait, because gk would not see the change.
+        """
         backend, active = layout.backend, scope.current.get()
         runner: Runner = backend.queue
         if active is not None:
@@ -176,7 +197,7 @@ class Backlog(hooks.LazyWork):
             varies = True
             inputs.append(operand)
         if constant is not None and not varies and form.text != "{0}":
-            # A loop takes its shape from an array.
+            # Every operand is a constant. Store one, because a loop takes its shape from an array.
             inputs[constant] = operands[constant].stored()
             self._watch(inputs[constant].block)
         while node.weight > MOST_NODES:
@@ -187,6 +208,7 @@ class Backlog(hooks.LazyWork):
         return node, shared
 
     def _watch(self, block: Block) -> None:
+        """Notes that a new node reads the block. A deferred write to the block must start first."""
         if block.lazy == WRITTEN:
             self._start_write()
         if not block.lazy:
@@ -260,7 +282,8 @@ class Backlog(hooks.LazyWork):
                 block.lazy = 0
 
     def make_room(self) -> bool:
-        # The caller may hold other locks, which a thread that has this one may want.
+        # The caller may hold a lock that the holder of this one is waiting for, so do not wait
+        # long.
         if not self.lock.acquire(timeout=1):
             return False
         try:
@@ -277,7 +300,8 @@ class Backlog(hooks.LazyWork):
             self.lock.release()
 
     def _start_each(self, nodes: Iterable[Node]) -> None:
-        """For work that need not start yet, so a failure is raised here only once."""
+        """Starts work that nothing needs yet. Each node is tried once, so an error is raised once.
+        """
         for node in nodes:
             if node.value is None and not node.tried and not node.layout.backend.closed:
                 node.tried = True
@@ -309,7 +333,8 @@ class Backlog(hooks.LazyWork):
                 self._launch(node, trace, wanted, to)
                 owed = False
             except Exception as error:
-                owed = isinstance(error, MemoryError)  # any other would only come again
+                # Only a lack of memory is worth another attempt.
+                owed = isinstance(error, MemoryError)
                 raise
 
         launching, self._launching, self._write = self._launching, True, None
@@ -317,7 +342,8 @@ class Backlog(hooks.LazyWork):
             self._start_readers(to.block)
             trace = Trace(node)
             if any(leaf.block is to.block for leaf in trace.leaves):
-                uninterrupted(launch)  # or nobody could tell whether `x += 1` had been started
+                # After an interrupt, nobody could tell whether `x += 1` had started.
+                uninterrupted(launch)
             else:
                 launch()
         finally:
@@ -339,7 +365,8 @@ class Backlog(hooks.LazyWork):
                         roots.append(other)
                         trace.add(other)
         if trace.again:
-            # A value that has a name is stored rather than computed for a third time.
+            # Store a value that the user still holds and an earlier launch computed, so that it
+            # need not be computed a third time.
             named = [n for n in trace.nodes if n in trace.again and n.owner() is not None]
             if is_flat(root):
                 roots += [node for node in named if node not in roots]
@@ -373,6 +400,7 @@ class Backlog(hooks.LazyWork):
         return results
 
     def _finish(self, node: Node, result: Array) -> None:
+        """Gives a node its computed value, and gives that memory to the node's array."""
         array, old = node.owner(), node.layout
         layout = dense(old.backend, old.dtype, old.shape)
         if not old.writable:
@@ -385,7 +413,7 @@ class Backlog(hooks.LazyWork):
             array.block, array.lease = result.block, result.lease
             array.address, array.low, array.high = result.address, result.low, result.high
             array.read_mark, array.write_mark = result.read_mark, result.write_mark
-            # Last, because other threads take these to mean that the rest is there.
+            # Set these last, because other threads take them to mean that the other fields are set.
             array.layout = layout
             array.node = None
             node.value = array

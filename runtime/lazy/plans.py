@@ -1,4 +1,9 @@
-"""Running a trace. Its layouts select a plan, and a new plan's source selects a kernel."""
+"""Running a trace as a kernel call.
+
+There are two levels of cache. The trace's instructions and layouts select a plan: a kernel, and the
+views of the arrays that it takes. On a miss the trace is written as text, and the text selects the
+kernel. So new lengths need a new plan, but seldom a new kernel.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +75,10 @@ def _constant(node: Node) -> Array | None:
 
 
 def run(trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-    """Gives an array for each root, starting with the `targets`. Only a lone one may be read."""
+    """Computes the roots, and returns an array for each.
+
+    The first roots are written to `targets`. The trace may read a target only if there is just one.
+    """
     first = roots[0]
     backend = first.layout.backend
     if not targets:

@@ -1,7 +1,9 @@
-"""Chooses a fused loop's axes, and the views of its arrays that the kernel takes.
+"""Chooses a fused loop's axes, and the views of its arrays (windows) that the kernel takes.
 
-Small loops take every array with all the axes, so that they share kernels. Large ones show the
-compiler what it can use: which axes an array lacks, and which arrays are shifts of one another.
+A small loop takes every array with all the axes, so that many loops share a kernel. A large loop
+shows the compiler what it can exploit: which axes an array lacks, and which arrays are shifts of
+one another. So for `u[2:] + u[:-2]` the kernel takes one window, all of `u`, with a halo of 2, and
+slices it twice. The compiler then sees a stencil, and can reuse its loads.
 """
 
 from __future__ import annotations
@@ -19,9 +21,9 @@ _FARTHEST = 8  # elements between neighbours in a stencil
 
 @dataclass(frozen=True)
 class Window:
-    """An argument, `offset` bytes from array number `array`.
+    """One argument of the kernel, which starts `offset` bytes from array number `array`.
 
-    It has the loop's `axes`, each longer by its `halo`.
+    It has these `axes` of the loop, each longer than the loop by its `halo`.
     """
 
     array: int
@@ -33,7 +35,10 @@ class Window:
 
 @dataclass(frozen=True)
 class Loop:
-    """The last `reduced` of its axes are. `places` has each array's window, and its start there."""
+    """A loop of `rank` axes, of which the last `reduced` are reduced.
+
+    For each array, `places` has the number of its window, and the array's start in that window.
+    """
 
     rank: int
     reduced: int
@@ -46,34 +51,43 @@ def is_large(layout: Layout, shape: Shape) -> bool:
 
 
 def _merged(shape: Shape, strides: list[Shape], axes: Sequence[int]) -> tuple[Shape, ...]:
-    """Those axes as few, but at least one."""
-    lengths, *steps = views.merged(*(tuple(row[k] for k in axes) for row in (shape, *strides)))
-    return (lengths, *steps) if lengths else ((1,), *[(0,)] * len(strides))
+    """The lengths and each array's strides along `axes`, merged to as few axes as can be, at least
+    1.
+    """
+    lengths, *loop_strides = views.merged(
+        *(tuple(row[k] for k in axes) for row in (shape, *strides))
+    )
+    return (lengths, *loop_strides) if lengths else ((1,), *[(0,)] * len(strides))
 
 
 def _shift(distance: int, strides: Shape) -> Shape | None:
-    """The few steps along each axis that cover `distance` bytes."""
-    steps = [0] * len(strides)
+    """How many elements along each axis cover `distance` bytes. None if there is no near answer."""
+    counts = [0] * len(strides)
     for axis in sorted(range(len(strides)), key=lambda k: -strides[k]):
-        steps[axis] = round(distance / strides[axis])
-        distance -= steps[axis] * strides[axis]
-    return None if distance or max(map(abs, steps)) > _FARTHEST else tuple(steps)
+        counts[axis] = round(distance / strides[axis])
+        distance -= counts[axis] * strides[axis]
+    return None if distance or max(map(abs, counts)) > _FARTHEST else tuple(counts)
 
 
 def _hull(
-    number: int, array: Array, shape: Shape, steps: Shape, start: Shape, halo: Shape
+    number: int, array: Array, shape: Shape, strides: Shape, start: Shape, halo: Shape
 ) -> Window | None:
-    """A window with the array at `start`, if its block has room and no element comes twice."""
+    """A window that has the array at `start`.
+
+    None if it would reach outside the array's block, or hold an element twice.
+    """
     old, block = array.layout, array.block
     lengths = tuple(n + more for n, more in zip(shape, halo, strict=True))
-    offset = -sum(k * step for k, step in zip(start, steps, strict=True))
-    low, high = (array.address + offset + end for end in extent(lengths, steps, old.dtype.itemsize))
+    offset = -sum(k * stride for k, stride in zip(start, strides, strict=True))
+    low, high = (
+        array.address + offset + end for end in extent(lengths, strides, old.dtype.itemsize)
+    )
     if low < block.address or high > block.address + block.size:
         return None
-    if repeats_elements((old.dtype.itemsize, lengths, steps)):
+    if repeats_elements((old.dtype.itemsize, lengths, strides)):
         return None
     misalignment = (old.misalignment + offset) % 16
-    layout = intern(old.backend, old.dtype, lengths, steps, misalignment, old.writable)
+    layout = intern(old.backend, old.dtype, lengths, strides, misalignment, old.writable)
     return Window(number, layout, offset, tuple(range(len(shape))), halo)
 
 
@@ -100,7 +114,8 @@ def _stencils(
             if window := _hull(first, arrays[first], shape, strides[first], starts[first], halo):
                 found.update({k: (window, start) for k, start in starts.items()})
     if found:
-        # Packs are laid on an array's alignment, which the interior of a grid has lost.
+        # The GPU schedule loads 16-byte packs only from an aligned array, and the interior of a
+        # grid is not aligned. So widen its window back to an aligned start.
         halo = next(iter(found.values()))[0].halo
         for k, *others in families.values():
             layout = arrays[k].layout
@@ -117,9 +132,11 @@ def _stencils(
 def arrange(
     shape: Shape, reduced: Shape, arrays: Sequence[Array], inputs: int, written: int | None
 ) -> Loop:
-    """`reduced` is empty unless some axes are kept. The first `inputs` arrays are read.
+    """Chooses the loop over `shape`, and a window for each array.
 
-    Reduced axes stay in row-major order, so no choice made here changes a bit of any result.
+    `reduced` lists the axes of a reduction that keeps some others, and is otherwise empty. The
+    first `inputs` arrays are read, and `written` is the number of an assignment's target. Reduced
+    axes stay in row-major order, so no choice made here changes a bit of any result.
     """
     strides = [views.broadcast(array.shape, array.strides, shape) for array in arrays]
     large = is_large(arrays[0].layout, shape)
@@ -127,17 +144,19 @@ def arrange(
     stencils = {}
     if large and not reduced and len({array.block for array in arrays}) < len(arrays):
         long = [k for k in kept if shape[k] > 1]
-        lengths, *steps = (tuple(row[k] for k in long) for row in (shape, *strides))
-        stencils = _stencils(lengths, arrays, steps, written) if long else {}
+        lengths, *loop_strides = (tuple(row[k] for k in long) for row in (shape, *strides))
+        stencils = _stencils(lengths, arrays, loop_strides, written) if long else {}
     if not stencils:
-        lengths, *steps = _merged(shape, strides, kept)
+        lengths, *loop_strides = _merged(shape, strides, kept)
     count = len(lengths)
     if reduced:
         inner = _merged(shape, strides, reduced)
-        lengths, *steps = (a + b for a, b in zip((lengths, *steps), inner, strict=True))
+        lengths, *loop_strides = (
+            a + b for a, b in zip((lengths, *loop_strides), inner, strict=True)
+        )
     rank = len(lengths)
     # A reduction finds its lengths in what it reads, so some input must have each axis.
-    covered = {axis for row in steps[:inputs] for axis in range(rank) if row[axis]}
+    covered = {axis for row in loop_strides[:inputs] for axis in range(rank) if row[axis]}
     windows: list[Window] = []
     places = []
     for k, array in enumerate(arrays):
@@ -145,10 +164,12 @@ def arrange(
             window, start = stencils[k]
         else:
             old = array.layout
-            axes = tuple(a for a in range(rank) if steps[k][a] or not large or a not in covered)
+            axes = tuple(
+                a for a in range(rank) if loop_strides[k][a] or not large or a not in covered
+            )
             start = (0,) * len(axes)
             # Any stride will do for an axis of one element, and this one is the most common.
-            own = tuple(steps[k][a] if lengths[a] > 1 else old.dtype.itemsize for a in axes)
+            own = tuple(loop_strides[k][a] if lengths[a] > 1 else old.dtype.itemsize for a in axes)
             sizes = tuple(lengths[a] for a in axes)
             layout = intern(old.backend, old.dtype, sizes, own, old.misalignment, old.writable)
             window = Window(k, layout, 0, axes, start)

@@ -64,14 +64,9 @@ def ctrl_c(point):
     events, happened = itertools.count(), []
 
     def watch(frame, event, argument):
-        # Python looks for signals as a function starts, and after a call into C that is not the
-        # start of a `with`. Python 3.14 looks there too, and then no lock is safe.
-        if (
-            event in ("call", "c_return")
-            and not (event == "c_return" and argument.__name__ == "__enter__")
-            and not happened
-            and "gk" in frame.f_globals.get("__name__", "gk")
-        ):
+        # Python looks for signals as a function starts, and after a call into C.
+        in_gk = "gk" in frame.f_globals.get("__name__", "gk")
+        if event in ("call", "c_return") and in_gk and not happened:
             if frame.f_code.co_name != "__del__" and next(events) == point:
                 happened.append(True)
                 signal.raise_signal(signal.SIGINT)

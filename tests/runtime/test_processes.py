@@ -166,6 +166,48 @@ def test_ctrl_c_leaves_the_process_usable(real_device):
     assert out == "usable"
 
 
+@linux
+def test_ctrl_c_leaves_no_lock_held(real_device):
+    out, _ = python(
+        """
+        import signal, threading
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        x = gk.full(100, 1, "f4")
+        def work():
+            m.axpy(0.0, x, x), m.doubled(x), x + x
+        work()
+        for k in range(3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + k * 1e-7)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    work()
+                signal.pthread_sigmask(signal.SIG_BLOCK, [])  # runs a pending handler
+            except KeyboardInterrupt:
+                pass
+        other = threading.Thread(target=work, daemon=True)
+        other.start()
+        other.join(30)
+        print("hangs" if other.is_alive() else "runs")
+        """,
+        real_device,
+    )
+    assert out == "runs"
+
+
+@pytest.mark.parametrize("has_home", [True, False])
+def test_opening_devices_leaves_the_environment_as_it_was(has_home, tmp_path):
+    (tmp_path / "file").touch()
+    unset = ["GK_CACHE_DIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUPY_CACHE_DIR"]
+    homeless = {"HOME": tmp_path / "file" / "home", **dict.fromkeys(unset)}
+    code = """
+        import os
+        before = dict(os.environ)
+        print(len(gk.devices()), dict(os.environ.items() ^ before.items()))
+    """
+    out, _ = python(code, **({} if has_home else homeless))
+    assert out == f"{len(gk.devices())} {{}}"
+
+
 GROWTH = """
 import gc
 def resident():

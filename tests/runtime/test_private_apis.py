@@ -1,0 +1,125 @@
+"""Each private or undocumented API that gk uses, and the privacy of gk's own layers.
+
+pyproject.toml puts a ceiling on each package named here. Run this file before raising one.
+PyTorch's `_is_zerotensor` is tested in test_pytorch.py.
+"""
+
+import ast
+import inspect
+import signal
+import struct
+import threading
+from pathlib import Path
+
+import gk
+import numpy as np
+import pytest
+from gk.runtime.core.locks import Lock
+from runtime_helpers import python
+
+
+def test_pyopencl_builds_programs_and_sets_raw_arguments(real_device):
+    if real_device.backend != "opencl":
+        pytest.skip("needs OpenCL")
+    backend = real_device._backend
+    cl, context, devices = backend.cl, backend.context, [backend.handle]
+    source = "kernel void f(global int *y, int a, int b, int c) { *y = 100 * a + 10 * b + c; }"
+    built = cl._cl._Program(context, source)
+    built._build(b"-w", devices)
+    loaded = cl._cl._Program(context, devices, built.get_info(cl.program_info.BINARIES))
+    loaded._build(b"-w", devices)
+
+    kernel, y = cl.Kernel(loaded, "f"), np.zeros(1, np.int32)
+    buffer, queue = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4), cl.CommandQueue(context)
+    kernel.set_arg(0, buffer)
+    kernel._set_arg_buf(1, struct.pack("=i", 1))
+    kernel._set_arg_buf_multi((2, struct.pack("=i", 2), 3, struct.pack("=i", 3)))
+    cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+    cl.enqueue_copy(queue, y, buffer)
+    assert y[0] == 123
+    # A forked child finds the driver's objects by their module.
+    assert {type(x).__module__ for x in (context, loaded, kernel, buffer, queue)} == {"pyopencl._cl"}
+
+
+def test_cupy_loads_a_cubin(cuda_device):
+    from cupy.cuda.function import Module
+    from gk.runtime.drivers import nvrtc
+
+    source = 'extern "C" __global__ void f() {}'
+    with cuda_device._backend.current():
+        module = Module()
+        module.load(nvrtc.compile_cuda(source, "ieee", cuda_device._backend.target.ptx))
+        assert module.get_function("f").ptr
+
+
+def test_the_raw_signal_module_swaps_handlers():
+    import _signal
+
+    def handler(*details):
+        pass
+
+    before = _signal.signal(_signal.SIGINT, handler)
+    try:
+        assert _signal.getsignal(_signal.SIGINT) is signal.getsignal(signal.SIGINT) is handler
+    finally:
+        _signal.signal(_signal.SIGINT, before)
+    assert _signal.default_int_handler is signal.default_int_handler
+
+
+def test_a_worker_of_multiprocessing_runs_its_finalisers():
+    out, _ = python("""
+        import functools, multiprocessing
+        from gk.runtime.core.exit import also_in_worker
+        handler = functools.partial(print, "ended", flush=True)
+        worker = multiprocessing.get_context("spawn").Process(target=also_in_worker, args=[handler])
+        worker.start()
+        worker.join()
+    """)
+    assert out == "ended"
+
+
+def test_a_signature_may_have_a_default_before_a_field_with_none():
+    struct_class = gk.compile("struct S:\n    a: f32 = 1\n    b: f32").S
+    assert list(inspect.signature(struct_class).parameters) == ["a", "b"]
+
+
+def test_a_lock_is_reentrant_and_only_its_holder_can_abandon_it():
+    lock, taken = Lock(), []
+
+    def other():
+        lock.abandon()
+        taken.append(lock.acquire(blocking=False))
+
+    with lock, lock:
+        thread = threading.Thread(target=other)
+        thread.start()
+        thread.join()
+    assert taken == [False]
+
+
+def test_no_folder_reaches_into_the_runtimes_private_names():
+    root = Path(gk.__file__).parent
+    packages = ("runtime", "stdlib", "array_api", "cli")
+    owned, reached = {}, {}
+    for path in (path for package in packages for path in (root / package).rglob("*.py")):
+        own = owned.setdefault(path.parent, set())
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                own.add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                own.add(node.id)
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
+                own.add(node.attr)
+            elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+                reached[node.attr, path.parent] = f"{path}:{node.lineno}: {node.attr}"
+    private = set().union(*(own for folder, own in owned.items() if "runtime" in folder.relative_to(root).parts))
+    assert not [
+        place
+        for (name, folder), place in reached.items()
+        if name in private and name not in owned[folder] and not name.startswith("__")
+    ]
+
+
+def test_an_array_lists_only_its_public_names():
+    names = [name for name in dir(gk.zeros(1, device="reference")) if not name.startswith("_")]
+    assert " ".join(names) == "T device dtype item mT nbytes ndim reshape shape size strides to_device"
