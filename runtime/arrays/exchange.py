@@ -16,7 +16,7 @@ from ..core import pytorch, scope
 from ..core.array import Array
 from ..core.layout import at_address, intern, row_major
 from ..core.memory import Block
-from ..core.queue import HOST, Host, Peer, Queue, set_peer
+from ..core.queue import HOST, Host, Peer, set_peer
 from ..device import backend_for
 from . import dlpack, transfer
 from .dlpack import Description

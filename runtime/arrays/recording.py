@@ -29,8 +29,7 @@ _UNROLLED = 64
 
 
 class _Loan:
-    """The lease of a recorded temporary. When it is dropped, a later temporary reuses its storage.
-    """
+    """The lease of a recorded temporary. Once it is dropped, later ones reuse its storage."""
 
     def __init__(self, storage: Array, spare: list[Array]) -> None:
         self.storage, self.spare = storage, spare

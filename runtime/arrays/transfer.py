@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 

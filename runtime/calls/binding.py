@@ -15,8 +15,8 @@ from ..arrays import exchange, transfer
 from ..core import pytorch
 from ..core.array import Array
 from ..core.backend import Backend
-from ..values import NUMBERS
 from ..structs import StructValue, declared_type
+from ..values import NUMBERS
 from .compiled import State
 
 MISSING: Any = object()

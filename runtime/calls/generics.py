@@ -74,8 +74,7 @@ class StructTypes:
                     continue
 
     def _find_holding(self, type: Type) -> Type:
-        """For a NumPy record, the program's first struct with the same values. Else `type` itself.
-        """
+        """For a record, the program's first struct with the same values. Else `type` itself."""
         if not (isinstance(type, Struct) and type == dtypes.type_of(type.dtype)):
             return type
         return next((s for s in self._candidates(type) if dtypes.same_values(s, type)), type)

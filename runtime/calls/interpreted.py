@@ -19,8 +19,7 @@ from ..launch.host import HostProgram
 
 
 class Interpreted:
-    """Called like a host program. `compiled` gives the real one, whose dry run finds result shapes.
-    """
+    """Acts as a host program. `compiled` gives the real one, whose dry run finds shapes."""
 
     def __init__(
         self, kernel: ir.Kernel, sanitize: bool, compiled: Callable[[], HostProgram]

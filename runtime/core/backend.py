@@ -75,8 +75,7 @@ class Backend(ABC):
         exit.also_in_worker(_report_failures)
 
     def twin(self, target: Target) -> Self:
-        """A second backend on the same hardware, with another target and its own pool and queues.
-        """
+        """A backend on the same hardware, with another target and its own pool and queues."""
         other = copy.copy(self)
         vars(other).pop("side_queue", None)
         other.target = target

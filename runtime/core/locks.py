@@ -4,6 +4,10 @@ Python 3.14 looks for signals after `with` has called an `__enter__` written in 
 block is protected. A KeyboardInterrupt there skips `__exit__`, and other threads then wait for the
 lock for ever. It does not look after an `__enter__` written in Python. `__exit__` must stay in C,
 because Python also looks for signals as each Python function starts.
+
+Python 3.14 has a second gap. If a loop's body ends in an `if`, the jump back to the top looks for
+signals outside the protection of the enclosing `with` or `try`. So such a loop must not stand
+directly inside `with lock:`. Use a generator or a function there; a test finds any that do.
 """
 
 from __future__ import annotations

@@ -116,8 +116,7 @@ class Pool:
             else:
                 block = self._recycle(idle, queue) or self._create(size, nbytes)
             for mark, _ in block.uses:
-                if mark.queue is not queue:
-                    queue.follow(mark)
+                queue.follow(mark)
             block.uses = {(queue.mark, True): (block.address, block.address + size)}
             block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
             return Lease(block, idle, queue)
@@ -159,8 +158,7 @@ class Pool:
         with self._backend.lock:
             blocks = []
             for idle in list(self._idle.values()):
-                while idle:
-                    blocks.append(idle.pop())
+                blocks += [idle.pop() for _ in range(len(idle))]
             for queue in {mark.queue for block in blocks for mark, _ in block.uses}:
                 queue.drain()
             for block in blocks:

@@ -29,6 +29,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -392,7 +393,7 @@ class Queue(Runner, ABC):
         if record is None:
             record = FaultRecord(self, thread, faults.new_cell(self))
             with self.backend.lock:
-                for ended in [other for other in self.records if not other.is_alive()]:
+                for ended in filterfalse(threading.Thread.is_alive, list(self.records)):
                     del self.records[ended]
                 self.records[thread] = record
         return record

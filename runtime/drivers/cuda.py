@@ -239,8 +239,7 @@ class Cuda(CompilingBackend):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Makes the context current. On a thread that had no context, it stays current afterwards.
-        """
+        """Makes the context current. On a thread that had no context, it then stays current."""
         pushed = self._enter()
         try:
             yield

@@ -251,8 +251,7 @@ class OpenCL(CompilingBackend):
             selftest.require_fixed_reductions(self, array)
 
     def _avoid_faulty_passes(self, array: Array) -> None:
-        """If one of Intel's faulty passes is still on, turns off the optimiser, or else gives up.
-        """
+        """If one of Intel's faulty passes is still on, turns off the optimiser or gives up."""
         # Bypass the cache: a cached binary shows the passes of the process that built it.
         absent = selftest.intel_faults_absent(self, array, self._compile)
         self._identity += intel.options_for(self.handle)

@@ -39,8 +39,7 @@ class _Waits(Exception):
 
 
 class _Entry:
-    """A dry run's lease. It logs an allocation when it is made, and a release when it is dropped.
-    """
+    """A dry run's lease. It logs an allocation when made, and a release when dropped."""
 
     def __init__(self, log: list[tuple[int, int]], size: int) -> None:
         self.log, self.number, self.size = log, len(log), size

@@ -34,6 +34,7 @@ HostProgram = Callable[..., tuple[Any, ...]]
 
 def _window(source: Array, shape: Shape, origin: Shape, axes: Sequence[Shape]) -> Array:
     """The view for an `ir.View`. Each of its `axes` is given as a move along the source's axes."""
+
     def distance(index: Shape) -> int:
         return sum(k * s for k, s in zip(index, source.layout.strides, strict=True))
 

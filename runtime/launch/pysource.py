@@ -160,8 +160,7 @@ class Source:
         return f"({' and '.join(map(self.expr, conditions)) or 'True'})"
 
     def expr(self, node: ir.Expr) -> str:
-        """Python for a host expression, which can be used as an operand with no more parentheses.
-        """
+        """Python for a host expression. As an operand, it needs no more parentheses."""
         match node:
             case ir.Var():
                 return self.name(node)

@@ -103,9 +103,8 @@ class SiteState:
 
         with self._lock:
             known = self._variants.setdefault(target, [])
-            for lowered in known:
-                if lowered.holds(*inputs):
-                    return lowered
+            if lowered := next((each for each in known if each.holds(*inputs)), None):
+                return lowered
             sample = self._sample(inputs)
             limits = Limits(self.site, sample)
             limits.check(sample)

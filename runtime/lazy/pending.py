@@ -248,10 +248,9 @@ class Backlog(hooks.LazyWork):
 
     def evaluate(self, arrays: Iterable[Array]) -> None:
         with self.lock:
-            nodes = [array.node for array in arrays if array.node is not None]
-            for node in nodes:
-                if node.value is None:
-                    self._start(node, nodes)
+            nodes = list(filter(None, [array.node for array in arrays]))
+            for node in (node for node in nodes if node.value is None):
+                self._start(node, nodes)
             self._start_write()
 
     def start(self, *, everything: bool = False, runner: Runner | None = None) -> None:
@@ -262,11 +261,11 @@ class Backlog(hooks.LazyWork):
                 return
             if self._write and runner in (None, self._write[0].runner):
                 self._start_write()
-            nodes = [node for node in self._pending() if runner in (None, node.runner)]
+            nodes = list(filter(lambda node: runner in (None, node.runner), self._pending()))
             if everything and runner is not None:  # a recording ends, so there is no later chance
                 for node in nodes:
                     node.tried = False
-            self._start_each([node for node in nodes if everything or not node.used])
+            self._start_each(node for node in nodes if everything or not node.used)
 
     def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
         blocks = [array.block for array in writes if array.block.lazy]
@@ -284,24 +283,27 @@ class Backlog(hooks.LazyWork):
     def make_room(self) -> bool:
         # The caller may hold a lock that the holder of this one is waiting for, so do not wait
         # long.
-        if not self.lock.acquire(timeout=1):
-            return False
         try:
-            if self._launching or scope.recording() or not (self._write or self._pending()):
-                return False
-            with contextlib.suppress(MemoryError):
-                self._start_write()
-            for node in self._pending():
-                if node.value is None and not (node.used or node.is_constant):
-                    with contextlib.suppress(MemoryError):
-                        self._start(node)
-            return True
+            return self.lock.acquire(timeout=1) and self._make_room()
         finally:
-            self.lock.release()
+            try:  # noqa: SIM105 (Ctrl-C could strike in `suppress`, before the release)
+                self.lock.release()
+            except RuntimeError:  # it was not acquired
+                pass
+
+    def _make_room(self) -> bool:
+        if self._launching or scope.recording() or not (self._write or self._pending()):
+            return False
+        with contextlib.suppress(MemoryError):
+            self._start_write()
+        for node in self._pending():
+            if node.value is None and not (node.used or node.is_constant):
+                with contextlib.suppress(MemoryError):
+                    self._start(node)
+        return True
 
     def _start_each(self, nodes: Iterable[Node]) -> None:
-        """Starts work that nothing needs yet. Each node is tried once, so an error is raised once.
-        """
+        """Starts work that nothing needs yet. Each node is tried only once, as it may fail."""
         for node in nodes:
             if node.value is None and not node.tried and not node.layout.backend.closed:
                 node.tried = True
@@ -341,7 +343,7 @@ class Backlog(hooks.LazyWork):
         try:
             self._start_readers(to.block)
             trace = Trace(node)
-            if any(leaf.block is to.block for leaf in trace.leaves):
+            if to.block in [leaf.block for leaf in trace.leaves]:
                 # After an interrupt, nobody could tell whether `x += 1` had started.
                 uninterrupted(launch)
             else:

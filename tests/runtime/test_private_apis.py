@@ -5,9 +5,11 @@ PyTorch's `_is_zerotensor` is tested in test_pytorch.py.
 """
 
 import ast
+import dis
 import inspect
 import signal
 import struct
+import sys
 import threading
 from pathlib import Path
 
@@ -38,7 +40,9 @@ def test_pyopencl_builds_programs_and_sets_raw_arguments(real_device):
     cl.enqueue_copy(queue, y, buffer)
     assert y[0] == 123
     # A forked child finds the driver's objects by their module.
-    assert {type(x).__module__ for x in (context, loaded, kernel, buffer, queue)} == {"pyopencl._cl"}
+    assert {type(x).__module__ for x in (context, loaded, kernel, buffer, queue)} == {
+        "pyopencl._cl"
+    }
 
 
 def test_cupy_loads_a_cubin(cuda_device):
@@ -97,6 +101,33 @@ def test_a_lock_is_reentrant_and_only_its_holder_can_abandon_it():
     assert taken == [False]
 
 
+def _with_inner(code):
+    yield code
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _with_inner(inner)
+
+
+def test_no_loop_under_a_lock_jumps_outside_its_protection():
+    """core/locks.py explains this fault of Python 3.14."""
+    found = []
+    for path in (Path(gk.__file__).parent / "runtime").rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        blocks = [
+            node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.With) and ast.unparse(node.items[0]).endswith(("lock", "turn"))
+        ]
+        for code in _with_inner(compile(tree, path, "exec")):
+            listing = dis.Bytecode(code)
+            for jump in (each for each in listing if each.opname == "JUMP_BACKWARD"):
+                line = jump.positions.lineno or 0
+                if not any(e.start <= jump.offset < e.end for e in listing.exception_entries):
+                    locked = (code.co_firstlineno < b.lineno < line <= b.end_lineno for b in blocks)
+                    found += [f"{path}:{line}"] * any(locked)
+    # Python 3.12 has more such jumps, but gk runs there only in tests.
+    assert not found or sys.version_info < (3, 14)
+
+
 def test_no_folder_reaches_into_the_runtimes_private_names():
     root = Path(gk.__file__).parent
     packages = ("runtime", "stdlib", "array_api", "cli")
@@ -112,7 +143,9 @@ def test_no_folder_reaches_into_the_runtimes_private_names():
                 own.add(node.attr)
             elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
                 reached[node.attr, path.parent] = f"{path}:{node.lineno}: {node.attr}"
-    private = set().union(*(own for folder, own in owned.items() if "runtime" in folder.relative_to(root).parts))
+    runtime = [own for folder, own in owned.items() if folder.is_relative_to(root / "runtime")]
+    # These belong to `os`, to the operators' part of array_api, and to a kernel of psf.gk.
+    private = set().union(*runtime) - {"_exit", "_place", "_count"}
     assert not [
         place
         for (name, folder), place in reached.items()
@@ -122,4 +155,6 @@ def test_no_folder_reaches_into_the_runtimes_private_names():
 
 def test_an_array_lists_only_its_public_names():
     names = [name for name in dir(gk.zeros(1, device="reference")) if not name.startswith("_")]
-    assert " ".join(names) == "T device dtype item mT nbytes ndim reshape shape size strides to_device"
+    assert (
+        " ".join(names) == "T device dtype item mT nbytes ndim reshape shape size strides to_device"
+    )
