@@ -26,7 +26,7 @@ _CODES = {
     **{"i8": "b", "i16": "h", "i32": "i", "i64": "q"},
     **{"u8": "B", "u16": "H", "u32": "I", "u64": "Q"},
 }
-pack_f32, unpack_f32 = struct.Struct("=f").pack, struct.Struct("=f").unpack
+_pack_f32, _unpack_f32 = struct.Struct("=f").pack, struct.Struct("=f").unpack
 
 
 def is_real(type: Type) -> bool:
@@ -60,7 +60,7 @@ def members_format(type: Type) -> str:
 
 def round_f32(value: float) -> float:
     try:
-        rounded: float = unpack_f32(pack_f32(value))[0]
+        rounded: float = _unpack_f32(_pack_f32(value))[0]
     except OverflowError:
         return math.copysign(math.inf, value)
     return rounded
@@ -177,7 +177,10 @@ def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
     call in the common cases.
     """
     if issubclass(kind, float) and type is F32:
-        return f"unpack_f32(pack_f32({name}))[0] if -3e38 < {name} < 3e38 else round_f32({name})"
+        # Veltkamp's splitting, by 2**29 + 1, rounds to the 24 bits of a normal f32, ties to even.
+        split = f"(big := {name} * 536870913.0) - (big - {name})"
+        plain = name if kind is float else f"{name} := float({name})"
+        return f"{split} if 1.2e-38 < abs({plain}) < 3e38 or not {name} else round_f32({name})"
     if (kind is float and type is F64) or (kind is bool and type is BOOL):
         return name
     if kind is int and isinstance(type, Scalar):

@@ -91,8 +91,6 @@ def _print(*pieces: Any) -> None:
 
 _HELPERS = {
     "round_f32": values.round_f32,
-    "pack_f32": values.pack_f32,
-    "unpack_f32": values.unpack_f32,
     "divide": _divide,
     "fma_f32": _fma_f32,
     "fma_f64": ops.fma_once,

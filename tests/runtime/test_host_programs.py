@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from gk.dsl import ir
 from gk.dsl.ir import ops
-from gk.dsl.types import BOOL, F16, SCALARS
+from gk.dsl.types import BOOL, F16, F32, SCALARS
+from gk.runtime import values
 from gk.runtime.launch.pysource import Source
 from harness import assert_same
 
@@ -74,3 +75,20 @@ def test_jumps_out_of_loops_nested_deeper_than_python_allows(device):
     x = np.zeros(1, np.int32)
     assert gk.compile("\n".join(lines), device=device).run(x, 4) == 4
     assert_same(x, [4])
+
+
+@pytest.mark.parametrize("kind", [float, np.float64])
+def test_a_float_argument_is_rounded_to_f32_as_numpy_rounds_it(kind):
+    text = values.shortcut(F32, kind, "x", "None")
+    rounded = Source().run([f"def f(x): return {text}"], "f")
+    rng = np.random.default_rng(0)
+    singles = rng.integers(0, 0x7F7FFFFF, 50_000, np.uint32).view(np.float32)
+    ties = (singles.astype(float) + np.nextafter(singles, np.float32(np.inf))) / 2
+    edges = [0, 1e-46, 2**-126, 1 - 2**-25, 2 - 2**-24, 3.4028235e38, 3.5e38, np.inf, np.nan]
+    near = [np.nextafter(ties, 0), np.nextafter(ties, np.inf), ties * rng.random(len(ties))]
+    given = np.concatenate([singles, ties, *near, edges])
+    given = np.concatenate([given, -given])
+    with np.errstate(over="ignore"):
+        want = given.astype(np.float32).astype(float)
+    assert_same(np.array([rounded(kind(x)) for x in given]), want)
+    assert np.signbit(rounded(kind(-0.0)))
