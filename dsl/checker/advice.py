@@ -25,11 +25,7 @@ _GROUPS = {
     ),
     "__syncthreads barrier": "there are no barriers: an inner `parallel` loop ends before the next",
 }
-_NAMES = {name: help for names, help in _GROUPS.items() for name in names.split()}
-
-
-def for_name(name: str) -> str | None:
-    return _NAMES.get(name)
+FOR_NAME = {name: help for names, help in _GROUPS.items() for name in names.split()}
 
 
 def for_method(name: str, functions: set[str]) -> str | None:
@@ -38,4 +34,4 @@ def for_method(name: str, functions: set[str]) -> str | None:
         return f"gk has no methods: write `{name}(x, ...)`"
     if name in ("flatten", "ravel"):
         return "write `reshape(x, (-1,))`"
-    return for_name(name) if name in ("dot", "transpose", "cumsum") else None
+    return FOR_NAME.get(name) if name in ("dot", "transpose", "cumsum") else None

@@ -151,7 +151,7 @@ def as_array(cx: Context, value: Value) -> Array:
         return value
     if isinstance(value, ir.Expr) and isinstance(value.type, Fixed):
         name = getattr(value, "name", "")
-        value = Place(cx.let(value), value.type, name, read_only="it is not a variable")
+        value = Place(cx.let(value), value.type, name, read_only=places.NOT_VARIABLE)
     if isinstance(value, Place):
         if fixed_shape(value.dtype):
             return places.items(cx, value)

@@ -85,7 +85,7 @@ def _where(cx: Context, condition: Value, x1: Value, x2: Value, /) -> Value:
         deep = [
             promotion.typed(cx, v) if isinstance(v, Weak) and v.depth > 4 else v for v in (a, b)
         ]
-        return scalars.select(cx, promotion.as_bool(passed), *deep)
+        return scalars.select(cx, promotion.typed(cx, passed), *deep)
 
     return arrays.elementwise(cx, pick, condition, x1, x2)
 
@@ -118,9 +118,8 @@ def _bitcast(cx: Context, x: Value, dtype: Value, /) -> Value:
     def run(value: Value) -> Value:
         if is_literal(value) and not isinstance(value, bool | complex):
             kind = "f" if isinstance(value, float) else "i" if value < 0 else "u"
-            value = promotion.convert(
-                cx, value, SCALARS.get(f"{kind}{to.bits}", promotion.real(cx))
-            )
+            type = SCALARS.get(f"{kind}{to.bits}", promotion.real(cx))
+            value = promotion.convert(cx, value, type)
         value = promotion.convert(cx, value, with_width(promotion.typed(cx, value).type))
         if _real_scalar(cx, value.type, "bitcast").bits != to.bits:
             raise cx.error(f"`bitcast` needs types of one width, not {value.type} and {to}")
@@ -134,9 +133,8 @@ def _typeof(cx: Context, x: Value, /) -> DType:
 
 
 def _result_type(cx: Context, first: Value, /, *others: Value) -> Value:
-    values = [
-        ir.Var(computed(v), "sample") if isinstance(v, TYPES) else v for v in (first, *others)
-    ]
+    given = first, *others
+    values = [ir.Var(computed(v), "sample") if isinstance(v, TYPES) else v for v in given]
     return promotion.common(cx, values)
 
 
@@ -214,11 +212,8 @@ def _atomic(
     type = _real_scalar(cx, stored(target.dtype), f"atomic_{name}")
     expected = None if expected is None else promotion.convert(cx, expected, type)
     operand, old = promotion.convert(cx, value, type), cx.variable(type, "old")
-    cx.emit(
-        ir.Atomic(
-            old, target.root, target.index, operand, name, expected, target.path, target.guard
-        )
-    )
+    element = target.root, target.index
+    cx.emit(ir.Atomic(old, *element, operand, name, expected, target.path, target.guard))
     return promotion.convert(cx, old, computed(target.dtype))
 
 

@@ -120,14 +120,14 @@ def _name(cx: Context, name: str, store: bool) -> Value:
     if isinstance(value, Uniform):
         why = "it is a uniform, which only Python can set"
         return Place(cx.uniform(value), value.default.type, name, read_only=why)
-    if store and (isinstance(value, ir.Expr | Array) or is_loose(value)):
+    if store and _is_number(value):
         raise cx.error(f"cannot write to `{name}`: it is a constant")
     return value
 
 
 def unknown_name(cx: Context, name: str, nearby: Sequence[str]) -> Refusal:
     module = cx.frame.module
-    help = suggestion(name, [*nearby, *module.names], closeness=0.85) or advice.for_name(name)
+    help = suggestion(name, [*nearby, *module.names], closeness=0.85) or advice.FOR_NAME.get(name)
     help = help or suggestion(name, [*nearby, *cx.checker.visible_names(module)])
     return cx.error(f"the name `{name}` is not defined", help)
 
@@ -246,6 +246,10 @@ def _is_number(value: Value) -> bool:
     return isinstance(value, ir.Expr | Array) or is_loose(value)
 
 
+def _is_single(value: Value) -> bool:
+    return _is_number(value) and not arrays.is_array(value)
+
+
 def _relation(cx: Context, op: str, a: Value, b: Value) -> Value:
     if op in ("in", "not in"):
         if not isinstance(b, tuple):
@@ -335,9 +339,7 @@ def _choose(
     if isinstance(test, ir.Const):
         return _choose_known(cx, bool(test.value), *sides)
     branches = [scalars.branch(cx, side) for side in sides]
-    if all(isinstance(value, ir.Expr) or is_loose(value) for _, value in branches) and not any(
-        arrays.is_array(value) for _, value in branches
-    ):
+    if all(_is_single(value) for _, value in branches):
         return scalars.choose(cx, test, *branches)
     return _choose_whole(cx, node, test, branches)
 
@@ -347,7 +349,7 @@ def _choose_known(cx: Context, test: bool, *sides: Callable[[], Value]) -> Value
     value = sides[not test]()
     try:
         _, other = scalars.branch(cx, sides[test])
-        if all(_is_number(x) and not arrays.is_array(x) for x in (value, other)):
+        if _is_single(value) and _is_single(other):
             return scalars.select(cx, build.TRUE, value, other)
     except Refusal:
         pass  # the side not taken need not make sense
@@ -474,9 +476,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     if not (isinstance(owner, Place) or _is_number(owner)):
         raise cx.error(f"{describe(owner)} has no attribute `{name}`")
     if isinstance(owner, ir.Expr):
-        owner = Place(
-            owner, owner.type, getattr(owner, "name", ""), read_only="it is not a variable"
-        )
+        owner = Place(owner, owner.type, getattr(owner, "name", ""), read_only=places.NOT_VARIABLE)
     dtype = owner.dtype if isinstance(owner, Place | Array) else promotion.typed(cx, owner).type
     element = computed(element_dtype(dtype))
     is_field = isinstance(element, Struct) and name in dict(element.fields)

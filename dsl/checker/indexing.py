@@ -193,11 +193,10 @@ def subscript(
         lead = 0
 
     def pick(axis: int, at: Index) -> ir.Expr:
-        value = arrays.element(
-            cx, pickers[axis], extents.spread(cx, at, picked, pickers[axis].shape)
-        )
+        picker = pickers[axis]
+        value = arrays.element(cx, picker, extents.spread(cx, at, picked, picker.shape))
         index = cx.let(promotion.integer(cx, value, "an index"), "index")
-        if pickers[axis].table is None or pickers[axis].table.min() >= 0:
+        if picker.table is None or picker.table.min() >= 0:
             return index
         wrapped = build.op("add", index, array.shape[axis])
         return cx.let(build.select(build.op("lt", index, 0), wrapped, index), "index")

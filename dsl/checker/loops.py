@@ -79,7 +79,7 @@ def _body(cx: Context, loop: Loop, body: syntax.Block) -> None:
 def while_loop(cx: Context, node: syntax.While) -> None:
     loop = _new_loop(cx)
     with cx.scope() as (block, _):
-        passed = promotion.as_bool(expressions.condition_or_placeholder(cx, node.condition))
+        passed = promotion.typed(cx, expressions.condition_or_placeholder(cx, node.condition))
         if passed == build.FALSE:
             return
         if passed != build.TRUE:

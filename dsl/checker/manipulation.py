@@ -47,16 +47,14 @@ def _sizes(cx: Context, shape: Value) -> tuple[Value, ...]:
 
 
 def _shape(cx: Context, shape: Value) -> Index:
-    result = []
+    result, negative = [], "a size cannot be negative, but this is "
     for value in _sizes(cx, shape):
         size = extents.poly(cx, promotion.integer(cx, value, "a size"))
         result.append(extents.bind(cx, size))
         if size.constant is not None and size.constant < 0:
-            raise cx.refuse(f"a size cannot be negative, but this is {size.constant}")
+            raise cx.refuse(f"{negative}{size.constant}")
         if size.constant is None and result[-1] not in cx.known.sizes:
-            cx.check(
-                build.op("ge", result[-1], 0), "a size cannot be negative, but this is ", result[-1]
-            )
+            cx.check(build.op("ge", result[-1], 0), negative, result[-1])
     extents.check_rank(cx, len(result))
     return tuple(result)
 
@@ -145,9 +143,8 @@ def arange(
         count = extents.range_length(cx, first, last, stride)
     else:
         length = scalars.apply(cx, "div", scalars.apply(cx, "sub", stop, start), step)
-        count = extents.clamp(
-            cx, extents.poly(cx, promotion.cast(cx, scalars.apply(cx, "ceil", length), I64))
-        )
+        whole = promotion.cast(cx, scalars.apply(cx, "ceil", length), I64)
+        count = extents.clamp(cx, extents.poly(cx, whole))
     dtype = type if dtype is None else promotion.as_type(cx, dtype)
     floats = isinstance(type, Scalar) and type.kind == "float"
     wide = promotion.meet(cx, ir.element_of(stored(dtype)), float) if floats else type
@@ -301,12 +298,10 @@ def roll(cx: Context, x: Value, /, shift: Value, axis: Value = None) -> Array:
     totals: dict[int, Poly] = {}
     for k, amount in zip((axis_of(cx, k, array.rank) for k in axes), shifts, strict=True):
         totals[k] = extents.poly(cx, promotion.integer(cx, amount, "a shift")) + totals.get(k, 0)
-    amounts = {
-        k: extents.bind(
-            cx, extents.apply(cx, "mod", total, extents.poly(cx, array.shape[k])), "shift"
-        )
-        for k, total in totals.items()
-    }
+    amounts = {}
+    for k, total in totals.items():
+        wrapped = extents.apply(cx, "mod", total, extents.poly(cx, array.shape[k]))
+        amounts[k] = extents.bind(cx, wrapped, "shift")
 
     def back(i: ir.Expr, k: int) -> ir.Expr:
         moved = cx.reusable(build.op("sub", i, amounts[k]))

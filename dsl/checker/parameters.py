@@ -404,7 +404,7 @@ def match(
     signature.types = infer(cx, frame, node, values, from_python)
     frame.statics |= signature.types
 
-    shaped, given = [], {}
+    shaped, given, annotations = [], {}, tuple(param.annotation for param in node.params)
     for param in node.params:
         if param.const:
             continue
@@ -423,9 +423,7 @@ def match(
                 given[param.name] = value
             else:
                 value = _value_argument(cx, param, value, dtype)
-        if isinstance(value, ir.Expr) and any(
-            mentions(p.annotation, param.name) for p in node.params
-        ):
+        if isinstance(value, ir.Expr) and mentions(annotations, param.name):
             frame.statics[param.name] = value = cx.let(value, param.name)
         signature.args[param.name] = value
 

@@ -14,6 +14,8 @@ from .precision import DType, Soft, computed, element_dtype, fixed_dtype, fixed_
 from .refusals import suggestion
 from .values import Array, Local, Place, Value
 
+NOT_VARIABLE = "it is not a variable"
+
 
 def part(value: ir.Expr, place: Place) -> ir.Expr:
     """The part of `value` that the place's path leads to."""
@@ -54,7 +56,7 @@ def require_writable(cx: Context, target: Place | Array) -> None:
         return  # any name may be bound anew
     if target.read_only or not isinstance(target.root, ir.Buffer | Local):
         name = f"`{target.name}`" if target.name else "this"
-        raise cx.error(f"cannot write to {name}: {target.read_only or 'it is not a variable'}")
+        raise cx.error(f"cannot write to {name}: {target.read_only or NOT_VARIABLE}")
 
 
 def protected(array: Array, why: str) -> Array:

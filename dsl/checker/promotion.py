@@ -249,7 +249,3 @@ def truth(cx: Context, value: Value) -> ir.Expr | bool:
         message = f"a condition must be a bool or an integer, but this is {condition.type}"
         raise cx.error(message, "compare it, as in `x != 0`")
     return condition if condition.type is BOOL else build.op("ne", condition, 0)
-
-
-def as_bool(condition: ir.Expr | bool) -> ir.Expr:
-    return build.const(BOOL, condition) if isinstance(condition, bool) else condition

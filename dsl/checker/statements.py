@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
 from dataclasses import replace
 
 from .. import ir, syntax
@@ -22,7 +21,6 @@ from . import (
     parameters,
     places,
     promotion,
-    reductions,
     scalars,
     tallies,
     updates,
@@ -32,18 +30,7 @@ from .context import Context
 from .frame import Scope
 from .precision import computed, fixed_shape
 from .refusals import MOST_ERRORS, Refusal
-from .values import (
-    POISON,
-    Array,
-    Builtin,
-    Def,
-    Local,
-    Operator,
-    Place,
-    Value,
-    describe,
-    is_constant,
-)
+from .values import POISON, Array, Local, Place, Value, describe, is_constant
 
 _LONGEST_LADDER = 12  # an `if` with more arms is emitted flat, to keep the IR shallow
 
@@ -104,7 +91,7 @@ def _statement(cx: Context, node: syntax.Stmt) -> None:
             _return(cx, node)
         case syntax.Assert():
             text = _text(cx, node.message) if node.message else node.condition.text
-            test = promotion.as_bool(expressions.condition(cx, node.condition))
+            test = promotion.typed(cx, expressions.condition(cx, node.condition))
             cx.check(test, f"assertion failed: {text}", kind="assert")
         case syntax.Raise():
             _raise(cx, node)
@@ -191,7 +178,7 @@ def _name_of(target: syntax.Expr) -> str:
 
 def _assign(cx: Context, node: syntax.Assign) -> None:
     first = node.targets[0]
-    if cx.nest and len(node.targets) == 1 and _try_update(cx, first, node.value):
+    if cx.nest and len(node.targets) == 1 and updates.try_update(cx, first, node.value):
         return
     windows = lost.views_rebound(cx, node)
     cx.frame.naming = _name_of(first)
@@ -245,73 +232,6 @@ def _annotated(cx: Context, node: syntax.Annotated) -> None:
             variables.declare_type(cx, size, I64)
             variables.define(cx, size, sizes.statics[size])
         bind(cx, node.target, value)
-
-
-def _as_updates(
-    cx: Context, target: syntax.Expr, value: syntax.Expr
-) -> list[tuple[Operator, syntax.Expr]]:
-    """Reads `x = x + a - b` or `x = max(x, a)` as updates of `x`, each an operator and operand.
-
-    The list is empty if the assignment has no such form.
-    """
-    if isinstance(value, syntax.Chain):
-        ops: list[Operator] = [scalars.BINARY[op] for op in value.ops]
-        operands, commutes = value.operands, value.ops != ("-",)
-        if len({"add" if op == "sub" else op for op in ops}) > 1 or ops[0] not in updates.FOLDS:
-            return []
-    elif isinstance(value, syntax.Call) and not value.keywords and target in value.args:
-        callee, operands = expressions.evaluate(cx, value.function), value.args
-        if isinstance(callee, Builtin) and callee.name in ("min", "max", "minimum", "maximum"):
-            ops, commutes = [callee.name[:3]] * (len(operands) - 1), True
-        elif isinstance(callee, Def) and callee.node.decorators and len(operands) == 2:
-            ops, commutes = [callee], parameters.reduction_of(cx, callee).commutative
-        else:
-            return []
-    else:
-        return []
-    if operands[0] == target:
-        return list(zip(ops, operands[1:], strict=True))
-    return [(ops[0], operands[0])] if commutes and operands[1:] == (target,) else []
-
-
-def _try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
-    """In a parallel loop, checks an assignment as a reduction or a scatter, if it is one."""
-    terms = [] if isinstance(node, syntax.Tuple) else _as_updates(cx, node, value)
-    if not terms:
-        return False
-    with cx.gather() as block:
-        target = expressions.locate(cx, node, store=True)
-    if not isinstance(target, Place | Array):
-        return False
-    is_view = isinstance(target, Array) and target.is_view and not target.copies
-    if is_view and isinstance(node, syntax.Name):  # the assignment rebinds the name
-        return False
-    tallies.note(cx, target, terms[0][0])
-    shared = updates.is_outside(cx, target) or updates.is_scatter(cx, target, terms[0][0])
-    if not (shared or (isinstance(node, syntax.Name) and tallies.may_need(cx, target))):
-        return False
-    cx.splice(block)
-    if isinstance(target, Place) and ordering.has_effects(cx, value):
-        target = places.pinned(cx, target)
-    values = expressions.operands(cx, [operand for _, operand in terms])
-    ops = [op for op, _ in terms]
-    several = len(terms) > 1 and not updates.is_outside(cx, target)
-    if several:
-        values = list(variables.freeze_all(cx, values))
-        with cx.gather() as plain:
-            result = expressions.read(cx, target, node)
-            for op, operand in zip(ops, values, strict=True):
-                result = cx.shallow(reductions.combine(cx, op, result, operand))
-            updates.assign(cx, target, result)
-        if not updates.is_scatter(cx, target, ops[0]):
-            cx.splice(plain)
-            return True
-        # One scatter per term keeps the order of the arithmetic, but rounds after each term.
-        several = isinstance(target, Array) or updates.rounds_early(target, result)
-    with updates.unless_apart(cx, target, plain) if several else nullcontext():
-        for op, operand in zip(ops, values, strict=True):
-            updates.update(cx, target, op, operand)
-    return True
 
 
 def _augmented(cx: Context, node: syntax.Augmented) -> None:

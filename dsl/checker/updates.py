@@ -15,10 +15,10 @@ loop.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from .. import ir
+from .. import ir, syntax
 from ..analysis.races import touches_own_element
 from ..ir import build, walk
 from ..types import Scalar, Type, is_integer, members, with_width
@@ -27,11 +27,13 @@ from . import (
     expressions,
     extents,
     handles,
+    ordering,
     parameters,
     places,
     promotion,
     reductions,
     repeats,
+    scalars,
     tallies,
     variables,
 )
@@ -40,10 +42,10 @@ from .context import Context
 from .loose import is_literal
 from .precision import computed, fixed, fixed_shape, stored
 from .records import Accumulator
-from .values import Array, Def, Index, Local, Operator, Place, Value
+from .values import Array, Builtin, Def, Index, Local, Operator, Place, Value
 
-SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
-FOLDS = (*SCATTERS, "mul")
+_SCATTERS = ("add", "sub", "min", "max", "and", "or", "xor")
+_FOLDS = (*_SCATTERS, "mul")
 _MOST_COMPARED = 64  # the most IR nodes in a subscript that `_conflict` expands to compare
 
 
@@ -59,7 +61,7 @@ def is_shared(cx: Context, target: Place | Array) -> bool:
 
 
 def is_scatter(cx: Context, target: Place | Array, op: Operator) -> bool:
-    return op in SCATTERS and is_shared(cx, target)
+    return op in _SCATTERS and is_shared(cx, target)
 
 
 def _takes_arrays(cx: Context, op: Def) -> bool:
@@ -78,7 +80,7 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
     places.require_writable(cx, target)
     tallies.note(cx, target, op)
     outside, scatter = is_outside(cx, target), is_scatter(cx, target, op)
-    if isinstance(target.root, ir.Buffer) and not (isinstance(op, Def) or op in FOLDS):
+    if isinstance(target.root, ir.Buffer) and not (isinstance(op, Def) or op in _FOLDS):
         outside = False
     by_item = isinstance(op, str) and op != "matmul"
     if isinstance(target, Array):
@@ -101,6 +103,73 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
     else:
         assert isinstance(op, str)
         _scatter(cx, target, op, value)
+
+
+def _as_updates(
+    cx: Context, target: syntax.Expr, value: syntax.Expr
+) -> list[tuple[Operator, syntax.Expr]]:
+    """Reads `x = x + a - b` or `x = max(x, a)` as updates of `x`, each an operator and operand.
+
+    The list is empty if the assignment has no such form.
+    """
+    if isinstance(value, syntax.Chain):
+        ops: list[Operator] = [scalars.BINARY[op] for op in value.ops]
+        operands, commutes = value.operands, value.ops != ("-",)
+        if len({"add" if op == "sub" else op for op in ops}) > 1 or ops[0] not in _FOLDS:
+            return []
+    elif isinstance(value, syntax.Call) and not value.keywords and target in value.args:
+        callee, operands = expressions.evaluate(cx, value.function), value.args
+        if isinstance(callee, Builtin) and callee.name in ("min", "max", "minimum", "maximum"):
+            ops, commutes = [callee.name[:3]] * (len(operands) - 1), True
+        elif isinstance(callee, Def) and callee.node.decorators and len(operands) == 2:
+            ops, commutes = [callee], parameters.reduction_of(cx, callee).commutative
+        else:
+            return []
+    else:
+        return []
+    if operands[0] == target:
+        return list(zip(ops, operands[1:], strict=True))
+    return [(ops[0], operands[0])] if commutes and operands[1:] == (target,) else []
+
+
+def try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
+    """In a parallel loop, checks an assignment as a reduction or a scatter, if it is one."""
+    terms = [] if isinstance(node, syntax.Tuple) else _as_updates(cx, node, value)
+    if not terms:
+        return False
+    with cx.gather() as block:
+        target = expressions.locate(cx, node, store=True)
+    if not isinstance(target, Place | Array):
+        return False
+    is_view = isinstance(target, Array) and target.is_view and not target.copies
+    if is_view and isinstance(node, syntax.Name):  # the assignment rebinds the name
+        return False
+    tallies.note(cx, target, terms[0][0])
+    shared = is_outside(cx, target) or is_scatter(cx, target, terms[0][0])
+    if not (shared or (isinstance(node, syntax.Name) and tallies.may_need(cx, target))):
+        return False
+    cx.splice(block)
+    if isinstance(target, Place) and ordering.has_effects(cx, value):
+        target = places.pinned(cx, target)
+    values = expressions.operands(cx, [operand for _, operand in terms])
+    ops = [op for op, _ in terms]
+    several = len(terms) > 1 and not is_outside(cx, target)
+    if several:
+        values = list(variables.freeze_all(cx, values))
+        with cx.gather() as plain:
+            result = expressions.read(cx, target, node)
+            for op, operand in zip(ops, values, strict=True):
+                result = cx.shallow(reductions.combine(cx, op, result, operand))
+            assign(cx, target, result)
+        if not is_scatter(cx, target, ops[0]):
+            cx.splice(plain)
+            return True
+        # One scatter per term keeps the order of the arithmetic, but rounds after each term.
+        several = isinstance(target, Array) or _rounds_early(target, result)
+    with _unless_apart(cx, target, plain) if several else nullcontext():
+        for op, operand in zip(ops, values, strict=True):
+            update(cx, target, op, operand)
+    return True
 
 
 # Whole arrays
@@ -257,7 +326,7 @@ def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
             cx.emit(replace(scatter, value=build.member(operand, part), path=(*place.path, part)))
         return
     cx.emit(scatter)
-    if rounds_early(place, result):
+    if _rounds_early(place, result):
         with cx.gather() as exact:
             variables.store(cx, place, reductions.combine(cx, op, places.load(cx, place), value))
         cx.revisions.precise[id(cx.block.stmts[-1])] = (
@@ -267,7 +336,7 @@ def _scatter(cx: Context, place: Place, op: str, value: Value) -> None:
         )
 
 
-def rounds_early(place: Place | Array, result: Value) -> bool:
+def _rounds_early(place: Place | Array, result: Value) -> bool:
     """Whether a scatter is less precise than a plain update, as for an f64 added to an f32.
 
     A scatter rounds the operand to the element's type first, and a plain update rounds only the
@@ -280,7 +349,7 @@ def rounds_early(place: Place | Array, result: Value) -> bool:
 
 
 @contextmanager
-def unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[None]:
+def _unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[None]:
     """Emits scatters, which `keep_precision` replaces with `plain` if iterations cannot collide."""
     assert isinstance(target.root, ir.Buffer)
     with cx.gather() as block:
@@ -313,7 +382,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
     local, nest = place.root, cx.nest
     assert isinstance(local, Local) and nest is not None
     is_array = bool(fixed_shape(local.type or place.dtype))
-    if not isinstance(op, Def) and op not in FOLDS:
+    if not isinstance(op, Def) and op not in _FOLDS:
         if not (is_array and place.path):
             raise variables.outside(cx, local)
         return local.hint.mark("in_memory")
