@@ -68,11 +68,10 @@ def run_cell(line: str, cell: str, namespace: dict[str, Any]) -> None:
 
     def check(chosen: Options) -> Program:
         # A blank line stands for the `%%gk` line, so that errors have the notebook's line numbers.
-        text, library = f"\n{cell}", LIBRARY
-        checked.append(
-            Program.from_text(text, name, chosen, library, cache.folder(), folder=Path.cwd())
-        )
-        return checked[0]
+        text = f"\n{cell}"
+        program = Program.from_text(text, name, chosen, LIBRARY, cache.folder(), folder=Path.cwd())
+        checked.append(program)
+        return program
 
     try:
         made = module.build(check, **options)

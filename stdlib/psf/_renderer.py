@@ -81,9 +81,8 @@ class Renderer:
         self._width = whole(width, "width", 1, _LONGEST_SIDE)
         self._height = whole(height, "height", 1, _LONGEST_SIDE)
         self._channels = whole(channels, "channels", 1, 4)
-        self._max_radius = table.radius
-        if max_radius is not None:
-            self._max_radius = whole(max_radius, "max_radius", 0, table.radius)
+        max_radius = table.radius if max_radius is None else max_radius
+        self._max_radius = whole(max_radius, "max_radius", 0, table.radius)
         self._method = method
         self._dtype: np.dtype[Any] = np.dtype(_DTYPES[precision])
         self._kernels: Any = load("psf")
@@ -142,10 +141,8 @@ class Renderer:
         """
         scope.not_recording("adding events")
         began, device = time.perf_counter(), self._stream.device
-        if color is None:
-            color = 1.0
-        if radius is None:
-            radius = float(self._max_radius)
+        color = 1.0 if color is None else color
+        radius = float(self._max_radius) if radius is None else radius
         events = Events(self._channels, device, x=x, y=y, flux=flux, color=color, radius=radius)
         with host_threads(events.count) as each:
             events.check(device, each)
