@@ -429,7 +429,12 @@ def candidates() -> list[Candidate]:
     def is_gpu(handle: Any) -> bool:
         return bool(handle.type & cl.device_type.GPU)
 
-    handles = sorted(found, key=lambda h: (not is_gpu(h), "Portable" not in h.platform.name))
+    def rank(handle: Any) -> tuple[bool, bool, bool]:
+        """GPUs, then Intel's CPU runtime, which compiles five times as fast as PoCL, then PoCL."""
+        cpu, platform = not is_gpu(handle), handle.platform
+        return cpu, cpu and "Intel" not in platform.vendor, "Portable" not in platform.name
+
+    handles = sorted(found, key=rank)
     return [
         Candidate(f"opencl:{k}", h.name.strip(), is_gpu(h), partial(OpenCL, f"opencl:{k}", h))
         for k, h in enumerate(handles)
