@@ -85,6 +85,10 @@ def test_the_dtype_of_every_pair(name):
 @pytest.mark.parametrize("name", UNARY)
 def test_functions_of_integers_and_bools(name):
     for dtype in DTYPES:
+        if name == "positive" and dtype.kind == "b":  # NumPy 2.6 takes it, but not the standard
+            with raises(TypeError, "not bool"):
+                xp.positive(xp.asarray([True], device="reference"))
+            continue
         exact = dtype.kind in "biu" and name not in ("exp", "log1p", "sin", "atanh")
         check(call(name), np.array([1, -1, 2, 100]).astype(dtype), values=exact)
 
