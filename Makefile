@@ -1,27 +1,36 @@
 # Each target sets up .venv first. None needs root or a GPU.
 
-PYTHON ?= python3
+# The release that .python-version names, if it is installed.
+PINNED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(PINNED) -c '' 2>/dev/null && echo $(PINNED) || echo python3)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 comma := ,
 
 # The CUDA extra that the NVIDIA driver supports, if there is one.
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(comma)cuda$(if $(filter 12,$(CUDA_MAJOR)),12,13))
 
-.PHONY: demo test test-all fuzz lint
+.PHONY: demo test test-slow test-all fuzz lint
 
 demo: .venv/has-examples
 	$(BIN)/python examples/heat.py
 
+# After the first run, the drivers compile only the kernels whose generated source has changed.
 test: .venv/has-dev
-	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_ARGS)
+	$(PYTEST) -m 'not slow' --kernel-cache=out/test-kernels $(PYTEST_ARGS)
 
-# Also the tests that PoCL is spared where a quicker CPU driver runs them.
-test-all:
-	GK_TEST_DEVICES='*' $(MAKE) test
+# What `make test` leaves out: long campaigns, install tests, other long tests, and
+# a second CPU driver's share.
+test-slow: .venv/has-dev
+	$(PYTEST) -m slow $(PYTEST_ARGS)
+
+# Every test on every device, with the drivers' optimisers always on.
+test-all: .venv/has-dev
+	GK_TEST_DEVICES='*' $(PYTEST) --optimise $(PYTEST_ARGS)
 
 # Damaged programs and hostile text on new seeds, and then a campaign of generated programs, which
-# goes on from where its log ends.
+# skips the seeds that are already in its log.
 TIMES ?= 50
 SEEDS ?= 0:20000
 MINUTES ?= 60

@@ -1,25 +1,30 @@
-"""Fixtures that run a test on every device present.
+"""Fixtures that run a test on every device present, and the rules that keep that affordable.
 
-`GK_TEST_DEVICES` narrows them to the ids that match any of its comma-separated substrings or globs,
-as in `GK_TEST_DEVICES=reference,cuda`. `pytest --collect-only` shows the ids.
+`GK_TEST_DEVICES` narrows the devices to those whose names match one of its comma-separated
+substrings or globs, as in `GK_TEST_DEVICES=reference,cuda`. `pytest --collect-only` lists them.
 
-PoCL compiles slowly. Where another CPU driver runs the same tests, PoCL takes only those that are
-most about the driver, unless `GK_TEST_DEVICES` is set. `make test-all` sets it to `*`.
+Most of a test's time goes to the driver's compiler. `pytest_collection_modifyitems` and
+`unoptimised_twins` say what is left out for that reason. `make test-all` leaves out nothing.
 """
 
 import gc
 import os
 import shutil
 import tempfile
+from unittest import mock
 
 # Checks the IR after every compiler pass. Set before gk is imported; subprocesses inherit it.
 os.environ["GK_VERIFY"] = "1"
+# Hundreds of tests start a new Python. With no bytecode on disk, each would compile gk's source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import harness
 import pytest
+from gk.runtime.drivers.opencl import OpenCL
 from hypothesis import HealthCheck, settings
 
-# An example that compiles a kernel is slow once, and a device is not state to reset between them.
+# The first example to compile a kernel is slow, and the device fixtures need no reset between
+# examples, so Hypothesis is told not to object to either.
 settings.register_profile(
     "gk",
     deadline=None,
@@ -27,40 +32,88 @@ settings.register_profile(
 )
 settings.load_profile("gk")
 
+# Parts of the ids of the tests that a thinned driver runs: those most about the driver itself.
 ON_EVERY_DRIVER = (
     *("-arithmetic/floats", "-arithmetic/integers", "-basics/", "-regressions/", "-scatters/"),
     *("-reductions/builtin", "-safety/", "in_a_vector", "test_the_recorded"),
     *("test_cases.py", "test_device_limits.py", "test_digest.py", "test_fuzz.py"),
     *("test_arrays.py", "test_exchange.py", "test_processes.py", "test_streams.py"),
 )
+# The same for its twin, which runs the GPU schedule.
 ON_EVERY_TWIN = ("regressions/groups",)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--optimise",
+        action="store_true",
+        help="keep a CPU driver's optimiser on under the GPU schedule, in every test",
+    )
+    parser.addoption(
+        "--kernel-cache",
+        metavar="FOLDER",
+        help="keep the drivers' binaries here between runs, and not in a temporary folder",
+    )
 
 
 def pytest_configure(config):
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
         os.environ.pop(name, None)
-    # Or PoCL compiles each kernel a second time, for its group size.
+    # Without this, PoCL compiles each kernel a second time, for its group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
+    if kept := config.getoption("--kernel-cache"):
+        os.environ["GK_CACHE_DIR"] = os.path.abspath(kept)
+    elif not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
         folder = os.environ["GK_CACHE_DIR"] = tempfile.mkdtemp(prefix="gk-test-cache-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
-    # Compiling makes many small objects, and few cycles.
+    """Thins the tests of each CPU driver but the default one, and marks those that remain slow.
+
+    Devices that `GK_TEST_DEVICES` asks for are never thinned.
+    """
+    # The compiler makes many small objects and few cycles, so most collections would be wasted.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     if os.environ.get("GK_TEST_DEVICES"):
         return
-    slow = [n for n, d in harness.real_devices().items() if harness.is_slow(d)]
-    kept = dict.fromkeys(slow, ON_EVERY_DRIVER)
-    kept |= {name.replace("-cpu", "-twin"): ON_EVERY_TWIN for name in slow}
+    shares = {}
+    for name, device in harness.real_devices().items():
+        if harness.is_thinned(device):
+            shares |= {name: ON_EVERY_DRIVER, name.replace("-cpu", "-twin"): ON_EVERY_TWIN}
+    kept, dropped = [], []
+    for item in items:
+        share = next((shares[name] for name in shares if name in item.name), None)
+        if share is None:
+            kept.append(item)
+        elif any(part in item.nodeid for part in share):
+            item.add_marker("slow")
+            kept.append(item)
+        else:
+            dropped.append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
 
-    def is_spared(item):
-        return any(n in item.name and not any(p in item.nodeid for p in kept[n]) for n in kept)
 
-    config.hook.pytest_deselected(items=list(filter(is_spared, items)))
-    items[:] = [item for item in items if not is_spared(item)]
+@pytest.fixture(autouse=True)
+def unoptimised_twins(request):
+    """A CPU driver builds the GPU schedule without its optimiser, in a third of the time.
+
+    Only tests run that schedule on a CPU, and they do so to test gk's code and not the driver's.
+    The optimiser stays on for the slow tests and the regressions, which do look for its faults.
+    """
+    test, usual = request.node, OpenCL._options
+    optimise = request.config.getoption("--optimise")
+    optimise = optimise or test.get_closest_marker("slow") or "regressions/" in test.name
+
+    def options(backend, math):
+        is_twin = not backend.is_gpu and backend.target.schedule == "gpu"
+        return usual(backend, math) + (" -cl-opt-disable" if is_twin and not optimise else "")
+
+    with mock.patch.object(OpenCL, "_options", options):
+        yield
 
 
 def pytest_generate_tests(metafunc):
@@ -82,7 +135,7 @@ def device(request):
 
 @pytest.fixture
 def real_device(request):
-    """Each driver once, as a user gets it: no interpreter and no twins."""
+    """Each driver once, as a user gets it: no interpreter, and no twins with altered targets."""
     return _lookup(request)
 
 
@@ -94,11 +147,11 @@ def small_device(request):
 
 @pytest.fixture
 def any_device(request):
-    """Each `device` and `small_device`, and twins that run the other of plain and tuned code."""
+    """Each `device` and `small_device`, covering both the plain and the tuned code."""
     return _lookup(request)
 
 
 @pytest.fixture
 def cuda_device(request):
-    """The test is skipped without CUDA."""
+    """Each CUDA device. The test is skipped if there is none."""
     return _lookup(request)

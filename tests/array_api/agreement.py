@@ -7,7 +7,8 @@ import harness
 import numpy as np
 import pytest
 
-# What these functions add to the library's kernels is Python, so CPU drivers are left out.
+# The interpreter and the GPUs. These functions are Python around the library's kernels, and the
+# library's own tests run those kernels on the CPU drivers.
 everywhere = pytest.mark.parametrize(
     "on",
     [

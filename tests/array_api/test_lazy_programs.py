@@ -316,6 +316,7 @@ def test_on_the_interpreter(seed, monkeypatch):
     run(gk.device("reference"), seed, monkeypatch, 50, [1, 3, 4, 5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1001, 1001 + max(ROUNDS // 10, 1)))
 def test_compiled(device, seed, monkeypatch):
     run(device, seed, monkeypatch, 40 if ROUNDS else 16, [1, 5, 8, 18, 36])

@@ -7,8 +7,9 @@ import harness
 import pytest
 
 
+@pytest.mark.slow
 def test_scipy_and_scikit_learn_take_and_give_gk_arrays(real_device, tmp_path):
-    if not real_device.is_gpu and real_device is not harness._quickest_cpu():
+    if not real_device.is_gpu and real_device is not harness.default_cpu():
         pytest.skip("one CPU driver is enough")
     pytest.importorskip("sklearn")
     script = Path(__file__).with_name("libraries.py")

@@ -32,6 +32,7 @@ def compile_for_amd(source):
     assert ".amdhsa_kernel gk_kernel_" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", workload.PARTS, ids=lambda part: part.__name__)
 def test_the_library_compiles(part, monkeypatch):
     """Another device runs the workload, and each loop that it compiles is compiled for AMD too."""
@@ -45,8 +46,11 @@ def test_the_library_compiles(part, monkeypatch):
 
     monkeypatch.setattr(lower, "lower", for_both)
     # The library picks its kernels by the schedule. A new target has no variants yet.
-    quickest = min(devices.values(), key=harness.is_pocl)
-    part(quickest._with_target(schedule="gpu", units=200 + workload.PARTS.index(part)))
+    part(
+        next(iter(devices.values()))._with_target(
+            schedule="gpu", units=200 + workload.PARTS.index(part)
+        )
+    )
     assert sources
     for source in sources:
         compile_for_amd(source)

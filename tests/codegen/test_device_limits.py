@@ -133,6 +133,7 @@ kernel f(x: i32[n]) -> f32:
 SMALL_FRAMES = ("structs/values", "regressions/tallies")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "case"),
     [

@@ -30,7 +30,6 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import gk
-import harness
 import pytest
 from gk.cli import main
 from harness import ROOT
@@ -129,10 +128,7 @@ def run_page(page, device, capture):
 
 @pytest.fixture
 def default_device(tmp_path, monkeypatch):
-    """A GPU if there is one, else the CPU driver that compiles soonest."""
-    best = gk.device()
-    chosen = best if best.is_gpu else harness._quickest_cpu() or best
-    monkeypatch.setenv("GK_DEVICE", str(chosen))
+    """The default device, in a new working folder that holds a copy of `examples/`."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     return gk.device()

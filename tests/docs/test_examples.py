@@ -187,6 +187,7 @@ def in_one_process(plate, steps, bins):
     return u, np.bincount(which.ravel(), minlength=bins)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kill", [False, True], ids=["whole", "killed"])
 def test_dask_equals_one_process(dask_example, client, tmp_path, kill):
     start, marker = np.random.default_rng(0).random((70, 50), np.float32), tmp_path / "killed"
@@ -208,6 +209,7 @@ def test_dask_equals_one_process(dask_example, client, tmp_path, kill):
         assert workers - set(client.run(os.getpid).values()) == {int(marker.read_text())}
 
 
+@pytest.mark.slow
 def test_a_device_array_travels_to_a_worker_and_back(dask_example, client):
     start = np.random.default_rng(1).random((9, 8), np.float32)
     there = client.scatter(gk.asarray(start))
@@ -216,6 +218,7 @@ def test_a_device_array_travels_to_a_worker_and_back(dask_example, client):
     assert_same(result, in_one_process(start, 3, 1)[0])
 
 
+@pytest.mark.slow
 def test_dask_draws(dask_example, tmp_path):
     assert_draws(dask_example, tmp_path, "--size=64", "--steps=20", "--workers=1")
 

@@ -77,7 +77,7 @@ class Call:
         return f"{self.sizes}, scalars {self.scalars}, region {self.region}, {self.views}"
 
     def run(self, module, device):
-        """The results, and then the whole arrays."""
+        """Gives the results, followed by the larger arrays that hold the arguments."""
         wholes = [gk.asarray(whole, device=device, copy=True) for whole in self.wholes]
         views = [view.of(whole) for view, whole in zip(self.views, wholes, strict=True)]
         scalars = list(self.scalars)
@@ -100,7 +100,7 @@ class Call:
 
 
 def calls(program, module, seed, count):
-    """A first call, and then neighbours, each of which differs from it in what guards test."""
+    """A first call, then calls that differ from it in what guards test: sizes, strides, scalars."""
     rng = np.random.default_rng(seed)
     real = np.float64 if program.options["precision"] == "double" else np.float32
     dtypes = {**DTYPES, "bool": bool, "real": real, "S": hasattr(module, "S") and module.S.dtype}

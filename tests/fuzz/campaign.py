@@ -32,7 +32,7 @@ _STALLED = 900  # seconds, for a hang that uses no processor
 
 
 def _serve(pipe, folder, cpu_seconds, optimise):
-    """Answers each request, a seed and a driver and perhaps another source, with a record."""
+    """A worker's loop. It gets a seed, a driver and perhaps a shrunk source, and sends a record."""
     os.environ.update(GK_CACHE_DIR=f"{folder}/gk", POCL_CACHE_DIR=f"{folder}/pocl")
     os.environ.update(POCL_WORK_GROUP_SPECIALIZATION="0", OPENBLAS_NUM_THREADS="1")
     import gk
@@ -159,7 +159,7 @@ def run(log, seeds, drivers, seconds, jobs, cpu_seconds, optimise, first_failure
 
 
 def counts(logs):
-    """Prints them, and gives 1 if anything went wrong."""
+    """Prints how many programs had each outcome. Returns the exit status: 1 if any went wrong."""
     records = read(*logs).values()
     for name in sorted({record["driver"] for record in records}):
         own = [record for record in records if record["driver"] == name]
@@ -186,7 +186,7 @@ def counts(logs):
 
 
 def shrink(seed, driver, cpu_seconds, optimise):
-    """Hypothesis cannot outlive a driver's crash, so this shrinks the text, through a worker."""
+    """Shrinks a failing program's text in a worker, since a driver's crash would end Hypothesis."""
     from compare import Case
     from generator import Seeded
     from reduce import reduce

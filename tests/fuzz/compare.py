@@ -40,7 +40,7 @@ def driver(device):
 
 @dataclass(frozen=True)
 class Settings:
-    """Each program meets one way of compiling it, since compiling is most of its cost."""
+    """How a program is compiled. Each is compiled in only one way, as that is most of its cost."""
 
     schedule: str  # on a CPU
     limits: str
@@ -108,7 +108,7 @@ class Case:
         return device._with_target(**fields)
 
     def wanted(self, number):
-        """Who judges a call, "oracle" or "interpreter", and its results or its error."""
+        """A call's judge, "oracle" or "interpreter", and the results or error that it gives."""
         if number not in self._wanted:
             self._wanted[number] = self._judge(self.calls[number])
         return self._wanted[number]
@@ -127,11 +127,14 @@ class Case:
         return _outcome(call, self.checked, gk.device("reference"))
 
     def check(self, device, optimise=False):
-        """Counts the calls whose values agreed with the "oracle" or with the "interpreter", and
-        those that "reported" a failed check on both sides. `optimise` is for the driver.
+        """Runs the calls on the device, and raises if one differs from its judge.
 
-        The later calls run only if they pass the guards of variants made for another call, which
-        costs nothing and is where a missing guard shows.
+        Returns how many agreed with the "oracle", how many with the "interpreter", and how many
+        "reported" a failed check on both sides. `optimise` keeps the driver's optimiser on.
+
+        Only the first `settings.builds` calls may compile. A later call runs only if it passes the
+        guard of a variant that is already compiled. If that guard lacks a condition, the call runs
+        code that is wrong for it, and so exposes the omission.
         """
         settings, twin, counts = self.settings, self.twin(device), collections.Counter()
         plan = functools.partial(planner.plan, fuse=settings.fused)

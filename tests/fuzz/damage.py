@@ -1,4 +1,4 @@
-"""Damages correct programs as people do, and worse."""
+"""Damages correct programs, with typing mistakes and with changes that no person would make."""
 
 import functools
 import re
@@ -103,7 +103,7 @@ def damaged(choices):
 
 
 def outcome(text, precision):
-    """Whether it compiles, as far as source for a device. It raises if anything else happens."""
+    """True if the text compiles to device source, False for a CompileError. All else raises."""
     try:
         module = gk.compile(text, name="damaged.gk", precision=precision)
     except gk.CompileError as error:

@@ -1,4 +1,4 @@
-"""Hypothesis as the source of a fuzzer's choices, so that it can shrink them.
+"""Lets Hypothesis make a fuzzer's random choices, so that Hypothesis can shrink a failure.
 
 The tests are seeded and short. `GK_FUZZ_TIMES=100` runs them that many times as long, on new seeds.
 """

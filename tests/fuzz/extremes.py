@@ -24,7 +24,7 @@ def _each(template, count, start=0):
 
 
 def _doubling(parameter, body, first, call):
-    """Helpers that each call the last one twice."""
+    """A chain of helpers, each of which calls the one before it twice."""
 
     def make(size):
         chain = _each(f"def h{{k}}({parameter}):\n    {body}\n", size, 1)

@@ -1,7 +1,7 @@
 """Shrinks a program's text while it still fails.
 
-It drops statements, and puts an operand in the place of its expression. The second can make a
-race, so read what comes out.
+It drops statements, and replaces an expression by one of its operands. Such a replacement can bring
+in a race that the original did not have, so read the shrunk program before trusting it.
 """
 
 import ast

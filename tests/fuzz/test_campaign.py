@@ -11,12 +11,13 @@ from compare import driver
 from reduce import reduce
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="it limits processor time with a signal")
 def test_a_campaign_outlives_its_worker_and_resumes(tmp_path):
     cpus = [harness.real_devices()[name] for name in harness.selected(harness.real_devices())]
-    if harness._quickest_cpu() not in cpus:
+    if harness.default_cpu() not in cpus:
         pytest.skip("it needs a CPU's driver")
-    name, log = driver(harness._quickest_cpu()), tmp_path / "log"
+    name, log = driver(harness.default_cpu()), tmp_path / "log"
 
     def run(*options):
         command = [sys.executable, campaign.__file__, "run", log, f"--drivers={name}", *options]

@@ -1,10 +1,12 @@
 """A damaged program compiles or gets a CompileError, and nothing else happens."""
 
+import pytest
 from damage import corpus, damaged, outcome
 from drawing import examples, made_by
 from hypothesis import given
 
 
+@pytest.mark.slow
 def test_damaged_programs():
     outcomes = []
 

@@ -8,17 +8,15 @@ import contextlib
 import gk
 import harness
 import pytest
-from compare import REPORTS, Case, driver
+from compare import REPORTS, Case
 from drawing import examples, made_by
 from hypothesis import given
-
-PROGRAMS = {"pocl": 25}  # it takes four times as long over a build as the others
 
 
 def _check_programs(device):
     judged = []
 
-    @examples(PROGRAMS.get(driver(device), 100))
+    @examples(25 if harness.is_thinned(device) else 100)
     @given(made_by(Case))
     def agrees(case):
         judged.append(case.check(device)["oracle"] > 0)
@@ -27,15 +25,18 @@ def _check_programs(device):
     assert sum(judged) > 0.7 * len(judged), "too few programs had values for the oracle to judge"
 
 
+@pytest.mark.slow
 def test_random_programs(real_device):
     _check_programs(real_device)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not harness.selected(["reference"]), reason="it is not selected")
 def test_random_programs_on_the_interpreter():
     _check_programs(gk.device("reference"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not harness.selected(["reference"]), reason="it is not selected")
 @pytest.mark.filterwarnings("ignore:.*the first NaN")
 @examples(50)

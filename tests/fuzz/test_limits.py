@@ -27,7 +27,7 @@ REFUSALS = {
 
 def measured(*programs):
     """The results by program. It fails if one passes a cap, or gives a traceback."""
-    device = harness._quickest_cpu() or "reference"
+    device = harness.default_cpu() or "reference"
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name("extremes.py"), *programs],
         capture_output=True,
@@ -40,6 +40,7 @@ def measured(*programs):
     return {result["program"]: result for result in map(json.loads, done.stdout.splitlines())}
 
 
+@pytest.mark.slow
 def test_thirty_doublings():
     from extremes import DOUBLING
 
@@ -49,6 +50,7 @@ def test_thirty_doublings():
     assert results["scalars=17"]["outcome"] == results["structs=11"]["outcome"] == "ran"
 
 
+@pytest.mark.slow
 def test_time_grows_in_step_with_the_source():
     """Four times the source would take sixteen times as long if any pass were quadratic."""
     from extremes import LONG
@@ -61,6 +63,7 @@ def test_time_grows_in_step_with_the_source():
         assert sum(long["seconds"].values()) < 8 * sum(short["seconds"].values()) + 0.3, name
 
 
+@pytest.mark.slow
 def test_a_flat_sum_of_5000_terms_runs():
     results = measured("sum=5000", "array sum=5000", "--seconds=60")
     assert [result["outcome"] for result in results.values()] == ["ran", "ran"]

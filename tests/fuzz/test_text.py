@@ -93,6 +93,7 @@ def load(names, file, text, device=None):
     return module, getattr(module, names["K"]), getattr(module, names["S"])(3)
 
 
+@pytest.mark.slow
 @examples(8)
 @hostile
 def test_devices_take_text_as_text(real_device, capfd, names, file, text):
@@ -121,12 +122,14 @@ def dumped(target, names, file, text):
     return source
 
 
+@pytest.mark.slow
 @examples(25)
 @hostile
 def test_nvrtc_takes_text_as_text(names, file, text):
     harness.compile_cuda(dumped("cuda", names, file, text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "standard"), [("cc", "c11"), ("c++", "c++17")])
 @examples(20)
 @hostile

@@ -1,4 +1,4 @@
-"""Checking a program for the reference interpreter."""
+"""Loads a program for the reference interpreter, or gives the IR of its kernel `f`."""
 
 import textwrap
 

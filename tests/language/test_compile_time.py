@@ -40,6 +40,7 @@ def calls_to_compile(source):
     return pstats.Stats(profile).total_calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fresh", [False, True])
 @pytest.mark.parametrize("in_a_loop", [False, True])
 def test_rotating_many_names_takes_time_in_step_with_their_number(in_a_loop, fresh, monkeypatch):

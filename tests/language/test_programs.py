@@ -32,6 +32,7 @@ class AlsoCompiledForCuda:
         return self._kernel(*args, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("program", "case", "options"), CASES)
 def test_nvrtc_accepts(program, case, options, capfd):
     if harness.cuda_devices() or not harness.selected(["nvrtc"]):

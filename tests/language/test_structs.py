@@ -74,6 +74,7 @@ def randomise(x, rng):
 
 
 # Each example compiles a kernel, so they are few, and shrinking them would take many minutes.
+@pytest.mark.slow
 @settings(max_examples=5, phases=[Phase.generate], derandomize=True)
 @given(fields=NESTED)
 def test_every_field_survives(any_device, fields):

@@ -180,6 +180,7 @@ def for_programs(check, examples, name):
     seed(zlib.crc32(name.encode()))(options(run))()
 
 
+@pytest.mark.slow
 def test_the_checker_and_the_fuser():
     """On the interpreter, which needs no driver's compiler and so can try many more programs."""
     arguments = tuple(ArrayArg(I64, len(shape)) for shape in ARRAYS.values())
@@ -197,6 +198,7 @@ def test_the_checker_and_the_fuser():
     for_programs(check, 40, "interpreter")
 
 
+@pytest.mark.slow
 def test_integers_equal_numpy(device, request):
     def check(lines, n, m, backwards):
         arrays = inputs(n, m, np.int64)
@@ -208,6 +210,7 @@ def test_integers_equal_numpy(device, request):
     for_programs(check, 2, request.node.name)
 
 
+@pytest.mark.slow
 def test_floats_equal_the_interpreter(small_device, request):
     def check(lines, n, m, backwards):
         arrays, kernel = inputs(n, m, np.float32), gk.compile(source(lines)).f

@@ -27,6 +27,7 @@ def sanitized(*args):
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("schedule", "parts"), [("gpu", []), ("cpu", ["images"])])
 def test_the_library_is_clean(schedule, parts):
     """The schedule decides which of its kernels the library calls."""
@@ -42,6 +43,7 @@ def test_a_planted_race_is_found():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_is_clean(name, tmp_path):
     pytest.importorskip("PIL")

@@ -37,11 +37,13 @@ def reports(part, folder):
     return [text for text in found if not (GUESS in text and "atomic_cmpxchg" in text)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [part.__name__ for part in workload.PARTS])
 def test_the_library_is_clean(part, tmp_path):
     assert reports(part, tmp_path)[:3] == []
 
 
+@pytest.mark.slow
 def test_a_planted_race_is_found(tmp_path):
     found = reports("planted", tmp_path)
     for memory, line in (("local", 6), ("global", 8)):
@@ -49,5 +51,6 @@ def test_a_planted_race_is_found(tmp_path):
         assert any(re.search(rf"At line {line} .* of planted\.gk", text) for text in races)
 
 
+@pytest.mark.slow
 def test_a_planted_stray_read_is_found(tmp_path):
     assert "Invalid read of size 4" in reports("stray", tmp_path)[0]

@@ -15,6 +15,7 @@ def example():
     return runpy.run_path(str(ROOT / "examples" / "digest.py"))
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_gpus(example, real_device, capsys):
     assert example["main"](["--device", str(real_device)]) == 0
     assert capsys.readouterr().out.splitlines()[1:] == RECORDED

@@ -17,8 +17,8 @@ KERNELS = gk.load(SOURCE, math="reproducible")
 BINS = {2: 2, 4: 3, 8: 4}  # by the size of a float
 
 
-# The pass knows no device, so most of its cases leave out the driver that is slowest to compile.
-QUICK = {name: device for name, device in harness.devices().items() if not harness.is_pocl(device)}
+# The pass knows no device, so most of its cases leave out a second CPU driver.
+QUICK = {name: d for name, d in harness.devices().items() if not harness.is_thinned(d)}
 
 
 @pytest.fixture(params=harness.selected(QUICK))
@@ -227,6 +227,7 @@ def test_a_bad_index_is_reported_in_the_users_terms(quick_device):
         )
 
 
+@pytest.mark.slow
 def test_the_ir_is_sound_and_compiles_for_cuda():
     f, i = np.zeros((7, 7), np.float32), np.zeros((7, 7), np.int32)
     cases = {

@@ -53,6 +53,7 @@ def test_an_edit_to_an_import_is_seen(device, tmp_path):
         assert x[0] == value
 
 
+@pytest.mark.slow
 def test_many_processes_build_from_cold(folder):
     processes = [start(RUN) for _ in range(8)]
     assert [finish(process)[0].split()[0] for process in processes] == ["42"] * 8

@@ -225,6 +225,7 @@ def growth(work, warm, rounds):
 """
 
 
+@pytest.mark.slow
 @linux
 def test_launches_do_not_leak(real_device):
     code = """
@@ -239,6 +240,7 @@ growth(work, 10, 100)
     assert int(python(GROWTH + code, real_device)[0]) < 4 << 20
 
 
+@pytest.mark.slow
 @linux
 def test_modules_do_not_leak(real_device):
     code = """

@@ -1,4 +1,4 @@
-"""What the tests of the algorithms share."""
+"""Inputs, devices and an operator that the tests of scans, sorts and reductions share."""
 
 import gk
 import harness
@@ -6,7 +6,7 @@ import numpy as np
 
 KEYS = [np.bool_, *(t for name, t in harness.DTYPES.items() if name[0] != "c")]
 
-# A sweep over many types would take minutes on the CPU drivers, which other tests cover.
+# The devices for tests that try every dtype. A CPU driver would take minutes to compile them all.
 SWEPT = [
     harness.devices()[name]
     for name in harness.selected(harness.devices())

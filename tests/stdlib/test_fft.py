@@ -7,7 +7,7 @@ import pytest
 from algorithms import SWEPT, up
 from gk.stdlib import _fft
 from gk.stdlib._load import load
-from harness import assert_same, is_slow
+from harness import assert_same, is_thinned
 
 
 def random(shape, dtype):
@@ -26,10 +26,11 @@ def forward(x, axis, device):
     return _fft.transform(up(x, device), axis, x.shape[axis], inverse=False, scale=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_every_kind_of_length(real_device, dtype):
-    if is_slow(real_device) and dtype is np.complex128:
-        pytest.skip("PoCL takes long to compile")
+    if is_thinned(real_device) and dtype is np.complex128:
+        pytest.skip("the default driver covers this case")
     direct, passes = [343, 1001, 61 * 59 * 2], [2048, 4096, 8192, 3**9, 5**6, 100_000]
     for n in [*range(2, 70), *direct, *passes, 4099, 2 * 65537]:
         x = random((2, n), dtype)
@@ -38,8 +39,8 @@ def test_every_kind_of_length(real_device, dtype):
 
 @pytest.mark.parametrize("shape", [(3, 120, 1), (2, 1200, 3), (2, 67, 3)], ids=str)
 def test_every_device_gives_the_same_bits(device, shape):
-    if is_slow(device) and shape[1] != 120:
-        pytest.skip("PoCL takes long to compile")
+    if is_thinned(device) and shape[1] != 120:
+        pytest.skip("the default driver covers this case")
     x = random(shape, np.complex64)
     got = forward(x, 1, device)
     check(got, np.fft.fft(x.astype(complex), axis=1))

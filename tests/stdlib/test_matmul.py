@@ -7,7 +7,7 @@ import pytest
 from algorithms import SWEPT, up
 from gk.stdlib import _matmul
 from gk.stdlib._load import load
-from harness import assert_same, is_slow
+from harness import assert_same, is_thinned
 
 # n, k, m
 SHAPES = {
@@ -43,8 +43,8 @@ def check(got, a, b):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_every_device_gives_the_same_bits(device, name):
-    if is_slow(device) and name not in ("plain", "in parts"):
-        pytest.skip("PoCL takes long to compile")
+    if is_thinned(device) and name not in ("plain", "in parts"):
+        pytest.skip("the default driver covers this case")
     n, k, m = SHAPES[name]
     a, b = random((n, k), "f4"), random((k, m), "f4", 1)
     got = _matmul.matmul(up(a, device), up(b, device))
@@ -55,8 +55,8 @@ def test_every_device_gives_the_same_bits(device, name):
 
 @pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f2", "f8", "c8", "c16"])
 def test_types(real_device, dtype):
-    if is_slow(real_device):
-        pytest.skip("PoCL takes long to compile")
+    if is_thinned(real_device):
+        pytest.skip("the default driver covers this case")
     for n, k, m in SHAPES.values() if real_device.is_gpu else [(5, 7, 3), (19, 1100, 23)]:
         a, b = random((n, k), dtype), random((k, m), dtype, 1)
         check(_matmul.matmul(up(a, real_device), up(b, real_device)), a, b)

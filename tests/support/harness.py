@@ -2,21 +2,21 @@
 
 A test program is a `.gk` file under `programs/` with these comments:
 
-    #! precision="double"       Options of `gk.load`. With several lines, it is run once for each.
+    #! precision="double"       Options of `gk.load`. Every case runs once for each such line.
     #: x = np.arange(4.0)       Python that runs before each case.
-    #> twice(x) == 2 * x        A case: a run of such lines, in Python.
+    #> twice(x) == 2 * x        A case, in Python. Adjacent lines make one case.
     y = z  # error: z & help    A compile error on this line, with each of these texts in it.
 
-In a case, a statement `a == b` compares bit for bit, and any other comparison must be true. Its
-names are `np`, `gk`, the module `m` with its kernels and structs, `device`, `options`, `rng`, the
-scalar types (`f32`, `real`), `inf`, `nan`, and:
+In a case, a statement `a == b` compares bit for bit, and any other comparison must be true. A case
+can use the program's kernels and structs by name, the whole module as `m`, and also `np`, `gk`,
+`device`, `options`, `rng`, the scalar types (`f32`, `real`), `inf`, `nan`, and:
 
     a == near(b, rtol, atol)    A comparison with a tolerance.
     raises(Error, *texts)       A context manager; each text must be in the message.
     line("text")                "FILE:N" for the first line of code that holds the text.
     up(x)                       A copy of `x` on the device.
     printed()                   The lines that kernels have printed.
-    k.explain(...).launches     As for users.
+    k.explain(...).launches     The launches that a call of kernel `k` would make.
 """
 
 import ast
@@ -32,10 +32,15 @@ from pathlib import Path
 import gk
 import numpy as np
 import pytest
+from gk.dsl import program as dsl_program
+from gk.runtime import LIBRARY
+from gk.runtime.drivers import cache
+from gk.runtime.module import build
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 
+# So low that small inputs overflow a group, a grid, 32-bit indices and the space for arguments.
 SMALL_LIMITS = {
     "group_limit": 32,
     "grid_limit": (3, 2, 2),
@@ -58,6 +63,7 @@ DTYPES = {
 
 @functools.cache
 def real_devices():
+    """Each OpenCL and CUDA device, by the name that it has in test ids."""
     found = {}
     for backend in ("opencl", "cuda"):
         for k, device in enumerate(d for d in gk.devices() if d.backend == backend):
@@ -67,6 +73,10 @@ def real_devices():
 
 @functools.cache
 def devices():
+    """The interpreter, the real devices, and for each CPU a twin that runs the GPU schedule.
+
+    A twin is a second `gk.Device` on the same hardware, whose `Target` has other values.
+    """
     found = {"reference": gk.device("reference")}
     for name, device in real_devices().items():
         found[name] = device
@@ -75,25 +85,31 @@ def devices():
     return found
 
 
-def is_pocl(device):
-    """It takes five times as long over a new kernel as Intel's driver."""
-    return device.name.startswith(("pthread-", "cpu-"))
+def default_cpu():
+    """The device that gk picks where there is no GPU, or None if there is no CPU driver."""
+    return next((device for device in real_devices().values() if not device.is_gpu), None)
 
 
-def is_slow(device):
-    """Whether it is a CPU whose driver takes longer over a new kernel than another's here."""
-    return device.backend == "opencl" and not device.is_gpu and device.name != _quickest_cpu().name
+def is_thinned(device):
+    """Whether the device runs only a share of the tests: a CPU driver that is not the default.
+
+    In practice that is PoCL beside Intel's driver, which compiles five times as fast.
+    """
+    return device.backend == "opencl" and not device.is_gpu and str(device) != str(default_cpu())
 
 
-def _quickest_cpu():
-    cpus = [d for d in real_devices().values() if not d.is_gpu]
-    return min(cpus, key=is_pocl, default=None)
+def unthinned_devices():
+    """The selected names of `devices`, without the interpreter or thinned ones if others remain."""
+    names = selected(devices())
+    kept = [name for name in names if name != "reference" and not is_thinned(devices()[name])]
+    return kept or names[-2:]
 
 
 @functools.cache
 def small_devices():
+    """Twins with `SMALL_LIMITS`: of each GPU, and of the default CPU under each schedule."""
     found = {}
-    if cpu := _quickest_cpu():
+    if cpu := default_cpu():
         found["small-cpu"] = cpu._with_target(schedule="cpu", **SMALL_LIMITS)
         found["small-twin"] = cpu._with_target(schedule="gpu", **SMALL_LIMITS)
     for name, device in real_devices().items():
@@ -104,12 +120,16 @@ def small_devices():
 
 @functools.cache
 def all_devices():
-    """Small launches take a plain variant and large ones a tuned one; each schedule gets both."""
+    """`devices` and `small_devices`, so chosen that small inputs reach all generated code.
+
+    gk generates plain code for a launch with less work than `tuned_from`, and tuned code for a
+    larger one. Here each schedule has a device that runs plain code and one that runs tuned code.
+    """
     found = devices() | small_devices()
     for name, device in real_devices().items():
         if device.is_gpu:
             found[f"tuned-{name}"] = device._with_target(tuned_from=0)
-        elif device is _quickest_cpu():  # whose small twin is tuned
+        elif device is default_cpu():  # "small-twin" already runs the GPU schedule's tuned code
             found[name.replace("-cpu", "-twin")] = device._with_target(schedule="gpu")
     return found
 
@@ -139,7 +159,7 @@ def selected(names):
 
 @functools.cache
 def compile_cuda(source, math="ieee"):
-    """Compiles for an H100, which needs no GPU."""
+    """Asserts that NVRTC compiles the source for an H100. No GPU is needed."""
     pytest.importorskip("cuda.bindings.nvrtc")
     from gk.runtime.drivers import nvrtc
 
@@ -159,10 +179,10 @@ class near:
 
 
 def assert_same(got, want, where="value"):
-    """Asserts the same shape and bits, any NaN standing for any other.
+    """Asserts that the shapes and the bits are the same, except that all NaNs count as equal.
 
-    A NumPy `want` fixes the dtype too; a Python number or list takes that of `got`. A dict gives
-    a struct's fields, and a tuple a kernel's results.
+    If `want` is a NumPy value, the dtypes must match too. A Python number or list is converted to
+    the dtype of `got`. Give a dict for a struct's fields, and a tuple for several results.
     """
     __tracebackhide__ = True
     if isinstance(want, tuple):
@@ -216,6 +236,7 @@ def _differences(a, b):
 
 @contextlib.contextmanager
 def raises(kind, *texts):
+    """Like `pytest.raises`, and the message must contain each of the texts."""
     __tracebackhide__ = True
     with pytest.raises(kind) as caught:
         yield caught
@@ -242,6 +263,8 @@ def sum_in_order(x, op=np.add, identity=-0.0):
 
 
 class _Comparisons(ast.NodeTransformer):
+    """Turns each bare comparison in a case into an assertion."""
+
     def visit_Expr(self, node):
         test = node.value
         if not isinstance(test, ast.Compare):
@@ -256,13 +279,14 @@ class _Comparisons(ast.NodeTransformer):
 
 
 class Program:
-    """A test program's comments, read."""
+    """The options, cases and expected errors that a test program states in its comments."""
 
     def __init__(self, path):
         self.path = path
         self.name = path.relative_to(PROGRAMS).with_suffix("").as_posix()
         self.lines = path.read_text(encoding="utf-8").split("\n")
         self.option_sets = list(self._marked("#! ").values()) or [""]
+        self._checked = {}  # by option set
         self.setup = self._marked("#: ")
         self.cases = {}  # by first line
         for number, text in self._marked("#> ").items():
@@ -284,10 +308,24 @@ class Program:
         number = next(n for n, line in numbered if text in line and not line.startswith("#"))
         return f"{self.path.name}:{number}"
 
-    def run(self, case, options, device, *, capture=None, wrap=None):
-        """Runs the case that starts at this line, with `wrap(kernel, options)` for each kernel."""
-        options = eval(f"dict({options})", {"np": np})
-        module = gk.load(self.path, device=device, **options)
+    def _check(self, written, options):
+        """Checks the program once for all its cases and devices.
+
+        Each case still gets a new module. In a shared one, a general variant compiled for an
+        earlier case could serve a later case, whose own variant would then go untested.
+        """
+        if written not in self._checked:
+            checked = dsl_program.Program.load(self.path, options, LIBRARY, cache.folder())
+            self._checked[written] = checked
+        return self._checked[written]
+
+    def run(self, case, written, device, *, capture=None, wrap=None):
+        """Runs the case that starts at line `case`, with the options `written` on a `#!` line.
+
+        The case sees `wrap(kernel, options)` in place of each kernel.
+        """
+        options = eval(f"dict({written})", {"np": np})
+        module = build(functools.partial(self._check, written), device, **options)
 
         def printed():
             device.synchronize()

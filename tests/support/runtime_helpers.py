@@ -1,4 +1,4 @@
-"""What the runtime's tests share."""
+"""The kernels that the runtime's tests call, and a way to run code in a new Python."""
 
 import functools
 import os
@@ -23,12 +23,15 @@ def floats(n):
 
 
 def slow(device):
-    """Rounds of `churn` that outlast many calls from Python."""
+    """A count of rounds that keeps the kernel `churn` busy while Python makes many more calls."""
     return 2 if device.backend == "reference" else 2_000_000
 
 
 def start(code, device=None, **env):
-    """A new Python that runs `code`, with `gk`, `np` and the tests' kernels as `m`."""
+    """Starts a new Python on `code`, which can use `gk`, `np`, and `m` for `kernels.gk`.
+
+    Keywords set environment variables, and None removes one.
+    """
     prelude = f"import gk, numpy as np\nm = gk.load({str(KERNELS)!r})\n"
     env = {**os.environ, **({"GK_DEVICE": str(device)} if device else {}), **env}
     return subprocess.Popen(
@@ -41,7 +44,7 @@ def start(code, device=None, **env):
 
 
 def finish(process):
-    """Its output and its errors, once it has succeeded."""
+    """Waits for the process, asserts that it succeeded, and returns its stdout and stderr."""
     try:
         out, err = process.communicate(timeout=300)
     finally:

@@ -3,8 +3,8 @@
     oclgrind --data-races python tests/support/workload.py
     compute-sanitizer --tool racecheck python tests/support/workload.py
 
-Arguments name the parts to run; `planted` and `stray` are faulty, to show that a tool is watching.
-Sizes are not multiples of a tile, so that edges are reached.
+Arguments name the parts to run. `planted` and `stray` have deliberate faults, to show that the tool
+does find faults. No size is a multiple of a tile, so the code for partial tiles runs too.
 """
 
 import argparse
@@ -132,7 +132,7 @@ def images(device):
 
 
 def planted(device):
-    """Iterations race in a group's shared memory, then in an argument, as only a run can show."""
+    """Races in a group's shared memory and then in an argument, which the checker cannot see."""
     source = """
 kernel racy(x: mut f32[n, 256], shift: int):
     for r in parallel(n, threads=256):

@@ -82,6 +82,7 @@ def install_and_use(source, folder):
     )
 
 
+@pytest.mark.slow
 def test_from_a_wheel(tree, tmp_path):
     run(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, tree)
     (wheel,) = tmp_path.glob("gk-*-py3-none-any.whl")
@@ -91,6 +92,7 @@ def test_from_a_wheel(tree, tmp_path):
     install_and_use(wheel, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_from_a_git_url(tree, tmp_path):
     shutil.copy(ROOT / ".gitignore", tree)

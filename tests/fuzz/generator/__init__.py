@@ -99,7 +99,7 @@ class _Generator(Loops):
         return tuple(inputs + outputs), scalars, ", ".join(listed)
 
     def results(self, scope):
-        """Late values and temporaries, so that few are dead code."""
+        """Returns recent values and temporaries from the kernel, so that few are dead code."""
         results = [(n, type) for n, type in scope.values.items() if re.match(r"[xp]\d", n)][-4:]
         made = [a for a in scope.free if a.name.startswith("w") and not a.record]
         rebound = [a for a in scope.free if a.name in self.rebound]

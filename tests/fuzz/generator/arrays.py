@@ -190,7 +190,7 @@ class Arrays(Statements):
             self.new_array(scope, type, shape, self.scanned(type, value(depth=1), axis))
 
         def view():
-            """It takes the array's place, so that no two names share memory."""
+            """Names a view, which replaces its array in the scope so that no names share memory."""
             flipped = len(shape) == 2 and self.chance(0.5)
             other = Array(self.name("w"), type, shape[::-1] if flipped else shape)
             self.emit(f"{other.name} = {target.name}{'.T' if flipped else '[::-1]'}")

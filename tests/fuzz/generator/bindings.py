@@ -47,7 +47,7 @@ class Bindings(Arrays):
         self.define(scope, type, value)
 
     def read_back(self, scope, outer):
-        """Reads the arrays that end with this block. Never to read a rebound one is an error."""
+        """Reads the arrays whose scope ends here. gk refuses a rebinding that nothing reads."""
         for array in [a for a in scope.free if a not in outer.free and not a.record]:
             if array.name in self.rebound or (array.rebindable and self.chance(0.3)):
                 self.digest(scope, array)

@@ -26,7 +26,7 @@ class Seeded:
         self.below = random.Random(seed).randrange
 
     def part(self, make):
-        """Brackets choices that a shrinker may drop together."""
+        """Groups the choices that `make` draws, so that a shrinker can drop them together."""
         return make()
 
 
@@ -114,7 +114,7 @@ class Writer:
 
     @contextmanager
     def declaring(self, name, head):
-        """Writes a declaration aside, in the middle of another."""
+        """Sets the present lines aside while another top-level declaration is written."""
         outer = self.lines, self.indent
         self.lines, self.indent = [], 0
         with self.block(head):

@@ -14,7 +14,7 @@ _FORMS += ["min({0}, {1})", "max({0}, {1})"]
 
 class Untyped(Expressions):
     def integer(self, scope):
-        """It is never a literal, whose quotients the compiler would work out itself."""
+        """An integer expression. Never a literal, since the compiler would fold its quotients."""
         if self.chance(0.5):
             return f"int({self.term(scope)})"
         return self.leaf(scope, self.pick(["i32", "i64", "u8"]), 0)

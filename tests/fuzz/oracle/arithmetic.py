@@ -14,7 +14,7 @@ class Unspecified(Exception):
 
 
 def _kind(x):
-    """NumPy's letter for it. An integer literal has none, since it takes any type."""
+    """The value's `dtype.kind`. An integer literal has none, since it takes any type."""
     return "-" if type(x) is int else "f" if type(x) is float else x.dtype.kind
 
 
@@ -48,7 +48,7 @@ def _holds(x, number):
 
 
 def _function(apply, fractional=False):
-    """Gives `apply` promotion. Scalars of one type, on which most time is spent, need none."""
+    """Wraps `apply` to promote its operands. Scalars of one type, the usual case, skip that."""
     plain = {number for number in NUMBERS if not fractional or issubclass(number, np.inexact)}
 
     def call(a, *others):

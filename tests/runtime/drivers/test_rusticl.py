@@ -42,6 +42,7 @@ def python(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_it_is_right_or_is_passed_over_with_the_reason(python):
     listing = python("-m", "gk", "devices")
     found = re.search(r"^(\S+) +llvmpipe.*\n(.*)", listing, re.MULTILINE)
@@ -53,6 +54,7 @@ def test_it_is_right_or_is_passed_over_with_the_reason(python):
         assert python("-c", ZEROS.format(found[1])).strip() == "[nan, 0.0]"
 
 
+@pytest.mark.slow
 def test_programs_need_neither_f64_nor_wide_atomics(python):
     out = python(Path(__file__).with_name("on_rusticl.py"))
     assert "True False" in out

@@ -19,11 +19,9 @@ DEFAULTS = {
 }
 
 
-# Each mix of features is a kernel of its own, and PoCL is too slow over so many.
+# Each mix of features is a kernel of its own, which is too many to compile on a second CPU driver.
 _DEVICES = harness.devices()
-_NAMES = harness.selected(_DEVICES)
-_QUICK = [n for n in _NAMES if n != "reference" and not harness.is_pocl(_DEVICES[n])]
-_QUICK = _QUICK or _NAMES[-1:]
+_QUICK = harness.unthinned_devices()
 on_quick = pytest.mark.parametrize("quick_device", [_DEVICES[n] for n in _QUICK], ids=_QUICK)
 on_one = pytest.mark.parametrize("one_device", [_DEVICES[n] for n in _QUICK[-1:]], ids=_QUICK[-1:])
 

@@ -116,8 +116,8 @@ KNP = {
 @every_method
 @pytest.mark.parametrize("split", [0, 7])
 def test_the_vectors_of_knp(device, method, split, tmp_path):
-    if harness.is_pocl(device) and device not in harness.real_devices().values():
-        pytest.skip("PoCL is slow to compile the GPU schedule, which the test above covers")
+    if harness.is_thinned(device) and device not in harness.real_devices().values():
+        pytest.skip("the test above covers the GPU schedule on this driver")
     net = lif.Network(device, delivery=method)
     for name, (fields, _, _) in KNP.items():
         net.add_population(1, **fields, name=name)
@@ -145,6 +145,7 @@ def test_the_vectors_of_knp(device, method, split, tmp_path):
 # The NumPy model
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     seed=st.integers(0, 2**32),

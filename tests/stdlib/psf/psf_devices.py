@@ -2,8 +2,8 @@
 
 import harness
 
-_NAMES = [name for name in harness.selected(harness.devices()) if name != "reference"]
+_NAMES = harness.unthinned_devices()
 
-# The GPUs, or else the last CPU driver under both schedules. Intel's is last, and compiles fastest.
-QUICK = [name for name in _NAMES if name.endswith("-gpu")] or _NAMES[-2:] or ["reference"]
+# The GPUs, or else the default CPU driver under both schedules.
+QUICK = [name for name in _NAMES if name.endswith("-gpu")] or _NAMES or ["reference"]
 SPEC = str(harness.devices()[QUICK[0]])

@@ -132,6 +132,7 @@ def scenes(draw):
     return size, table, events, draw(st.none() | st.integers(0, edge))
 
 
+@pytest.mark.slow
 @settings(max_examples=40, derandomize=True)
 @given(scenes())
 def test_random_scenes(quick, scene):

@@ -108,6 +108,7 @@ def test_sirius_is_the_brightest_star_of_hipparcos(example):
     assert np.unravel_index(grey.argmax(), grey.shape) == (int(y), int(x))
 
 
+@pytest.mark.slow
 def test_dask_sums_the_images_of_partitions(example):
     distributed = pytest.importorskip("dask.distributed")
     module, table = example("dask_psf"), psf.gaussian(2, 4, 4)
