@@ -26,7 +26,7 @@ _MEANINGS = {
     "scan": "The running results of a `@reduction` along `axis`.",
     "bitcast": "The same bits, as another type of the same width.",
     "fma": "`x1 * x2 + x3`, rounded once.",
-    "rsqrt": "`1 / sqrt(x)`.",
+    "rsqrt": "`1 / sqrt(x)`. Its last bits are the device's own.",
     "popcount": "The number of bits that are set.",
     "clz": "The number of leading zero bits.",
     "print": "Prints from the device, for debugging.",

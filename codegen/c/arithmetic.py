@@ -204,7 +204,7 @@ class Arithmetic:
             )
         if self.math == "fast" and type is F32 and name in _FAST and self.target.schedule == "gpu":
             name = self.unit.dialect.fast_prefix + name
-        if name == "rsqrt" and self.math != "fast":
+        if name == "rsqrt" and self.math != "fast" and self.target.schedule == "cpu":
             return infix(
                 "/", PRODUCT, Code(self.unit.number(type, 1.0)), self._float("sqrt", type, args)
             )

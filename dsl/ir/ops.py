@@ -170,7 +170,7 @@ OPERATIONS: dict[str, Operation] = {
     "isfinite": Operation(1, _FLOAT, np.isfinite, test=True),
     "signbit": Operation(1, _FLOAT, np.signbit, test=True),
     "sqrt": Operation(1, _FLOAT, np.sqrt),
-    "rsqrt": Operation(1, _FLOAT, lambda a: 1 / np.sqrt(a)),
+    "rsqrt": Operation(1, _FLOAT, lambda a: 1 / np.sqrt(a), vendor=True),
     "fma": Operation(3, _FLOAT, _fma),
     "floor": Operation(1, _FLOAT, np.floor),
     "ceil": Operation(1, _FLOAT, np.ceil),

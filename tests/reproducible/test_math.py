@@ -48,7 +48,8 @@ def test_the_tables_are_what_the_script_derives():
 
 
 def test_every_vendor_operation_has_a_version():
-    assert {name for name, row in ops.OPERATIONS.items() if row.vendor} == set(measure.NAMES)
+    vendors = {name for name, row in ops.OPERATIONS.items() if row.vendor}
+    assert vendors == {*measure.NAMES, "rsqrt"}  # which is exactly `1 / sqrt(x)`
 
 
 @pytest.mark.parametrize("name", measure.NAMES)
@@ -118,6 +119,29 @@ kernel f(x: f32[n], a: f32) -> (f32[n], c64[n], f16[n], f32):
     z = complex(x, a)
     return y, sin(z) + abs(z) + z**z, exp(f16(x)), on_host
 """
+
+
+ROOTS = """
+kernel f[T](x: T[n], a: T) -> (T[n], T):
+    return rsqrt(x), rsqrt(a)
+"""
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_rsqrt_is_a_root_and_a_division(device, dtype):
+    x = np.array([*np.linspace(0.01, 90, 200), 0, -0.0, -1, np.inf, 2.0**-20], dtype)
+    with np.errstate(all="ignore"):
+        want = (1 / np.sqrt(x.astype(np.promote_types(dtype, np.float32)))).astype(dtype)
+    strict = gk.compile(ROOTS, math="reproducible", device=device).f
+    assert_same(strict(x, x[7]), (want, want[7]))
+    usual = gk.compile(ROOTS, device=device).f
+    assert_same(usual(x, x[7])[0], near(want, 3 * np.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(np.float32, "rsqrtf("), (np.float64, "rsqrt(")])
+def test_rsqrt_is_otherwise_a_gpus_own(dtype, name):
+    usual = gk.compile(ROOTS, device="reference").f
+    assert f"= {name}" in code(usual.dump(np.ones(9, dtype), dtype(2), target="cuda"))
 
 
 def test_no_route_leads_to_the_hosts_or_the_vendors_functions(monkeypatch):

@@ -34,7 +34,7 @@ UNUSUAL = {
         *_infix("// %"),
         *_calls("floor ceil trunc round"),
         *_calls("fmin fmax fmod", 2),
-        *["sqrt(abs({0}))", "sqrt({0})", "rsqrt({0})", "({0} / 3)"],
+        *["sqrt(abs({0}))", "sqrt({0})", "({0} / 3)"],
         # The sign and payload of a NaN are the device's own, so nothing may show them.
         "copysign({0}, fmax({1}, -1.0))",
         "{T}(bitcast(u32({0}) * 2654435761, f32))",
@@ -47,7 +47,7 @@ UNUSUAL = {
 # Only in the reproducible mode are these the same everywhere.
 TRANSCENDENTAL = [
     *_calls("exp exp2 expm1 log log1p log2 log10 erf sin cos tan asin acos atan"),
-    *_calls("sinh cosh tanh asinh acosh atanh"),
+    *_calls("sinh cosh tanh asinh acosh atanh rsqrt"),
     *_calls("pow atan2 hypot", 2),
 ]
 
