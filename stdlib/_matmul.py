@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codegen.target import Target
+from ..dsl.ir.order import ENOUGH_TILES, FEW_ELEMENTS, LEAST_STRETCH, LEAST_TILED, SHORT_SUM
 from ..runtime.arrays import transfer
 from ..runtime.core import views
 from ..runtime.core.array import Array
@@ -40,12 +41,6 @@ NARROW = {4: Tile(128, 16, 16, 4, 4), 8: Tile(64, 16, 8, 4, 4), 16: Tile(64, 16,
 ON_CPU = {4: Tile(96, 128, 128, 6, 16), 8: Tile(60, 64, 128, 6, 8)}
 COMPLEX_ON_CPU = {8: Tile(64, 64, 128, 4, 8), 16: Tile(64, 64, 64, 2, 8)}
 
-_SHORT = 32  # up to this many terms, one thread adds them all
-_FEW = 32  # a result with up to this many elements a matrix is not tiled
-_LEAST_TILED = 2**17  # nor is a product with fewer multiplications than this
-_ENOUGH_TILES = 512  # this many tiles of 64 by 64 keep any device busy
-_LEAST_STRETCH = 256
-
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices of one dtype, on one device, whose shapes fit."""
@@ -72,11 +67,11 @@ def matmul(a: Array, b: Array) -> Array:
 def _multiply(a: Array, b: Array, c: Array) -> None:
     kernels = load("matmul")
     (p, q, n, m), k = c.shape, a.shape[-1]
-    thin = min(n, m) == 1 or n * m <= _FEW
-    if thin and k > _SHORT:
+    thin = min(n, m) == 1 or n * m <= FEW_ELEMENTS
+    if thin and k > SHORT_SUM:
         kernels.dots(*((b, a, regrouped(c, (p, q, 1, n))) if m == 1 else (a, b, c)))
         return
-    if thin or c.size * k < _LEAST_TILED or (k <= _SHORT and n * m <= _FEW * 8):
+    if thin or c.size * k < LEAST_TILED or (k <= SHORT_SUM and n * m <= FEW_ELEMENTS * 8):
         kernels.plain(a, b, c)
         return
     stretch = _stretch(c.shape, k)
@@ -107,7 +102,7 @@ def _stretch(shape: Shape, k: int) -> int:
 
     A small result has too few tiles to fill the device, so its terms are split between groups.
     """
-    parts = max(1, min(_ENOUGH_TILES // _tiles(shape, 64, 64), k // _LEAST_STRETCH))
+    parts = max(1, min(ENOUGH_TILES // _tiles(shape, 64, 64), k // LEAST_STRETCH))
     return -(-k // (16 * parts)) * 16
 
 

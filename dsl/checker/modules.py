@@ -17,11 +17,21 @@ from ..signature import Options
 from ..span import Source
 from ..syntax import parser, source
 from ..types import F32, F64
-from . import arrays, builtins, calls, constants, expressions, parameters, statements, structs
+from . import (
+    arrays,
+    builtins,
+    calls,
+    constants,
+    expressions,
+    parameters,
+    products,
+    statements,
+    structs,
+)
 from .context import World
 from .precision import DType, Soft, computed
 from .refusals import Refusal, suggestion
-from .values import Def, Entry, Generic, Module, Uniform, Value
+from .values import Builtin, Def, Entry, Generic, Module, Uniform, Value
 
 # The files of the prelude. The defs in scan.gk are for the compiler alone.
 _PRELUDE = ("core.gk", "complex.gk", "reduce.gk", "scan.gk")
@@ -192,6 +202,8 @@ class Loader:
             return self.world.real
         if name in builtins.names():
             return builtins.names()[name]
+        if name == "_sum_products" and module.prelude:
+            return Builtin(name, products.sum_products)
         if name not in self.prelude_names(private=module.prelude):
             raise KeyError(name)
         return self.library_def(name)

@@ -482,8 +482,8 @@ class Composite(Stmt):
     can differentiate the operation or choose other code for it.
 
     - `scan` and `exclusive_scan` combine their one operand along `axis` with `reducer`.
-    - `matmul` has two operands, as in NumPy. Its results are the bare sums of products, which later
-      code adds to zero and rounds. A complex number may be two results, one for each part.
+    - `matmul` has two operands, as in NumPy. Its results are the sums of products, which later
+      code may still add to zero and round. A complex number may be two results, one for each part.
 
     An operand that is a slice or an expression has no buffer, since `body` computes its elements
     where it needs them. `setup` makes a buffer for each such operand. It does not run unless a

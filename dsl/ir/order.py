@@ -21,3 +21,10 @@ bits.
 LANES = 128
 STEPS = 8
 BLOCK = LANES * STEPS
+
+# A matrix product has orders of its own, which these sizes choose between. See `checker.products`.
+SHORT_SUM = 32  # up to this many terms, one thread adds them all
+FEW_ELEMENTS = 32  # a result with up to this many elements a matrix is not tiled
+LEAST_TILED = 2**17  # nor is a product with fewer multiplications than this
+ENOUGH_TILES = 512  # this many tiles of 64 by 64 keep any device busy
+LEAST_STRETCH = 256
