@@ -53,6 +53,7 @@ class Shaped:
 class ReductionMark:
     identity: syntax.Expr
     commutative: bool
+    exact: bool
 
 
 def is_dots(node: syntax.Node) -> bool:
@@ -489,19 +490,28 @@ def reduction_of(cx: Context, callee: Def) -> ReductionMark:
         case _:
             message = "the only decorator is one `@reduction(identity=...)`"
             raise cx.error(message, span=node.decorators[-1].span)
-    extra = given.keys() - {"identity", "commutative"}
+    extra = given.keys() - {"identity", "commutative", "exact"}
     if extra or "identity" not in given or len(given) != len(args) + len(keywords):
         raise cx.error(
-            "`@reduction` takes `identity` and, if it is so, `commutative`", span=call.span
+            "`@reduction` takes `identity` and, if it is so, `commutative` or `exact`", span=call.span
         )
     annotations = [param.annotation for param in node.params if not (param.mutable or param.const)]
     binary = len(node.params) == len(annotations) == 2
     if node.kernel or not binary or annotations != [node.result or annotations[0]] * 2:
         message = "a reduction must be a `def` of the form `(a: T, b: T) -> T`"
         raise cx.error(message, span=node.span)
-    commutative: Value = False
-    if "commutative" in given:
-        commutative = constants.evaluate(cx, Frame(callee.module), given["commutative"])
-    if not isinstance(commutative, bool):
-        raise cx.error("`commutative` must be True or False", span=given["commutative"].span)
-    return ReductionMark(given["identity"], commutative)
+
+    def flag(name: str, default: bool) -> bool:
+        if name not in given:
+            return default
+        value = constants.evaluate(cx, Frame(callee.module), given[name])
+        if not isinstance(value, bool):
+            raise cx.error(f"`{name}` must be True or False", span=given[name].span)
+        return value
+
+    exact = flag("exact", False)
+    commutative = flag("commutative", exact)
+    if exact and not commutative:
+        message = "an `exact` reduction takes its operands in any order, so it is commutative"
+        raise cx.error(message, span=given["commutative"].span)
+    return ReductionMark(given["identity"], commutative, exact)

@@ -79,7 +79,7 @@ def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:
             function = flexible.make(function, lambda: None, (type, type), type)
     elif not is_untyped(type):  # only its result was untyped
         function = flexible.version(function, with_width(function.type) != type)
-    return ir.Reducer(function, identity, mark.commutative)
+    return ir.Reducer(function, identity, mark.commutative, mark.exact)
 
 
 def identity(cx: Context, op: Value, dtype: Value, /) -> ir.Expr:

@@ -94,7 +94,7 @@ def _each_of(reducer: ir.Reducer, length: int) -> ir.Reducer:
     each = ir.For(k, extents.ZERO, build.index(length), extents.ONE, (item,))
     body = (ir.Declare(out), ir.Assign(out, a), each, ir.Return(out))
     function = ir.Function(f"{reducer.op.name}_each", (a, b), type, body)
-    return ir.Reducer(function, identity, reducer.commutative)
+    return replace(reducer, op=function, identity=identity)
 
 
 def _new(cx: Context, place: Place, op: Operator, type: Type) -> Accumulator:

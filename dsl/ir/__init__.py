@@ -412,6 +412,7 @@ class Reducer:
     op: str | Function
     identity: Const
     commutative: bool = True
+    declared_exact: bool = False  # its `@reduction` says `exact=True`
 
     @property
     def type(self) -> Type:
@@ -422,7 +423,7 @@ class Reducer:
         """Whether every order of combining gives the same bits."""
         if not self.commutative:
             return False
-        return self.op in ("min", "max") or not has_floats(self.type)
+        return self.declared_exact or self.op in ("min", "max") or not has_floats(self.type)
 
 
 @node
