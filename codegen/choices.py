@@ -18,6 +18,13 @@ from .target import Target
 class Choices:
     """The defaults suit any GPU. To vary one, use `replace(Choices.usual(target), threads=128)`."""
 
+    # The middle end
+    specialise_share: int = 16  # it starts at this share of `Target.tuned_from`: a sixteenth
+    small_size: int = 32  # the largest size or stride that becomes a constant, and is unrolled
+    short_nest: int = 16  # the most iterations of an inner parallel loop that one thread takes
+    written_out_nodes: int = 6000  # the most code that unrolling may write out in one site
+    copied_nodes: int = 2500  # the largest loop that gets a second copy, for its checks
+
     # Threads in a group, on a GPU. Each is rounded to a power of two.
     threads: int = 256  # the usual number
     heavy_threads: int = 64  # for a map that is not light, so that few iterations fill the device
@@ -37,6 +44,32 @@ class Choices:
     tile_words: int = 80  # the most 32-bit registers that a tile's elements may fill
     tile_nodes: int = 12000  # the largest that a tile may be once it is unrolled
     window_reach: int = 8  # accesses further apart than this many elements do not share a window
+
+    stencil_reach: int = 4  # a stencil is wide if its ends lie this far apart along an outer axis
+    stencil_words: int = 176  # the most registers that a wide stencil's loads may fill
+    stencil_packs: int = 32  # a wide stencil's group is a box that is this many threads wide
+
+    # Tiles for iterations that each run a sequential loop
+    jam: tuple[int, int, int] = (4, 4, 4)  # a thread's rows and lanes, and the turns at a time
+    jam_threads: int = 256  # the fewest threads for each multiprocessor that must be left
+    tile_bytes: int = 256  # the most that a thread's iterations keep from one turn to the next
+    product_nodes: int = 300  # the largest loop whose operands go through shared memory
+    # A thread's rows and columns in such a loop, and the turns at a time, largest first.
+    product_tiles: tuple[tuple[tuple[int, int], int], ...] = (
+        ((8, 8), 8),
+        ((8, 4), 8),
+        ((4, 4), 16),
+    )
+    transposed_side: int = 64  # of the square that a group transposes
+
+    # Rows of uneven length, on a GPU
+    stages_terms: bool = True  # whether a group works out the terms of its rows' loops at all
+    staged_terms: int = 4  # that each thread works out at a time: a power of two
+    cached_bytes: int = 32768  # terms that all rows share are left to the cache up to this size
+    staged_bytes: int = 20 * 1024  # the most shared memory for them
+    squad_threads: int = 4  # that take an inner parallel loop of up to 128 iterations
+    # For each class of longer ones: the length above which it starts, and the threads in a group.
+    long_rows: tuple[tuple[int, int], ...] = ((128, 64), (4096, 512))
 
     # Reductions, on a GPU
     one_group: int = 16384  # up to this many iterations are quicker in one group than in two stages
@@ -91,5 +124,12 @@ class Choices:
                 long_reduction_threads=(512, 1024), unroll_parts=True, unrolled_nodes=2**18
             )
         if target.schedule == "cpu":
-            return replace(choices, private_bytes=65536, unrolled_nodes=2**11)
+            return replace(
+                choices,
+                private_bytes=65536,
+                unrolled_nodes=2**11,
+                jam=(2, 32, 1),
+                jam_threads=8,
+                tile_bytes=1024,
+            )
         return choices

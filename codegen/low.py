@@ -83,6 +83,11 @@ class Report(ir.InBounds):
 
 
 @ir.node
+class Mark(Report):
+    """False, having marked the thread as failed. Code that runs later makes the report."""
+
+
+@ir.node
 class Failed(ir.Expr):
     """Whether this thread has failed."""
 
@@ -110,7 +115,7 @@ class Barrier(ir.Stmt):
 class Pragma(ir.Stmt):
     """Tells the C compiler how to treat the loop that follows."""
 
-    text: Literal["nounroll", "clang loop vectorize(disable)"]
+    text: Literal["clang loop vectorize(disable)"]
 
 
 @ir.node
@@ -174,7 +179,14 @@ class EntryPoint:
 # Scatters of 64-bit integers that can be made of two 32-bit atomics.
 BY_HALVES = ("add", "and", "or", "xor")
 LARGEST_LITERAL = 64  # bytes; a larger constant is printed once, as a named table
+
+
 # The iterations in one vector, on a CPU.
+@ir.node
+class Rolled(ir.For):
+    """A loop that the C compiler must not unroll."""
+
+
 WIDTH = 8
 
 
@@ -335,6 +347,16 @@ def loop(
         return walk.fresh((ir.Let(var, to(start, var.type)), *body))
     first, last, stride = (to(bound, var.type) for bound in (start, stop, step))
     return (ir.For(var, first, last, stride, tuple(body), unroll=unroll),)
+
+
+def rolled(block: ir.Block) -> ir.Block:
+    """`block`, with the loops at its top level kept from being unrolled."""
+    return tuple(
+        Rolled(s.var, s.start, s.stop, s.step, s.body, s.label, span=s.span)
+        if isinstance(s, ir.For)
+        else s
+        for s in block
+    )
 
 
 def independent(

@@ -27,10 +27,15 @@ from .lowering.context import Context, Stage
 from .lowering.facts import Facts
 from .lowering.invariants import verify_site
 from .lowering.prove import prove
+from .middle import checks
+from .middle.registers import keep_in_registers
+from .middle.specialise import specialise
+from .middle.unroll import unroll
+from .middle.views import copy_small_views
 from .plan import Entry, Sample, Site, Value, Variant
 from .schedules import forms
 from .schedules.cpu import chunks, vectors
-from .schedules.gpu import groups
+from .schedules.gpu import groups, ragged, wide
 from .schedules.gpu import schedule as gpu
 from .target import Target
 
@@ -70,13 +75,18 @@ def lower_into(
     dialect = printer.unit.dialect
     context = Context(site, printer.target, printer.choices, Facts(site.scalars, sample))
     bytewise = {buffer for buffer in site.buffers if offsets.is_bytewise(context, buffer)}
-    _size_up(context, bytewise)
-
     _finish(context, "cut", site.body)
-    body = offsets.join_unravelled(context, site.body)
+    body = specialise(context, site.body)
+    _finish(context, "specialise", body, after)
+    _size_up(context, body, bytewise)
+    body = unroll(context, copy_small_views(context, body))
+    _finish(context, "unroll", body, after)
+    body = offsets.join_unravelled(context, body)
     body = _prove(context, body)
     _finish(context, "prove", body, after)
-    body = scatters.make_plain(body, site.overlapping, lambda slope: _is_nonzero(context, slope))
+    body = scatters.make_plain(
+        body, context.site.overlapping, lambda slope: _is_nonzero(context, slope)
+    )
     body = features.fit(context, body, printer.math)
     body = forms.keep_sequel(serial_nests.to_loops(body, context.facts))
     body = _with_failures(body)
@@ -90,7 +100,9 @@ def lower_into(
     entries = []
     for stage in stages:
         name = printer.unit.reserve(f"kernel_{ascii_name(site.name)}{stage.suffix}")
-        code = _for_the_driver(context, frames.fit(context, clean(stage.body)), printer)
+        code = clean(stage.body)
+        _finish(context, "schedule", code)
+        code = _for_the_driver(context, frames.fit(context, _polish(context, code)), printer)
         _finish(context, "schedule", code)
         after("schedule", name, code)
         point, arguments = lay_out(context, name, stage.threads, code, offsets=dialect.offsets)
@@ -106,6 +118,8 @@ def lower_into(
         _scratch(context, stages),
         prints=prints(body),
         notes=tuple(dict.fromkeys(context.notes)),
+        pinned=context.facts.pinned,
+        alternatives=tuple(context.alternatives),
     )
     named = []
     for k, (point, entry) in enumerate(entries):
@@ -135,11 +149,11 @@ def _finish(
         after(done, context.site.name, body)
 
 
-def _size_up(context: Context, bytewise: set[ir.Buffer]) -> None:
+def _size_up(context: Context, body: ir.Block, bytewise: set[ir.Buffer]) -> None:
     """Decides whether 32-bit indices will do, and whether there is enough work to tune for."""
     facts, target = context.facts, context.target
     small = [offsets.is_small(context, b, b in bytewise) for b in context.site.buffers]
-    nests = inner_nests(context.site.body)
+    nests = inner_nests(body)
     work: list[ir.Expr] = []
     for nest in nests:
         counts = [axis.count for axis in nest.axes + nests[0].axes * (nest is not nests[0])]
@@ -190,6 +204,10 @@ def _schedule(
     body = placed.body
     _finish(context, "storage", body, after, placed.turns.values())
     context.learn(body)
+    if not placed.turns:
+        body = keep_in_registers(context, body)
+        _finish(context, "registers", body, after)
+        context.learn(body)
 
     def arrange(node: Any) -> Any:
         if not isinstance(node, ir.Nest) or (node.axes and node.axes[0].var in placed.turns):
@@ -198,6 +216,8 @@ def _schedule(
 
     body = walk.rewrite(body, arrange)
     _finish(context, "axes", body, after, placed.turns.values())
+    if on_gpu:
+        body = gpu.in_one_thread(context, body, by_rows)
     before, nest, sequel = forms.split(body)
     rows = forms.as_rows(context, body) if by_rows else None
     if nest is None:
@@ -206,8 +226,18 @@ def _schedule(
         return (gpu.reduce_stages if on_gpu else chunks.reduce_stages)(context, rows)
     assert not sequel
     if group:
-        return [groups.stage(context, before, nest, threads, placed.turns)]
+        return ragged.stages(context, before, nest) or [
+            groups.stage(context, before, nest, threads, placed.turns)
+        ]
     return [(gpu.map_stage if on_gpu else chunks.map_stage)(context, before, nest)]
+
+
+def _polish(context: Context, body: ir.Block) -> ir.Block:
+    """The passes that need to see all that one thread does."""
+    new = checks.share_checks(checks.hoist_ranges(context, body))
+    if context.target.schedule == "gpu":
+        new = checks.defer_reports(context, wide.widen(context, new))
+    return body if new == body else clean(new)
 
 
 def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Block:

@@ -20,19 +20,12 @@ from dataclasses import dataclass, field
 
 from ..dsl import ir
 from ..dsl.span import Span
+from .choices import Choices
 
 # Each stream has a record of its first failure: this many i64 words, all zero until something
 # fails. The low 32 bits of word 0 then hold 1 plus the failure's number, and the next words hold
 # the values for its message.
 FAULT_WORDS = 72
-
-
-@ir.node
-class Stride(ir.Expr):
-    """The bytes between neighbours along an axis, as i64. It may be anything if the extent is 1."""
-
-    buffer: ir.Buffer
-    axis: int
 
 
 @ir.node
@@ -182,6 +175,8 @@ class Variant:
     failures: tuple[ir.Failure, ...] = ()
     prints: bool = False
     notes: tuple[str, ...] = ()
+    pinned: Mapping[ir.Expr, int] = field(default_factory=dict)  # the sizes that are constants
+    alternatives: tuple[Choices, ...] = ()  # other choices that are worth a trial
 
 
 @dataclass(frozen=True)
@@ -199,3 +194,4 @@ class Sample:
 
     buffers: Mapping[ir.Buffer, BufferSample] = field(default_factory=dict)
     scalars: Mapping[ir.Var, int] = field(default_factory=dict)
+    pinned: tuple[Mapping[ir.Expr, int], ...] = ()  # that of each earlier variant of the site

@@ -25,6 +25,7 @@ class Dialect:
     types: Mapping[str, str]  # by gk's name for the scalar
     vectors: bool = False  # it has OpenCL's vector types, such as `float8`
     function: str
+    cold_function: str  # one that is not inlined
     entry: str  # takes `threads`, and `hint`
     free_entry: str  # when the driver chooses the size of groups
     scalar_hint: str = ""  # the `hint` that keeps a compiler from vectorising across work-items
@@ -96,6 +97,7 @@ CUDA = Dialect(
     long_suffix="LL",
     float_suffix="f",
     function="static __device__ inline",
+    cold_function="static __device__ __noinline__",
     entry='extern "C" __global__ void __launch_bounds__({threads})',
     free_entry='extern "C" __global__ void',
     table="static __device__ const",
@@ -159,6 +161,7 @@ OPENCL = Dialect(
     types={"bool": "uchar", **_integers("char", "long", "u"), **_FLOATS},
     long_suffix="L",
     function="static inline",
+    cold_function="static __attribute__((noinline))",
     entry="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) {hint}void",
     free_entry="__kernel void",
     table="__constant",

@@ -70,6 +70,8 @@ class Expressions:
             case low.Shuffle():
                 shuffle = self.file.helpers.shuffle(expr.type)
                 return call(shuffle, self.code(expr.value), self.code(expr.distance))
+            case low.Mark():
+                return call(self.file.helpers.mark(), FAULTS)
             case low.Report():
                 number = str(self.file.failure_number(expr.failure))
                 report = self.file.helpers.report(len(expr.index))

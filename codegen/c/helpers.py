@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ...dsl.ir.ops import BIN_MASK
 from ...dsl.types import BOOL, F32, I32, I64, U32, Scalar, Type, scalar
 from ..low import BY_HALVES
@@ -26,7 +28,7 @@ class MemoryHelpers:
     def move(self, type: Type, count: int, *, load: bool) -> str:
         """`f(to, from)` copies `count` elements between global and private memory."""
         unit, item = self.unit, self.unit.type(type)
-        aligned = unit.dialect.aligned.format(bytes=count * type.dtype.itemsize)
+        aligned = unit.dialect.aligned.format(bytes=math.gcd(16, count * type.dtype.itemsize))
         name = f"{self._name(type)}x{count}"
         pack = unit.define(
             ("pack", type, count),
@@ -131,7 +133,7 @@ class MemoryHelpers:
             return add
         params = f"{self.unit.dialect.pointer_space[space]}{item}* p, {item} value"
         exact = self.unit.helper(
-            "atomic_add_tiny", item, params, lambda: self._retried("add", type, space)
+            "atomic_add_tiny", item, params, lambda: self._retried("add", type, space), cold=True
         )
         bits = self.arithmetic.bitcast(Code("value"), type, U32).text
         return f"if (({bits} & 0x7fffffffU) < {_TINY:#010x}U) return {exact}(p, value);\n{add}"
@@ -225,6 +227,11 @@ return seen;"""
         return self.unit.define(
             "faults", "Faults", lambda name: f"typedef struct {{ {fields} }} {name};"
         )
+
+    def mark(self) -> str:
+        """`f(faults)` is false, and marks the thread as failed."""
+        params, body = f"{self.faults_type()}* faults", "faults->failed = 1;\nreturn false;"
+        return self.unit.helper("mark_failed", self.unit.type(BOOL), params, lambda: body)
 
     def report(self, count: int) -> str:
         """`f(faults, number, values...)` marks the thread as failed, and returns false.

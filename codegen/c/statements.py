@@ -323,7 +323,9 @@ class Statements:
             self.line(f"{here.end}:;")
 
     def _for(self, loop: ir.For) -> str:
-        if loop.unroll:
+        if isinstance(loop, low.Rolled):
+            self.line("#pragma unroll 1")
+        elif loop.unroll:
             fixed = all(isinstance(bound, ir.Const) for bound in (loop.start, loop.stop, loop.step))
             self.line("#pragma unroll" if fixed else f"#pragma unroll {self.file.choices.unroll}")
         start = self._text(loop.start)

@@ -60,10 +60,15 @@ class Unit:
             self._defined[key] = unique
         return self._defined[key]
 
-    def helper(self, name: str, result: str, params: str, body: Callable[[], str]) -> str:
+    def helper(
+        self, name: str, result: str, params: str, body: Callable[[], str], *, cold: bool = False
+    ) -> str:
+        """A `cold` helper is seldom called, so a copy at each call would only slow the compiler."""
+        kind = self.dialect.cold_function if cold else self.dialect.function
+
         def write(unique: str) -> str:
             lines = "".join(f"    {line}\n" for line in body().strip("\n").split("\n"))
-            return f"{self.dialect.function} {result} {unique}({params}) {{\n{lines}}}"
+            return f"{kind} {result} {unique}({params}) {{\n{lines}}}"
 
         return self.define(("helper", name), name, write)
 

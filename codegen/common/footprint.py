@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ...dsl import ir
 from ...dsl.ir import walk
 from ...dsl.ir.effects import Access, jumps_out
+from ...dsl.ir.ops import OPERATIONS
 from .. import low
 
 # Pairs of buffers that may share storage.
@@ -63,6 +64,13 @@ def host_can_evaluate(expr: ir.Expr, variables: Container[ir.Node], *also: type[
         node in variables if isinstance(node, ir.Var) else isinstance(node, kinds)
         for node in walk.walk(expr)
     )
+
+
+def is_slow(node: object) -> bool:
+    """Whether this is an operation on floats that takes tens of instructions."""
+    if not isinstance(node, ir.Op) or node.name not in OPERATIONS:
+        return False
+    return node.name in ("div", "sqrt", "rsqrt", "fmod") or OPERATIONS[node.name].vendor
 
 
 def has_long_loop(tree: object) -> bool:

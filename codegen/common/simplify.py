@@ -162,7 +162,11 @@ class _Pruner:
             if isinstance(stmt, ir.Scope) and stmt.label not in self.labels:
                 out += reversed(stmt.body)
             elif self._needed(stmt):
-                map_own(stmt, self._mention)
+                if isinstance(stmt, ir.Let):  # a sibling block may bind the variable again
+                    self.live.discard(stmt.var)
+                    self._mention(stmt.value)
+                else:
+                    map_own(stmt, self._mention)
                 out.append(stmt)
             else:
                 self.changed |= any(name in self.local for name in walk.names(stmt))

@@ -14,7 +14,7 @@ from ...dsl.types import I64, Struct, Type, is_integer
 from ..c.printer import Printer
 from ..c.wrap import wrapped
 from ..lower import lower_into
-from ..plan import Launch, Misalignment, Plan, Stride, Variant
+from ..plan import Launch, Misalignment, Plan, Variant
 from ..planning.planner import optimise, plan
 from ..target import GENERIC_CUDA, GENERIC_OPENCL, Target
 from . import assumptions
@@ -35,9 +35,12 @@ PASSES = {
     "scatters": "scatters that cannot collide are plain stores",
     "fuse": "producers are inlined, and loops are merged",
     "plan": "the kernel is cut into a program for the host and sites for the device",
+    "specialise": "small sizes are constants",
+    "unroll": "short loops are written out",
     "prove": "checks that cannot fail are gone, and integers are narrowed",
     "failures": "the remaining checks report, and end loops",
     "storage": "arrays have their places, and one subscript",
+    "registers": "what a loop reads or writes in every turn is in a variable",
     "axes": "axes are ordered and merged",
     "schedule": "iterations are dealt out to threads",
     "arguments": "arguments are laid out",
@@ -147,7 +150,7 @@ class _Reader:
                 case ir.Dim():
                     sizes.add(var := self._named(f"{node.buffer.name}.shape[{node.axis}]", I64))
                     return var
-                case Stride():
+                case ir.Stride():
                     return self._named(f"{node.buffer.name}.strides[{node.axis}]", I64)
                 case Misalignment():
                     return build.op("mod", self._named(f"address({node.buffer.name})", I64), 16)

@@ -29,7 +29,7 @@ def lay_out(
     has_tables = bool(moved.values)
     inputs = walk.free(body)
     memories = [memory for memory in inputs if isinstance(memory, Memory)]
-    arrays = _arrays(memories, body, context.site.buffers if offsets else ())
+    arrays = _arrays(context, memories, body, context.site.buffers if offsets else ())
     values = [var for var in inputs if isinstance(var, ir.Var)]
     has_faults = uses_faults(body)
 
@@ -69,7 +69,7 @@ def lay_out(
 
 
 def _arrays(
-    memories: list[Memory], body: ir.Block, with_offsets: tuple[ir.Buffer, ...]
+    context: Context, memories: list[Memory], body: ir.Block, with_offsets: tuple[ir.Buffer, ...]
 ) -> tuple[ArrayParam, ...]:
     written = {getattr(memory, "family", None) for memory in Effects.of(body).writes}
     relatives = Counter(getattr(name, "family", None) for name in walk.names(body))
@@ -80,8 +80,8 @@ def _arrays(
         ArrayParam(
             memory,
             written=memory.family in written,
-            unaliased=memory.family not in written
-            or (relatives[memory.family] == 1 and not shares),
+            unaliased=memory not in context.fenced
+            and (memory.family not in written or (relatives[memory.family] == 1 and not shares)),
             offset=memory.origin in with_offsets,
         )
         for memory in memories

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
@@ -58,6 +59,10 @@ class Context:
     shared_bytes: int = 0
     extra_bytes: int = 0  # how much of the target's `extra_shared` is in use
     notes: list[str] = field(default_factory=list)
+    # Arrays whose loads the C compiler must not move past a barrier, as it may if they are
+    # `restrict`.
+    fenced: set[Memory] = field(default_factory=set)
+    alternatives: list[Choices] = field(default_factory=list)
 
     @property
     def narrow(self) -> bool:
@@ -72,6 +77,16 @@ class Context:
     def busy_groups(self) -> int:
         """Enough groups to keep the device busy, if each of them loops over the work."""
         return self.choices.groups_per_unit * self.target.units
+
+    def offer(self, **changes: Any) -> None:
+        """Says that these other choices might be faster here, which only a trial can tell."""
+        other = replace(self.choices, **changes)
+        if self.tuned and other != self.choices and other not in self.alternatives:
+            self.alternatives.append(other)
+
+    def scaled(self, size: int) -> int:
+        """A size below which some tuning does not pay, for a target that tunes sooner or later."""
+        return size * self.target.tuned_from // Target.tuned_from
 
     def group_size(self, wanted: int) -> int:
         """The largest power of two, up to `wanted`, that the device allows as a group's size."""

@@ -21,8 +21,13 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
-from ...dsl.types import BOOL, I64, is_integer
-from ..plan import BufferSample, Misalignment, Sample, Stride
+from ...dsl.types import BOOL, I64, Scalar, is_integer
+from ..plan import BufferSample, Misalignment, Sample
+
+# A site has variants for this many values of one size, and this many combinations of sizes. After
+# that, one general variant serves all other values.
+_MOST_VALUES = 3
+_MOST_PINNED = 8
 
 
 def evaluate(
@@ -36,7 +41,7 @@ def evaluate(
                 return build.const(node.type, scalars[node])
             case ir.Dim() if node.buffer in buffers:
                 return build.index(buffers[node.buffer].shape[node.axis])
-            case Stride():
+            case ir.Stride():
                 return build.index(buffers[node.buffer].strides[node.axis])
             case Misalignment():
                 return build.index(buffers[node.buffer].misalignment)
@@ -57,6 +62,7 @@ class Facts:
         self._answers: dict[ir.Expr, bool] = {}
         self._named: dict[ir.Expr, ir.Var] = {}
         self.params: dict[ir.Var, ir.Expr] = {}
+        self.pinned: dict[ir.Expr, int] = {}
 
     @property
     def guard(self) -> tuple[ir.Expr, ...]:
@@ -74,7 +80,7 @@ class Facts:
             return all(map(self.is_host, (expr.condition, expr.then, expr.otherwise)))
         if isinstance(expr, ir.Dim):
             return expr.buffer in self._sample.buffers
-        return isinstance(expr, ir.Const | Stride | Misalignment)
+        return isinstance(expr, ir.Const | ir.Stride | Misalignment)
 
     def on_host(self, expr: ir.Expr) -> ir.Expr:
         """`expr` with each variable from `param` replaced by its host expression."""
@@ -108,6 +114,28 @@ class Facts:
 
     def at_least(self, value: ir.Expr, limit: int) -> bool:
         return self.ask(build.op("ge", build.cast(value, I64), limit))
+
+    @staticmethod
+    def within(value: ir.Expr, limit: int) -> ir.Expr:
+        """The condition that an integer lies between `-limit` and `limit`."""
+        assert isinstance(value.type, Scalar)
+        least, most = max(-limit, value.type.limits[0]), min(limit, value.type.limits[1])
+        return build.op("and", build.op("ge", value, least), build.op("le", value, most))
+
+    def may_pin(self, value: ir.Expr) -> bool:
+        """Whether earlier variants leave room for one more that is made for one `value` alone."""
+        earlier = self._sample.pinned
+        seen = {pins[value] for pins in earlier if value in pins}
+        distinct = {frozenset(pins.items()) for pins in earlier if pins}
+        return len(seen) < _MOST_VALUES and len(distinct) < _MOST_PINNED
+
+    def pin(self, value: ir.Expr) -> ir.Const:
+        """The host's `value` as a constant. The variant is then for that value alone."""
+        answer = evaluate(value, self._sample.buffers, self._sample.scalars)
+        assert isinstance(answer, ir.Const)
+        self.ask(build.op("eq", value, answer))
+        self.pinned[value] = answer.value
+        return answer
 
     @contextmanager
     def attempt(self) -> Iterator[list[bool]]:

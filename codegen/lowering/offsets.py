@@ -17,7 +17,6 @@ from ...dsl.ir.effects import Access, accesses
 from ...dsl.types import I32, I64, Type
 from .. import low
 from ..low import Memory
-from ..plan import Stride
 from .context import Context
 
 
@@ -45,7 +44,7 @@ def _unit(buffer: ir.Buffer) -> int:
 def reach(buffer: ir.Buffer) -> ir.Expr:
     """The bytes from a buffer's lowest element to its highest."""
     extents = [
-        low.mul(low.sub(ir.Dim(I64, buffer, k), 1), build.op("abs", Stride(I64, buffer, k)))
+        low.mul(low.sub(ir.Dim(I64, buffer, k), 1), build.op("abs", ir.Stride(I64, buffer, k)))
         for k in range(buffer.rank)
     ]
     return build.balanced("add", extents, build.index(0))
@@ -58,7 +57,7 @@ def span(buffer: ir.Buffer, *, dense: bool = False) -> ir.Expr:
     number. So it fails any test of being small or a multiple of a pack.
     """
     length = low.add(low.div(reach(buffer), _unit(buffer)), 1)
-    tests = [build.op("ge", Stride(I64, buffer, k), 0) for k in range(buffer.rank)]
+    tests = [build.op("ge", ir.Stride(I64, buffer, k), 0) for k in range(buffer.rank)]
     if dense:
         count = low.mul(1, *(ir.Dim(I64, buffer, k) for k in range(buffer.rank)))
         tests.append(low.compare("eq", count, length))
@@ -69,7 +68,7 @@ def is_bytewise(context: Context, buffer: ir.Buffer) -> bool:
     """Whether some stride is no multiple of the element's size, as in a view of a field."""
     if buffer.type.dtype.alignment == _unit(buffer):
         return False
-    rests = (build.op("mod", Stride(I64, buffer, k), _unit(buffer)) for k in range(buffer.rank))
+    rests = (build.op("mod", ir.Stride(I64, buffer, k), _unit(buffer)) for k in range(buffer.rank))
     return not context.facts.ask_all([build.op("eq", rest, 0) for rest in rests])
 
 
@@ -79,20 +78,38 @@ def is_small(context: Context, buffer: ir.Buffer, bytewise: bool) -> ir.Expr:
     return low.compare("lt", reach(buffer), build.index(context.target.index_limit * unit))
 
 
-def host_layout(context: Context, buffer: ir.Buffer, family: object, bytewise: bool) -> Layout:
-    """A host buffer's layout. A stride of one element is a constant; others are arguments."""
+def host_layout(
+    context: Context, buffer: ir.Buffer, family: object, bytewise: bool, body: ir.Block
+) -> Layout:
+    """A host buffer's layout. A stride of one element or of a short row is a constant."""
     facts, type = context.facts, I32 if context.narrow else I64
     unit = 1 if bytewise else _unit(buffer)
     strides: list[low.Index] = []
     for axis in reversed(range(buffer.rank)):
-        stride = Stride(I64, buffer, axis)
+        stride = ir.Stride(I64, buffer, axis)
         if not bytewise and facts.ask(build.op("eq", stride, unit)):
             strides.append(1)
+        elif not bytewise and _is_short_row(context, buffer, axis, body):
+            strides.append(facts.pin(stride).value // unit)
         else:
             elements = build.cast(build.op("floordiv", stride, unit), type)
             strides.append(facts.param(f"{buffer.name}_stride{axis}", elements))
     memory = Memory(buffer.name, buffer.type, 1, "global", buffer, family, bytewise)
     return Layout(memory, tuple(reversed(strides)), type)
+
+
+def _is_short_row(context: Context, buffer: ir.Buffer, axis: int, body: ir.Block) -> bool:
+    """Whether a stride is small and `body` picks constant elements of the row that it steps over.
+
+    As a constant, such a stride lets those elements move in wide accesses.
+    """
+    facts, stride = context.facts, ir.Stride(I64, buffer, axis)
+    rows = [a.index for a in accesses(body) if a.buffer is buffer and a.index[axis + 1 :]]
+    picked = {row for row in rows if all(isinstance(at, ir.Const) for at in row[axis + 1 :])}
+    if len({row[axis:] for row in picked}) < 2 or not context.tuned or not facts.may_pin(stride):
+        return False
+    most = context.choices.small_size * _unit(buffer)
+    return facts.ask_all([build.op("gt", stride, 0), build.op("le", stride, most)])
 
 
 def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
@@ -119,7 +136,7 @@ def join_unravelled(context: Context, body: ir.Block) -> ir.Block:
             outer, inner = digit(index[k - 1]), digit(index[k])
             if outer is None or inner is None or outer[0] != inner[0]:
                 continue
-            strides = [Stride(I64, node.buffer, axis) for axis in (k - 1, k)]
+            strides = [ir.Stride(I64, node.buffer, axis) for axis in (k - 1, k)]
             tests = [
                 build.op("eq", outer[1], build.op("mul", inner[1], inner[2])),
                 build.op("eq", strides[0], build.op("mul", strides[1], inner[2])),

@@ -69,7 +69,7 @@ def place(
     def family_of(buffer: ir.Buffer) -> object:
         return family.setdefault(kin.get(buffer, buffer), object())
 
-    layouts = {b: host_layout(context, b, family_of(b), b in bytewise) for b in site.buffers}
+    layouts = {b: host_layout(context, b, family_of(b), b in bytewise, body) for b in site.buffers}
     placed = Placed(body)
     in_threads = set(walk.bound(inner_nests(group.body))) if group else set()
     allocs = {alloc.buffer: alloc for alloc in walk.find(body, ir.Alloc)}
@@ -93,9 +93,9 @@ def place(
         relatives = [b for b in allocs if b is buffer or b in kin.get(buffer, ())]
         alone = not any(b in kin.get(buffer, ()) for b in site.buffers)
         space = _space(context, [allocs[b] for b in relatives], {*map(of_group, relatives)})
-        if on_cpu and buffer not in kin and _bytes(alloc) <= context.choices.register_bytes:
+        if on_cpu and buffer not in kin and bytes_of(alloc) <= context.choices.register_bytes:
             tiles.add(buffer)
-        extra = len(relatives) == 1 and not _fits(context, _bytes(alloc))
+        extra = len(relatives) == 1 and not _fits(context, bytes_of(alloc))
         for relative in relatives:
             layouts[relative], declarations[relative] = _allocate(
                 context,
@@ -122,7 +122,7 @@ def place(
     return replace(placed, body=flatten(body, layouts))
 
 
-def _bytes(alloc: ir.Alloc) -> float:
+def bytes_of(alloc: ir.Alloc) -> float:
     """The size of an array, or infinity if it is not a constant."""
     extents = [build.value_of(extent) for extent in alloc.shape]
     return math.inf if None in extents else math.prod(extents) * alloc.buffer.type.dtype.itemsize
@@ -130,7 +130,7 @@ def _bytes(alloc: ir.Alloc) -> float:
 
 def _space(context: Context, allocs: list[ir.Alloc], of_group: set[bool]) -> Space:
     """The memory for a family of arrays. `of_group` says, of each, whether a group shares it."""
-    size = sum(map(_bytes, allocs))
+    size = sum(map(bytes_of, allocs))
     if of_group == {False} and size <= context.choices.private_bytes:
         return "private"
     extra = len(allocs) == 1 and size <= context.target.extra_shared - context.extra_bytes
@@ -150,7 +150,7 @@ def extra_bytes(body: ir.Block) -> int:
 
 
 def _end(alloc: ir.Alloc, start: int) -> int:
-    return start + -(-int(_bytes(alloc)) // 16) * 16
+    return start + -(-int(bytes_of(alloc)) // 16) * 16
 
 
 def _allocate(
@@ -187,9 +187,14 @@ def _allocate(
         return Layout(memory, tuple(sizes[1:]), type), (declare,)
     memory = low.scratch(buffer.name, buffer.type, family)
     context.slotted.append(Slotted(memory, _capped_size(alloc), per_thread))
-    slot = low.slot(per_thread=per_thread)
-    start = ir.Var(I64, f"{buffer.name}_start")
-    return Layout(memory, tuple(sizes[1:]), type, start), (ir.Let(start, low.mul(slot, sizes[0])),)
+    start, strides = ir.Var(I64, f"{buffer.name}_start"), tuple(sizes[1:])
+    first = low.mul(low.slot(per_thread=per_thread), sizes[0])
+    if per_thread and context.target.schedule == "gpu":
+        # A group's arrays are interleaved, so that neighbouring threads use neighbouring elements.
+        threads = low.Builtin(I32, "threads")
+        first = low.add(low.mul(low.slot(per_thread=False), threads, sizes[0]), low.THREAD)
+        strides = tuple(low.mul(stride, threads) for stride in strides)
+    return Layout(memory, strides, type, start), (ir.Let(start, first),)
 
 
 def _capped_size(alloc: ir.Alloc) -> ir.Expr:
@@ -210,7 +215,7 @@ def _register_tile(
 ) -> tuple[Layout, ir.Block] | None:
     """Puts an array in registers if each element is only ever touched by one thread."""
     buffer = alloc.buffer
-    if _bytes(alloc) == math.inf:
+    if bytes_of(alloc) == math.inf:
         return None
     shape = tuple(build.value_of(extent) for extent in alloc.shape)
     group = inner_nests(placed.body)[0]

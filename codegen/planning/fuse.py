@@ -245,7 +245,7 @@ class _Fuser:
     def _contract(self, alloc: ir.Alloc, users: list[int], block: _IndexedBlock) -> bool:
         """Makes a temporary a variable, if each iteration of one nest has one element of it."""
         nest = block.parts[users[0]][0] if len(users) == 1 else None
-        if not isinstance(nest, ir.Nest) or inner_nests(nest.body):
+        if not isinstance(nest, ir.Nest):
             return False
         touches = [access for access in accesses(nest) if access.buffer is alloc.buffer]
         subscripts = {tuple(map(self.numbering.poly, touch.index)) for touch in touches}

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from ...dsl import ir
 from ...dsl.analysis.subscripts import Numbering
-from ...dsl.ir import build, ops, walk
+from ...dsl.ir import build, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.span import Span
-from ..common.footprint import has_long_loop
+from ..common.footprint import Effects, has_long_loop, is_slow
 from ..common.simplify import map_blocks, map_own
 
 # An element that is read several times is inlined only if computing it takes no more than this.
@@ -43,17 +43,25 @@ class Producer:
 
     buffer: ir.Buffer
     axes: tuple[ir.Var | None, ...]
-    lets: tuple[ir.Let, ...]
+    lets: tuple[ir.Let | ir.Nest, ...]
     value: ir.Expr
     numbering: Numbering
     span: Span | None
 
     @staticmethod
-    def match(stmt: ir.Stmt, alloc: ir.Alloc, numbering: Numbering) -> Producer | None:
+    def match(
+        stmt: ir.Stmt, alloc: ir.Alloc, numbering: Numbering, *, reduces: bool = False
+    ) -> Producer | None:
+        """With `reduces`, reductions that write nothing may stand among the lets."""
         if not isinstance(stmt, ir.Nest) or stmt.reductions or not stmt.body:
             return None
         *first, store = stmt.body
-        lets = tuple(let for let in first if isinstance(let, ir.Let))
+        lets = tuple(
+            step
+            for step in first
+            if isinstance(step, ir.Let)
+            or (reduces and isinstance(step, ir.Nest) and not Effects.of(step).writes)
+        )
         if len(lets) != len(first) or not isinstance(store, ir.Store) or store.path:
             return None
         if store.buffer is not alloc.buffer or build.can_fail(stmt):
@@ -74,6 +82,12 @@ class Producer:
         zeros = tuple(ir.Let(axis.var, build.index(0)) for axis in unused.values())
         return Producer(alloc.buffer, tuple(axes), zeros + lets, store.value, numbering, store.span)
 
+    def can_inline(self, readers: Sequence[ir.Stmt]) -> bool:
+        """Whether `readers` can work the elements out themselves, each just once in a loop."""
+        reads = [read for stmt in readers for read in self._reads(stmt, False, ())]
+        plain = not any(read.conditional or self._is_repeated(read) for read in reads)
+        return plain and (len(reads) == 1 or not has_long_loop(self.lets))
+
     def worth_inlining(self, readers: Sequence[ir.Stmt]) -> bool:
         """Whether computing the element at each read is likely to cost less than storing it."""
         reads = [read for stmt in readers for read in self._reads(stmt, False, ())]
@@ -87,11 +101,7 @@ class Producer:
             return True
         if len(set(walk.find(work, ir.Load))) > _CHEAP_LOADS or walk.size(work) > _CHEAP_SIZE:
             return False
-        slow = walk.holds(work, ir.Call) or any(
-            op.name in ("div", "sqrt", "rsqrt", "fmod")
-            or (op.name in ops.OPERATIONS and ops.OPERATIONS[op.name].vendor)
-            for op in walk.find(work, ir.Op)
-        )
+        slow = walk.holds(work, ir.Call) or any(map(is_slow, walk.walk(work)))
         return not slow or (not repeated and len(reads) <= 2 and not has_long_loop(work))
 
     def _flat_size(self) -> int:
@@ -101,7 +111,7 @@ class Producer:
         def measure(expr: ir.Expr) -> int:
             return sum(sizes.get(n, 1) if isinstance(n, ir.Var) else 1 for n in walk.walk(expr))
 
-        for let in self.lets:
+        for let in walk.find(self.lets, ir.Let):
             sizes[let.var] = measure(let.value)
         return measure(self.value)
 
@@ -154,13 +164,16 @@ class Producer:
         places = zip(self.axes, node.index, strict=True)
         bindings = (*(ir.Let(var, at) for var, at in places if var), *self.lets)
         result = ir.Let(ir.Var(self.buffer.type, self.buffer.name), self.value, span=self.span)
-        values: dict[ir.Var, ir.Expr] = {}
-        for let in walk.fresh((*bindings, result)):
-            if lets is None:
-                value = values[let.var] = walk.substitute(let.value, values)
-            else:
-                lets.append(let)
-                value = let.var
+        *work, last = walk.fresh((*bindings, result))
+        assert isinstance(last, ir.Let)
+        if lets is None:
+            values: dict[ir.Var, ir.Expr] = {}
+            for let in walk.find(work, ir.Let):
+                values[let.var] = walk.substitute(let.value, values)
+            value = walk.substitute(last.value, values)
+        else:
+            lets += (*work, last)
+            value = last.var
         for key in node.path:
             value = build.member(value, key)
         if node.guard is None:

@@ -32,6 +32,7 @@ from ..plan import Fetch, Free, Plan
 from . import fuse as fusion
 from .aliasing import overlaps
 from .placement import Placement
+from .row_fusion import fuse_rows
 from .sites import SiteMaker
 from .updates import expand_updates
 
@@ -65,7 +66,7 @@ def optimise(
 
     body = done("simplify", simplify((*expand_updates(kernel.body), _Results(kernel.results))))
     body = done("scatters", make_plain(body, overlaps(body)))
-    return whole(done("fuse", fusion.fuse(body, notes) if fuse else body))
+    return whole(done("fuse", fuse_rows(fusion.fuse(body, notes), notes) if fuse else body))
 
 
 def plan(kernel: ir.Kernel, on_device: frozenset[int] = frozenset(), *, fuse: bool = True) -> Plan:

@@ -39,6 +39,9 @@ class Evaluator(ABC):
             ir.Member: self.member,
             ir.Load: self.load,
             ir.Dim: lambda dim, tasks: Window(tasks.get(dim.buffer)).shape[dim.axis],
+            ir.Stride: lambda step, tasks: (
+                Window(tasks.get(step.buffer)).strides[step.axis] * step.buffer.type.dtype.itemsize
+            ),
             ir.InBounds: self.in_bounds,
             ir.Call: lambda call, tasks: self.call(
                 call.function, self.each(call.args, tasks), tasks.count

@@ -166,6 +166,17 @@ class Dim(Expr):
 
 
 @node
+class Stride(Expr):
+    """The bytes between neighbours along an axis, as i64. It may be anything if the extent is 1.
+
+    No result depends on one: the compiler uses it only to choose between equivalent code.
+    """
+
+    buffer: Buffer
+    axis: int
+
+
+@node
 class InBounds(Expr):
     """Whether `0 <= index[k] < shape[k]` for every k. If not, it also reports `failure`.
 
@@ -252,6 +263,7 @@ class View(Stmt):
     shape: tuple[Expr, ...]
     origin: tuple[Expr, ...]
     steps: tuple[tuple[Expr, ...], ...]
+    fresh: bool = False  # it stands for a new array: no other name in use has these elements
 
 
 @node
@@ -457,7 +469,10 @@ class Nest(Stmt):
     """Independent iterations over `axes`: a `parallel` loop if `explicit`, else an array operation.
 
     A nest that holds nests which are not `serial` runs each iteration as a cooperating group of
-    threads. There are at most two such parallel levels. A `serial` nest lies inside another nest
+    threads. A program has at most two such parallel levels. Fusion may add a third, which one
+    thread runs, in the order of any other parallel reduction.
+
+    A `serial` nest lies inside another nest
     and runs in row-major order. Its reductions combine left to right, and its float sums are
     compensated (see `passes.sums`). No count depends on the nest's own axes.
 

@@ -116,6 +116,8 @@ class _Printer:
                 return self.place(node)
             case ir.Dim():
                 return f"{self.name(node.buffer)}.shape[{node.axis}]"
+            case ir.Stride():
+                return f"{self.name(node.buffer)}.strides[{node.axis}]"
             case ir.InBounds():
                 return f"in_bounds([{self.joined(node.index)}], [{self.joined(node.shape)}])"
             case ir.Call():

@@ -241,6 +241,9 @@ class Verifier:
                 self.need(expr.buffer in self.params, f"{expr.buffer.name} is not a parameter")
                 self.need(0 <= expr.axis < expr.buffer.rank, f"there is no axis {expr.axis}")
                 found = I64
+            case ir.Stride():
+                self.read(expr.buffer)
+                found = I64
             case ir.InBounds():
                 self.indices(expr.index + expr.shape, 2 * len(expr.index), depth)
                 self.message(expr.failure, 2 * len(expr.index))
@@ -433,7 +436,8 @@ class Verifier:
         if nest.serial:
             self.need(self.nests, "a serial nest is not inside another")
         else:
-            self.need(len(self.nests) < 2, "there are more than two parallel levels")
+            levels = 2 if nest.explicit else 3
+            self.need(len(self.nests) < levels, "there are more than two parallel levels")
             self.need(not any(n.serial for n in self.nests), "a serial nest holds a parallel one")
         self.need(nest.threads is None or nest.threads > 0, "a group has no threads")
         self.need(all(self.is_axis(axis.var) for axis in nest.axes), "an axis is not i64")

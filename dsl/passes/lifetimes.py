@@ -145,5 +145,7 @@ def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var
         k, one, stop = ir.Var(I64, "slot"), build.index(1), build.index(len(held) + 1)
         choice.append(ir.For(k, one, stop, one, (take_if_free(k),), span=span))
     steps = tuple((zero, *(build.index(int(a == b)) for b in axes)) for a in axes)
-    view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * len(axes)), steps, span=span)
+    view = ir.View(
+        alloc.buffer, pool, alloc.shape, (slot, *[zero] * len(axes)), steps, True, span=span
+    )
     return (*choice, ir.Declare(alloc.buffer), view)

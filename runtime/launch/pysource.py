@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.plan import Misalignment, Site, Stride
+from ...codegen.plan import Misalignment, Site
 from ...dsl import ir
 from ...dsl.ir import ops, walk
 from ...dsl.types import BOOL, F32, F64, Fixed, Scalar, Type, member_type, members
@@ -169,7 +169,7 @@ class Source:
                 return f"({value!r})" if isinstance(value, int) else self.bind(value)
             case ir.Dim():
                 return f"{self.name(node.buffer)}.layout.shape[{node.axis}]"
-            case Stride():
+            case ir.Stride():
                 return f"{self.name(node.buffer)}.layout.strides[{node.axis}]"
             case Misalignment():
                 return f"{self.name(node.buffer)}.layout.misalignment"

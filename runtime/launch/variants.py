@@ -103,9 +103,11 @@ class SiteState:
 
         with self._lock:
             known = self._variants.setdefault(target, [])
-            if lowered := next((each for each in known if each.holds(*inputs)), None):
-                return lowered
-            sample = self._sample(inputs)
+            for lowered in known:
+                if lowered.holds(*inputs):
+                    return lowered
+            pinned = tuple(lowered.variant.pinned for lowered in known)
+            sample = replace(self._sample(inputs), pinned=pinned)
             limits = Limits(self.site, sample)
             limits.check(sample)
             variant = lower(self.site, target, self.math, sample)

@@ -36,7 +36,7 @@ from ...common.folds import Accumulator
 from ...common.footprint import has_long_loop, inner_nests, reaches
 from ...low import Builtin
 from ...lowering.context import Context, Stage
-from .. import columns
+from .. import columns, jam
 from ..forms import Partials, Rows, cut
 from ..private_copies import privatise
 from ..stack import Stack
@@ -118,6 +118,8 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
     copies = privatise(context, nest, 1)
     if not copies.start and (stage := _item_stage(context, before, nest)):
         return stage
+    if not copies.start and (stage := _jammed(context, before, nest)):
+        return stage
     body = _without_nests(context, copies.nest.body)
 
     def work(chunk: ir.Expr, start: ir.Expr, stop: ir.Expr) -> ir.Block:
@@ -126,6 +128,31 @@ def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
         return (*copies.start, *loops, *copies.finish)
 
     block, groups, _ = _in_chunks(context, nest, work)
+    return Stage("", (*before, *block), 1, (groups,))
+
+
+def _jammed(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
+    """Iterations that each run a sequential loop, several at a time so that they fill vectors."""
+    if context.slotted or walk.holds(nest.body, ir.Nest, ir.Scatter):
+        return None
+    if (sizes := jam.choose_sizes(context, nest)) is None:
+        return None
+
+    def tiler(code: ir.Block, dims: jam.Dims) -> ir.Block:
+        *rows, (lane, lanes) = dims
+        code = low.independent(lane, 0, lanes, code, unroll=True)
+        for var, count in reversed(rows):
+            code = low.loop(var, 0, count, code, unroll=True)
+        return code
+
+    tiles = jam.register_tiles(context, nest, sizes, tiler)
+    for shape in ((1, 1, 1), (1, 16, 1), (4, 16, 1)):
+        context.offer(jam=shape)
+    unit = ir.Var(tiles.count.type, "unit")
+    tiled = ir.Nest((ir.Axis(unit, tiles.count),), tiles.run(unit))
+    block, groups, _ = _in_chunks(
+        context, tiled, lambda chunk, start, stop: low.loop(unit, start, stop, tiled.body)
+    )
     return Stage("", (*before, *block), 1, (groups,))
 
 
@@ -416,8 +443,7 @@ def _in_order(
         full = [
             *(lanes[r][1] for r in runs),
             *each_lane(accs[r].set(r.reducer.identity) for r in runs),
-            low.Pragma("nounroll"),
-            *low.loop(step, 0, order.STEPS, sweep),
+            *low.rolled(low.loop(step, 0, order.STEPS, sweep)),
             *each_lane(low.store(arrays[r][0], lane, accs[r].get()) for r in runs),
         ]
         for r in runs:

@@ -91,6 +91,11 @@ def stage(
     return Stage("", (*before, *body), threads, (groups,))
 
 
+def iteration(context: Context, nest: ir.Nest, threads: int) -> ir.Block:
+    """What a group runs for one iteration of a nest that has no arrays of its own."""
+    return _Grouper(context, threads, {}, rows.Held(nest.body)).block(nest.body)
+
+
 def _touches(tree: object, first: bool) -> Touches:
     effects = Effects.of(tree)
     return frozenset(

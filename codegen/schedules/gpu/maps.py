@@ -58,7 +58,12 @@ def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
     """
     if not context.tuned or not packs.is_light(context, body):
         return 1
-    counts = [packs.per_pack(context, access.buffer) for access in _marching(context, body, var)]
+    marching = _marching(context, body, var)
+    # A store that stays narrow would fill only a part of each line of memory at a time.
+    stores = [s for s in body if isinstance(s, ir.Store) and slope(context, s.index[0], var) == 1]
+    if sum(getattr(s.buffer, "space", "") == "global" and s not in marching for s in stores) > 1:
+        return 1
+    counts = [packs.per_pack(context, access.buffer) for access in marching]
     return max(min(counts), min(4, max(counts))) if counts else 1
 
 
@@ -94,13 +99,20 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
         return one_by_one(tuple(setup), count, axes, body)
 
     sizes = [*rows, width]
+    if not threads and width > 1 and walk.size(body) > context.choices.light_nodes // 4:
+        context.offer(light_nodes=context.choices.light_nodes // 4)  # an iteration to a thread
     ends = [low.to(axis.count, type) for axis in axes]
     shifts = [*[0] * len(rows), shift]
     counts = [
         context.let(f"{axis.var.name}_tiles", low.ceil_div(low.add(end, before), size), setup)
         for axis, end, size, before in zip(axes, ends, sizes, shifts, strict=True)
     ]
-    count = context.let("tiles", low.mul(*counts), setup)
+    box = _box(context, nest, body, counts) if not threads else [1] * len(axes)
+    boxes = [
+        context.let(f"{axis.var.name}_boxes", low.ceil_div(count, n), setup) if n > 1 else count
+        for axis, count, n in zip(axes, counts, box, strict=True)
+    ]
+    count = context.let("tiles", low.mul(*boxes, math.prod(box)), setup)
     ragged = [
         not facts.ask(low.compare("eq", low.mod(e, n), 0)) for e, n in zip(ends, sizes, strict=True)
     ]
@@ -112,7 +124,9 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
 
     def run(unit: ir.Expr) -> ir.Block:
         tiles = [ir.Var(type, f"{axis.var.name}_tile") for axis in axes]
-        out = list(low.decode(unit, list(zip(tiles, counts, strict=True))))
+        out: list[ir.Stmt] = []
+        start = _in_boxes(unit, tiles, boxes, box)
+        context.learn(start)
         firsts = [low.mul(tile, size) for tile, size in zip(tiles, sizes, strict=True)]
         firsts[-1] = low.sub(firsts[-1], shift)
         firsts = [
@@ -146,9 +160,85 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
         slow = low.when(build.all_of([*exists, active(dims[-1][0])]), work)
         for var, size in reversed(dims):
             slow = low.loop(var, 0, size, slow)
-        return (*out, *low.when(build.all_of(whole), fast, slow))
+        real = (
+            low.compare("lt", t, n) for t, n, k in zip(tiles, counts, box, strict=True) if k > 1
+        )
+        tile = (*out, *low.when(build.all_of(whole), fast, slow))
+        return (*start, *low.when(build.all_of(real), tile))
 
     return Units(tuple(setup), count, run)
+
+
+def _in_boxes(unit: ir.Expr, tiles: list[ir.Var], boxes: list[ir.Expr], box: list[int]) -> ir.Block:
+    """Binds `tiles` for a unit. Units are numbered box by box, and row-major within a box."""
+    if max(box) == 1:
+        return low.decode(unit, list(zip(tiles, boxes, strict=True)))
+    outer, inner = (
+        [ir.Var(t.type, f"{t.name}_{part}") for t in tiles] for part in ("box", "place")
+    )
+    digits: list[tuple[ir.Var, low.Index]] = [
+        *zip(outer, boxes, strict=True),
+        *zip(inner, box, strict=True),
+    ]
+    places = (low.add(low.mul(b, n), p) for b, n, p in zip(outer, box, inner, strict=True))
+    return (*low.decode(unit, digits), *map(ir.Let, tiles, places))
+
+
+def _radii(context: Context, nest: ir.Nest, body: ir.Block) -> list[int]:
+    """For each axis, how many further iterations along it read an element that one has read."""
+    streams = {(a.buffer, context.poly(a.index[0])) for a in packs.streams(context, body)}
+
+    def reach(axis: ir.Axis) -> int:
+        steps = [(memory, poly, poly.split(axis.var)) for memory, poly in streams]
+        shared = (
+            apart
+            for apart in range(2 * context.choices.window_reach, 0, -1)
+            for memory, poly, parts in steps
+            if parts and parts[0] != 0 and (memory, poly + parts[0] * apart) in streams
+        )
+        return next(shared, 0) if len(streams) > len({memory for memory, _ in streams}) else 0
+
+    return list(map(reach, nest.axes))
+
+
+def _box(context: Context, nest: ir.Nest, body: ir.Block, counts: list[ir.Expr]) -> list[int]:
+    """The shape of the box of tiles that a group takes. Usually it is a line, which is all ones.
+
+    A wide stencil's threads read many of the same elements as those above and below them, and can
+    share those through the cache only if they are in one group.
+    """
+    box, choices = [1] * len(counts), context.choices
+    if len(counts) < 2 or not context.facts.is_host(context.total(nest.axes)):
+        return box
+    radii = _radii(context, nest, body)[:-1]
+    wide = [k for k, radius in enumerate(radii) if radius >= choices.stencil_reach][-2:]
+    if not wide or context.index_type(nest.axes) is not I32:
+        return box
+    context.offer(stencil_packs=choices.stencil_packs // 2)
+    context.offer(stencil_words=choices.stencil_words * 3 // 2, tile_nodes=choices.tile_nodes * 3)
+    box[-1] = choices.stencil_packs
+    for turn in range((choices.threads // box[-1]).bit_length() - 1):
+        box[wide[-1 - turn % len(wide)]] *= 2
+    roomy = [
+        low.compare("ge", count, n * (1 + context.scaled(2)))
+        for count, n in zip(counts, box, strict=True)
+        if n > 1
+    ]
+    # The boxes at the edges are partly empty, and the units' numbers must still fit.
+    roomy.append(low.compare("lt", low.mul(*(low.to(n, I64) for n in counts)), 2**27))
+    return box if context.facts.ask_all(roomy) else [1] * len(counts)
+
+
+def _words(context: Context, nest: ir.Nest, body: ir.Block, sizes: list[int]) -> int:
+    """The registers that the distinct elements of a tile with these `sizes` would fill."""
+    elements = set()
+    for access in packs.streams(context, body):
+        offsets = {context.poly(access.index[0])}
+        for axis, size in zip(nest.axes, sizes, strict=True):
+            step = slope(context, access.index[0], axis.var) or Poly.number(0)
+            offsets = {offset + step * k for offset in offsets for k in range(size)}
+        elements |= {(access.buffer, offset) for offset in offsets}
+    return sum(-(-memory.type.dtype.itemsize // 4) for memory, _ in elements)
 
 
 def _shift(
@@ -187,15 +277,8 @@ def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[i
         return rows
     streams = {(a.buffer, context.poly(a.index[0])) for a in packs.streams(context, body)}
 
-    def reuses(axis: ir.Axis) -> bool:
-        steps = ((memory, poly, poly.split(axis.var)) for memory, poly in streams)
-        return any(
-            parts and parts[0] != 0 and (memory, poly + parts[0] * apart) in streams
-            for memory, poly, parts in steps
-            for apart in (1, 2)
-        )
-
-    wanted = [k for k, axis in enumerate(axes) if reuses(axis)][-2:]
+    radii = _radii(context, nest, body)
+    wanted = [k for k, radius in enumerate(radii[:-1]) if radius][-2:]
     counts = choices.stencil_box if len(wanted) == 2 else (choices.stencil_rows,)
     for k, count in zip(wanted, counts, strict=False):
         rows[k] = count
@@ -203,7 +286,15 @@ def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[i
         wanted, rows[-1] = [len(axes) - 1], choices.plain_rows
     words = sum(-(-memory.type.dtype.itemsize // 4) for memory in {memory for memory, _ in streams})
     most = min(choices.tile_words // max(words, 1), choices.tile_nodes // walk.size(body))
-    while max(rows) > 1 and width * math.prod(rows) > most:
+
+    def is_too_large() -> bool:
+        if width * math.prod(rows) > most:
+            return True
+        return (
+            max(radii) > 2 and _words(context, nest, body, [*rows, width]) > choices.stencil_words
+        )
+
+    while max(rows) > 1 and is_too_large():
         rows[rows.index(max(rows))] //= 2
     enough = [low.compare("ge", axes[k].count, 4 * rows[k]) for k in wanted]
     least = choices.rows_from * context.target.tuned_from

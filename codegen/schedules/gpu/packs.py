@@ -130,6 +130,17 @@ def streams(context: Context, body: ir.Block) -> list[Access]:
         family = touches[access.buffer.family]
         if all(isinstance(other, ir.Load) for other in family):
             return True
+        if len(family) > 1 and all(isinstance(other, ir.Store) for other in family):
+            # As in `out[0, i], out[1, i] = a, b`. All keep their order, since all are gathered.
+            gaps = [context.poly(other.index[0]) - poly for other in family]
+            if len(set(gaps)) > 1:
+                return len(set(gaps)) == len(gaps) and all(
+                    other.buffer is access.buffer
+                    and any(other is each for each in certain)
+                    and not is_late(other.index[0])
+                    and all(map(context.facts.is_host, gap.atoms))
+                    for other, gap in zip(family, gaps, strict=True)
+                )
         stored = any(isinstance(a, ir.Store) and a.buffer is access.buffer for a in certain)
         return stored and all(
             isinstance(other, ir.Load | ir.Store)
@@ -272,6 +283,7 @@ def _windows(context: Context, body: ir.Block, dims: Dims) -> list[_Window]:
             continue
         for window in windows:
             alike = window.memory is access.buffer and window.slopes == tuple(slopes)
+            alike = alike and not (window.stored and whole not in window.shifts)
             if alike and (shift := _steps(rest - window.base, slopes, reach)) is not None:
                 break
         else:

@@ -15,18 +15,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ....dsl import ir
 from ....dsl.ir import build, order, walk
-from ....dsl.types import I32
+from ....dsl.types import I32, I64
 from ... import low
 from ...common import folds
-from ...common.footprint import Effects
+from ...common.footprint import Effects, has_long_loop
 from ...lowering.context import Context, Stage
-from .. import columns
-from ..forms import Partials, Rows, cut
+from .. import columns, jam, one_thread
+from ..forms import Partials, Rows, as_rows, cut, split
 from ..private_copies import Copies, privatise
-from . import maps, packs, teams
+from . import maps, packs, products, teams, terms, transposes
 
 # A short row's length is rounded up to one of these, so that few variants serve all lengths.
 _SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
@@ -88,13 +90,76 @@ def _spread(
 
 def _threads_for(context: Context, nest: ir.Nest) -> int:
     choices, light = context.choices, packs.is_light(context, nest.body)
+    # Millions of short iterations would be held up by the time that it takes to start a group.
+    if not light and not nest.threads and not has_long_loop(nest.body):
+        light = context.facts.at_least(
+            context.total(nest.axes, I64), choices.threads * context.busy_groups
+        )
     return context.group_size(nest.threads or (choices.threads if light else choices.heavy_threads))
 
 
 def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
+    """The first schedule that suits the nest, from the most particular to the most general."""
+    for schedule in (products.stage, transposes.stage, terms.stage, _jammed):
+        if stage := schedule(context, before, nest):
+            return stage
     threads = _threads_for(context, nest)
+    if not nest.threads and not packs.is_light(context, nest.body):
+        other = 64 if threads > 128 else 256
+        context.offer(threads=128, heavy_threads=128)
+        context.offer(threads=other, heavy_threads=other)
     body, groups = _spread(context, nest, {}, threads, None)
     return Stage("", (*before, *body), threads, (groups,))
+
+
+def _jammed(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
+    if nest.threads or walk.holds(nest, ir.Scatter):
+        return None
+    sizes = jam.choose_sizes(context, nest)
+    if sizes is None:
+        return None
+    tiles = jam.register_tiles(context, nest, sizes, partial(packs.tile, context))
+    threads = context.group_size(context.choices.threads // 2)
+    for shape in ((1, 1, 1), (2, 2, 4), (8, 4, 2)):
+        context.offer(jam=shape)
+    body, groups = _over_threads(context, maps.Units((), tiles.count, tiles.run), threads, None)
+    return Stage("", (*before, *body), threads, (groups,))
+
+
+def in_one_thread(context: Context, body: ir.Block, by_rows: bool) -> ir.Block:
+    """Turns into sequential loops the inner parallel loops that a single thread should run.
+
+    Those are the ones at a third level, which only fusion makes; and a row's reduction, if the rows
+    are many and all read the same elements, as in a search for the nearest of some centres.
+    """
+    before, nest, after = split(body)
+    if nest is None:
+        return body
+
+    def alone(node: Any) -> Any:
+        return one_thread.whole(context, node) if isinstance(node, ir.Nest) else node
+
+    def deeper(node: Any) -> Any:
+        if isinstance(node, ir.Nest):
+            return replace(node, body=walk.rewrite(node.body, alone))
+        return walk.map_children(node, deeper) if isinstance(node, ir.Stmt) else node
+
+    rows = as_rows(context, body) if by_rows else None
+    if rows and rows.axes and one_thread.has_one_order(rows.nest) and _share_terms(context, rows):
+        inner = walk.rewrite(nest.body, alone)
+    else:
+        inner = walk.map_children(nest.body, deeper)
+    return body if inner is nest.body else (*before, replace(nest, body=inner), *after)
+
+
+def _share_terms(context: Context, rows: Rows) -> bool:
+    own = {*(axis.var for axis in rows.axes), *walk.bound(rows.before)}
+    loads = [context.poly(load.index[0]).atoms for load in walk.find(rows.nest, ir.Load)]
+    plain = all(isinstance(atom, ir.Var) for atoms in loads for atom in atoms)
+    if not plain or not own.isdisjoint(walk.names(loads)):
+        return False
+    many = context.scaled(2 * context.choices.jam_threads * context.target.units)
+    return context.facts.at_least(context.total(rows.axes, I64), many)
 
 
 def reduce_stages(context: Context, rows: Rows) -> list[Stage]:
