@@ -69,7 +69,7 @@ class Choices:
     staged_bytes: int = 20 * 1024  # the most shared memory for them
     squad_threads: int = 4  # that take an inner parallel loop of up to 128 iterations
     # For each class of longer ones: the length above which it starts, and the threads in a group.
-    long_rows: tuple[tuple[int, int], ...] = ((128, 64), (4096, 512))
+    long_rows: tuple[tuple[int, int], ...] = ((128, 32), (2048, 1024))
 
     # Reductions, on a GPU
     one_group: int = 16384  # up to this many iterations are quicker in one group than in two stages

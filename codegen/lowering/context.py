@@ -154,9 +154,11 @@ class Context:
         for s in self.slotted:
             weights[s.size] += s.memory.type.dtype.itemsize * (threads if s.per_thread else 1)
         each = [low.mul(low.to(size, I64), weight) for size, weight in weights.items()]
+        small = self.target.schedule == "gpu" and threads < self.choices.threads
+        busy = self.busy_groups * (self.choices.threads // threads if small else 1)
         room = build.index(self.choices.scratch_bytes)
         afford = low.div(room, build.op("max", low.add(*each), 1))
-        return build.op("max", build.op("min", afford, min(most, self.busy_groups)), 1)
+        return build.op("max", build.op("min", afford, min(most, busy)), 1)
 
     def each_group(
         self,

@@ -13,12 +13,29 @@ from ...dsl.analysis.subscripts import Numbering
 from ...dsl.ir import build, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.span import Span
+from ...dsl.types import I64
 from ..common.footprint import Effects, has_long_loop, is_slow
 from ..common.simplify import map_blocks, map_own
 
 # An element that is read several times is inlined only if computing it takes no more than this.
 _CHEAP_LOADS = 2
 _CHEAP_SIZE = 64  # nodes
+# Or if computing it at every read takes less time than storing it and loading it again. These
+# times are in instructions.
+_ROUND_TRIP = 96
+_SLOW = 12
+_LOAD = 2  # from the cache
+_MOST_LOADS = 4  # a wider stencil is not inlined into another, since their widths would multiply
+
+
+def _instructions(tree: object) -> int:
+    """A rough count, without the arithmetic of subscripts, which neighbouring reads share."""
+    operations = (op for op in walk.find(tree, ir.Op) if op.type is not I64)
+    calls = (_instructions(call.function.body) for call in walk.find(tree, ir.Call))
+    total = 1 + sum(_SLOW if is_slow(op) else 1 for op in operations)
+    while total <= _ROUND_TRIP and (more := next(calls, 0)):
+        total += more
+    return total
 
 
 @dataclass(frozen=True)
@@ -99,7 +116,14 @@ class Producer:
         repeated = any(self._is_repeated(read) for read in reads)
         if len(reads) == 1 and not repeated:
             return True
-        if len(set(walk.find(work, ir.Load))) > _CHEAP_LOADS or walk.size(work) > _CHEAP_SIZE:
+        loads = len(set(walk.find(work, ir.Load)))
+        if not repeated and loads <= _MOST_LOADS and walk.size(work) <= 2 * _CHEAP_SIZE:
+            if (
+                not has_long_loop(work)
+                and len(reads) * (_instructions(work) + _LOAD * loads) <= _ROUND_TRIP
+            ):
+                return True
+        if loads > _CHEAP_LOADS or walk.size(work) > _CHEAP_SIZE:
             return False
         slow = walk.holds(work, ir.Call) or any(map(is_slow, walk.walk(work)))
         return not slow or (not repeated and len(reads) <= 2 and not has_long_loop(work))

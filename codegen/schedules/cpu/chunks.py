@@ -37,6 +37,7 @@ from ...common.footprint import has_long_loop, inner_nests, reaches
 from ...low import Builtin
 from ...lowering.context import Context, Stage
 from .. import columns, jam
+from ..crosswise import crosswise
 from ..forms import Partials, Rows, cut
 from ..private_copies import privatise
 from ..stack import Stack
@@ -116,6 +117,8 @@ def _in_chunks(
 def map_stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage:
     """The entry point for a nest with no reductions. Its inner nests become ordinary loops."""
     copies = privatise(context, nest, 1)
+    if not copies.start and (stage := _in_squares(context, before, nest)):
+        return stage
     if not copies.start and (stage := _item_stage(context, before, nest)):
         return stage
     if not copies.start and (stage := _jammed(context, before, nest)):
@@ -149,9 +152,41 @@ def _jammed(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     for shape in ((1, 1, 1), (1, 16, 1), (4, 16, 1)):
         context.offer(jam=shape)
     unit = ir.Var(tiles.count.type, "unit")
-    tiled = ir.Nest((ir.Axis(unit, tiles.count),), tiles.run(unit))
+    return _tile_stage(context, before, ir.Nest((ir.Axis(unit, tiles.count),), tiles.run(unit)))
+
+
+def _in_squares(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
+    """A map that transposes, a square at a time, so that it uses all of each line that it reads."""
+    facts, side = context.facts, context.choices.transposed_side // 2
+    if len(nest.axes) < 2 or not context.tuned or context.slotted or has_long_loop(nest.body):
+        return None
+    other, loads = crosswise(context, nest)
+    pair = (other, nest.axes[-1])
+    long = [low.compare("ge", axis.count, context.scaled(side)) for axis in pair]
+    if not loads or inner_nests(nest.body) or not facts.is_host(context.total(nest.axes)):
+        return None
+    if not facts.ask_all(long):
+        return None
+    places = [(axis.var, axis.count) for axis in nest.axes[:-1] if axis is not other]
+    places += ((ir.Var(I64, f"{a.var.name}_tile"), low.ceil_div(a.count, side)) for a in pair)
+    body = nest.body
+    for axis, (tile, _) in zip(pair[::-1], places[::-1], strict=False):
+        first = low.mul(tile, side)
+        body = low.loop(axis.var, first, low.compare("min", low.add(first, side), axis.count), body)
+    context.offer(transposed_side=side)
+    context.offer(transposed_side=4 * side)
+    context.notes.append(f"the iterations run in squares of {side} by {side}")
+    unit, count = ir.Var(I64, "unit"), facts.param("squares", low.mul(*(n for _, n in places)))
+    return _tile_stage(
+        context, before, ir.Nest((ir.Axis(unit, count),), (*low.decode(unit, places), *body))
+    )
+
+
+def _tile_stage(context: Context, before: ir.Block, tiles: ir.Nest) -> Stage:
+    """Runs a nest with one axis, each of whose iterations is a whole tile."""
+    unit = tiles.axes[0].var
     block, groups, _ = _in_chunks(
-        context, tiled, lambda chunk, start, stop: low.loop(unit, start, stop, tiled.body)
+        context, tiles, lambda chunk, start, stop: low.loop(unit, start, stop, tiles.body)
     )
     return Stage("", (*before, *block), 1, (groups,))
 

@@ -313,6 +313,8 @@ class _Loop:
                 return _op(_vector(op.type), "cast", _op(_MASK, "neg", a))
         elif name in _TESTS:
             return _test(name, *args)
+        elif name == "rsqrt":
+            return _op(a.type, "div", _splat(build.const(source, 1)), _op(a.type, "sqrt", a))
         elif name == "isnan":
             return _test("ne", a := self._named(a), a)
         elif name in ("min", "max") and floats:

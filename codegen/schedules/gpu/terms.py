@@ -37,6 +37,8 @@ from ...lowering.context import Context, Stage
 from ...middle.values import is_arithmetic, is_failure_test
 from .teams import WARP
 
+_SPARE = 4  # cells; so many keep each line aligned for wide reads
+
 
 @dataclass(frozen=True)
 class _Split:
@@ -137,7 +139,7 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     size = sum(var.type.dtype.itemsize for var in split.terms.values())
     each = 1 if form == "common" else context.choices.staged_terms
     room = min(context.shared_left - 8 * (threads + 8), context.choices.staged_bytes)
-    while each and (each * threads + each * threads // WARP + threads) * size > room:
+    while each and (each * threads + each * threads // WARP * _SPARE + threads) * size > room:
         each //= 2
     if not each:
         return None
@@ -213,8 +215,8 @@ def _rows_in_group(context: Context, total: ir.Expr, most: int) -> int:
 
 
 def _padded(place: ir.Expr) -> ir.Expr:
-    """A spare cell after each line of 32 lets rows of that length use all the banks."""
-    return low.add(place, build.op("shr", place, WARP.bit_length() - 1))
+    """Spare cells after each line of 32 spread rows of that length over the banks."""
+    return low.add(place, low.mul(build.op("shr", place, WARP.bit_length() - 1), _SPARE))
 
 
 class _Staging:
@@ -231,7 +233,7 @@ class _Staging:
         self.context, self.nest, self.loop, self.split = context, nest, loop, split
         self.threads, self.each, self.rows = threads, each, rows
         self.size = threads * each
-        length = self.size + max(self.size // WARP, rows)
+        length = self.size + max(-(-self.size // WARP) * _SPARE, rows)
         self.tiles: dict[ir.Var, tuple[Memory, ir.Stmt]] = {
             var: context.shared(f"{var.name}s", var.type, length) for var in split.terms.values()
         }
@@ -312,7 +314,7 @@ class _Staging:
             low.add(base, low.mul(line, WARP)),
             0,
             low.to(WARP, I32),
-            lambda place: low.add(low.mul(line, WARP + 1), place),
+            lambda place: low.add(low.mul(line, WARP + _SPARE), place),
         )
         lines = (
             *low.loop(line, first, last, whole),

@@ -13,30 +13,9 @@ from ....dsl import ir
 from ....dsl.ir import build, walk
 from ....dsl.types import I32, I64
 from ... import low
-from ...common.footprint import Effects
-from ...low import Memory
-from ...lowering.axes import slope, unit_steps
 from ...lowering.context import Context, Stage
-from ...middle.values import certain, certain_length, outside
+from ..crosswise import crosswise
 from . import packs
-
-
-def _crosswise(context: Context, nest: ir.Nest, axis: ir.Axis) -> dict[ir.Load, ir.Expr]:
-    """The loads that follow memory along `axis` and not along the last, with their offsets."""
-    written = {getattr(memory, "family", None) for memory in Effects.of(nest).writes}
-    found = {}
-    for stmt in nest.body[: certain_length(nest.body)]:
-        for load in certain(stmt):
-            if not isinstance(load, ir.Load) or load.guard is not None or load.path:
-                continue
-            assert isinstance(load.buffer, Memory)
-            index = outside(load.index[0], nest.body, context.mutable)
-            if index is None or load.buffer.family in written or load.buffer.origin is None:
-                continue
-            step = slope(context, index, nest.axes[-1].var)
-            if slope(context, index, axis.var) in (1, -1) and step and step.constant is None:
-                found[load] = index
-    return found
 
 
 def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
@@ -44,12 +23,9 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     if len(nest.axes) < 2 or not context.tuned or not packs.is_light(context, nest.body):
         return None
     last = nest.axes[-1]
-    if nest.threads or not unit_steps(context, nest.body, last.var):
+    if nest.threads:
         return None
-    other, loads = max(
-        ((axis, _crosswise(context, nest, axis)) for axis in nest.axes[:-1]),
-        key=lambda found: len(found[1]),
-    )
+    other, loads = crosswise(context, nest)
     if not loads or not facts.is_host(context.total(nest.axes, I64)):
         return None
     threads = context.group_size(context.choices.threads)
