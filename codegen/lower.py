@@ -237,7 +237,7 @@ def _polish(context: Context, body: ir.Block) -> ir.Block:
     new = checks.share_checks(checks.hoist_ranges(context, body))
     if context.target.schedule == "gpu":
         new = checks.defer_reports(context, wide.widen(context, new))
-    return body if new == body else clean(new)
+    return clean(new) if new != body else body
 
 
 def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Block:

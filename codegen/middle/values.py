@@ -25,27 +25,38 @@ class Lets:
 
     def __init__(self, body: ir.Block) -> None:
         self.mutable = {stmt.var for stmt in walk.find(body, ir.Assign)}
+        self._values: dict[ir.Var, ir.Expr] = {}  # those that no one has asked about yet
         self._known: dict[ir.Var, Poly] = {}
 
     def see(self, stmt: ir.Stmt) -> None:
         """Notes the variable that `stmt` itself binds."""
         if isinstance(stmt, ir.Let | ir.For | ir.Atomic):
             self._known.pop(stmt.var, None)
+            self._values.pop(stmt.var, None)
         if isinstance(stmt, ir.Let) and is_integer(stmt.var.type):
-            poly = self.poly(stmt.value)
-            if all(isinstance(atom, ir.Var | low.Builtin) for atom in poly.atoms):
-                if self.is_steady(poly.atoms):
-                    self._known[stmt.var] = poly
+            self._values[stmt.var] = stmt.value
 
     @contextmanager
     def inside(self, stmt: ir.Stmt) -> Iterator[None]:
         """For going into a statement after later ones have been seen."""
-        outer = dict(self._known)
+        outer = dict(self._values), dict(self._known)
         self.see(stmt)
         yield
-        self._known = outer
+        self._values, self._known = outer
 
     def poly(self, expr: ir.Expr) -> Poly:
+        waiting = [var for var in walk.find(expr, ir.Var) if var in self._values]
+        while waiting:
+            if (value := self._values.get(waiting[-1])) is None:
+                waiting.pop()
+            elif inputs := [var for var in walk.find(value, ir.Var) if var in self._values]:
+                waiting += inputs
+            else:
+                del self._values[var := waiting.pop()]
+                poly = Poly.of(value, self._known, wrapping=False)
+                if all(isinstance(atom, ir.Var | low.Builtin) for atom in poly.atoms):
+                    if self.is_steady(poly.atoms):
+                        self._known[var] = poly
         return Poly.of(expr, self._known, wrapping=False)
 
     def is_steady(self, tree: object) -> bool:

@@ -13,7 +13,7 @@ stretch at a time. A pack is a private array, which the C compiler keeps in regi
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -67,7 +67,24 @@ class _Edit:
 
 
 def widen(context: Context, body: ir.Block) -> ir.Block:
-    return _Widener(context, body).block(body) if context.tuned else body
+    wanted = context.tuned and _candidates(body)
+    return _Widener(context, body).block(body) if wanted else body
+
+
+def _candidates(tree: object) -> set[ir.Buffer]:
+    """The arrays in global memory that `tree` touches twice, or whose elements have parts."""
+    places = {
+        (access.buffer, access.index)
+        for access in accesses(tree)
+        if getattr(access.buffer, "origin", None)
+    }
+    counts = Counter(memory for memory, _ in places)
+    return {memory for memory, count in counts.items() if count > 1 or _has_parts(memory)}
+
+
+def _has_parts(memory: ir.Buffer) -> bool:
+    dtype = memory.type.dtype
+    return dtype.alignment < dtype.itemsize or isinstance(memory.type, Struct)
 
 
 class _Widener:
@@ -87,16 +104,23 @@ class _Widener:
         return tuple(map(self._enter, out))
 
     def _enter(self, stmt: ir.Stmt) -> ir.Stmt:
-        if not isinstance(stmt, _COMPOUND):
+        if not isinstance(stmt, _COMPOUND) or not _candidates(stmt):
             return stmt
         with self.lets.inside(stmt):
             return map_blocks(stmt, self.block)
 
     def _stretch(self, stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        wanted = _candidates([stmt for stmt in stmts if not isinstance(stmt, _COMPOUND)])
+        if not wanted:
+            return stmts
         lines: defaultdict[object, list[_Touch]] = defaultdict(list)
         for position, stmt in enumerate(stmts):
-            for access in (*certain(stmt), stmt):
-                if not isinstance(access, ir.Load | ir.Store) or not self._may_join(access):
+            for access in (*certain(stmt), stmt) if wanted & walk.names(stmt).keys() else ():
+                if (
+                    not isinstance(access, ir.Load | ir.Store)
+                    or access.buffer not in wanted
+                    or not self._may_join(access)
+                ):
                     continue
                 at = self.lets.poly(access.index[0])
                 line = at - at.offset
@@ -124,9 +148,7 @@ class _Widener:
         """Each pack's first offset, its number of elements, and the accesses that fall in it."""
         memory, line = touches[0].access.buffer, touches[0].line
         assert isinstance(memory, Memory)
-        if memory.type.dtype.alignment < memory.type.dtype.itemsize or isinstance(
-            memory.type, Struct
-        ):
+        if _has_parts(memory):
             for offset in dict.fromkeys(touch.offset for touch in touches):
                 members = [touch for touch in touches if touch.offset == offset]
                 if self._is_wide_struct(memory, members):
