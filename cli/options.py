@@ -37,6 +37,7 @@ def add_mode(parser: argparse.ArgumentParser, flag: str, literal: object) -> Non
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_mode(parser, "--precision", Precision)
     add_mode(parser, "--math", Math)
+    parser.add_argument("--contract", action="store_true", help="compute a * b + c as one fma")
     parser.add_argument(
         "-D",
         dest="define",
@@ -79,7 +80,7 @@ def load_program(file: str, args: argparse.Namespace) -> Program:
 
     def load(names: list[str]) -> Program:
         constants = {name: const_value(defined[name]) for name in names}
-        options = Options(args.precision, args.math, constants=constants)
+        options = Options(args.precision, args.math, constants=constants, contract=args.contract)
         with bad_arguments():
             return Program.load(Path(file), options, LIBRARY, cache.folder())
 

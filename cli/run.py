@@ -70,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
             device=args.device,
             precision=args.precision,
             math=args.math,
+            contract=args.contract,
             sanitize=args.sanitize,
             constants=program.options.constants,
         )

@@ -16,12 +16,16 @@ Math = Literal["ieee", "reproducible", "fast"]
 
 @dataclass(frozen=True)
 class Options:
-    """How a module is compiled. `checks` turns bounds checks on, and `constants` overrides some."""
+    """How a module is compiled. `checks` turns bounds checks on, and `constants` overrides some.
+
+    A pickle from before a field was added lacks it, and reads the default from the class.
+    """
 
     precision: Precision = "single"
     math: Math = "ieee"
     checks: bool = True
     constants: Mapping[str, object] = field(default_factory=dict)
+    contract: bool = False
 
 
 @dataclass(frozen=True)

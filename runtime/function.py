@@ -72,9 +72,9 @@ class Function(binding.Definition):
             raise TypeError(f"{info.name}() must give one number or struct to be called on arrays")
         on_device = binding.backend_of(info, items)
         backend = on_device or backend_for(state.device)
-        # If the module has its own math mode or the sanitizer, the call is not fused with other
+        # If the module has its own arithmetic or the sanitizer, the call is not fused with other
         # operations, which would take on those settings.
-        apart = state.sanitize or program.options.math != "ieee"
+        apart = state.sanitize or program.options.math != "ieee" or program.options.contract
         types = iter(param.type for param in typed.params)
         names: list[str | Function] = [self.__name__]
         texts = []

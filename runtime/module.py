@@ -173,6 +173,7 @@ def build(
     checks: bool = True,
     sanitize: bool = False,
     constants: Mapping[str, Any] | None = None,
+    contract: bool = False,
 ) -> Module:
     """The module of the program that `check` gives for these options."""
     check_spec(device)
@@ -181,7 +182,7 @@ def build(
     if not isinstance(constants, Mapping | None):
         raise TypeError(f"constants must be a dict, not {type(constants).__name__}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}
-    program = check(Options(precision, math, bool(checks), overrides))
+    program = check(Options(precision, math, bool(checks), overrides, bool(contract)))
     return Module(State(Compiled(program), device, _sanitizing(sanitize)))
 
 
@@ -194,10 +195,11 @@ def load(
     checks: bool = True,
     sanitize: bool = False,
     constants: Mapping[str, Any] | None = None,
+    contract: bool = False,
 ) -> Module:
     """Checks a `.gk` file and gives it as a module. No device is opened."""
     check = partial(Program.load, Path(path), library=LIBRARY, cache_dir=cache.folder())
-    return build(check, device, precision, math, checks, sanitize, constants)
+    return build(check, device, precision, math, checks, sanitize, constants, contract)
 
 
 def compile(
@@ -210,6 +212,7 @@ def compile(
     checks: bool = True,
     sanitize: bool = False,
     constants: Mapping[str, Any] | None = None,
+    contract: bool = False,
 ) -> Module:
     """Like `load`, for source in a string. Errors call it `name`."""
     if not isinstance(source, str):
@@ -217,7 +220,7 @@ def compile(
             f"source must be a string, not {type(source).__name__}; gk.load reads files"
         )
     check = partial(Program.from_text, source, name, library=LIBRARY, cache_dir=cache.folder())
-    return build(check, device, precision, math, checks, sanitize, constants)
+    return build(check, device, precision, math, checks, sanitize, constants, contract)
 
 
 def load_builtin(path: Path) -> Module:

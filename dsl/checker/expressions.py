@@ -18,6 +18,7 @@ from . import (
     arrays,
     calls,
     composites,
+    contraction,
     extents,
     indexing,
     lists,
@@ -32,6 +33,7 @@ from . import (
 )
 from .blocks import Block
 from .context import Context
+from .contraction import Product, Term
 from .loose import is_loose
 from .precision import TYPES, DType, computed, element_dtype, fixed_dtype, fixed_shape
 from .refusals import Refusal, suggestion
@@ -65,7 +67,7 @@ def _locate(cx: Context, node: syntax.Expr, store: bool) -> Value:
         case syntax.Literal():
             return node.value
         case syntax.Chain():
-            return lists.as_value(cx, _chain(cx, node))
+            return lists.as_value(cx, contraction.rounded(_chain(cx, node)))
         case syntax.Subscript():
             return _subscript(cx, node, store)
         case syntax.Call():
@@ -215,31 +217,62 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     return arrays.elementwise(cx, partial(scalars.apply, cx, name), *args)
 
 
-def _chain(cx: Context, node: syntax.Chain) -> Value | lists.List:
-    """Evaluates `a + b - c`. If the operators only join and repeat lists, it gives a `List`."""
-    result = _operand(cx, node.operands[0])
-    for op, operand in zip(node.ops, node.operands[1:], strict=True):
+def _chain(cx: Context, node: syntax.Chain, user: str = "") -> Term | lists.List:
+    """Evaluates `a + b - c`. If the operators only join and repeat lists, it gives a `List`.
+
+    `user` is the operator that takes the value. If that contracts, the value may be a `Product`.
+    """
+    result = _operand(cx, node.operands[0], node.ops[0])
+    users = (*node.ops[1:], user)
+    for op, operand, following in zip(node.ops, node.operands[1:], users, strict=True):
         if ordering.has_effects(cx, operand):
             if isinstance(result, lists.List):
                 result = replace(result, items=variables.freeze_all(cx, result.items))
             else:
-                result = ordering.hold(cx, result, [operand])
-        right = _operand(cx, operand)
-        if (joined := lists.combine(cx, op, result, right)) is not None:
+                result = hold(cx, result, [operand])
+        right = _operand(cx, operand, op)
+        a, b = contraction.rounded(result), contraction.rounded(right)
+        if (joined := lists.combine(cx, op, a, b)) is not None:
             result = joined
+            continue
+        a, b = lists.as_value(cx, a), lists.as_value(cx, b)
+        if op == "*" and contraction.applies(cx, following) and _is_number(a) and _is_number(b):
+            result = contraction.multiply(cx, a, b)
         else:
-            values = (lists.as_value(cx, value) for value in (result, right))
-            result = cx.shallow(operate(cx, scalars.BINARY[op], *values))
+            terms = (t if isinstance(t, Product) else v for t, v in ((result, a), (right, b)))
+            result = cx.shallow(join(cx, scalars.BINARY[op], *terms))
     return result
 
 
-def _operand(cx: Context, node: syntax.Expr) -> Value | lists.List:
+def _operand(cx: Context, node: syntax.Expr, user: str) -> Term | lists.List:
     if not isinstance(node, syntax.List | syntax.Chain):
         return evaluate(cx, node)
     with cx.at(node.span):
         if isinstance(node, syntax.List):
             return lists.List(tuple(operands(cx, node.items)))
-        return _chain(cx, node)
+        return _chain(cx, node, user)
+
+
+def term(cx: Context, node: syntax.Expr, user: str) -> Term:
+    """Evaluates an operand of the operator `user`, which may contract with it."""
+    if not contraction.applies(cx, user):
+        return evaluate(cx, node)
+    value = _operand(cx, node, user)
+    return value if isinstance(value, Product) else lists.as_value(cx, value)
+
+
+def hold(cx: Context, value: Term, later: Sequence[syntax.Expr]) -> Term:
+    """As `ordering.hold`, for a term."""
+    if isinstance(value, Product):
+        return contraction.freeze(cx, value)
+    return ordering.hold(cx, value, later)
+
+
+def join(cx: Context, name: str, left: Term, right: Term) -> Value:
+    """As `operate`, for two terms."""
+    if isinstance(left, Product) or isinstance(right, Product):
+        return contraction.add(cx, name, left, right)
+    return operate(cx, name, left, right)
 
 
 def _is_number(value: Value) -> bool:

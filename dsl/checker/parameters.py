@@ -493,7 +493,8 @@ def reduction_of(cx: Context, callee: Def) -> ReductionMark:
     extra = given.keys() - {"identity", "commutative", "exact"}
     if extra or "identity" not in given or len(given) != len(args) + len(keywords):
         raise cx.error(
-            "`@reduction` takes `identity` and, if it is so, `commutative` or `exact`", span=call.span
+            "`@reduction` takes `identity` and, if it is so, `commutative` or `exact`",
+            span=call.span,
         )
     annotations = [param.annotation for param in node.params if not (param.mutable or param.const)]
     binary = len(node.params) == len(annotations) == 2

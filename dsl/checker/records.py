@@ -84,6 +84,7 @@ class Revisions:
     widths: dict[ir.Buffer, Type] = field(default_factory=dict)  # chosen for untyped float arrays
     # By the id of a scatter, the plain update that may replace it; see `updates.keep_precision`.
     precise: dict[int, tuple[ir.Stmt, ir.Buffer, ir.Block]] = field(default_factory=dict)
+    fusing: set[int] = field(default_factory=set)  # those ids whose plain update is an `fma`
     # By the id of a generic struct's value, a function that builds it as another instance.
     inferred: dict[int, tuple[ir.Expr, Callable[[Type], ir.Expr | None]]] = field(
         default_factory=dict

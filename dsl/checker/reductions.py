@@ -24,6 +24,7 @@ from . import (
     scalars,
 )
 from .context import Context
+from .contraction import Product, Term
 from .precision import computed
 from .values import Array, Builtin, Def, Index, Operator, Value, describe
 
@@ -46,8 +47,11 @@ def _operator(cx: Context, op: Value) -> Operator:
     return _NAMED[op.name]
 
 
-def combine(cx: Context, op: Operator, a: Value, b: Value) -> Value:
-    return calls.call(cx, op, (a, b)) if isinstance(op, Def) else expressions.operate(cx, op, a, b)
+def combine(cx: Context, op: Operator, a: Value, b: Term) -> Value:
+    if isinstance(op, str):
+        return expressions.join(cx, op, a, b)
+    assert not isinstance(b, Product)
+    return calls.call(cx, op, (a, b))
 
 
 def reducer(cx: Context, op: Operator, type: Type) -> ir.Reducer:

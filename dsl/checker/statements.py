@@ -243,16 +243,16 @@ def _augmented(cx: Context, node: syntax.Augmented) -> None:
             array = arrays.as_array(cx, target) if holds_fixed else target
             lists.refuse_appending(cx, array, len(node.value.items))
     if not isinstance(target, Place | Array):
-        value = expressions.evaluate(cx, node.value)
-        return bind(cx, node.target, expressions.operate(cx, op, target, value))
+        value = expressions.term(cx, node.value, node.op)
+        return bind(cx, node.target, expressions.join(cx, op, target, value))
     if isinstance(target, Place) and ordering.has_effects(cx, node.value):
         target = places.pinned(cx, target)
         tallies.note(cx, target, op)
         if not (updates.is_outside(cx, target) or updates.is_scatter(cx, target, op)):
             old = ordering.hold(cx, expressions.read(cx, target, node.target))
-            value = expressions.evaluate(cx, node.value)
-            return updates.assign(cx, target, expressions.operate(cx, op, old, value))
-    updates.update(cx, target, op, expressions.evaluate(cx, node.value))
+            value = expressions.term(cx, node.value, node.op)
+            return updates.assign(cx, target, expressions.join(cx, op, old, value))
+    updates.update(cx, target, op, expressions.term(cx, node.value, node.op))
 
 
 # Control

@@ -19,11 +19,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from .. import ir, syntax
+from ..analysis.ownership import doubtful_loops
 from ..analysis.races import touches_own_element
 from ..ir import build, walk
 from ..types import Scalar, Type, is_integer, members, with_width
 from . import (
     arrays,
+    contraction,
     expressions,
     extents,
     handles,
@@ -39,6 +41,7 @@ from . import (
 )
 from .blocks import Block, Nest
 from .context import Context
+from .contraction import Product, Term
 from .loose import is_literal
 from .precision import computed, fixed, fixed_shape, stored
 from .records import Accumulator
@@ -75,10 +78,12 @@ def assign(cx: Context, target: Place | Array, value: Value) -> None:
         variables.store(cx, target, value)
 
 
-def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> None:
+def update(cx: Context, target: Place | Array, op: Operator, value: Term) -> None:
     """`target = op(target, value)`."""
     places.require_writable(cx, target)
     tallies.note(cx, target, op)
+    if isinstance(value, Product):
+        return _add_product(cx, target, op, value)
     outside, scatter = is_outside(cx, target), is_scatter(cx, target, op)
     if isinstance(target.root, ir.Buffer) and not (isinstance(op, Def) or op in _FOLDS):
         outside = False
@@ -103,6 +108,21 @@ def update(cx: Context, target: Place | Array, op: Operator, value: Value) -> No
     else:
         assert isinstance(op, str)
         _scatter(cx, target, op, value)
+
+
+def _add_product(cx: Context, target: Place | Array, op: Operator, product: Product) -> None:
+    """`+=` or `-=` as an `fma`. A reduction or a scatter has no old value at hand, so it rounds."""
+    scatter = is_scatter(cx, target, op)
+    if is_outside(cx, target) or (scatter and isinstance(target, Array) and target.gather):
+        return update(cx, target, op, product.value)
+    if isinstance(target, Array) and arrays.is_array(product.value):
+        extents.require_fit(cx, arrays.as_array(cx, product.value).shape, target.shape)
+    with cx.gather() as plain:
+        assign(cx, target, reductions.combine(cx, op, places.read(cx, target), product))
+    if not scatter:
+        return cx.splice(plain)
+    with _unless_apart(cx, target, plain, fuses=True):
+        update(cx, target, op, product.value)
 
 
 def _as_updates(
@@ -151,11 +171,15 @@ def try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
     cx.splice(block)
     if isinstance(target, Place) and ordering.has_effects(cx, value):
         target = places.pinned(cx, target)
-    values = expressions.operands(cx, [operand for _, operand in terms])
     ops = [op for op, _ in terms]
+    values = _operands(cx, ops[0], [operand for _, operand in terms])
+    fuses = any(isinstance(value, Product) for value in values)
     several = len(terms) > 1 and not is_outside(cx, target)
     if several:
-        values = list(variables.freeze_all(cx, values))
+        values = [
+            contraction.freeze(cx, v) if isinstance(v, Product) else variables.freeze(cx, v)
+            for v in values
+        ]
         with cx.gather() as plain:
             result = expressions.read(cx, target, node)
             for op, operand in zip(ops, values, strict=True):
@@ -165,11 +189,24 @@ def try_update(cx: Context, node: syntax.Expr, value: syntax.Expr) -> bool:
             cx.splice(plain)
             return True
         # One scatter per term keeps the order of the arithmetic, but rounds after each term.
-        several = isinstance(target, Array) or _rounds_early(target, result)
-    with _unless_apart(cx, target, plain) if several else nullcontext():
+        several = fuses or isinstance(target, Array) or _rounds_early(target, result)
+    with _unless_apart(cx, target, plain, fuses) if several else nullcontext():
         for op, operand in zip(ops, values, strict=True):
-            update(cx, target, op, operand)
+            update(cx, target, op, contraction.rounded(operand) if several else operand)
     return True
+
+
+def _operands(cx: Context, op: Operator, nodes: list[syntax.Expr]) -> list[Term]:
+    """Evaluates the operands of one or more updates, of which `op` is the first."""
+    symbol = scalars.SYMBOLS.get(op, "") if isinstance(op, str) else ""
+    if not contraction.applies(cx, symbol):
+        return [*expressions.operands(cx, nodes)]
+    terms: list[Term] = []
+    for k, node in enumerate(nodes):
+        if ordering.has_effects(cx, node):
+            terms = [expressions.hold(cx, term, nodes[k:]) for term in terms]
+        terms.append(expressions.term(cx, node, symbol))
+    return terms
 
 
 # Whole arrays
@@ -349,8 +386,13 @@ def _rounds_early(place: Place | Array, result: Value) -> bool:
 
 
 @contextmanager
-def _unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[None]:
-    """Emits scatters, which `keep_precision` replaces with `plain` if iterations cannot collide."""
+def _unless_apart(
+    cx: Context, target: Place | Array, plain: Block, fuses: bool = False
+) -> Iterator[None]:
+    """Emits scatters, which `keep_precision` replaces with `plain` if iterations cannot collide.
+
+    `fuses` says that `plain` contracts a product.
+    """
     assert isinstance(target.root, ir.Buffer)
     with cx.gather() as block:
         yield
@@ -358,11 +400,16 @@ def _unless_apart(cx: Context, target: Place | Array, plain: Block) -> Iterator[
         cx.revisions.precise.pop(id(inner), None)
     for k, stmt in enumerate(block.stmts):
         cx.revisions.precise[id(stmt)] = stmt, target.root, () if k else tuple(plain.stmts)
+    if fuses and not (isinstance(target, Array) and target.gather):
+        cx.revisions.fusing.update(map(id, block.stmts))
     cx.block.stmts += block.stmts  # not spliced, so that nothing later uses their variables
 
 
 def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
-    """Turns scatters that round early into plain updates, if each iteration has its own element."""
+    """Turns scatters that round early into plain updates, if each iteration has its own elements.
+
+    Such a scatter rounds its term to the element's type, or rounds a product that could be fused.
+    """
     stmts = walk.find(nest, ir.Stmt) if cx.revisions.precise else ()
     found = [cx.revisions.precise[id(stmt)] for stmt in stmts if id(stmt) in cx.revisions.precise]
     if not found:
@@ -370,6 +417,16 @@ def keep_precision(cx: Context, nest: ir.Nest) -> ir.Nest:
     kernel = ir.Kernel("", tuple(walk.free(nest)), (nest,))
     own = {b for b in {buffer for _, buffer, _ in found} if touches_own_element(kernel, b)}
     plain = {id(stmt): block for stmt, buffer, block in found if buffer in own}
+    # A product also fuses where an iteration has several elements, as `f[i, 0]` and `f[i, 1]`.
+    fusing = [entry for entry in found if id(entry[0]) in cx.revisions.fusing]
+    if fusing and not walk.holds(nest, ir.View):
+        met = {
+            buffer
+            for loop in doubtful_loops((nest,), all_updates=True)
+            for buffer, accesses in loop.accesses.items()
+            if loop.apart(accesses) != build.TRUE
+        }
+        plain |= {id(stmt): block for stmt, buffer, block in fusing if buffer not in met}
     return walk.rewrite(nest, lambda node: plain.get(id(node), node))
 
 

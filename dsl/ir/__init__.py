@@ -106,11 +106,15 @@ class Const(Expr):
 
 @node
 class Op(Expr):
-    """An operation of `ops.OPERATIONS`. `exact` marks arithmetic or a cast proved not to wrap."""
+    """An operation of `ops.OPERATIONS`. `exact` marks arithmetic or a cast proved not to wrap.
+
+    `fusable` marks a product for `build.contracted`, and means nothing after the pass `widths`.
+    """
 
     name: str
     args: tuple[Expr, ...]
     exact: bool = False
+    fusable: bool = False
 
 
 @node

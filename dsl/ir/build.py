@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..types import BOOL, I64, Fixed, Scalar, Type, is_integer, member_type, members
+from ..types import BOOL, F32, F64, I64, Fixed, Scalar, Type, is_integer, member_type, members
 from . import ops, walk
 
 TRUE = ir.Const(BOOL, True)
@@ -132,6 +132,19 @@ def op(name: str, *args: ir.Expr | int, exact: bool = False) -> ir.Expr:
         if len(constants) == len(operands):
             return _fold(name, result, constants)
     return _trivial(name, operands) or ir.Op(result, name, operands, exact)
+
+
+def contracted(value: ir.Expr) -> ir.Expr:
+    """A sum or difference with a `fusable` operand as an `fma`. If both are, the right one wins."""
+    if not (isinstance(value, ir.Op) and value.name in ("add", "sub") and value.type in (F32, F64)):
+        return value
+    left, right = value.args
+    if isinstance(right, ir.Op) and right.fusable:
+        a, b = right.args
+        return op("fma", op("neg", a) if value.name == "sub" else a, b, refold(left))
+    if isinstance(left, ir.Op) and left.fusable:
+        return op("fma", *left.args, op("neg", right) if value.name == "sub" else right)
+    return value
 
 
 def cast(value: ir.Expr, to: Type, *, exact: bool = False) -> ir.Expr:

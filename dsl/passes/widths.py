@@ -196,4 +196,5 @@ class _Writer:
         )
         if isinstance(new, ir.Call):
             new = replace(new, function=self._function(new.function, wide))
-        return replace(new, type=with_width(new.type, wide)) if is_untyped(new.type) else new
+        new = replace(new, type=with_width(new.type, wide)) if is_untyped(new.type) else new
+        return build.contracted(new)  # only now is it known whether a product has its sum's type

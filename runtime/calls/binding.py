@@ -129,7 +129,7 @@ class Modules:
         if guest is self._own:
             return DefRef(definition.__name__)
         if guest not in self.guests:
-            for option in ("precision", "math", "checks"):
+            for option in ("precision", "math", "checks", "contract"):
                 ours, theirs = (
                     getattr(c.program.options, option) for c in (compiled, guest.compiled)
                 )

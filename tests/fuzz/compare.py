@@ -114,7 +114,8 @@ class Case:
         return self._wanted[number]
 
     def _judge(self, call):
-        if not self.program.scatters_floats:
+        # Both scatters and contraction depend on what gk can prove, which the oracle does not know.
+        if not (self.program.scatters_floats or self.program.options["contract"]):
             try:
                 return "oracle", call.run_as_python(self.oracle)
             except FAILURES as error:

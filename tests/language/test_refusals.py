@@ -129,7 +129,10 @@ def test_refusals(body, text):
         ("kernel f(a: mut f32):\n    pass", "cannot take it as `mut`"),
         ("@reduction(identity=0.5)\ndef g(a: i32, b: i32):\n    return a", "expected i32"),
         ("@reduction(0, exact=1)\ndef g(a: i32, b: i32):\n    return a", "`exact` must be True"),
-        ("@reduction(0, False, exact=True)\ndef g(a: i32, b: i32):\n    return a", "is commutative"),
+        (
+            "@reduction(0, False, exact=True)\ndef g(a: i32, b: i32):\n    return a",
+            "is commutative",
+        ),
         ("@reduction(identity=0)\ndef g(a: i32):\n    return a", "(a: T, b: T)"),
         ("@inline\ndef g(a: i32):\n    return a", "only decorator"),
         ("from std.reduce import summ", "did you mean `sum`"),

@@ -139,6 +139,7 @@ class _Generator(Loops):
         kernel = "\n".join([f"kernel run({listed}){returns}:", *self.lines])
         options = {"precision": self.precision, "math": self.math}
         options["checks"] = bool(self.risk) or not self.chance(0.1)
+        options["contract"] = self.chance(0.05)
         source = "\n\n".join([*self.declarations.values(), kernel]) + "\n"
         straight = not re.search(r"^ +(if|while|for \w+ in range)\b", source, re.MULTILINE)
         rank = self.rank * self.single
