@@ -204,13 +204,17 @@ def test_vendor_functions_are_close_and_never_folded(name):
     args = [1.25 if name == "acosh" else 0.75, 2.5][: ops.OPERATIONS[name].arity]
     for type in FLOATS:
         [found] = ops.apply(name, type, [np.array([a], type.dtype) for a in args])
-        right = nearest(getattr(math, name)(*args), type)
+        if name == "rsqrt":  # which the interpreter rounds twice, as a CPU does
+            right = nearest(1 / nearest(math.sqrt(*args), F64 if type is F64 else F32), type)
+        else:
+            right = nearest(getattr(math, name)(*args), type)
         assert found == pytest.approx(right, rel=1e-15 if type is F64 else 0, abs=0)
         assert isinstance(build.op(name, *(ir.Const(type, a) for a in args)), ir.Op)
 
 
 def test_the_remaining_operations():
-    agree("rsqrt", F32, F32, {4: 0.5, 0: inf, inf: 0.0}.get, [(4.0,), (0.0,), (inf,)])
+    with np.errstate(divide="ignore"):
+        assert ops.apply("rsqrt", F32, [np.array([4, 0, inf], "f4")]).tolist() == [0.5, inf, 0]
     agree("nextafter", F64, F64, math.nextafter, everything("nextafter", F64))
     agree("spread", I64, I64, lambda i, n: 0 if n == 1 else i, [(5, 1), (5, 9)])
     agree("unravel", I64, I64, lambda k, *_: k // 4 % 3, [(k, 4, 3) for k in range(24)])
