@@ -290,6 +290,9 @@ def tidy(node: ir.Expr) -> ir.Expr:
     offset = inner_offset + outer_offset
     if not outer_offset or abs(offset) >= 2**31:
         return node
+    if not inner_offset and isinstance(node, ir.Op) and node.args[0] is inner:
+        if node.name == ("add" if offset > 0 else "sub"):  # it is in this form already
+            return node
     return build.op("add" if offset >= 0 else "sub", base, abs(offset), exact=True)
 
 

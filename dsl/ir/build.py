@@ -253,16 +253,26 @@ def plain_update(scatter: ir.Scatter) -> ir.Store:
 
 
 def refold(node: Any) -> Any:
-    """Folds a node again after its children changed. For use with `walk.rewrite`."""
-    match node:
-        case ir.Op(name="cast"):
-            return cast(node.args[0], node.type, exact=node.exact)
-        case ir.Op() if node.name in ops.OPERATIONS:
-            return op(node.name, *node.args, exact=node.exact)
-        case ir.Select():
-            return select(node.condition, node.then, node.otherwise)
-        case ir.Make():
-            return make(node.type, node.items)
-        case ir.Member(guard=None):
-            return reduce(member, node.path, node.value)
+    """Folds a node again after its children changed. For use with `walk.rewrite`.
+
+    A node that does not fold is returned itself, so that the statements around it are not copied.
+    """
+    kind = type(node)
+    if kind is ir.Op:
+        first, last = node.args[0], node.args[-1]
+        if node.name == "cast":
+            plain = type(first) not in (ir.Const, ir.Op) and first.type != node.type
+            return node if plain else cast(first, node.type, exact=node.exact)
+        row = ops.OPERATIONS.get(node.name)
+        if row and not row.vendor and all(type(arg) is ir.Const for arg in node.args):
+            return op(node.name, *node.args)
+        simple = ir.Const in (type(first), type(last)) or first == last
+        return (row and simple and _trivial(node.name, node.args)) or node
+    if kind is ir.Select:
+        new = select(node.condition, node.then, node.otherwise)
+        return node if type(new) is ir.Select and new.condition is node.condition else new
+    if kind is ir.Make:
+        return make(node.type, node.items)
+    if kind is ir.Member and node.guard is None:
+        return reduce(member, node.path, node.value)
     return node

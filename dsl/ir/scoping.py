@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from operator import is_
 
 from .. import ir
 from ..span import Span
@@ -24,7 +25,12 @@ def blocks_of(stmt: ir.Stmt) -> dict[str, ir.Block]:
 
 
 def with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:
-    return replace(stmt, **blocks) if blocks else stmt  # type: ignore[arg-type]
+    """An unchanged statement is returned itself, with what `walk` has already found in it."""
+    for name, block in blocks.items():
+        old = getattr(stmt, name)
+        if len(old) != len(block) or not all(map(is_, old, block)):
+            return replace(stmt, **blocks)  # type: ignore[arg-type]
+    return stmt
 
 
 def header(stmt: ir.Stmt) -> ir.Stmt:
