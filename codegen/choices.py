@@ -60,6 +60,7 @@ class Choices:
         ((8, 4), 8),
         ((4, 4), 16),
     )
+    tiles_reductions: bool = True  # whether a parallel reduction of that shape is tiled too
     transposed_side: int = 64  # of the square that a group transposes
 
     # Rows of uneven length, on a GPU
@@ -82,6 +83,7 @@ class Choices:
     register_level_bytes: int = 16  # the largest level that such a stack may have
 
     # Nested parallel loops, on a GPU
+    bundled_warps: int = 8  # groups of one warp that are started as one group
     light_turns: int = 8  # iterations of a long and light inner loop that each thread takes
     unrolled_turns: int = 16  # up to this many iterations for each thread, the loop may be unrolled
     held_bytes: int = 8  # bytes for each iteration, in all the rows that stay in registers

@@ -112,6 +112,11 @@ class Barrier(ir.Stmt):
 
 
 @ir.node
+class WarpBarrier(Barrier):
+    """The same for the threads of one warp alone."""
+
+
+@ir.node
 class Pragma(ir.Stmt):
     """Tells the C compiler how to treat the loop that follows."""
 
@@ -174,6 +179,7 @@ class EntryPoint:
     has_tables: bool
     has_faults: bool
     body: ir.Block
+    resident: int = 1  # as in `Stage`
 
 
 # Scatters of 64-bit integers that can be made of two 32-bit atomics.

@@ -35,7 +35,7 @@ from .middle.views import copy_small_views
 from .plan import Entry, Sample, Site, Value, Variant
 from .schedules import forms
 from .schedules.cpu import chunks, vectors
-from .schedules.gpu import groups, ragged, wide
+from .schedules.gpu import groups, ragged, warps, wide
 from .schedules.gpu import schedule as gpu
 from .target import Target
 
@@ -110,7 +110,7 @@ def lower_into(
         grid = (*stage.grid, build.index(1), build.index(1))[:3]
         x, y, z = (context.facts.on_host(low.to(count, I64)) for count in grid)
         entry = Entry(name, arguments, (), stage.threads, (x, y, z), storage.extra_bytes(code))
-        entries.append((point, entry))
+        entries.append((replace(point, resident=stage.resident), entry))
     variant = Variant(
         "",
         context.facts.guard,
@@ -227,7 +227,7 @@ def _schedule(
     assert not sequel
     if group:
         return ragged.stages(context, before, nest) or [
-            groups.stage(context, before, nest, threads, placed.turns)
+            warps.bundled(context, groups.stage(context, before, nest, threads, placed.turns))
         ]
     return [(gpu.map_stage if on_gpu else chunks.map_stage)(context, before, nest)]
 

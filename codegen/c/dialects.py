@@ -26,7 +26,7 @@ class Dialect:
     vectors: bool = False  # it has OpenCL's vector types, such as `float8`
     function: str
     cold_function: str  # one that is not inlined
-    entry: str  # takes `threads`, and `hint`
+    entry: str  # takes `threads`, `hint`, and `resident`, which is empty or like ", 2"
     free_entry: str  # when the driver chooses the size of groups
     scalar_hint: str = ""  # the `hint` that keeps a compiler from vectorising across work-items
     offsets: bool = False  # an array arrives as its allocation and an offset, not as one pointer
@@ -58,6 +58,7 @@ class Dialect:
     # Threads
     builtins: Mapping[str, str]  # by `low.Builtin.name`; each takes `axis`
     barrier: str
+    warp_barrier: str = ""  # for a target with `shuffles`
     shuffle: str = ""  # returns the variable `name` of the thread `distance` further on in the warp
     shuffled_types: tuple[str, ...] = ()  # those that `shuffle` takes whole; others go word by word
     atomics: Mapping[tuple[str, int], str]  # by the operation and the width of its integers
@@ -98,13 +99,14 @@ CUDA = Dialect(
     float_suffix="f",
     function="static __device__ inline",
     cold_function="static __device__ __noinline__",
-    entry='extern "C" __global__ void __launch_bounds__({threads})',
+    entry='extern "C" __global__ void __launch_bounds__({threads}{resident})',
     free_entry='extern "C" __global__ void',
     table="static __device__ const",
     restrict="__restrict__",
     pointer_space={"global": "", "shared": "", "private": ""},
     shared="__shared__",
     barrier="__syncthreads();",
+    warp_barrier="__syncwarp();",
     builtins={
         "thread": "threadIdx.x",
         "threads": "blockDim.x",
@@ -169,6 +171,7 @@ OPENCL = Dialect(
     pointer_space={"global": "__global ", "shared": "__local ", "private": ""},
     shared="__local",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    warp_barrier='asm volatile("bar.warp.sync -1;" ::: "memory");',
     builtins={
         "thread": "get_local_id(0)",
         "threads": "get_local_size(0)",

@@ -130,7 +130,8 @@ class Printer:
         # work-items as well is slow, and at times crashes.
         hint = dialect.scalar_hint if self.target.vectorises_items else ""
         head = dialect.entry if entry.threads else dialect.free_entry
-        head = head.format(threads=entry.threads, hint=hint)
+        resident = f", {entry.resident}" if entry.resident > 1 else ""
+        head = head.format(threads=entry.threads, hint=hint, resident=resident)
         listed = "".join(
             f"\n    {type} {name}{',' * (k < len(params))}{notes.get(name, '')}"
             for k, (name, type) in enumerate(params.items(), 1)

@@ -244,7 +244,8 @@ class Statements:
             case low.Exit():
                 self.line("return;")
             case low.Barrier():
-                barrier = self.unit.dialect.barrier
+                dialect = self.unit.dialect
+                barrier = dialect.warp_barrier if type(stmt) is low.WarpBarrier else dialect.barrier
                 if not self.lines or self.lines[-1][0] != "    " * self._depth + barrier:
                     self.line(barrier)
             case low.Evaluate():

@@ -30,6 +30,7 @@ class Stage:
     body: ir.Block
     threads: int
     grid: tuple[ir.Expr, ...]
+    resident: int = 1  # the compiler should leave registers for this many groups at a time
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ from ..lowering.axes import slope
 from ..lowering.context import Context
 from ..middle.values import is_arithmetic
 
+_FEWEST_TURNS = 8
+
 Dims = Sequence[tuple[ir.Var, int]]
 # Runs a block for every value of some variables, given with their counts. The last is the lane.
 Tiler = Callable[[ir.Block, Dims], ir.Block]
@@ -93,7 +95,10 @@ class Jam:
     def _is_shared(self, loop: ir.For) -> bool:
         bounds = (loop.start, loop.stop, loop.step)
         uniform = is_arithmetic(bounds) and not self.varies(bounds)
-        return uniform and not escapes(loop.body) and has_long_loop(loop)
+        # A loop that must be unrolled is part of a segment, and so is one of very few turns.
+        start, stop = build.value_of(loop.start), build.value_of(loop.stop)
+        long = has_long_loop(loop) or (not loop.unroll and stop - start >= _FEWEST_TURNS)
+        return uniform and not escapes(loop.body) and long
 
     def _parts(self, block: ir.Block) -> Iterator[ir.Block | ir.Let | ir.For]:
         """Segments, shared loops, and the lets that are the same in the whole tile."""

@@ -7,7 +7,7 @@ The thread folds four neighbouring runs at a time, joins them in a tree, and put
 from __future__ import annotations
 
 from ...dsl import ir
-from ...dsl.ir import order, walk
+from ...dsl.ir import build, order, walk
 from ...dsl.types import I32
 from .. import low
 from ..common import folds
@@ -30,6 +30,45 @@ def whole(context: Context, nest: ir.Nest) -> ir.Block:
     rounds = context.let("rounds", low.power_of_two(low.ceil_div(runs, RUNS)), out)
     work, results = stretch(context, nest, total, low.to(0, total.type), rounds, rounds, spread)
     return (*out, *work, *(ir.Let(r.var, value.get()) for r, value in results.items()))
+
+
+def term_by_term(nest: ir.Nest, most: int) -> ir.Block:
+    """A nest of up to `most` iterations as one plain loop, which tiling can take apart.
+
+    `most` is at most `order.LANES`, so the order is a single tree. Its stack is a variable for each
+    level. Term `k` joins the levels whose bits are set at the low end of `k`, and the result waits
+    on the next.
+    """
+    (axis,) = nest.axes
+    terms, start = folds.accumulators(nest)
+    out: list[ir.Stmt] = []
+    pushes: list[ir.Stmt] = []
+    results: list[ir.Stmt] = []
+
+    def has_bit(value: ir.Expr, level: int) -> ir.Expr:
+        return build.op("ne", build.op("and", value, 1 << level), 0)
+
+    for reduction, term in terms.items():
+        reducer, levels = reduction.reducer, []
+        for level in range(most.bit_length()):
+            waiting, declare = folds.variable(
+                f"{reduction.var.name}_{1 << level}", reducer.identity
+            )
+            levels.append(waiting)
+            out += declare
+        push: ir.Block = (levels[-1].set(term.get()),)
+        for level, waiting in reversed(list(enumerate(levels[:-1]))):
+            carry = term.set(folds.combine(reducer, waiting.get(), term.get()))
+            push = low.when(has_bit(axis.var, level), (carry, *push), (waiting.set(term.get()),))
+        pushes += push
+        total, declare = folds.variable(reduction.var.name, reducer.identity)
+        results += declare
+        for level, waiting in enumerate(levels):
+            join = total.set(folds.combine(reducer, waiting.get(), total.get()))
+            results += low.when(has_bit(axis.count, level), (join,))
+        results.append(ir.Let(reduction.var, total.get()))
+    body = (*start, *folds.fold_into(nest, terms), *pushes)
+    return (*out, *low.loop(axis.var, 0, axis.count, body), *results)
 
 
 def has_one_order(nest: ir.Nest) -> bool:

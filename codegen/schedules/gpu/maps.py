@@ -63,6 +63,12 @@ def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
     stores = [s for s in body if isinstance(s, ir.Store) and slope(context, s.index[0], var) == 1]
     if sum(getattr(s.buffer, "space", "") == "global" and s not in marching for s in stores) > 1:
         return 1
+    # So would a thread's loads of a long row, once its neighbour's row is several rows further on.
+    apart = {
+        a for a in packs.streams(context, body) if slope(context, a.index[0], var) not in (0, 1, -1)
+    }
+    if sum(access.buffer.type.dtype.itemsize for access in apart) > 2 * context.choices.pack_bytes:
+        return 1
     counts = [packs.per_pack(context, access.buffer) for access in marching]
     return max(min(counts), min(4, max(counts))) if counts else 1
 
@@ -282,7 +288,13 @@ def _rows(context: Context, nest: ir.Nest, body: ir.Block, width: int) -> list[i
     counts = choices.stencil_box if len(wanted) == 2 else (choices.stencil_rows,)
     for k, count in zip(wanted, counts, strict=False):
         rows[k] = count
-    if not wanted and (nest.reductions or (width == 1 and streams)):
+    # In a table of pairs, every row reads the same elements for its column.
+    shared = [
+        poly
+        for _, poly in streams
+        if nest.axes[-1].var in poly.atoms and axes[-1].var not in poly.atoms
+    ]
+    if not wanted and (nest.reductions or (width == 1 and streams) or len(shared) > 2):
         wanted, rows[-1] = [len(axes) - 1], choices.plain_rows
     words = sum(-(-memory.type.dtype.itemsize // 4) for memory in {memory for memory, _ in streams})
     most = min(choices.tile_words // max(words, 1), choices.tile_nodes // walk.size(body))

@@ -131,7 +131,9 @@ def _choose(context: Context, nest: ir.Nest, product: _Product) -> _Shape | None
             for o in set(product.operands.values())
         )
         registers = each[0] * each[1] * product.jam.held_bytes
-        if shared > context.shared_left or registers > choices.tile_bytes:
+        # The smallest tile may keep more, since not all that it keeps need be live at once.
+        smallest = each == choices.product_tiles[-1][0]
+        if shared > context.shared_left or registers > choices.tile_bytes * (2 if smallest else 1):
             continue
         size = shape.lines(0) * shape.lines(1)
         roomy = [low.compare("ge", total, context.scaled(size * context.target.units * 3 // 2))]
@@ -139,7 +141,7 @@ def _choose(context: Context, nest: ir.Nest, product: _Product) -> _Shape | None
             low.compare("ge", side.count, context.scaled(shape.lines(k) * 3 // 4))
             for k, side in enumerate(product.sides)
         )
-        if each == choices.product_tiles[-1][0] or facts.ask_all(roomy):
+        if smallest or facts.ask_all(roomy):
             return shape
     return None
 
@@ -221,11 +223,18 @@ class _Tiling:
             f"a group takes {shape.lines(0)} by {shape.lines(1)} iterations, "
             f"with {names} in shared memory"
         )
+        kept = shape.each[0] * shape.each[1] * self.product.jam.held_bytes
         context.fenced.update(operand.memory for operand in self.tiles)
         context.offer(product_tiles=((shape.each, 24 - shape.depth),))
         context.offer(product_tiles=context.choices.product_tiles[-1:])
         declarations = (declare for _, declare in self.tiles.values())
-        return Stage("", (*before, *declarations, *body), shape.threads, (launched,))
+        return Stage(
+            "",
+            (*before, *declarations, *body),
+            shape.threads,
+            (launched,),
+            2 if kept <= context.choices.tile_bytes else 1,
+        )
 
     def _each(self, code: ir.Block) -> ir.Block:
         for var, count in reversed(self.dims):

@@ -130,7 +130,8 @@ def in_one_thread(context: Context, body: ir.Block, by_rows: bool) -> ir.Block:
     """Turns into sequential loops the inner parallel loops that a single thread should run.
 
     Those are the ones at a third level, which only fusion makes; and a row's reduction, if the rows
-    are many and all read the same elements, as in a search for the nearest of some centres.
+    are many and read the same elements, as in a search for the nearest of some centres or in a
+    table of distances.
     """
     before, nest, after = split(body)
     if nest is None:
@@ -147,9 +148,41 @@ def in_one_thread(context: Context, body: ir.Block, by_rows: bool) -> ir.Block:
     rows = as_rows(context, body) if by_rows else None
     if rows and rows.axes and one_thread.has_one_order(rows.nest) and _share_terms(context, rows):
         inner = walk.rewrite(nest.body, alone)
+    elif rows and _is_product(context, rows) and (loop := _as_one_loop(context, rows.nest)):
+        context.offer(tiles_reductions=False)
+        inner = (*rows.before, *loop, *rows.after)
     else:
         inner = walk.map_children(nest.body, deeper)
     return body if inner is nest.body else (*before, replace(nest, body=inner), *after)
+
+
+def _is_product(context: Context, rows: Rows) -> bool:
+    """Whether there are many rows, and each load serves a whole line of them."""
+    if len(rows.axes) < 2 or len(rows.nest.axes) != 1 or not context.choices.tiles_reductions:
+        return False
+    other, last = rows.axes[-2:]
+    loads = [context.poly(load.index[0]).atoms for load in walk.find(rows.nest, ir.Load)]
+    if not all(isinstance(atom, ir.Var) for atoms in loads for atom in atoms):
+        return False
+    if {(other.var in atoms, last.var in atoms) for atoms in loads} - {(False, False)} != {
+        (True, False),
+        (False, True),
+    }:
+        return False
+    tests = [low.compare("ge", axis.count, context.scaled(32)) for axis in (other, last)]
+    tests.append(
+        low.compare(
+            "ge", context.total(rows.axes, I64), context.scaled(2048 * context.target.units)
+        )
+    )
+    return context.facts.ask_all(tests)
+
+
+def _as_one_loop(context: Context, nest: ir.Nest) -> ir.Block | None:
+    if all(reduction.reducer.exact for reduction in nest.reductions):
+        return one_thread.whole(context, nest)
+    short = context.facts.at_most(nest.axes[0].count, order.LANES)
+    return one_thread.term_by_term(nest, order.LANES) if short else None
 
 
 def _share_terms(context: Context, rows: Rows) -> bool:
