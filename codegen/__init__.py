@@ -18,6 +18,7 @@ These words have one meaning throughout:
 - turn: one time round a loop. A step is one advance of a loop's index, or the size of that advance.
 - scratch: global memory that the host allocates for one launch. A slot is the part of it that
   belongs to one thread or one group.
+- tile: a block of iterations that one thread or one group runs together, or the elements they read.
 - family: arrays that may share storage.
 - exact: an exact operation is known not to wrap. An exact reduction gives the same result in any
   order, as an integer sum does.
