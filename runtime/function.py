@@ -76,7 +76,7 @@ class Function(binding.Definition):
         # operations, which would take on those settings.
         apart = state.sanitize or program.options.math != "ieee"
         types = iter(param.type for param in typed.params)
-        names: list[str | Function] = [self.__name__]
+        names: list[str | binding.Definition] = [self.__name__]
         texts = []
         operands: list[Any] = []
         kinds: list[dtypes.DType] = []
@@ -106,9 +106,6 @@ class Function(binding.Definition):
             result.stored()
         return result if on_device else np.asarray(result)[()]
 
-    def __repr__(self) -> str:
-        return f"<gk def {self.__name__} of {self._compiled.program.name}>"
-
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)
 
@@ -124,14 +121,14 @@ def _cannot_wait(typed: ir.Kernel) -> bool:
     return asserts or bool(typed.uniforms) or walk.holds(tuple(trees), ir.Print)
 
 
-def _literal(value: Any, names: list[str | Function], modules: binding.Modules) -> str:
+def _literal(value: Any, names: list[str | binding.Definition], modules: binding.Modules) -> str:
     """A `const` argument as source. A def is passed by its place among the `names`.
 
     Another module's def is listed as itself, since its name means nothing in this module.
     """
     if isinstance(value, DefRef):
         guest, name = modules.owner(value.name)
-        names.append(getattr(guest.module, name) if guest in modules.guests else name)
+        names.append(binding.Definition(guest, name) if guest in modules.guests else name)
         return f"{{f[{len(names) - 1}]}}"
     if isinstance(value, tuple):
         return f"({''.join(f'{_literal(item, names, modules)}, ' for item in value)})"

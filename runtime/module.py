@@ -75,7 +75,8 @@ class Module:
         names, defaults = vars(self), program.struct_defaults
         names["__doc__"] = program.doc
         names.update({name: Function(state, name) for name in program.defs})
-        names.update({name: _present(value, defaults) for name, value in program.constants.items()})
+        for name, value in program.constants.items():
+            names[name] = _present(binding.with_module(value, state), defaults)
         for name, info in program.structs.items():
             if info.type is None:
                 names[name] = _GenericStruct(state, name)
@@ -156,6 +157,8 @@ def _sanitizing(asked: bool) -> bool:
 
 def _override(value: Any) -> Any:
     """A constant's new value, copied, since kernels are compiled later."""
+    if isinstance(value, binding.Definition):
+        raise TypeError(f"constants cannot hold {value!r}; pass it for a const parameter instead")
     if isinstance(value, structs.StructValue):
         return np.array(value)
     if isinstance(value, Mapping):

@@ -25,11 +25,29 @@ _PLAIN = (*NUMBERS, np.generic, StructValue, Mapping, list, tuple)
 TYPED = (*NUMBERS, np.number, np.bool_, StructValue, Array)
 
 
+@dataclass(unsafe_hash=True)
 class Definition:
-    """One of a module's defs, as far as binding needs to know it. See function.py."""
+    """A def together with its module. `__name__` is the def's `DefRef.name` in that module."""
 
-    __name__: str
     _state: State
+    __name__: str
+
+    def __repr__(self) -> str:
+        return f"<gk def {self.__name__} of {self._state.compiled.program.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_definition, (self._state.module, self.__name__)
+
+
+def _unpickle_definition(module: Any, name: str) -> Definition:
+    return Definition(module._Module__state, name)
+
+
+def with_module(value: Any, state: State) -> Any:
+    """A constant of a module, with each def in it tied to that module."""
+    if isinstance(value, tuple):
+        return tuple(with_module(item, state) for item in value)
+    return Definition(state, value.name) if isinstance(value, DefRef) else value
 
 
 def arrange(info: KernelInfo, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

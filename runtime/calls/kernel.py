@@ -61,7 +61,7 @@ class Kernel:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return _signature(self._info)
+        return _signature(self._info, self._state)
 
     def _bind(
         self, bounds: Sequence[int], items: list[Any]
@@ -199,13 +199,13 @@ class _Text(str):
         return self
 
 
-def _signature(info: KernelInfo) -> inspect.Signature:
+def _signature(info: KernelInfo, state: State) -> inspect.Signature:
     make = inspect.Parameter
     parameters = [
         make(
             param.name + "_" * keyword.iskeyword(param.name),
             make.POSITIONAL_OR_KEYWORD,
-            default=param.default if param.has_default else make.empty,
+            default=binding.with_module(param.default, state) if param.has_default else make.empty,
             annotation=_Text(param.annotation),
         )
         for param in info.params

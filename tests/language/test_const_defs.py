@@ -1,5 +1,6 @@
 """A def that is passed to another module's kernel keeps its own constants, uniforms and imports."""
 
+import inspect
 import pickle
 
 import gk
@@ -108,3 +109,37 @@ def test_a_default_is_the_def_of_the_file_that_wrote_it(device, tmp_path):
     m = gk.load(main)
     assert (after(m.f, device), after(m.f, device, m.g)) == (2, 101)
     assert m.through(gk.full(1, 1, np.float32, device=device)).item() == 2
+
+
+def _with_defs_in_constants(folder, k):
+    """A module whose `g` adds k, and whose imported `add` adds 10 * k."""
+    folder.mkdir()
+    (folder / "lib.gk").write_text(f"def add(v: f32):\n    return v + {10 * k}\n")
+    (folder / "main.gk").write_text(
+        "from lib import add as plus\n"
+        f"def g(v: f32):\n    return v + {k}\n"
+        "const OP = g\nconst IMPORTED = plus\nconst BUILT_IN = sqrt\nconst OPS = (g, plus)\n"
+        "def through(v: f32, h: const):\n    return h(v)\n"
+        "kernel f(x: mut f32[n], h: const = g):\n    x[0] = h(x[0])\n"
+        "kernel both(x: mut f32[n], hs: const):\n    x[0] = hs[0](x[0]) * 100 + hs[1](x[0])\n"
+    )
+    return gk.load(folder / "main.gk")
+
+
+def test_a_constant_that_holds_a_def_keeps_its_module(device, tmp_path):
+    a, b = _with_defs_in_constants(tmp_path / "a", 1), _with_defs_in_constants(tmp_path / "b", 2)
+    default = inspect.signature(b.f).parameters["h"].default
+    unpickled = pickle.loads(pickle.dumps(b.IMPORTED))
+    defs = (a.OP, b.OP, a.IMPORTED, b.IMPORTED, b.BUILT_IN, default, unpickled)
+    x = gk.full(1, 1, np.float32, device=device)
+    for _ in range(2):
+        assert [after(a.f, device, h) for h in defs] == [2, 3, 11, 21, 1, 3, 21]
+        assert [after(a.both, device, hs) for hs in (a.OPS, b.OPS)] == [211, 321]
+        assert [a.through(x, h).item() for h in defs] == [2, 3, 11, 21, 1, 3, 21]
+
+
+def test_a_def_cannot_be_a_constants_new_value(tmp_path):
+    m = _with_defs_in_constants(tmp_path / "m", 1)
+    for name, value in (("OP", m.OP), ("OP", m.g), ("OPS", m.OPS)):
+        with raises(TypeError, "constants cannot hold <gk def g of", "const parameter"):
+            gk.load(tmp_path / "m" / "main.gk", constants={name: value})
