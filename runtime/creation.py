@@ -261,9 +261,7 @@ def copy(dst: Any, src: Any, wait: bool = True) -> Event | None:
 # An unpickled array goes back to its device in the process that pickled it. Anywhere else the same
 # spec may mean other hardware or none, so it goes to that process's default device.
 _PROCESS = os.urandom(16).hex()
-_pickled_from: weakref.WeakValueDictionary[tuple[str, int, int], Device] = (
-    weakref.WeakValueDictionary()
-)
+_pickled_from = weakref.WeakValueDictionary[tuple[str, int, int], Device]()
 
 
 def pickled(array: Array) -> tuple[Any, ...]:

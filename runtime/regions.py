@@ -18,7 +18,9 @@ def bounds(region: Any) -> tuple[int, ...]:
     """The start, stop and step of each axis, in one flat tuple."""
     flat: list[int] = []
     try:
-        for item in region if isinstance(region, _SEQUENCES) else (region,):
+        # An `isinstance` that fails is slow, so a lone slice is tested for first.
+        several = type(region) is not slice and isinstance(region, _SEQUENCES)
+        for item in region if several else (region,):
             if type(item) is int:
                 start, stop, step = item, item + 1, 1
             elif isinstance(item, _STRETCHES):
@@ -33,6 +35,8 @@ def bounds(region: Any) -> tuple[int, ...]:
                     f"region has {item!r}, but its bounds cannot be negative and its steps "
                     "must be positive"
                 )
+            if start + step > _FAR or stop > _FAR:
+                start, stop, step = min(start, _FAR), min(stop, _FAR), min(step, _FAR)
             flat += start, stop, step
     except TypeError:
         raise TypeError(
@@ -40,7 +44,7 @@ def bounds(region: Any) -> tuple[int, ...]:
         ) from None
     if not flat:
         raise ValueError("region needs an integer or a slice for each axis of the parallel loop")
-    return tuple(flat) if max(flat) <= _FAR else tuple(min(bound, _FAR) for bound in flat)
+    return tuple(flat)
 
 
 def _each(value: Any) -> tuple[Any, ...]:

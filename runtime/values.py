@@ -180,7 +180,8 @@ def shortcut(type: Type, kind: type, name: str, slow: str) -> str:
         # Veltkamp's splitting, by 2**29 + 1, rounds to the 24 bits of a normal f32, ties to even.
         split = f"(big := {name} * 536870913.0) - (big - {name})"
         plain = name if kind is float else f"{name} := float({name})"
-        return f"{split} if 1.2e-38 < abs({plain}) < 3e38 or not {name} else round_f32({name})"
+        normal = f"1.2e-38 < ({plain}) < 3e38 or -3e38 < {name} < -1.2e-38"
+        return f"{split} if {normal} or not {name} else round_f32({name})"
     if (kind is float and type is F64) or (kind is bool and type is BOOL):
         return name
     if kind is int and isinstance(type, Scalar):

@@ -95,9 +95,8 @@ def read(capsule: object) -> Description:
             raise TypeError
         dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
     except (KeyError, TypeError):
-        name = (
-            "bfloat16" if tensor.code == 4 else f"DLPack type {tensor.code} of {tensor.bits} bits"
-        )
+        code, bits = tensor.code, tensor.bits
+        name = "bfloat16" if code == 4 else f"DLPack type {code} of {bits} bits"
         raise TypeError(f"gk has no type for {name}") from None
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = row_major(shape, dtype.itemsize)

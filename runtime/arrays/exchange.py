@@ -91,11 +91,8 @@ def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
     dtype = np.dtype(interface["typestr"])
     if dtype.kind == "V":
         known = getattr(obj, "dtype", None)
-        dtype = (
-            known
-            if isinstance(known, np.dtype)
-            else np.lib.format.descr_to_dtype(interface["descr"])
-        )
+        described = np.lib.format.descr_to_dtype
+        dtype = known if isinstance(known, np.dtype) else described(interface["descr"])
     if not dtype.isnative:
         raise TypeError(f"a device array must have the native byte order, not {dtype}")
     shape, (address, read_only) = tuple(map(int, interface["shape"])), interface["data"]

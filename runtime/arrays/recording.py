@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Self
 
 from ...dsl.errors import Error
-from ..core import hooks, scope
+from ..core import faults, hooks, scope
 from ..core.array import Array
 from ..core.backend import Backend, Device, in_turn
-from ..core.faults import NO_CAUSES, Causes, FailureTable, FaultRecord, blame, caller, new_cell
+from ..core.faults import NO_CAUSES, Causes, FailureTable, FaultRecord, blame, new_cell
 from ..core.layout import Shape, dense
 from ..core.locks import Lock
 from ..core.memory import Block, size_class
@@ -145,10 +145,8 @@ class Graph:
                 self._unreplayed = list(recorder.outputs)
                 self._guard()
         if kind is None and recorder is not None:
-            self._reads, self._writes = (
-                list(recorder.reads.values()),
-                list(recorder.writes.values()),
-            )
+            self._reads = list(recorder.reads.values())
+            self._writes = list(recorder.writes.values())
             self._bundle(recorder, 1)
 
     def _guard(self) -> None:
@@ -166,7 +164,7 @@ class Graph:
         if self._record is not None:
             self._record.vacate()
             queue.note((), (cell,))
-        self._record = FaultRecord(queue, caller.thread, cell)
+        self._record = FaultRecord(queue, faults.calling_thread(), cell)
         return self._record
 
     def _bundle(self, recorder: Recorder, times: int) -> Step:
@@ -200,7 +198,7 @@ class Graph:
             if recorder.tables and not (
                 record
                 and record.queue is queue
-                and record.thread is caller.thread
+                and record.thread is faults.calling_thread()
                 and not record.error
             ):
                 record = self._new_record(queue, recorder.fault_cell())

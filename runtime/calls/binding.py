@@ -148,9 +148,8 @@ class Modules:
             return DefRef(definition.__name__)
         if guest not in self.guests:
             for option in ("precision", "math", "checks"):
-                ours, theirs = (
-                    getattr(c.program.options, option) for c in (compiled, guest.compiled)
-                )
+                ours = getattr(compiled.program.options, option)
+                theirs = getattr(guest.compiled.program.options, option)
                 if ours != theirs:
                     raise TypeError(
                         f"{what} is {definition.__name__!r} of {guest.compiled.program.name}, "

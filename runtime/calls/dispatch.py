@@ -144,14 +144,14 @@ class Entrance:
         params = ", ".join(["bounds", *(f"p{k}" for k in range(len(info.params)))])
         pairs = [(a, b) for n, a in enumerate(writes) for b in writes[n + 1 :] + reads]
         meet = " or ".join(f"{a}.low < {b}.high and {b}.low < {a}.high" for a, b in pairs)
-        runner = f"{bind(scope.runner)}({bind(backend)})"
+        runner = f"active.runners.get({bind(backend)}) or {bind(scope.runner)}({bind(backend)})"
         arrays = f"{tuple_of(reads)}, {tuple_of(writes)}"
         using = f"q.using({arrays}, {bind(program)}, {tuple_of(['q', *inputs])})"
         finish = f"{bind(call.device_results)}({bind(kernel)}, q, {tuple_of(reads)}"
         body = [
-            f"q = {bind(backend.queue)} if {bind(scope.current.get)}() is None else {runner}",
-            f"results, causes = {using}" if kernel.results else using,
-            f"return {finish}, results, causes)" if kernel.results else "return None",
+            f"active = {bind(scope.current.get)}()",
+            f"q = {bind(backend.queue)} if active is None else {runner}",
+            f"return {finish}, *{using})" if kernel.results else using,
         ]
         lines = [
             f"def inputs({params}): return {tuple_of(inputs)}",

@@ -35,17 +35,22 @@ Causes = frozenset[tuple["FaultRecord", int]]
 NO_CAUSES: Causes = frozenset()
 
 
-class _Caller(threading.local):
-    """`thread` is the thread that gets the failures of launches made now.
+# Once set, its `thread` is the `calling_thread`. A subclass could set that by itself, but is twice
+# as slow to read, and every checked launch reads it.
+caller = threading.local()
+
+
+def calling_thread() -> threading.Thread:
+    """The thread that gets the failures of launches made now.
 
     It is the present thread, except while this thread starts lazy work that another recorded.
     """
+    try:
+        thread: threading.Thread = caller.thread
+    except AttributeError:
+        thread = caller.thread = threading.current_thread()
+    return thread
 
-    def __init__(self) -> None:
-        self.thread = threading.current_thread()
-
-
-caller = _Caller()
 
 _lock = Lock()
 _next_number = 0

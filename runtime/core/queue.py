@@ -291,8 +291,10 @@ class Queue(Runner, ABC):
             if self.mark is not mark:  # the work outlasted the mark that it was listed under
                 self.note(reads, writes)
             if self.reports != reports:
-                record = self.records.get(caller.thread)
-                own = NO_CAUSES if record is None else record.causes
+                try:
+                    own = self.records[caller.thread].causes
+                except (KeyError, AttributeError):  # the launches were another thread's
+                    own = NO_CAUSES
                 if own is not causes or not same_causes:
                     causes = faults.blame(reads, writes, own)
             elif not same_causes:
@@ -388,7 +390,7 @@ class Queue(Runner, ABC):
     @property
     def faults(self) -> FaultRecord:
         """The calling thread's fault record on this queue."""
-        thread = caller.thread
+        thread = faults.calling_thread()
         record = self.records.get(thread)
         if record is None:
             record = FaultRecord(self, thread, faults.new_cell(self))

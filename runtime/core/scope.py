@@ -29,6 +29,8 @@ class Scope:
     queues: Mapping[Backend, Queue] = field(default_factory=dict)
     recorder: Runner | None = None
     profiles: tuple[Listener, ...] = ()
+    # What `runner` has answered in this scope, so that a launch need not call it again.
+    runners: dict[Backend, Runner] = field(default_factory=dict, init=False)
 
 
 current: ContextVar[Scope | None] = ContextVar("gk.scope", default=None)
@@ -102,4 +104,5 @@ def runner(backend: Backend) -> Runner:
             raise Error(f"this work is for {backend.spec}, but gk.record is recording {recording}")
         return active.recorder
     queue = active.queues.get(backend, backend.queue)
-    return _Timer(queue, active.profiles) if active.profiles else queue
+    active.runners[backend] = _Timer(queue, active.profiles) if active.profiles else queue
+    return active.runners[backend]

@@ -152,8 +152,11 @@ class Launcher(Source):
         lines, after = [], []
         if self._reports:
             # `Queue.fault_cell` and `Queue.expect`, written out to save their calls.
-            table, find = self.bind(self._table), self.prepared("q.records.get")
-            self._launching.append(f"record = {find}({self.bind(caller)}.thread) or q.faults")
+            table = self.bind(self._table)
+            self._launching += [
+                f"try: record = q.records[{self.bind(caller)}.thread]",
+                "except (KeyError, AttributeError): record = q.faults",
+            ]
             after.append("q.reports += 1")
             after.append(f"if {table} not in record.suspects: q.watch(record, {{{table}}})")
         if self._variant.prints:

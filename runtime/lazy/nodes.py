@@ -10,7 +10,7 @@ from typing import Any
 from ..arrays.transfer import overlap
 from ..calls.compiled import State
 from ..core.array import Array
-from ..core.faults import caller
+from ..core.faults import calling_thread
 from ..core.layout import Layout, Shape
 from ..core.queue import Runner
 from ..dtypes import DType, type_of
@@ -69,7 +69,7 @@ class Node:
     ) -> None:
         self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
         self.runner = runner  # the queue or the recorder in force when it was called
-        self.thread = caller.thread  # the thread that gets its failure, whoever starts it
+        self.thread = calling_thread()  # the thread that gets its failure, whoever starts it
         self.axes: Shape | None = None  # the axes that it reduces
         self.module = form.module  # the module whose defs it or its inputs call
         self.weight = 1  # an upper bound on the number of nodes under it, itself included

@@ -31,7 +31,7 @@ from typing import Any
 from ..core import hooks, scope
 from ..core.array import Array
 from ..core.backend import Backend
-from ..core.faults import caller
+from ..core.faults import caller, calling_thread
 from ..core.layout import Layout, Shape, dense, intern, row_major
 from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
@@ -383,7 +383,7 @@ class Backlog(hooks.LazyWork):
                 self._finish(node, result)
 
     def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-        runner, thread, own = roots[0].runner, roots[0].thread, caller.thread
+        runner, thread, own = roots[0].runner, roots[0].thread, calling_thread()
         launching, self._launching = self._launching, True
         try:
             if thread is not own:

@@ -79,9 +79,8 @@ def _hull(
     old, block = array.layout, array.block
     lengths = tuple(n + more for n, more in zip(shape, halo, strict=True))
     offset = -sum(k * stride for k, stride in zip(start, strides, strict=True))
-    low, high = (
-        array.address + offset + end for end in extent(lengths, strides, old.dtype.itemsize)
-    )
+    start_address = array.address + offset
+    low, high = (start_address + end for end in extent(lengths, strides, old.dtype.itemsize))
     if low < block.address or high > block.address + block.size:
         return None
     if repeats_elements((old.dtype.itemsize, lengths, strides)):
