@@ -113,7 +113,7 @@ def jobs() -> Iterator[Job]:
     yield Job("cumsum", [x], k.running_sum, lambda: x.double().cumsum(0), peers, 1.0, close)
     keys = x[: 2**26]
     peers = {"CuPy": lambda: cupy.sort(on_cupy[: 2**26])}
-    yield Job("sort", [keys], gk.stdlib.sort.sort, lambda: keys.sort().values, peers, 3.0)
+    yield Job("sort", [keys], gk.stdlib.sort.sort, lambda: keys.sort().values, peers, 1.25)
 
 
 def prepared(job: Job, device: gk.Device) -> Timed:

@@ -14,6 +14,7 @@ For `kernel doubled(x: f32[n]) -> f32[n]: return x * 2`, it is in essence:
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import mul
 from typing import Any
 
 from ...codegen.plan import Fetch, Free, Launch, Plan, Site
@@ -34,11 +35,9 @@ HostProgram = Callable[..., tuple[Any, ...]]
 
 def _window(source: Array, shape: Shape, origin: Shape, axes: Sequence[Shape]) -> Array:
     """The view for an `ir.View`. Each of its `axes` is given as a move along the source's axes."""
-
-    def distance(index: Shape) -> int:
-        return sum(k * s for k, s in zip(index, source.layout.strides, strict=True))
-
-    return source.restrided(shape, tuple(map(distance, axes)), distance(origin))
+    strides = source.layout.strides
+    steps = tuple([sum(map(mul, axis, strides)) for axis in axes])
+    return source.restrided(shape, steps, sum(map(mul, origin, strides)))
 
 
 class _Program(Body):

@@ -120,9 +120,10 @@ class Renderer:
         # An event takes its uploaded columns, a packed copy in this batch and one in the previous
         # batch, which may still be held, and its count of references.
         per_event = (3 * self._channels + 10) * size + 12
-        # A reference takes two copies for the sort, and its share of a task's partial sums.
+        # A reference takes three copies for the sort, and its share of the sort's counts and of a
+        # task's partial sums.
         partial = side * side * self._channels * size // self._kernels._TASK
-        per_reference = 2 * (self._key.itemsize + 4) + partial + 1
+        per_reference = 3 * (self._key.itemsize + 4) + partial + 2
         of_one = min((2 * self._max_radius // side + 2) ** 2, self._tiles)
         usable = limit * 8 // 9  # the pool rounds sizes up
         least = 2 * max(per_event, of_one * per_reference)

@@ -12,15 +12,37 @@ from harness import assert_same, raises
 @pytest.mark.parametrize("on", SWEPT, ids=str)
 @pytest.mark.parametrize("dtype", KEYS)
 def test_every_key_type(dtype, on):
-    for n in (200, 2100):
+    for n in (200, 2100, 2200):
         x = random(n, dtype)
         assert_same(argsort(up(x, on)), np.argsort(x, stable=True))
 
 
+@pytest.mark.parametrize("on", SWEPT, ids=str)
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2"])
+def test_the_filling_of_a_tile_stays_last_when_descending(dtype, on):
+    for n in (300, 2200):
+        x = random(n, dtype)
+        want = n - 1 - np.argsort(x[::-1], stable=True)[::-1]
+        assert_same(argsort(up(x, on), descending=True), want)
+
+
 def test_keys(device):
-    for n in (0, 1, 256, 257, 3 * 2048 + 1):
+    for n in (0, 1, 256, 257, 4224, 4225, 3 * 4224):
         x = random(n, np.float32)
         assert_same(sort(up(x, device)), np.sort(x, stable=True))
+
+
+def test_several_runs_of_tiles(real_device):
+    x = random((2, 100_000), np.int64)
+    assert_same(argsort(up(x, real_device)), np.argsort(x, stable=True))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("sort", "f4"), ("argsort", "f8")])
+def test_a_thread_updates_its_counters_without_compare_and_swap(name, dtype):
+    kernel = getattr(gk.compile(f"from std.sort import {name}\n"), name)
+    source = kernel.dump(np.zeros(10, dtype), target="cuda")
+    assert "counters" in source
+    assert "atomic_cas" not in source
 
 
 def test_pairs_with_tiny_limits(small_device):
@@ -57,14 +79,15 @@ kernel distinct(x: u8[n]) -> u8[k]:
     ordered = sort(x // 2)
     return compact(ordered, (arange(n) == 0) | (ordered != roll(ordered, 1)))
 """)
-    x = small(3000, "u1")
-    assert_same(m.distinct(x), np.unique(x // 2))
+    for n in (3000, 5000):
+        x = small(n, "u1")
+        assert_same(m.distinct(x), np.unique(x // 2))
 
 
 def test_the_sanitizer_finds_nothing():
     m = gk.compile("from std.sort import argsort\nfrom std.compact import compact\n", sanitize=True)
-    x = small(2100, "u1")
-    assert_same(m.argsort(x), np.argsort(x, stable=True))
+    for x in (small(2200, "u2"), small(2100, "u1")):
+        assert_same(m.argsort(x), np.argsort(x, stable=True))
     assert_same(m.compact(x, x > 9), x[x > 9])
 
 

@@ -75,6 +75,8 @@ def sorts(device):
     x, d = numbers(device, 3, 45)
     close(sort.sort(d), np.sort(x))
     close(sort.argsort(d), np.argsort(x))
+    x, d = numbers(device, 300)
+    close(sort.sort(d), np.sort(x))
     keys = np.random.default_rng(0).integers(0, 256, 4500, np.uint8)
     pairs = (gk.asarray(a, device=device) for a in (keys, np.arange(len(keys), dtype=np.int32)))
     close(sort.sort_pairs(*pairs)[1], np.argsort(keys, kind="stable"))
