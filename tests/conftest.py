@@ -152,6 +152,12 @@ def any_device(request):
 
 
 @pytest.fixture
+def tuned_device(request):
+    """Each driver under each of its schedules, with the tuned code even for small inputs."""
+    return _lookup(request)
+
+
+@pytest.fixture
 def cuda_device(request):
     """Each CUDA device. The test is skipped if there is none."""
     return _lookup(request)

@@ -9,6 +9,11 @@ from harness import DTYPES
 PLANES = [(1, 1), (2, 3), (5, 4), (7, 16), (8, 8), (33, 20), (36, 64), (17, 131), (40, 36), (64, 1)]
 PLANES += [(1, 70), (3, 1100), (2, 2052), (300, 5), (130, 132), (70, 64), (9, 12), (12, 33)]
 SMALL_PLANES = [(n, m) for n, m in PLANES if n * m <= 1500]
+# Sizes that pass the edge of a tile in shared memory, or of a wide stencil's box.
+PLANES_FOR = {
+    "tiles": [(33, 20), (9, 70), (66, 9), (130, 5), (5, 132), (32, 32), (8, 8), (16, 64), (3, 7)],
+    "boxes": [(40, 136), (43, 141), (18, 270), (72, 72), (12, 33)],
+}
 INTEGERS = [0, 1, 1, 2, 3, 5, 17, -1, -2, 63, 64, 2**30, 2**31 - 1, -(2**31)]
 LONG_INTEGERS = [2**32 + 1, 2**44 + 1, 2**63 - 1, -(2**63)]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1.0, 3e38]
@@ -33,6 +38,27 @@ def _values(rng, dtype, shape):
     else:
         values[...] = rng.integers(-2 * (dtype.kind == "i"), 12, shape)
     return values
+
+
+def _starts(rng, rows):
+    """Where each sparse row starts, and the number of entries. Some rows are empty or long."""
+    lengths = rng.integers(0, rng.choice([2, 6, 6, 20]), rows)
+    for _ in range(rng.choice([0, 0, 1, 2]) if rows else 0):
+        lengths[rng.integers(rows)] = rng.choice([31, 64, 70, 128, 129, 300, 1030, 4100])
+    starts = np.cumsum([rng.choice([0, 0, 3]), *lengths])
+    entries = starts[-1] + rng.choice([0, 0, 2])
+    if rng.random() < 0.15:  # rows that overlap or run backwards
+        starts[rng.integers(rows + 1)] = rng.integers(entries + 1)
+    if rng.random() < 0.05:
+        starts[rng.integers(rows + 1)] = entries + 1
+    return starts, int(entries)
+
+
+def _columns(rng, count, limit):
+    columns = rng.integers(0, max(limit, 1), count)
+    if count and rng.random() < 0.1:
+        columns[rng.integers(count)] = rng.choice([-1, limit, 2 * limit])
+    return columns
 
 
 @dataclass(frozen=True)
@@ -103,7 +129,7 @@ def calls(program, module, seed, count):
     """A first call, then calls that differ from it in what guards test: sizes, strides, scalars."""
     rng = np.random.default_rng(seed)
     real = np.float64 if program.options["precision"] == "double" else np.float32
-    dtypes = {**DTYPES, "bool": bool, "real": real, "S": hasattr(module, "S") and module.S.dtype}
+    dtypes = {**DTYPES, "bool": bool, "real": real}
 
     def pick(options):
         return options[rng.integers(len(options))]
@@ -119,8 +145,9 @@ def calls(program, module, seed, count):
 
     # The oracle runs iterations one by one, and packs and tiles are for straight code.
     planes = PLANES if program.straight or rng.random() < 0.2 else SMALL_PLANES
+    planes = PLANES_FOR.get(program.planes, planes)
     plain, resident = rng.random() < 0.6, pick([0, 1, 2, *[None] * 17])
-    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13]))
+    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13, 17]))
     first_views = [View.draw(rng, len(shape), plain) for _, _, shape in program.arrays]
     first_scalars = scalars()
     for number in range(count):
@@ -137,13 +164,17 @@ def calls(program, module, seed, count):
             views[k] = View.draw(rng, len(views[k].steps), False)
         elif change == "scalars":
             values = scalars()
+        starts, entries = _starts(rng, sizes["n"])
+        lengths, wholes = sizes | {"n + 1": len(starts), "l": entries}, []
         with np.errstate(all="ignore"):
-            wholes = [
-                _values(
-                    rng, np.dtype(dtypes[t]), view.around([int(sizes.get(n, n)) for n in shape])
-                )
-                for (_, t, shape), view in zip(program.arrays, views, strict=True)
-            ]
+            for (name, type, shape), view in zip(program.arrays, views, strict=True):
+                shape = [int(lengths.get(n, n)) for n in shape]
+                dtype = np.dtype(dtypes.get(type) or getattr(module, type).dtype)
+                wholes.append(whole := _values(rng, dtype, view.around(shape)))
+                if name.startswith("starts"):
+                    view.of(whole)[:] = starts
+                elif name.startswith("columns"):
+                    view.of(whole)[:] = _columns(rng, shape[0], sizes["m"])
             uniforms = {}
             if hasattr(module, "level"):
                 uniforms["level"] = _values(rng, np.asarray(module.level).dtype, ())[()]

@@ -62,6 +62,7 @@ def _serve(pipe, folder, cpu_seconds, optimise):
             record = {"outcome": "agreed" if calls else "not run", **calls}
             record["optimised"] = optimise or case.settings.driver_optimises
             record["variants"] = case.variants
+            record["reached"] = sorted(case.reached)
         except gk.CompileError as error:
             record = {"outcome": "refused", "detail": str(error)}
         except Exception as error:
@@ -179,6 +180,10 @@ def counts(logs):
             f"  {len(agreed) - len(judged) - interpreted} only failed their checks, on both sides"
         )
         print(f"  {tally['cut off'] + tally['not run']} were skipped: cut off, or not run")
+        reached = collections.Counter(name for r in agreed for name in r.get("reached", ()))
+        if reached:
+            listed = (f"{name} {count}" for name, count in sorted(reached.items()))
+            print(f"  programs that agreed, by the passes that they reached: {', '.join(listed)}")
         for outcome in OUTCOMES[1:-1]:
             if seeds := [str(record["seed"]) for record in own if record["outcome"] == outcome]:
                 print(f"  {outcome}: {' '.join(seeds[:40])}{' ...' * (len(seeds) > 40)}")

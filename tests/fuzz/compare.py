@@ -11,9 +11,11 @@ from unittest import mock
 
 import gk
 import harness
+import passes
 from calls import calls
 from generator import generate
 from gk.codegen import lower
+from gk.codegen.choices import Choices
 from gk.codegen.planning import planner
 from gk.runtime.drivers import nvrtc
 from gk.runtime.drivers.opencl import OpenCL
@@ -26,6 +28,9 @@ LIMITS = {
     "usual": {},
     "wide": {"index_limit": 1},  # 64-bit indices
     "small": {k: v for k, v in harness.SMALL_LIMITS.items() if k != "tuned_from"},
+    # These keep 32-bit indices and some shared memory, without which there are no tiles.
+    "few threads": {"group_limit": 32, "grid_limit": (3, 2, 2)},
+    "little room": {"shared_limit": 8192, "grid_limit": (2, 2, 2)},
 }
 
 
@@ -48,6 +53,7 @@ class Settings:
     fused: bool
     driver_optimises: bool  # which makes a build several times as long
     builds: int  # how many of the calls may compile new variants
+    candidate: int  # 0 for the usual choices, or else which of a variant's alternatives to take
 
     @classmethod
     def draw(cls, choices):
@@ -56,11 +62,12 @@ class Settings:
 
         return cls(
             pick("cpu", "gpu", "gpu"),
-            pick("usual", "usual", "wide", "small"),
-            pick(True, True, True, False),
+            pick(*["usual"] * 3, "wide", "small", "few threads", "little room"),
+            pick(*[True] * 5, False),
             pick(True, True, True, True, False),
             pick(False, False, True),
             pick(*[1] * 9, 2),
+            pick(*[0] * 6, *range(1, 7)),
         )
 
 
@@ -132,6 +139,7 @@ class Case:
 
         Returns how many agreed with the "oracle", how many with the "interpreter", and how many
         "reported" a failed check on both sides. `optimise` keeps the driver's optimiser on.
+        Afterwards `reached` names the passes that acted, and the alternative choices that were made.
 
         Only the first `settings.builds` calls may compile. A later call runs only if it passes the
         guard of a variant that is already compiled. If that guard lacks a condition, the call runs
@@ -141,7 +149,11 @@ class Case:
         plan = functools.partial(planner.plan, fuse=settings.fused)
         self.variants = 0
         quick = not (optimise or settings.driver_optimises)
-        with mock.patch.object(planner, "plan", plan), _building(device, quick):
+        with (
+            mock.patch.object(planner, "plan", plan),
+            _building(device, quick),
+            passes.watching() as self.reached,
+        ):
             for number, call in enumerate(self.calls):
                 if not self.program.options["checks"] and self._fails(number):
                     continue
@@ -170,11 +182,18 @@ class Case:
     def _lowering(self, allowed):
         usual = lower.lower
 
-        def counted(*args, **options):
+        def counted(*args):
             if not allowed:
                 raise _NeedsVariant
             self.variants += 1
-            return usual(*args, **options)
+            variant = usual(*args)
+            if not self.settings.candidate or not variant.alternatives:
+                return variant
+            other = variant.alternatives[self.settings.candidate % len(variant.alternatives)]
+            first = vars(Choices.usual(args[1]))
+            changed = [name for name, value in vars(other).items() if value != first[name]]
+            self.reached.add(f"other {' and '.join(changed)}")
+            return usual(*args[:4], other)
 
         return mock.patch.object(lower, "lower", counted)
 

@@ -134,6 +134,15 @@ def all_devices():
     return found
 
 
+@functools.cache
+def tuned_devices():
+    """Each real device under each of its schedules, with the code for large inputs at every size."""
+    found = {name: device for name, device in devices().items() if name.endswith("-twin")}
+    for name, device in real_devices().items():
+        found[f"tuned-{name}"] = device._with_target(tuned_from=0)
+    return found
+
+
 def cuda_devices():
     return {name: d for name, d in real_devices().items() if d.backend == "cuda"}
 
@@ -143,6 +152,7 @@ DEVICE_SETS = {
     "real_device": real_devices,
     "small_device": small_devices,
     "any_device": all_devices,
+    "tuned_device": tuned_devices,
     "cuda_device": cuda_devices,
 }
 

@@ -8,7 +8,7 @@ to results whose bits the manual specifies, so that the oracle can give them.
 import re
 from dataclasses import dataclass
 
-from .loops import Loops
+from .idioms import Idioms
 from .scope import COMPLEX, FLOATS, INTEGERS, Array, Scope, Seeded
 
 __all__ = ["Program", "Seeded", "generate"]
@@ -28,9 +28,10 @@ class Program:
     region_rank: int  # 0 if it takes no region
     straight: bool  # no branch or loop surrounds its parallel work or stands in an iteration
     scatters_floats: bool  # whose sum depends on whether the compiler proves that none collide
+    planes: str = ""  # the kind of sizes that its schedules need: a key of `calls.PLANES_FOR`
 
 
-class _Generator(Loops):
+class _Generator(Idioms):
     def __init__(self, choices):
         super().__init__(choices)
         self.precision = self.pick(["single", "single", "double", "mixed"])
@@ -45,7 +46,10 @@ class _Generator(Loops):
             [0, 0, 0, 0, 0, 0.04, 0.15]
         )  # of a subscript that may be out of bounds
         self.simple = not self.chance(0.6)  # straight code, which is what schedules pack and merge
-        self.single = self.chance(0.15)  # one parallel loop, so that it takes a region
+        self.everyday = self.chance(0.5)  # it is built around an idiom
+        self.added, self.planes = [], ""  # the parameters and the sizes that idioms ask for
+        # One parallel loop, so that it takes a region.
+        self.single = not self.everyday and self.chance(0.15)
         self.palette = [self.pick(FLOATS), self.pick(INTEGERS)] * 2
         self.palette += [self.pick([*FLOATS, *INTEGERS, *COMPLEX, "bool", "bool"])]
         self.helpers, self.fields, self.rank = [], [], 0
@@ -95,8 +99,7 @@ class _Generator(Loops):
         if scope.triple is not None and self.chance(0.6):
             self.declarations["vec3"] = f"const vec3 = {self.triples}[3]"
             listed[-1] = "f: mut vec3[n]"
-        listed += (f"{name}: {type}" for name, type in scalars.items())
-        return tuple(inputs + outputs), scalars, ", ".join(listed)
+        return inputs + outputs, scalars, listed
 
     def results(self, scope):
         """Returns recent values and temporaries from the kernel, so that few are dead code."""
@@ -123,7 +126,10 @@ class _Generator(Loops):
             self.declarations["level"] = f"uniform level: {type} = {self.literal(type)}"
         arrays, scalars, listed = self.parameters(scope)
         self.indent = 1
-        if self.single:
+        if self.everyday:
+            self.statements(scope, 0.1, 0)
+            self.idiom(scope)
+        elif self.single:
             self.let(scope)
             self.pick([self.nest] * 3 + [self.group, self.stencil] * 2 + [self.by_rows])(scope)
         else:
@@ -136,14 +142,19 @@ class _Generator(Loops):
         if results := self.results(scope):
             self.emit(f"return {', '.join(name for name, _ in results)}")
             returns = f" -> ({', '.join(type for _, type in results)})"
-        kernel = "\n".join([f"kernel run({listed}){returns}:", *self.lines])
+        for array, written in self.added:
+            arrays.append((array.name, array.type, array.shape))
+            listed.append(f"{array.name}: {'mut ' * written}{array.type}[{', '.join(array.shape)}]")
+        listed += (f"{name}: {type}" for name, type in scalars.items())
+        kernel = "\n".join([f"kernel run({', '.join(listed)}){returns}:", *self.lines])
         options = {"precision": self.precision, "math": self.math}
         options["checks"] = bool(self.risk) or not self.chance(0.1)
         options["contract"] = self.chance(0.05)
         source = "\n\n".join([*self.declarations.values(), kernel]) + "\n"
         straight = not re.search(r"^ +(if|while|for \w+ in range)\b", source, re.MULTILINE)
         rank = self.rank * self.single
-        return Program(source, options, arrays, scalars, rank, straight, self.scatters_floats)
+        facts = (rank, straight, self.scatters_floats, self.planes)
+        return Program(source, options, tuple(arrays), scalars, *facts)
 
 
 def generate(choices):

@@ -131,9 +131,12 @@ class Loops(Bindings):
         return rows
 
     @contextmanager
-    def parallel(self, scope, shape, level, hint=""):
-        """Opens a loop over `shape`, with its reductions, scatters and own elements."""
-        if scope.level != "iteration" and not self.single and self.chance(0.2):
+    def parallel(self, scope, shape, level, hint="", *, axes=None, plain=False):
+        """Opens a loop over `shape`, with its reductions, scatters and own elements.
+
+        `axes` may give its ranges. A `plain` loop only stores to the scope's latest array.
+        """
+        if scope.level != "iteration" and not (self.single or plain) and self.chance(0.2):
             self.blank_array(scope, shape, self.type())  # whose filling may fuse with the loop
         inner = scope.inner(level=level, variables={}, free=[], owned={}, updates=[], rows=[])
         inner.values |= scope.owned
@@ -141,18 +144,23 @@ class Loops(Bindings):
         inner.spanned, inner.loops = scope.spanned + shape, scope.loops + 1
         names = [self.name("j") for _ in shape]
         inner.triple = f"f[{names[0]}]" if scope.triple == "" and shape == ("n",) else None
-        rows = self.share_out(scope, inner, shape, names, after)
+        if plain:
+            rows, target = {}, scope.free[-1]
+            inner.arrays.remove(target)
+            inner.owned[target.at(names)] = target.type
+        else:
+            rows = self.share_out(scope, inner, shape, names, after)
         if scope.updates and self.chance(0.2):
             inner.updates.append(self.pick(scope.updates))
         busy = inner.owned or rows or inner.updates
-        for _ in range(self.pick([0, 0, 0, 0, 1, 1, 2] if busy else [1, 1, 2])):
+        for _ in range(0 if plain else self.pick([0, 0, 0, 0, 1, 1, 2] if busy else [1, 1, 2])):
             if self.chance(0.2):
                 update, read = self.running_total(scope)
                 inner.updates.append(update)
                 reads.append(read)
             else:
                 self.reduction(scope, inner, after)
-        axes = [(name, self.axis(scope, size)) for name, size in zip(names, shape, strict=True)]
+        axes = list(zip(names, axes or [self.axis(scope, size) for size in shape], strict=True))
         order, bounds = zip(*(axes[::-1] if self.chance(0.2) else axes), strict=True)
         inner.values |= dict.fromkeys(names, "i64")
         inner.indices |= zip(names, shape, strict=True)

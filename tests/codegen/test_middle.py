@@ -1,0 +1,185 @@
+"""Each pass of the middle end acts on its kind of kernel, and keeps the interpreter's results."""
+
+from unittest import mock
+
+import gk
+import harness
+import numpy as np
+import pytest
+from gk.codegen import lower
+from passes import assert_exact, floats
+
+FILTER = """
+kernel run(x: f32[n], taps: f32[k], y: mut f32[n]):
+    for i in parallel(n - k + 1):
+        s = f32(0)
+        for p in range(k):
+            s += x[i + p] * taps[p]
+        y[i] = s
+"""
+WINDOW = """
+kernel run(x: f32[m], firsts: i32[n], length: int, y: mut f32[n]):
+    for i in parallel(n):
+        s, first = f32(0), int(firsts[i])
+        for p in range(length):
+            s += x[first + p] - x[m - 1 - first - p]
+        y[i] = s
+"""
+GATHER = """
+kernel run(x: f32[m, 4], picks: i32[n, 3], y: mut f32[n]):
+    for i in parallel(n):
+        a, b = picks[i, 0], picks[i, 1]
+        y[i] = x[a, 0] + x[a, 1] * x[a, 2] - x[a, 3]
+        y[i] += x[b, 0] + x[picks[picks[i, 2], 0], 1]
+"""
+
+
+def both(*names):
+    return {"gpu": names, "cpu": names}
+
+
+def test_a_filters_width_is_a_constant(tuned_device):
+    calls = [(floats(67), floats(k), floats(67)) for k in (7, 1, 0, 68)]
+    assert_exact(tuned_device, FILTER, calls, **both("specialise", "unroll"))
+
+
+@pytest.mark.parametrize("schedule", ["gpu", "cpu"])
+def test_thousands_of_lengths_make_few_variants(schedule):
+    device = harness.default_cpu()
+    if device is None:
+        pytest.skip("it needs a CPU's driver")
+    device, kernel = device._with_target(schedule=schedule), gk.compile(FILTER).run
+    rng, whole = np.random.default_rng(0), gk.empty(2**20, dtype=gk.float32, device=device)
+    other = gk.empty(2**20, dtype=gk.float32, device=device)
+    with mock.patch.object(lower, "lower", wraps=lower.lower) as lowered:
+        for n, k in (2 ** rng.uniform(0, [20, 9], (2000, 2))).astype(int).tolist():
+            kernel.explain(whole[:n], whole[:k], other[:n])
+    assert lowered.call_count <= 16
+
+
+def test_a_table_of_offsets(tuned_device):
+    source = """
+const SHIFT = [0, 1, -1, 2]
+
+kernel run(u: f32[n], v: mut f32[n]):
+    for i in parallel(n):
+        for q in range(3, -1, -1):
+            if u[i] > 10 * q:
+                continue
+            v[i] = v[i] * 0.5 + u[(i - SHIFT[q]) % n]
+            if v[i] > 5:
+                break
+"""
+    calls = [(floats(n), floats(n) + 1) for n in (67, 1, 2)]
+    assert_exact(tuned_device, source, calls, **both("unroll"))
+
+
+def test_a_short_inner_loop_keeps_its_order(tuned_device):
+    source = """
+kernel run(x: mut f32[n, k]):
+    for i in parallel(n):
+        total = f32(0)
+        for j in parallel(k):
+            total += x[i, j]
+        x[i] /= total
+"""
+    calls = [[floats(35, k)] for k in (3, 13)]
+    assert_exact(tuned_device, source, calls, **both("short inner loops"))
+
+
+def test_an_element_stays_in_a_register(tuned_device):
+    source = """
+kernel run(x: f32[n], y: mut f32[n], at: int, turns: int):
+    for i in parallel(n):
+        for p in range(turns):
+            y[i] += x[i] / x[at] + p
+"""
+    # With no turns, nothing may be read, even at a subscript that is far out of bounds.
+    calls = [(floats(9), floats(9), at, turns) for at, turns in [(3, 40), (2**40, 0), (9, 40)]]
+    assert_exact(tuned_device, source, calls, **both("registers"))
+
+
+def test_structs_move_whole(tuned_device):
+    source = """
+struct Body:
+    x: f32
+    y: f32
+    v: f32
+    w: f32
+
+kernel run(bodies: mut Body[n]):
+    for i in parallel(n):
+        bodies[i].x += bodies[i].v
+        if bodies[i].x > 0:
+            bodies[i].w = -bodies[i].w
+        bodies[i].y += bodies[i].w
+"""
+    bodies = floats(37, 4).view(gk.compile(source).Body.dtype)[:, 0]
+    assert_exact(tuned_device, source, [[bodies]], view=lambda a: a[::-2], gpu=["registers"])
+
+
+def test_short_rows_move_whole(tuned_device):
+    source = """
+kernel run(x: f32[n, 4], y: mut f32[n, 4]):
+    for i in parallel(n):
+        j = (i * 7) % n
+        y[i, 3] = x[j, 0]
+        y[i, 0] = x[j, 1] + y[i, 3]
+        y[i, 1] = y[i, 2] * x[j, 3]
+        y[i, 2] = y[i, 0]
+"""
+    calls = [(floats(37, 4), floats(37, 4) + 1)]
+    assert_exact(tuned_device, source, calls, gpu=["short rows", "wide accesses"])
+    calls = [(floats(37, 8), floats(37, 8) + 1)]
+    assert_exact(tuned_device, source, calls, view=lambda a: a[:, 1:5], gpu=["wide accesses"])
+
+
+@pytest.mark.parametrize("meddles", ["pass", "rows[i, 0] = 1"])
+def test_a_rebound_row(tuned_device, meddles):
+    source = f"""
+kernel run(rows: mut f32[n, 3]):
+    for i in parallel(n):
+        y = rows[i]
+        {meddles}
+        for step in range(i % 3):
+            y = y[::-1] + y * 0.5
+        rows[i] = y[::-1]
+"""
+    passes = both("copied views") if meddles == "pass" else {}
+    assert_exact(tuned_device, source, [[floats(37, 3)]], **passes)
+
+
+def test_rows_fuse_across_their_reductions(tuned_device):
+    source = """
+kernel run(x: f32[n, m], y: mut f32[n, m]):
+    centred = x - mean(x, axis=1, keepdims=True)
+    y[:, :] = centred / max(abs(centred), axis=1, keepdims=True)
+"""
+    calls = [(floats(5, m), floats(5, m)) for m in (3, 1031)]
+    assert_exact(tuned_device, source, calls, **both("row fusion"))
+
+
+def test_a_reduction_over_a_reduction(tuned_device):
+    source = """
+kernel run(p: f32[n, k], q: f32[m, k]) -> int[n]:
+    return argmin(sum((p[:, None] - q) ** 2, axis=2), axis=1)
+"""
+    calls = [(floats(9, k), floats(131, k)) for k in (3, 19)]
+    assert_exact(tuned_device, source, calls, **both("row fusion"))
+
+
+def test_a_hoisted_check_reports_the_first_bad_subscript(tuned_device):
+    def call(first, length):
+        return floats(100), np.int32([0, 3, first, 1]), length, floats(4)
+
+    calls = [call(60, 40), call(61, 40), call(-1, 40), call(2**31 - 1, 40), call(200, -40)]
+    outcomes = assert_exact(tuned_device, WINDOW, calls, **both("hoisted checks"))
+    assert [isinstance(found, str) for found in outcomes] == [False, True, True, True, False]
+
+
+def test_a_deferred_check_reports_the_first_bad_subscript(tuned_device):
+    calls = [(floats(9, 4), np.ones((5, 3), np.int32), floats(5)) for _ in range(5)]
+    for call, row in zip(calls[1:], [(9, -1, 5), (0, -1, 5), (0, 0, 5), (0, 0, -1)], strict=True):
+        call[1][3] = row
+    good, *bad = assert_exact(tuned_device, GATHER, calls, gpu=["shared checks", "deferred checks"])
+    assert not isinstance(good, str) and len(set(bad)) == 4

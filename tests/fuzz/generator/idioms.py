@@ -1,0 +1,325 @@
+"""The shapes of everyday kernels, which the middle end and the tiled schedules look for.
+
+Random statements would seldom form a matrix product or a sparse row. So each method here writes the
+outline of one such kernel, and leaves its types, its arithmetic and the code around it to chance.
+An idiom adds the parameters that it needs.
+"""
+
+from contextlib import contextmanager
+
+from .arrays import WHOLE
+from .expressions import convert
+from .loops import Loops
+from .scope import Array, is_ordered
+
+
+class Idioms(Loops):
+    def idiom(self, scope):
+        kinds = [self.product, self.sparse_rows, self.long_rows, self.short_rows] * 2
+        kinds += [self.transpose, self.nested_rows, self.filter, self.lattice, self.window]
+        kinds += [self.sweep, self.bodies, self.wide_stencil, self.integrate]
+        self.pick([*kinds, self.normalise, self.nearest])(scope)
+
+    def parameter(self, shape, type=None, stem="e", *, written=False):
+        """A new parameter. `calls.py` fills those named `starts` and `columns` with subscripts."""
+        array = Array(self.name(stem), type or self.type(), tuple(shape))
+        self.added.append((array, written))
+        return array
+
+    def subscripts(self, stem, size):
+        return self.parameter([size], self.pick(["i32", "i32", "i64", "u16"]), stem)
+
+    def read(self, type, **places):
+        """An element of a new parameter whose axes are the keywords, in either order."""
+        sizes, places = zip(*list(places.items())[:: self.pick([1, 1, -1])], strict=True)
+        array = self.parameter(sizes, self.type() if self.chance(0.2) else type)
+        return array.at(places), array.type
+
+    @contextmanager
+    def each(self, scope, shape, level="iteration", axes=None):
+        """A parallel loop that is sure to have an output. Gives its scope and its indices."""
+        scope.add(self.parameter(shape, written=True))
+        plain = not self.chance(0.1)
+        with self.parallel(scope, shape, level, axes=axes, plain=plain) as inner:
+            names = list(inner.indices)[-len(shape) :]
+            self.aside(inner)
+            yield inner, *names
+            self.aside(inner)
+
+    def aside(self, scope):
+        """Now and then, code that a schedule must carry along, or that must rule it out."""
+        if self.chance(0.15):
+            self.pick([self.statement, self.let, self.assertion, self.jump])(scope)
+
+    def mixed(self, type, operands):
+        """An expression that uses all the operands, each a text and its type."""
+        text, *others = (convert(*operand, type) for operand in operands)
+        for other in others:
+            new = self.operation(type, lambda text=text: text, lambda other=other: other)
+            text = new if other in new else f"({new} {'^' if type == 'bool' else '+'} {other})"
+        return text
+
+    def accumulate(self, scope, type, bounds, operands):
+        """A sequential loop that carries values. `operands(index)` gives what each turn reads."""
+        totals = []
+        for _ in range(self.pick([1, 1, 1, 2])):
+            if scope.owned and self.chance(0.25):
+                place, found = self.pick(list(scope.owned.items()))
+                totals.append((place, found))
+            else:
+                start = self.expression(scope, type, 0) if self.chance(0.3) else self.literal(type)
+                totals.append((self.define(scope, type, start), type))
+        notes = None
+        if self.chance(0.1):
+            self.blank_array(scope, (self.pick(["k", "4", "600"]),), type)
+            notes = scope.free[-1]
+        name, inner = self.name("p"), scope.inner(jumps=("break", "continue"))
+        inner.values[name], inner.indices[name] = "i64", bounds
+        with self.block(f"for {name} in range({bounds})"):
+            parts = operands(name)
+            if self.chance(0.3):
+                parts[0] = self.define(inner, parts[0][1], parts[0][0], variable=False), parts[0][1]
+            if self.chance(0.15):
+                parts.append((self.expression(inner, type, 1), type))
+            for place, found in totals:
+                value = self.mixed(found, parts)
+                if is_ordered(found) and self.chance(0.15):
+                    self.emit(f"{place} = {self.pick(['min', 'max'])}({place}, {value})")
+                else:
+                    tests = [self.condition(inner, 0)] if self.chance(0.1) else []
+                    self.guarded(tests, f"{place} {'^=' if found == 'bool' else '+='} {value}")
+            if notes:
+                self.emit(f"{notes.name}[{name} % {notes.shape[0]}] = {self.mixed(type, parts)}")
+            self.aside(inner)
+            self.read_back(inner, scope)
+        if notes:
+            self.define(scope, type, f"{notes.name}[{self.pick(['0', '-1'])}]")
+        for place, found in totals:
+            if place in scope.owned:
+                self.define(scope, found, place)
+
+    def turns(self, size):
+        return self.pick([size] * 4 + [f"1, {size}", f"{size} - 1", f"{size} - 1, -1, -1"])
+
+    def product(self, scope):
+        type, shape = self.type(), self.pick([("n", "m")] * 5 + [("2", "n", "m"), ("n", "2", "m")])
+        self.planes = "tiles"
+        with self.each(scope, shape) as (inner, *names):
+            i, j = names[shape.index("n")], names[-1]
+
+            def operands(p):
+                more = [{"k": p}, {"n": i}, {"m": j, "k": p}] if self.chance(0.3) else []
+                places = [{"n": i, "k": p}, {"k": p, "m": j}, *more[: self.pick([1, 2, 3])]]
+                return [self.read(type, **place) for place in places]
+
+            self.accumulate(inner, type, self.turns("k"), operands)
+
+    def transpose(self, scope):
+        type, shape = self.type(), self.pick([("n", "m")] * 3 + [("2", "n", "m"), ("n", "2", "m")])
+        self.planes = "tiles"
+        sources = [self.parameter(shape[::-1], type) for _ in range(self.pick([1, 1, 2]))]
+        if self.chance(0.3):
+            target, axes = self.parameter(shape, written=True), tuple(range(len(shape)))[::-1]
+            parts = [(f"permute_dims({source.name}, {axes})", type) for source in sources]
+            return self.emit(f"{target.name}[...] = {self.mixed(target.type, parts)}")
+        with self.each(scope, shape) as (inner, *names):
+            for source in sources:
+                places = [self.pick([j] * 4 + [f"{n} - 1 - {j}"]) for j, n in zip(names, shape)]
+                self.define(inner, type, source.at(places[::-1]), variable=False)
+
+    def sparse(self, scope, i):
+        """The bounds of row `i`, and a function that gives what its entry reads."""
+        type, starts = self.type(), self.subscripts("starts", "n + 1")
+        values, columns = self.parameter(["l"], type), self.subscripts("columns", "l")
+        ends = [starts.at([i]), starts.at([f"{i} + 1"])]
+        if self.chance(0.2):
+            ends[self.pick([0, 1])] += f" + {self.pick(['0', '1', f'{i} % 2'])} - 1"
+        if self.chance(0.3):
+            ends = [self.define(scope, "i64", f"int({end})", variable=False) for end in ends]
+
+        def operands(p):
+            parts = [(values.at([p]), type), self.read(type, m=columns.at([p]))]
+            return parts[: self.pick([1, 2, 2, 2])] + [(i, "i64")] * self.chance(0.15)
+
+        return type, ", ".join(ends), operands
+
+    def sparse_rows(self, scope):
+        with self.each(scope, ("n",)) as (inner, i):
+            self.accumulate(inner, *self.sparse(inner, i))
+
+    def nested_rows(self, scope):
+        with self.each(scope, ("n",), "group") as (outer, i):
+            type, bounds, operands = self.sparse(outer, i)
+            with self.parallel(outer, ("l",), "iteration", axes=[f"range({bounds})"]) as inner:
+                parts = operands(list(inner.indices)[-1])
+                self.define(inner, type, self.mixed(type, parts), variable=False)
+            self.unread += [name for name in outer.values if name not in inner.values]
+            if self.chance(0.15):  # an array that the group keeps, of a size from an argument
+                self.blank_array(outer, ("k",), type)
+                self.store(outer)
+                self.define(outer, type, f"{outer.free[-1].name}[{i} % k]")
+
+    def long_rows(self, scope):
+        """A matrix times a vector, or a loop over all pairs."""
+        type = self.type()
+        with self.each(scope, self.pick([("n",)] * 4 + [("n", "2")])) as (inner, i, *_):
+
+            def operands(p):
+                places = [{"m": p}, self.pick([{"n": i}, {"n": i, "m": p}])]
+                return [self.read(type, **place) for place in places[self.chance(0.2) :]]
+
+            self.accumulate(inner, type, self.turns("m"), operands)
+
+    def filter(self, scope):
+        """Its width comes from a size or a scalar, and its edges are left out or clamped."""
+        type, shape = self.type(), self.pick([("m",), ("n", "m")])
+        width = self.pick(["k", "k", "k", "t % 6", "2 * (s % 3) + 1", "5"])
+        form = self.pick(["{} + {}", "{} + {}", "clip({} + {} - 2, 0, m - 1)", "({} - {}) % m"])
+        last = f"m - ({width}) + {1 + self.chance(self.risk)}" if form == "{} + {}" else "m"
+        source, self.planes = self.parameter(shape, type), "tiles"
+        axes = [*shape[:-1], f"min({last}, m)" if "k" not in width else last]
+        with self.each(scope, shape, axes=axes) as (inner, *names):
+
+            def operands(p):
+                tap = self.read(type, k=p if width == "k" else f"{p} % k")
+                return [(source.at([*names[:-1], form.format(names[-1], p)]), type), tap]
+
+            self.accumulate(inner, type, width, operands)
+
+    def lattice(self, scope):
+        """Neighbours whose offsets are in a table."""
+        self.declarations["SHIFT"] = "const SHIFT = [0, 1, -1, 2, -2]"
+        source = self.parameter(["n", "m"])
+        form = self.pick(["({} + SHIFT[{}]) % {}", "clip({} - SHIFT[{}], 0, {} - 1)"])
+        with self.each(scope, ("n", "m")) as (inner, i, j):
+
+            def operands(p):
+                places = [form.format(i, p, "n"), form.format(j, f"4 - {p}", "m")]
+                return [(source.at(places), source.type)]
+
+            self.accumulate(inner, source.type, self.pick(["5", "3", "4, -1, -2"]), operands)
+
+    def window(self, scope):
+        """A stretch of a row that starts where the data says, so its checks stay."""
+        source, columns = self.parameter(["m"]), self.subscripts("columns", "n")
+        with self.each(scope, ("n",)) as (inner, i):
+            first = self.define(inner, "i64", f"int({columns.at([i])}) // 2", variable=False)
+
+            def operands(p):
+                place = self.pick([f"{first} + {p}", f"m - 1 - {first} - {p}"])
+                return [(source.at([place]), source.type), self.read(source.type, m=place)]
+
+            length = self.pick(["m // 2", "(m + 1) // 2", "m // 2 + 1", "min(k, m // 2)"])
+            self.accumulate(inner, source.type, length, operands)
+
+    def sweep(self, scope):
+        """Each iteration walks along a line of its own, where turns meet at the same elements."""
+        order, type = self.pick([1, -1, -1]), self.type()
+        line = self.parameter(["n", "m"][::order], type, written=True)
+        with self.each(scope, ("n",)) as (inner, i):
+            p = self.name("p")
+            places = [line.at([i, at][::order]) for at in (p, p, f"{p} + 1", f"{p} + 1", "0")]
+            with self.block(f"for {p} in range(m - 1)"):
+                reads = self.chance(0.5)
+                for _ in range(self.pick([1, 2, 2, 3])):
+                    parts = [self.read(type, m=p), *[(self.pick(places), type)] * reads]
+                    self.emit(f"{self.pick(places)} = {self.mixed(type, [*parts, (i, 'i64')])}")
+
+    def short_rows(self, scope):
+        """Loads and stores at constant places of a short row, in any order."""
+        type, length = self.type(), self.pick([2, 3, 4, 4, 4, 6, 8])
+        rows = self.parameter(["n", str(length)], type, written=True)
+        source, columns = self.parameter(["m", str(length)], type), self.subscripts("columns", "n")
+        with self.each(scope, ("n",)) as (inner, i):
+            row = self.pick([columns.at([i]), f"{i} % m"])
+            row = self.define(inner, "i64", f"int({row})", variable=False)
+            order = sorted(range(length), key=lambda _: self.choices.below(4))
+            for k in order[self.chance(0.2) :] + order[: self.pick([0, 0, 1])]:
+                parts = [(source.at([row, str(k)]), type)]
+                parts += [(rows.at([i, str(self.pick(order))]), type)] * self.chance(0.3)
+                tests = [self.condition(inner, 0)] if self.chance(0.05) else []
+                self.guarded(tests, f"{rows.at([i, str(k)])} = {self.mixed(type, parts)}")
+                if self.chance(0.2):
+                    self.aside(inner)
+
+    def bodies(self, scope):
+        """Updates the fields of a struct that has no padding."""
+        type, fields = self.type(), "abcd"[: self.pick([2, 3, 4, 4])]
+        struct = self.name("Body")
+        self.declarations[struct] = f"struct {struct}:" + "".join(
+            f"\n    {field}: {type}" for field in fields
+        )
+        own, others = self.parameter(["n"], struct, written=True), self.parameter(["m"], struct)
+        with self.each(scope, ("n",)) as (inner, i):
+
+            def operands(p):
+                return [(f"{others.at([p])}.{field}", type) for field in fields]
+
+            if self.chance(0.5):
+                self.accumulate(inner, type, "m", operands)
+            for _ in range(self.pick([2, 3, 4])):
+                place, other = (f"{own.at([i])}.{self.pick(fields)}" for _ in range(2))
+                value = self.mixed(type, [(other, type), self.pick(operands(f"{i} % m"))])
+                tests = [self.condition(inner, 0)] if self.chance(0.15) else []
+                self.guarded(tests, f"{place} {self.operator(type)} {value}")
+
+    def wide_stencil(self, scope):
+        source, reach = self.parameter(["n", "m"]), self.pick([2, 3, 4])
+        target, self.planes = self.parameter(["n", "m"], source.type, written=True), "boxes"
+        i, j = self.name("j"), self.name("j")
+        steps = [-reach, reach, *(self.pick(range(-reach, reach + 1)) for _ in range(2))]
+        places = [[f"{i} + {step}", j] for step in steps]
+        places += [[i, f"{j} + {step}"] for step in steps[: self.pick([0, 2, 3])]]
+        value = self.mixed(source.type, [(source.at(place), source.type) for place in places])
+        axes = ", ".join(f"range({reach}, {size} - {reach})" for size in "nm")
+        with self.block(f"for {i}, {j} in parallel({axes})"):
+            self.emit(f"{target.at([i, j])} = {value}")
+
+    def integrate(self, scope):
+        """A name that starts as a view of a short row, and is rebound at each step."""
+        type, length = self.type(), self.pick(["2", "3", "4", "k"])
+        type = "f64" if type == self.widened else type
+        rows = self.parameter(["n", length], type, written=True)
+        with self.each(scope, ("n",)) as (inner, i):
+            state, row = Array(self.name("w"), type, (length,)), rows.at([i])
+            self.emit(f"{state.name} = {row}{self.pick(['', '', '[::-1]'])}")
+            inner.arrays.append(state)
+
+            def step(inner):
+                self.emit(f"{state.name} = {self.fresh(inner, (length,), type, state.name)}")
+                if self.chance(0.15):
+                    self.emit(f"{rows.at([i, '0'])} = {self.expression(inner, type, 0)}")
+
+            self.around(inner, step)
+            self.emit(f"{row} {self.operator(type)} {state.name}{self.pick(['', '[::-1]'])}")
+            if self.chance(0.2):
+                self.digest(inner, state)
+            inner.arrays.remove(state)
+
+    def normalise(self, scope):
+        """Reductions along rows, each followed by a broadcast of its result."""
+        type, shape = self.ordered_type(), self.pick([("n", "m")] * 3 + [("n", "k"), ("n", "2", "m")])
+        type = "f64" if type == self.widened else type
+        target = self.parameter(shape, type, written=True)
+        value = self.pick([self.parameter(shape, type), target]).name
+        for _ in range(self.pick([1, 1, 2])):
+            kept, new = self.name("w"), self.name("w")
+            options = f", axis={len(shape) - 1}, keepdims=True"
+            self.emit(f"{kept} = {self.reduced(scope, type, value, shape[-1:], options)}")
+            parts = [(value + self.pick(["", "", "", "[..., ::-1]", "[::-1]"]), type), (kept, type)]
+            if shape == ("n", "m") and self.chance(0.3):
+                parts.append((self.whole(scope, shape, type, WHOLE, 1), type))
+            self.emit(f"{new} = {self.mixed(type, parts)}")
+            value = new
+        self.emit(f"{target.name}[...] {self.operator(type)} {value}")
+
+    def nearest(self, scope):
+        """A reduction over all pairs, whose terms may be short reductions themselves."""
+        type, short = self.ordered_type(), self.pick([[], ["k"], ["k"], ["3"]])
+        type = "f64" if type == self.widened else type
+        points, centres = (self.parameter([size, *short], type).name for size in "nm")
+        value = self.mixed(type, [(f"{points}[:, None]", type), (f"{centres}[None]", type)])
+        if short:
+            value = self.reduced(scope, type, value, short, ", axis=2")
+        value = self.reduced(scope, type, value, ["m"], ", axis=1")
+        self.emit(f"{self.parameter(['n'], type, written=True).name}[:] = {value}")
