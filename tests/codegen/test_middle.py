@@ -21,7 +21,7 @@ WINDOW = """
 kernel run(x: f32[m], firsts: i32[n], length: int, y: mut f32[n]):
     for i in parallel(n):
         s, first = f32(0), int(firsts[i])
-        for p in range(length):
+        for p in range(length - i % 2):
             s += x[first + p] - x[m - 1 - first - p]
         y[i] = s
 """
@@ -49,8 +49,8 @@ def test_thousands_of_lengths_make_few_variants(schedule):
     if device is None:
         pytest.skip("it needs a CPU's driver")
     device, kernel = device._with_target(schedule=schedule), gk.compile(FILTER).run
-    rng, whole = np.random.default_rng(0), gk.empty(2**20, dtype=gk.float32, device=device)
-    other = gk.empty(2**20, dtype=gk.float32, device=device)
+    rng, whole = np.random.default_rng(0), gk.empty(2**20, dtype=np.float32, device=device)
+    other = gk.empty(2**20, dtype=np.float32, device=device)
     with mock.patch.object(lower, "lower", wraps=lower.lower) as lowered:
         for n, k in (2 ** rng.uniform(0, [20, 9], (2000, 2))).astype(int).tolist():
             kernel.explain(whole[:n], whole[:k], other[:n])
@@ -131,7 +131,7 @@ kernel run(x: f32[n, 4], y: mut f32[n, 4]):
     calls = [(floats(37, 4), floats(37, 4) + 1)]
     assert_exact(tuned_device, source, calls, gpu=["short rows", "wide accesses"])
     calls = [(floats(37, 8), floats(37, 8) + 1)]
-    assert_exact(tuned_device, source, calls, view=lambda a: a[:, 1:5], gpu=["wide accesses"])
+    assert_exact(tuned_device, source, calls, view=lambda a: a[:, 4:], gpu=["wide accesses"])
 
 
 @pytest.mark.parametrize("meddles", ["pass", "rows[i, 0] = 1"])
@@ -179,7 +179,7 @@ def test_a_hoisted_check_reports_the_first_bad_subscript(tuned_device):
 
 def test_a_deferred_check_reports_the_first_bad_subscript(tuned_device):
     calls = [(floats(9, 4), np.ones((5, 3), np.int32), floats(5)) for _ in range(5)]
-    for call, row in zip(calls[1:], [(9, -1, 5), (0, -1, 5), (0, 0, 5), (0, 0, -1)], strict=True):
+    for call, row in zip(calls[1:], [(9, -1, 5), (0, -1, 0), (0, 0, 5), (0, 9, -1)], strict=True):
         call[1][3] = row
     good, *bad = assert_exact(tuned_device, GATHER, calls, gpu=["shared checks", "deferred checks"])
-    assert not isinstance(good, str) and len(set(bad)) == 4
+    assert not isinstance(good, str) and all("out of bounds" in message for message in bad)

@@ -159,16 +159,22 @@ kernel run(x: f32[m], y: f32[n], out: mut f32[m + 1, n]):
 
 def test_a_turn_reads_what_an_earlier_turn_stored(tuned_device):
     source = """
-kernel run(x: f32[m], y: mut f32[n, 2], out: mut f32[m, n]):
+kernel run(x: f32[m], y: mut f32[m, n], apart: u8):
     for i in parallel(n):
         for p in range(m):
-            y[i, 0] = x[p]
-            if x[p] > 0:
-                y[i, 0] = 1
-            out[p, i] = y[i, 0]
+            y[p * min(int(apart), 1), i] += x[p]
 """
     device = tuned_device._with_target(shared_limit=512)
-    assert_exact(device, source, [(floats(35), floats(37, 2), floats(35, 37))])
+    assert_exact(device, source, [(floats(35), floats(35, 37), 0)])
+
+
+def test_a_step_that_is_itself_a_calculation(tuned_device):
+    source = """
+kernel run(x: f32[m], y: mut f32[n], t: int):
+    for i in parallel(n):
+        y[i] = x[i * min(t % 4, 2)] + y[i]
+"""
+    assert_exact(tuned_device, source, [(floats(80), floats(37), t) for t in (-3, 7)])
 
 
 def test_the_iterations_of_a_tile_do_not_share_scratch(tuned_device):
@@ -197,4 +203,4 @@ kernel run(starts: i32[n + 1], x: f32[m], y: mut f32[n]):
         y[i] = own[i % m]
 """
     calls = [(np.arange(0, 100, 3, np.int32), floats(100), floats(33))]
-    assert_exact(tuned_device, source, calls, gpu=["scratch"])
+    assert_exact(tuned_device, source, calls, gpu=["scratch"], never=["ragged groups"])

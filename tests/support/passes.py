@@ -92,11 +92,11 @@ def outcome(kernel, args, device, view=lambda array: array):
     return tuple(map(np.asarray, (*results, *args)))
 
 
-def assert_exact(device, source, calls, *, gpu=(), cpu=(), **options):
+def assert_exact(device, source, calls, *, gpu=(), cpu=(), never=(), **options):
     """Asserts that the kernel `run` does on the device what it does in the interpreter.
 
     `calls` has the arguments of each call. Together they must reach the passes that are listed for
-    the device's schedule. Returns the outcome of each.
+    the device's schedule, and none of those in `never`. Returns the outcome of each.
     """
     kernel, outcomes = gk.compile(source).run, []
     with watching() as reached:
@@ -105,4 +105,5 @@ def assert_exact(device, source, calls, *, gpu=(), cpu=(), **options):
             assert_same(outcome(kernel, args, device, **options), outcomes[-1], f"call {number}")
     missed = set(gpu if device._backend.target.schedule == "gpu" else cpu) - reached
     assert not missed, f"it did not reach {missed}, but {reached}"
+    assert reached.isdisjoint(never)
     return outcomes

@@ -362,10 +362,7 @@ class _Filler:
         """The offset in global memory of the element at `place`."""
         offset = self.origin
         for steps, slope in zip(place, self.window.slopes, strict=True):
-            size = walk.rewrite(
-                slope.expr(offset.type),
-                lambda n: replace(n, exact=True) if isinstance(n, ir.Op) else n,
-            )
+            size = _exact(slope.expr(offset.type), slope.atoms)
             move = low.add if steps >= 0 else low.sub
             offset = move(offset, low.mul(size, abs(steps)))
         return offset
@@ -414,6 +411,13 @@ class _Filler:
             for place in sorted(self.users, key=lambda place: place[::-1])
             for stmt in self._if_needed([place], self._transfer([place], load=False, wide=False))
         ]
+
+
+def _exact(node: Any, atoms: Sequence[ir.Expr]) -> Any:
+    """Marks a polynomial's own arithmetic as exact. That inside its atoms may still wrap."""
+    if not isinstance(node, ir.Op) or node in atoms:
+        return node
+    return replace(node, args=tuple(_exact(arg, atoms) for arg in node.args), exact=True)
 
 
 def _at_origin(offset: ir.Expr, body: ir.Block, dims: Dims) -> ir.Expr:
