@@ -133,6 +133,8 @@ def _choose(context: Context, nest: ir.Nest, product: _Product) -> _Shape | None
         registers = each[0] * each[1] * product.jam.held_bytes
         if shared > context.shared_left or registers > choices.tile_bytes:
             continue
+        if max(shape.lines(0), shape.lines(1), depth) > shape.threads:
+            continue  # the group must be able to fetch a whole line of the tile at once
         size = shape.lines(0) * shape.lines(1)
         roomy = [low.compare("ge", total, context.scaled(size * context.target.units * 3 // 2))]
         roomy += (
