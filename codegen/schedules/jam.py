@@ -64,7 +64,9 @@ class Jam:
 
     @property
     def is_possible(self) -> bool:
-        own = walk.holds(self.body, ir.Alloc, ir.Atomic, low.Point, low.Failed)
+        # A thread has one copy of an iteration's array, whether that is private or in scratch.
+        own = self.context.slotted or walk.holds(self.body, ir.Alloc, low.Point)
+        own = own or walk.holds(self.body, ir.Atomic, low.Failed)
         return (
             bool(self.loops)
             and not own

@@ -60,7 +60,8 @@ def _suits(context: Context, nest: ir.Nest, rows: Rows) -> bool:
         return False
     if prints(nest) or walk.holds(nest, ir.Alloc, low.Point) or not one_thread.has_one_order(inner):
         return False
-    if reaches((rows.before, rows.after), low.Failed):
+    # Scratch has a slot for each group, which the group's squads would have to share.
+    if context.slotted or reaches((rows.before, rows.after), low.Failed):
         return False
     # No barrier stands between a row's three parts, and both launches run the first.
     first, middle, last = map(Effects.of, ((rows.outside, rows.before), inner, rows.after))
