@@ -17,6 +17,7 @@ segment becomes a private array, unless it is index arithmetic, which each segme
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -24,10 +25,11 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
+from ...dsl.ir.effects import accesses
 from ...dsl.types import I32, I64, is_integer
 from .. import low
 from ..common import folds
-from ..common.footprint import escapes, has_long_loop, prints
+from ..common.footprint import Effects, escapes, has_long_loop, prints
 from ..lowering.axes import slope
 from ..lowering.context import Context
 from ..middle.values import is_arithmetic
@@ -240,7 +242,9 @@ def register_tiles(
 
         def innermost(loop: ir.For, code: ir.Block) -> ir.Block:
             single = (replace(loop, body=tiler(code, shape)),)
-            if depth == 1 or build.value_of(loop.step) != 1 or not _has_room(context, loop):
+            if depth == 1 or build.value_of(loop.step) != 1 or _turns_meet(loop):
+                return single
+            if not _has_room(context, loop):
                 return single
             turn, step = ir.Var(loop.var.type, f"{loop.var.name}_tile"), ir.Var(I32, "step")
             length = low.compare("max", low.sub(loop.stop, loop.start), 0)
@@ -250,8 +254,7 @@ def register_tiles(
             deep = (ir.Let(index, at), *walk.fresh(code, {loop.var: index}))
             main = low.loop(turn, 0, turns, tiler(deep, [(step, depth), *shape]))
             rest = replace(single[0], start=low.add(loop.start, low.mul(turns, depth)))
-            even = facts.ask(low.compare("eq", low.mod(length, depth), 0))
-            return main if even else (*main, *low.rolled((rest,)))
+            return (*main, *low.rolled((rest,)))
 
         return (*out, *jam.emit(shape, tuple(enter), lambda code, _: tiler(code, shape), innermost))
 
@@ -281,6 +284,15 @@ def register_tiles(
         )
 
     return Tiles(facts.param("units", low.add(left_over, low.mul(*counts))), run)
+
+
+def _turns_meet(loop: ir.For) -> bool:
+    """Whether one turn may touch an element that another writes, other than by the same store.
+
+    A tiler may reorder accesses as if each step of its tile were an iteration of its own.
+    """
+    touches = Counter(getattr(access.buffer, "family", None) for access in accesses(loop))
+    return any(touches[getattr(memory, "family", None)] > 1 for memory in Effects.of(loop).writes)
 
 
 def _has_room(context: Context, loop: ir.For) -> bool:
