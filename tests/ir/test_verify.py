@@ -34,7 +34,7 @@ def test_show_gives_distinct_names_and_needed_brackets():
 
 def test_show_lays_out_nodes_it_does_not_know():
     y = ir.Buffer("y", I64, 1)
-    nest = parallel([3], lambda i: [store(y, [i], plan.Stride(I64, y, 0))])
+    nest = parallel([3], lambda i: [store(y, [i], plan.Misalignment(I64, y))])
     text = show(
         (plan.Launch(plan.Site("fill", nest, (y,), frozenset({y}), ()), (y,)), plan.Free(y))
     )

@@ -362,7 +362,7 @@ def test_dump_is_coloured_only_on_a_terminal(command, monkeypatch, options):
 def test_dump_after_each_pass(command):
     status, _, err = command("dump heat.gk --after fusion")
     passes = re.findall(r"^  (\w+) ", err, re.MULTILINE)
-    assert status == 2 and passes[0] == "check" and len(passes) == 11
+    assert status == 2 and passes[0] == "check" and len(passes) == 14
     Path("passes.gk").write_text(
         "kernel f(x: f32[n, m], at: i32[n, m], y: mut f32[n, m]):\n"
         "    twice = 2 * x\n"
