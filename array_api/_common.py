@@ -26,6 +26,7 @@ from ._dtypes import Scalar
 Axes = int | tuple[int, ...] | None
 
 broadcast = views.common_shape
+fresh = transfer.allocate
 
 
 @cache
@@ -95,10 +96,6 @@ def axes_of(axis: Axes, rank: int) -> Shape:
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The key that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)
-
-
-def fresh(backend: Backend, dtype: DType, shape: Shape) -> Array:
-    return transfer.allocate(backend, dtype, shape)
 
 
 def _as_array(x: Array) -> Array:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..dsl import syntax
+from ..dsl.checker.precision import fixed
 from ..dsl.program import Program
 from ..dsl.signature import KernelInfo, Parameter
-from ..dsl.types import Fixed
 from ..runtime import values
 from ..runtime.module import load
 from . import files
@@ -130,9 +130,7 @@ def _value(name: str, text: str, param: Parameter | None, program: Program) -> o
         item = item[0] if item else None
     if 0 in shape:
         raise CommandError(f"{name} is empty: give a .npy file")
-    type = param.type
-    for length in reversed(shape):
-        type = Fixed(type, length)
+    type = fixed(param.type, tuple(shape))
     with bad_arguments():
         return values.to_numpy(type, values.convert(type, value, name))
 

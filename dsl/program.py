@@ -75,13 +75,6 @@ def elaborating(loader: Loader, span: Span) -> Iterator[None]:
                 sys.setrecursionlimit(limit)
 
 
-def _check_options(options: Options) -> None:
-    choices = {"precision": ("single", "double", "mixed"), "math": ("ieee", "reproducible", "fast")}
-    for name, allowed in choices.items():
-        if getattr(options, name) not in allowed:
-            raise ValueError(f"{name} must be one of {allowed}, not {getattr(options, name)!r}")
-
-
 def _normalised(world: World, kernel: Def, args: tuple[Argument, ...]) -> tuple[Argument, ...]:
     """Gives each Python number its parameter's type, where the parameter has just one.
 
@@ -157,7 +150,6 @@ class Program:
     """
 
     def __init__(self, text: Source, loader: Loader, checked: bool = False) -> None:
-        _check_options(loader.options)
         self.name, self.text, self.options = text.name, text.text, loader.options
         self.path = text.path
         self.kernels: dict[str, KernelInfo] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from . import ir, syntax
 from .span import Span
@@ -22,6 +22,11 @@ class Options:
     math: Math = "ieee"
     checks: bool = True
     constants: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("precision", get_args(Precision)), ("math", get_args(Math))):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}")
 
 
 @dataclass(frozen=True)

@@ -134,11 +134,10 @@ def device(spec: str | Device | None = None) -> Device:
     check_spec(spec)
     if spec is None:
         spec = os.environ.get("GK_DEVICE", "")
-        if spec and not _SPEC.fullmatch(spec):
-            try:
-                check_spec(spec)
-            except DeviceError as error:
-                raise DeviceError(f"GK_DEVICE: {error}") from None
+        try:
+            check_spec(spec or None)
+        except DeviceError as error:
+            raise DeviceError(f"GK_DEVICE: {error}") from None
     if spec not in _chosen:
         with _lock:
             if spec not in _chosen:

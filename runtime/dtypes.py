@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,7 @@ def type_of(dtype: DType) -> Type:
     """The type with the same values, whatever the byte order and the fields' offsets."""
     if dtype.subdtype is not None:
         base, shape = dtype.subdtype
-        type = type_of(base)
-        for length in reversed(shape):
-            type = Fixed(type, length)
-        return type
+        return reduce(Fixed, reversed(shape), type_of(base))
     if dtype.names and dtype.itemsize:
         return Struct("record", tuple((name, type_of(dtype[name])) for name in dtype.names))
     if (dtype.kind, dtype.itemsize) not in _SCALARS:

@@ -115,10 +115,9 @@ def _cannot_wait(typed: ir.Kernel) -> bool:
 
     Such a def is not deferred, because running it later, twice or never would show.
     """
-    trees: list[object] = [typed.body, typed.results]
-    trees += [function.body for function in walk.functions(tuple(trees))]
-    asserts = any(check.failure.kind == "assert" for check in walk.find(tuple(trees), ir.Check))
-    return asserts or bool(typed.uniforms) or walk.holds(tuple(trees), ir.Print)
+    trees = walk.with_functions((typed.body, typed.results))
+    asserts = any(check.failure.kind == "assert" for check in walk.find(trees, ir.Check))
+    return asserts or bool(typed.uniforms) or walk.holds(trees, ir.Print)
 
 
 def _literal(value: Any, names: list[str | binding.Definition], modules: binding.Modules) -> str:

@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -179,8 +179,6 @@ def build(
 ) -> Module:
     """The module of the program that `check` gives for these options."""
     check_spec(device)
-    if precision not in get_args(Precision):
-        raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
     if not isinstance(constants, Mapping | None):
         raise TypeError(f"constants must be a dict, not {type(constants).__name__}")
     overrides = {name: _override(value) for name, value in (constants or {}).items()}

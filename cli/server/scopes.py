@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -73,21 +73,16 @@ def bindings(owner: Owner, outer: Container[str]) -> list[Binding]:
         return found
     found += [Binding(param.name, "parameter", param, end) for param in owner.params]
 
-    def is_bound(name: str, line: int) -> bool:
-        return any(b.name == name and line <= b.last for b in found)
-
-    def bind_sizes(annotation: syntax.Expr | None, last: int) -> None:
-        for name in _sizes(annotation, outer):
-            if not is_bound(name.id, name.span.line):
-                found.append(Binding(name.id, "size", name, last))
+    def bind_new(names: Iterable[syntax.Name], kind: Literal["size", "local"], last: int) -> None:
+        for name in names:
+            if not any(b.name == name.id and name.span.line <= b.last for b in found):
+                found.append(Binding(name.id, kind, name, last))
 
     def visit(block: syntax.Block, last: int) -> None:
         for node in block:
             if isinstance(node, syntax.Annotated):
-                bind_sizes(node.annotation, last)
-            for name in assigned(node):
-                if not is_bound(name.id, name.span.line):
-                    found.append(Binding(name.id, "local", name, last))
+                bind_new(_sizes(node.annotation, outer), "size", last)
+            bind_new(assigned(node), "local", last)
             if isinstance(node, syntax.For):
                 stop = last_line(node)
                 found.extend(
@@ -102,7 +97,7 @@ def bindings(owner: Owner, outer: Container[str]) -> list[Binding]:
                     visit(body, last)
 
     for annotation in (*(param.annotation for param in owner.params), owner.result):
-        bind_sizes(annotation, end)
+        bind_new(_sizes(annotation, outer), "size", end)
     visit(owner.body, end)
     return found
 

@@ -291,8 +291,7 @@ class Ownership:
 
 def _is_snapshot(view: ir.View) -> bool:
     """Whether the view has its source's own subscripts."""
-    axes = range(view.source.rank)
-    steps = tuple(tuple(build.index(int(a == b)) for b in axes) for a in axes)
+    steps = build.unit_steps(view.source.rank)
     return view.steps == steps and all(start == build.index(0) for start in view.origin)
 
 
@@ -307,12 +306,11 @@ class Sharing:
         inside = self.ownership.inside
         views = list(walk.find(nest, ir.View))
         pointed = Counter(view.buffer for view in views)
-        sources: dict[ir.Buffer, ir.Buffer] = {}
+        self.sources: dict[ir.Buffer, ir.Buffer] = {}
         for view in views:
-            source = sources.get(view.source, view.source)
+            source = self.sources.get(view.source, view.source)
             if pointed[view.buffer] == 1 and source not in pointed and _is_snapshot(view):
-                sources[view.buffer] = source
-        self.sources = sources
+                self.sources[view.buffer] = source
         self.accesses: dict[ir.Buffer, list[Access]] = {}
         for access in effects.accesses(nest.body):
             array = self.array(access)

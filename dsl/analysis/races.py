@@ -13,12 +13,11 @@ from .ownership import Definitions, Sharing, doubtful_loops, mentions
 from .trials import Race, find_collisions, find_races
 
 
-def check_races(kernel: ir.Kernel, loops: Sequence[Sharing] | None = None) -> list[Diagnostic]:
+def check_races(kernel: ir.Kernel, loops: Sequence[Sharing]) -> list[Diagnostic]:
     """Errors for the races that happen whatever the data, the sizes and the arguments.
 
-    `loops` is the result of `doubtful_loops`, if the caller already has it.
+    `loops` is the result of `doubtful_loops` for the kernel's body.
     """
-    loops = doubtful_loops(kernel.body) if loops is None else loops
     found: dict[Span, Diagnostic] = {}
     for race in find_races(kernel, [loop for loop in loops if not loop.library]):
         span = race.write.span or kernel.span

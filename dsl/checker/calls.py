@@ -192,7 +192,6 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
     lazily = callee.module.prelude
     mutable = (signature.args[param.name] for param in callee.node.params if param.mutable)
     written = [arg.root for arg in mutable if isinstance(arg, Place | Array)]
-    writes = bool(written)
 
     def is_written(array: Array) -> bool:
         return any(handles.may_overlap(cx, array.root, root) for root in written)
@@ -206,7 +205,7 @@ def _keep_arguments(cx: Context, callee: Def, signature: parameters.Signature) -
         if array.fixed and not param.mutable:
             array = promotion.typed(cx, array)
         elif (not array.is_view and not (lazily and not param.mutable)) or (
-            writes and (array.copies or (array.spilled and is_written(array)))
+            written and (array.copies or (array.spilled and is_written(array)))
         ):
             array = arrays.materialise(cx, array, param.name)
         signature.args[param.name] = array

@@ -82,8 +82,7 @@ def snapshot(cx: Context, array: Array) -> Array:
         return array
     buffer = replace(root)
     cx.storage[buffer] = replace(cx.storage[root], hint=None, shared="shared" in hint)
-    axes = range(root.rank)
-    steps = tuple(tuple(build.index(int(a == b)) for b in axes) for a in axes)
+    steps = build.unit_steps(root.rank)
     cx.emit(ir.Declare(buffer))
     cx.emit(ir.View(buffer, root, cx.storage[root].shape, (extents.ZERO,) * root.rank, steps))
     return replace(array, root=buffer, item=lambda index: replace(array.place(index), root=buffer))

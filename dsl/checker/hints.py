@@ -5,6 +5,7 @@ Each new fact raises `Hints.version`, which makes `Context.until_stable` run the
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Literal
 
@@ -55,12 +56,10 @@ class Hints:
     """The hints of one body for one set of argument types."""
 
     def __init__(self) -> None:
-        self.table: dict[Hashable, Hint] = {}
+        self.table: dict[Hashable, Hint] = defaultdict(lambda: Hint(self))
         self.version = 0
 
     def __getitem__(self, key: Hashable) -> Hint:
-        if key not in self.table:
-            self.table[key] = Hint(self)
         return self.table[key]
 
     def settle(self) -> None:

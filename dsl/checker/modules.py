@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
 
 from .. import syntax
@@ -61,7 +61,6 @@ class Loader:
         self.errors: list[Diagnostic] = []
         self.overrides: dict[Entry, object] = {}  # the values given in `constants=`
         self._importing: list[Module] = []
-        self._prelude: dict[str, str] = {}  # the file of each of the prelude's defs
 
     # Files
 
@@ -199,15 +198,16 @@ class Loader:
     def visible_names(self, module: Module) -> set[str]:
         return {*module.names, "real", *builtins.names(), *self.prelude_names(module.prelude)}
 
+    @cached_property
+    def _prelude(self) -> dict[str, str]:
+        """The file of each of the prelude's defs, found without parsing."""
+        texts = {key: (self.library / key).read_text(encoding="utf-8") for key in _PRELUDE}
+        return {name: key for key in texts for name in re.findall(r"(?m)^def (\w+)", texts[key])}
+
     def prelude_names(self, private: bool) -> list[str]:
-        """The names of the prelude's defs, found without parsing. Users see no `private` one."""
-        if not self._prelude:
-            for key in _PRELUDE:
-                text = (self.library / key).read_text(encoding="utf-8")
-                self._prelude |= dict.fromkeys(re.findall(r"^def (\w+)", text, re.MULTILINE), key)
+        """The names of the prelude's defs. Users see no `private` one."""
         public = (n for n, key in self._prelude.items() if n[0] != "_" and key != _PRELUDE[-1])
         return list(self._prelude if private else public)
 
     def library_def(self, name: str, file: str | None = None) -> Def:
-        self.prelude_names(private=True)
         return self._library_module(file or self._prelude[name]).names[name].definition

@@ -94,7 +94,7 @@ class Revisions:
 class Declared:
     """What a struct's declaration says beyond its type."""
 
-    node: syntax.Struct
+    node: syntax.Struct = field(compare=False)
     defaults: dict[str, ir.Const]
     soft: set[str]  # the fields that are the `real` of mixed precision
 

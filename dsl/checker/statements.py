@@ -287,8 +287,7 @@ def _if(cx: Context, node: syntax.If) -> None:
     if not ladder:
         run(cx, last)
     else:
-        for stmt in _assemble(cx, ladder, (*setup, *arm(last))):
-            cx.block.stmts.append(stmt)
+        cx.block.stmts += _assemble(cx, ladder, (*setup, *arm(last)))
         frame.flow.live = bool(reached)
         variables.merge(cx, reached)
     frame.flow.decided = decided

@@ -52,12 +52,11 @@ def define(
     name = f"{node.name}[{', '.join(map(str, args))}]" if args else node.name
     struct = Struct(name, tuple((field, stored(dtype)) for field, dtype in fields.items()))
     soft = {field for field, dtype in fields.items() if isinstance(dtype, Soft)}
-    while (other := cx.world.structs.get(struct)) and (other.defaults, other.soft) != (
-        defaults,
-        soft,
-    ):
+    declared = Declared(node, defaults, soft)
+    # Another file may declare an equal struct with other defaults. Those must be different types.
+    while cx.world.structs.get(struct, declared) != declared:
         struct = replace(struct, variant=struct.variant + 1)
-    cx.world.structs[struct] = Declared(node, defaults, soft)
+    cx.world.structs[struct] = declared
     return struct
 
 

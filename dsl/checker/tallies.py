@@ -21,7 +21,7 @@ from functools import partial, reduce
 
 from .. import ir
 from ..analysis.races import touches_own_element
-from ..ir import build, walk
+from ..ir import build, effects, walk
 from ..span import Span
 from ..types import I64, Fixed, Type, has_floats, member_type
 from . import arrays, extents, places, reductions
@@ -69,14 +69,6 @@ def is_kept(cx: Context, target: Place | Array) -> bool:
     return found is not None and "collides" in found[1] and "mixed" not in found[1]
 
 
-def overlap(a: ir.Path, b: ir.Path) -> bool:
-    """Whether two paths may lead to the same part of a value."""
-    return not any(
-        x != y and isinstance(x, str | ir.Const) and isinstance(y, str | ir.Const)
-        for x, y in zip(a, b, strict=False)
-    )
-
-
 def two_operators(cx: Context, name: str, first: Span, second: Span) -> Refusal:
     message = f"`{name}` is reduced with two different operators in one parallel loop"
     return cx.error(message, f"the other is on line {first.line}", second)
@@ -115,7 +107,7 @@ def _listed(cx: Context, tally: Accumulator, paths: list[ir.Path]) -> ir.Reducti
     assert nest is not None and isinstance(place.root, ir.Buffer)
     for other in cx.totals[nest].tallies.values():
         clash = other.place.root is place.root and other.op != tally.op
-        if clash and any(overlap(a, b) for a in other.paths for b in paths):
+        if clash and any(effects.overlap(a, b) for a in other.paths for b in paths):
             # Not raised, as the rest of the loop may show that it is no reduction.
             cx.errors.append(two_operators(cx, place.root.name, other.span, tally.span))
     key = place.root, tally.op, *(k if isinstance(k, str) else None for k in place.path)

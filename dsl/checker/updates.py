@@ -20,7 +20,7 @@ from dataclasses import replace
 
 from .. import ir, syntax
 from ..analysis.races import touches_own_element
-from ..ir import build, walk
+from ..ir import build, effects, walk
 from ..types import Scalar, Type, is_integer, members, with_width
 from . import (
     arrays,
@@ -413,7 +413,7 @@ def _fold(cx: Context, place: Place, op: Operator, value: Value) -> None:
 
     for other in cx.totals[nest].accumulators.values():
         clash = other.place.root is local and other.op != op
-        if clash and any(tallies.overlap(path, place.path) for path in other.paths):
+        if clash and any(effects.overlap(path, place.path) for path in other.paths):
             raise tallies.two_operators(cx, local.name, other.span, cx.span)
     key = (local, prefix, op)
     if key not in cx.totals[nest].accumulators:

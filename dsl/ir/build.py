@@ -52,6 +52,11 @@ def index(value: int) -> ir.Const:
     return ir.Const(I64, value)
 
 
+def unit_steps(rank: int) -> tuple[tuple[ir.Const, ...], ...]:
+    """The `steps` of a `View` whose axes are those of its source: an identity matrix."""
+    return tuple(tuple(index(int(a == b)) for b in range(rank)) for a in range(rank))
+
+
 def filled(type: Type, value: Any) -> ir.Const:
     """A constant whose every real scalar is `value`."""
     if isinstance(type, Fixed):
@@ -195,29 +200,25 @@ def keys(type: Type) -> list[str | ir.Expr]:
     return [key if isinstance(key, str) else index(key) for key, _ in members(type)]
 
 
-def member(value: ir.Expr, which: str | int | ir.Expr, guard: ir.Expr | None = None) -> ir.Expr:
-    """A field, or an item of a fixed array. An item that may not exist needs a `guard`."""
+def member(value: ir.Expr, which: str | int | ir.Expr) -> ir.Expr:
+    """A field, or an item of a fixed array. An index is not checked."""
     key = index(which) if isinstance(which, int) else which
     type = member_type(value.type, key)
-    if guard is None and isinstance(value, ir.Const | ir.Make):
-        if isinstance(key, str):
-            position = [name for name, _ in members(value.type)].index(key)
-        else:
-            position = value_of(key)
-        if position is not None and isinstance(value, ir.Const):
-            # Dead code may hold an index that is out of range.
-            if 0 <= position < len(value.value):
-                return ir.Const(type, value.value[position])
-        elif position is not None and isinstance(value, ir.Make):
-            if 0 <= position < len(value.items) and not can_fail(value):
-                return value.items[position]
-    if isinstance(value, ir.Load | ir.Member):
-        guards = [g for g in (value.guard, guard) if g is not None]
-        both = all_of(guards) if guards else None
-        if isinstance(value, ir.Load):
-            return ir.Load(type, value.buffer, value.index, (*value.path, key), both, value.span)
-        return ir.Member(type, value.value, (*value.path, key), both)
-    return ir.Member(type, value, (key,), guard)
+    if isinstance(value, ir.Load):
+        return ir.Load(type, value.buffer, value.index, (*value.path, key), value.guard, value.span)
+    if isinstance(value, ir.Member):
+        return ir.Member(type, value.value, (*value.path, key), value.guard)
+    if isinstance(key, str):
+        position = [name for name, _ in members(value.type)].index(key)
+    else:
+        position = value_of(key)
+    # Dead code may hold an index that is out of range.
+    if position is not None and position >= 0:
+        if isinstance(value, ir.Const) and position < len(value.value):
+            return ir.Const(type, value.value[position])
+        if isinstance(value, ir.Make) and position < len(value.items) and not can_fail(value):
+            return value.items[position]
+    return ir.Member(type, value, (key,))
 
 
 def combine(reducer: ir.Reducer, a: ir.Expr, b: ir.Expr) -> ir.Expr:

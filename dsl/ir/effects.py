@@ -41,11 +41,16 @@ def families(tree: object) -> Families:
     return found
 
 
-def may_meet(a: Access, b: Access) -> bool:
-    """Whether two accesses to one array may overlap. Only fields and constants tell them apart."""
+def overlap(a: ir.Path, b: ir.Path) -> bool:
+    """Whether two paths may lead to the same part. Only fields and constants tell them apart."""
     fixed = (str, ir.Const)
-    pairs = zip((*a.index, *a.path), (*b.index, *b.path), strict=False)
+    pairs = zip(a, b, strict=False)
     return not any(isinstance(x, fixed) and isinstance(y, fixed) and x != y for x, y in pairs)
+
+
+def may_meet(a: Access, b: Access) -> bool:
+    """Whether two accesses to one array may reach the same scalar."""
+    return overlap((*a.index, *a.path), (*b.index, *b.path))
 
 
 def conflict(a: Access, b: Access) -> bool:

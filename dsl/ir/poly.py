@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
@@ -14,6 +15,7 @@ Monomial = frozenset[tuple[ir.Expr, int]]
 
 ONE: Monomial = frozenset()
 _MOST_TERMS = 32
+_POLYNOMIAL = ("add", "sub", "mul", "neg", "cast")
 
 
 class Poly:
@@ -52,7 +54,7 @@ class Poly:
             return Poly.number(int(expr.value))
         if isinstance(expr, ir.Var) and known and expr in known:
             return known[expr]
-        if isinstance(expr, ir.Op) and expr.name in ("add", "sub", "mul", "neg", "cast"):
+        if isinstance(expr, ir.Op) and expr.name in _POLYNOMIAL:
             exact = expr.exact and (wrapping or expr.type in (I32, I64))
             if exact or (wrapping and expr.type is I64 and expr.name != "cast"):
                 args = [Poly.of(a, known, wrapping=wrapping) for a in expr.args]
@@ -62,16 +64,9 @@ class Poly:
     @staticmethod
     def apply(name: str, args: list[Poly]) -> Poly | None:
         """An operation on polynomials, or None if the result is not a small polynomial."""
-        table: dict[str, Callable[..., Poly]] = {
-            "add": Poly.__add__,
-            "sub": Poly.__sub__,
-            "mul": Poly.__mul__,
-            "neg": Poly.__neg__,
-            "cast": lambda a: a,
-        }
-        if name not in table:
+        if name not in _POLYNOMIAL:
             return None
-        result = table[name](*args)
+        result: Poly = args[0] if name == "cast" else getattr(operator, name)(*args)
         degree = max((sum(power for _, power in m) for m in result.terms), default=0)
         return result if len(result.terms) <= _MOST_TERMS and degree <= 8 else None
 

@@ -166,10 +166,9 @@ class _Printer:
                 head = f"for {self.name(stmt.var)} in range({bounds})" + " unrolled" * stmt.unroll
                 label = f" as {self.name(stmt.label)}" if stmt.label else ""
                 yield from self.suite(head + label, stmt.body)
-            case ir.Loop():
-                yield from self.suite(f"loop as {self.name(stmt.label)}", stmt.body)
-            case ir.Scope():
-                yield from self.suite(f"scope as {self.name(stmt.label)}", stmt.body)
+            case ir.Loop() | ir.Scope():
+                head = f"{type(stmt).__name__.lower()} as {self.name(stmt.label)}"
+                yield from self.suite(head, stmt.body)
             case ir.Nest():
                 yield from self.suite(self.nest(stmt), stmt.body)
             case ir.Composite():
@@ -222,10 +221,8 @@ class _Printer:
             case ir.Atomic():
                 operands = self.joined(e for e in (stmt.expected, stmt.value) if e is not None)
                 return f"{self.typed(stmt.var)} = atomic_{stmt.op}({self.place(stmt)}, {operands})"
-            case ir.Break():
-                return f"break {self.name(stmt.label)}"
-            case ir.Continue():
-                return f"continue {self.name(stmt.label)}"
+            case ir.Break() | ir.Continue():
+                return f"{type(stmt).__name__.lower()} {self.name(stmt.label)}"
             case ir.Return():
                 return f"return {self.text(stmt.value)}"
             case ir.Check():

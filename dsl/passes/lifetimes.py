@@ -132,7 +132,7 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
 
 def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var]) -> ir.Block:
     """Points the array at a slot not in `held`. If all the others are held, slot 0 is free."""
-    span, zero, axes = alloc.span, build.index(0), range(alloc.buffer.rank)
+    span, zero, rank = alloc.span, build.index(0), alloc.buffer.rank
     choice: list[ir.Stmt] = [ir.Declare(slot), ir.Assign(slot, zero, span=span)]
 
     def take_if_free(k: ir.Expr) -> ir.Stmt:
@@ -144,6 +144,6 @@ def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var
     else:
         k, one, stop = ir.Var(I64, "slot"), build.index(1), build.index(len(held) + 1)
         choice.append(ir.For(k, one, stop, one, (take_if_free(k),), span=span))
-    steps = tuple((zero, *(build.index(int(a == b)) for b in axes)) for a in axes)
-    view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * len(axes)), steps, span=span)
+    steps = build.unit_steps(rank + 1)[1:]  # every axis of the pool but the first
+    view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * rank), steps, span=span)
     return (*choice, ir.Declare(alloc.buffer), view)

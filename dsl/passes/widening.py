@@ -67,8 +67,7 @@ def find_wide(kernel: ir.Kernel, fixed: Mapping[ir.Buffer, Type], wide_results: 
 
 
 def types_in(tree: object) -> set[Type]:
-    nodes: Iterator[ir.Expr | ir.Buffer] = walk.find(tree, (ir.Expr, ir.Buffer))
-    return {node.type for node in nodes}
+    return {node.type for node in walk.find(tree, (ir.Expr, ir.Buffer))}
 
 
 def _may_need_f64(tree: object) -> bool:

@@ -105,7 +105,7 @@ class _Lexer:
             self.indents.append((wide, narrow))
             self.tokens.append(Token("INDENT", "", span))
             if len(self.indents) > syntax.DEEPEST + 1:
-                self.too_deep(span)
+                self.error(span, syntax.TOO_DEEP, fatal=True)
         else:
             while len(self.indents) > 1 and wide <= self.indents[-2][0]:
                 self.indents.pop()
@@ -117,9 +117,6 @@ class _Lexer:
         if not agree:
             message = "ambiguous indentation: it matches no block, or mixes tabs and spaces"
             self.error(where, message, "indent with only spaces or only tabs")
-
-    def too_deep(self, span: Span) -> None:
-        self.error(span, syntax.TOO_DEEP, fatal=True)
 
     def add(self, kind: str, text: str, span: Span) -> None:
         if kind == "open_string":
@@ -154,7 +151,7 @@ class _Lexer:
         if token.kind in _CLOSERS:
             self.brackets.append(token)
             if len(self.brackets) > syntax.DEEPEST:
-                self.too_deep(token.span)
+                self.error(token.span, syntax.TOO_DEEP, fatal=True)
         elif token.kind in (")", "]"):
             if not self.brackets:
                 self.error(token.span, f"this `{token.kind}` closes nothing")

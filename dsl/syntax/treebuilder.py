@@ -62,8 +62,7 @@ def _target(node: s.Expr) -> s.Expr:
 
 def _literal(token: Token, what: str) -> Any:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(token.text)
     except (SyntaxError, ValueError):
         raise _error(token.span, f"this is not a valid {what}") from None

@@ -137,14 +137,14 @@ class Graph:
 
     def __exit__(self, kind: object, *error: object) -> None:
         recorder = self._recorder
+        assert recorder is not None
         try:
             hooks.lazy.start(everything=True, runner=recorder)
         finally:
             scope.leave()
-            if recorder is not None:
-                self._unreplayed = list(recorder.outputs)
-                self._guard()
-        if kind is None and recorder is not None:
+            self._unreplayed = list(recorder.outputs)
+            self._guard()
+        if kind is None:
             self._reads = list(recorder.reads.values())
             self._writes = list(recorder.writes.values())
             self._bundle(recorder, 1)

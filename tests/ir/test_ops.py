@@ -252,7 +252,7 @@ def test_shortcuts_keep_the_value(type):
 def test_shortcuts_keep_what_can_fail():
     i, span = ir.Var(I64, "i"), Span(Source("t.gk", "x"), 1, 1, 1, 2)
     guard = ir.InBounds(BOOL, (i,), (build.index(2),), ir.Failure("bounds", ("", "", ""), span))
-    item = build.member(ir.Const(Fixed(I64, 2), (3, 4)), i, guard)
+    item = ir.Member(I64, ir.Const(Fixed(I64, 2), (3, 4)), (i,), guard)
     pair = build.make(Fixed(I64, 2), [i, item])
     for expr in (build.op("mul", item, 0), build.op("eq", item, item), build.member(pair, 0)):
         assert walk.holds(expr, ir.InBounds)

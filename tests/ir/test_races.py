@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from gk.dsl import ir
+from gk.dsl.analysis.ownership import doubtful_loops
 from gk.dsl.analysis.races import check_races, touches_own_element
 from gk.dsl.errors import SanitizerError
 from gk.dsl.ir import build
@@ -94,7 +95,8 @@ def first(i):
     ],
 )
 def test_which_races_are_compile_errors(nest, races):
-    assert [d.span.line for d in check_races(kernel_of([N, M, Y, A, P], [nest]))] == [2] * races
+    kernel = kernel_of([N, M, Y, A, P], [nest])
+    assert [d.span.line for d in check_races(kernel, doubtful_loops(kernel.body))] == [2] * races
 
 
 def test_compile_time_races_are_those_that_the_sanitizer_sees():
@@ -112,7 +114,7 @@ def test_compile_time_races_are_those_that_the_sanitizer_sees():
             raced = False
         except SanitizerError:
             raced = True
-        assert bool(check_races(kernel)) == raced, show(kernel)
+        assert bool(check_races(kernel, doubtful_loops(kernel.body))) == raced, show(kernel)
         seen.add(raced)
     assert seen == {False, True}
 
