@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from . import _indexing, fft, linalg
+from . import fft, linalg
 from ._creation import (
     arange,
     asarray,
@@ -113,7 +113,6 @@ from ._elementwise import (
     trunc,
     where,
 )
-from ._indexing import repeat, take, take_along_axis
 from ._inspection import __array_namespace_info__
 from ._manipulation import (
     broadcast_arrays,
@@ -152,12 +151,10 @@ from ._statistics import (
     sum,
     var,
 )
+from .indexing import repeat, take, take_along_axis
 
 __array_api_version__ = "2025.12"
 newaxis = None
-
-# For `gk.Array`, which reaches them through its namespace.
-_select, _place, _update = _indexing.select, _indexing.place, _indexing.update
 
 __all__ = [
     "__array_api_version__",

@@ -155,9 +155,9 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
     places = [out[*along(k, j), ...] for j in range(len(parts))]
     if math.prod(first[k:]) == 1 and is_large(out.layout, out.shape) and not out.dtype.names:
         if out.size and all(x.layout.aligned for x in parts):
-            backlog.fill(
-                places, parts
-            )  # a pass for each would touch every cache line of the result
+            # Write the parts together. They are interleaved, so a separate loop for each part
+            # would touch every cache line of the result.
+            backlog.fill(places, parts)
             return out
     for place, x in zip(places, parts, strict=True):
         place[...] = x

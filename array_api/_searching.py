@@ -9,8 +9,8 @@ from ..stdlib.compact import flatnonzero
 from . import _common, _dtypes
 from ._common import array
 from ._elementwise import where
-from ._indexing import take
 from ._manipulation import reshape
+from .indexing import take
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ..runtime.core.array import Array
 from . import _common, _dtypes, _elementwise, _statistics
 from ._creation import ones_like
-from ._indexing import take, unsorted
 from ._manipulation import concat, reshape
 from ._searching import nonzero, searchsorted
 from ._sorting import argsort, sort
 from ._statistics import cumulative_sum, diff
+from .indexing import take, unsorted
 
 
 class UniqueAllResult(NamedTuple):

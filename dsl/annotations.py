@@ -24,7 +24,7 @@ Path = tuple[str | None, ...]
 
 def _find(program: Program, definition: str, parameter: str) -> tuple[Def, syntax.Expr]:
     """The definition, and the annotation of the parameter or of its elements."""
-    callee = program._main.names[definition].definition
+    callee = program.main.names[definition].definition
     annotation = next(p.annotation for p in callee.node.params if p.name == parameter)
     return callee, parameters.split(Frame(callee.module), annotation)[0]
 
@@ -56,7 +56,7 @@ def type_paths(program: Program, definition: str, parameter: str) -> list[tuple[
     If `P[T]` has the field `a: T`, then in `P[P[T]]` the path of `T` is `("a", "a")`.
     """
     callee, head = _find(program, definition, parameter)
-    with elaborating(program._loader, head.span):
+    with elaborating(program.loader, head.span):
         found = _names(Frame(callee.module), head, ())
         return [(name, path) for name, path in found if name in callee.node.type_params]
 
@@ -67,8 +67,8 @@ def annotated_type(
     """The type of a value or an element, given the type parameters and the `const` arguments."""
     callee, head = _find(program, definition, parameter)
     try:
-        with elaborating(program._loader, head.span):
-            cx = program._world.context(program._main, callee.node)
+        with elaborating(program.loader, head.span):
+            cx = program.world.context(program.main, callee.node)
             statics = {name: constants.from_python(cx, value) for name, value in known.items()}
             return stored(parameters.type_of(cx, Frame(callee.module, statics), head))
     except Refusal as refusal:

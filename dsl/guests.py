@@ -15,7 +15,7 @@ def admit(host: Program, guest: Program, prefix: str) -> None:
     `constants=`. Each def then finds its names in its own module, as an imported def does. The keys
     of the guest's uniforms start with `prefix`, so they cannot clash with the host's.
     """
-    outer = host._loader
+    outer = host.loader
     text = source.from_text(guest.text, guest.name, guest.path)
     with elaborating(outer, Span(text, 1, 1, 1, 1)):
         loader = Loader(guest.options, outer.library, outer.cache_dir, None, guest.files)

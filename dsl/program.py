@@ -158,15 +158,16 @@ class Program:
         self.uniforms: dict[str, UniformInfo] = {}
         self.all_uniforms: dict[str, UniformInfo] = {}
         self._specialised: dict[tuple[Def, tuple[Argument, ...], int | None], ir.Kernel] = {}
-        self._loader, self._world = loader, loader.world
+        # `annotations` and `guests` also use `loader`, `world` and `main`.
+        self.loader, self.world = loader, loader.world
         with _lock:
-            self._main = loader.add(text)
+            self.main = loader.add(text)
             self._check(checked)
-        self.doc = self._main.doc
+        self.doc = self.main.doc
         self.files = loader.files
         self.defs = tuple(
             name
-            for name, entry in self._main.names.items()
+            for name, entry in self.main.names.items()
             if isinstance(entry.node, syntax.Definition) and not entry.node.kernel
         )
 
@@ -195,7 +196,7 @@ class Program:
         return cls(source.from_text(text, name, path), loader, checked)
 
     def _check(self, checked: bool) -> None:
-        loader, names = self._loader, self._main.names
+        loader, names = self.loader, self.main.names
         declared = [n for n, entry in names.items() if isinstance(entry.node, syntax.Constant)]
         for name, value in self.options.constants.items():
             if name not in declared:
@@ -236,64 +237,64 @@ class Program:
         if isinstance(entry.node, syntax.Uniform) and isinstance(value, Uniform):
             self.all_uniforms[value.key] = UniformInfo(value.key, value.name, value.default)
         elif isinstance(entry.node, syntax.Struct) and isinstance(value, Generic):
-            declarations.check_generic_struct(self._world, value)
+            declarations.check_generic_struct(self.world, value)
         elif (
             isinstance(entry.node, syntax.Definition)
             and isinstance(value, Def)
             and not value.recursive
         ):
-            info = declarations.check_definition(self._world, value)
+            info = declarations.check_definition(self.world, value)
             if value.node.kernel and not calls.is_generic(value):
                 self._kernel(value, declarations.plain_arguments(info), None)
 
     def _publish(self, name: str, entry: Entry) -> None:
         node, value = entry.node, entry.value
         if isinstance(node, syntax.Definition) and node.kernel:
-            self.kernels[name] = declarations.describe(self._world, entry.definition)
+            self.kernels[name] = declarations.describe(self.world, entry.definition)
         elif isinstance(node, syntax.Struct):
             type = value if isinstance(value, Struct) else None
-            defaults = self._world.structs[type].defaults if type else {}
+            defaults = self.world.structs[type].defaults if type else {}
             self.structs[name] = StructInfo(node.name, node.doc, type, node.type_params, defaults)
         elif isinstance(node, syntax.Constant):
             self.constants[name] = constants.to_python(
-                self._world.context(entry.module, node), value
+                self.world.context(entry.module, node), value
             )
         elif isinstance(value, Uniform):
             self.uniforms[name] = self.all_uniforms[value.key]
 
     def describe(self, name: str) -> KernelInfo:
         """The parameters of a helper in `defs`. `specialise` accepts those as well as kernels."""
-        entry = self._main.names[name]
-        with elaborating(self._loader, entry.node.span):
-            return declarations.describe(self._world, entry.definition)
+        entry = self.main.names[name]
+        with elaborating(self.loader, entry.node.span):
+            return declarations.describe(self.world, entry.definition)
 
     def struct_type(self, name: str, type_args: Sequence[Type] = ()) -> Struct:
-        entry = self._main.names[name]
+        entry = self.main.names[name]
         if isinstance(entry.value, Struct) and not type_args:
             return entry.value
         if not isinstance(entry.value, Generic):
             raise TypeError(f"`{name}` is not a generic struct")
         try:
-            with elaborating(self._loader, entry.node.span):
+            with elaborating(self.loader, entry.node.span):
                 return structs.instance(
-                    self._world.context(entry.module, entry.node), entry.value, type_args
+                    self.world.context(entry.module, entry.node), entry.value, type_args
                 )
         except Refusal as refusal:
             raise TypeError(refusal.diagnostics[0].message) from None
 
     def struct_defaults(self, type: Struct) -> Mapping[str, ir.Const]:
         """The defaults of a struct's fields, also for an instance of a generic one."""
-        declared = self._world.structs.get(type)
+        declared = self.world.structs.get(type)
         return declared.defaults if declared else {}
 
     def sample_arguments(
         self, name: str, types: Mapping[str, Type], consts: Mapping[str, object]
     ) -> tuple[Argument, ...]:
         """Makes up arguments for `specialise`, for a tool that has no real call."""
-        kernel = self._main.names[name].definition
+        kernel = self.main.names[name].definition
         try:
-            with elaborating(self._loader, kernel.node.span):
-                return declarations.sample_arguments(self._world, kernel, types, consts)
+            with elaborating(self.loader, kernel.node.span):
+                return declarations.sample_arguments(self.world, kernel, types, consts)
         except Refusal as refusal:
             raise _compile_error(refusal.diagnostics) from None
 
@@ -301,10 +302,10 @@ class Program:
         self, name: str, args: tuple[Argument, ...], *, region_rank: int | None = None
     ) -> ir.Kernel:
         """A kernel's IR for these argument types, after all the passes. It is cached."""
-        kernel = self._main.names[name].definition
+        kernel = self.main.names[name].definition
         try:
-            with elaborating(self._loader, kernel.node.span):
-                return self._kernel(kernel, _normalised(self._world, kernel, args), region_rank)
+            with elaborating(self.loader, kernel.node.span):
+                return self._kernel(kernel, _normalised(self.world, kernel, args), region_rank)
         except Refusal as refusal:
             raise refusal.python or _compile_error(refusal.diagnostics) from None
 
@@ -319,6 +320,6 @@ class Program:
         if twice:  # the kernel's own errors come first, so check it with distinct arrays too
             distinct = (replace(a, same_as=None) if isinstance(a, ArrayArg) else a for a in args)
             self._kernel(kernel, tuple(distinct), region_rank)
-        checked, types = kernels.elaborate(self._world, kernel, args, region_rank)
-        self._specialised[key] = _run_passes(self._world, kernel, checked, types, twice)
+        checked, types = kernels.elaborate(self.world, kernel, args, region_rank)
+        self._specialised[key] = _run_passes(self.world, kernel, checked, types, twice)
         return self._specialised[key]

@@ -34,6 +34,7 @@ _KINDS = {
 
 
 def entries(precision: str = "single") -> Any:
+    """The module of _entries.gk, whose kernels the library's Python functions share."""
     return load("_entries", precision=precision)
 
 

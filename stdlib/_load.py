@@ -9,7 +9,10 @@ from ..runtime import LIBRARY, module
 
 
 def load(name: str, **options: Any) -> module.Module:
-    """Loads `std.NAME` with the options of `gk.load`. The module is shared: set no uniforms."""
+    """Loads `std.NAME` with the options of `gk.load`.
+
+    All callers get the same module, so none may set its uniforms.
+    """
     constants = options.pop("constants", None) or {}
     return _load(name, tuple(sorted(constants.items())), **options)
 

@@ -61,10 +61,8 @@ def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
     taken = storage.frame is frame or any(may_overlap(cx, source, b) for b in frame.claims.buffers)
     if not (again or taken):
         frame.claims.buffers.append(source)
-    elif frame.claims.version in (
-        -1,
-        frame.hints.version,
-    ):  # wait until the other hints are stable
+    elif frame.claims.version in (-1, frame.hints.version):
+        # A mark is never cleared, so only a pass that has learned no other hint so far may set it.
         frame.hints["<arrays>"].mark("tangled")
 
 

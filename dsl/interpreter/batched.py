@@ -13,7 +13,7 @@ import numpy as np
 from ..ir.ops import Values
 from ..types import Fixed, Type, member_type, members, scalar_count
 
-# A path whose subscripts have been evaluated.
+# An `ir.Path` whose subscripts have been evaluated.
 Keys = Sequence[str | Values]
 
 

@@ -26,7 +26,8 @@ from ..errors import CompileError, Diagnostic
 from ..ir import build, scoping, walk
 from ..types import I64
 
-# Where a statement is. Each level has the field that holds a block, a position, and what is there.
+# The way from a kernel's body down to a statement, with one entry for each enclosing block: the
+# name of the field that holds the block, a position in the block, and the statement there.
 _Route = tuple[tuple[str, int, ir.Stmt], ...]
 _NO_SLOT = build.index(-1)
 _MOST_UNROLLED = 4  # with more slots than this, a loop searches for a free one

@@ -22,7 +22,10 @@ def _check_size(name: str, size: int) -> None:
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """A codec's error handler: where a line stops being UTF-8, the rest of it is Windows-1252."""
+    """A codec's error handler: where a line stops being UTF-8, the rest of it is Windows-1252.
+
+    The choice is made for each line, since two editors may have written parts of one file.
+    """
     if not (isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8"):
         raise error
     end = error.object.find(b"\n", error.start) + 1 or len(error.object)

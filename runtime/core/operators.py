@@ -94,7 +94,7 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
     def in_place(self: Any, other: Any, /) -> Any:
         if not isinstance(other, _OPERANDS) or self._is_rebound():
             return NotImplemented
-        return namespace()._update(self, getattr(namespace(), name)(self, other))
+        return namespace().indexing.update(self, getattr(namespace(), name)(self, other))
 
     return _forward(name), reflected, in_place
 
@@ -118,7 +118,7 @@ class Operators:
             view = self.field_view(key)
             return _elements().value_of(view) if self.is_element and not view.shape else view
         if _picks(key):
-            picked: Array = namespace()._select(self, key)
+            picked: Array = namespace().indexing.select(self, key)
             return picked
         layout = self.layout
         shape, strides, offset = views.index(layout.shape, layout.strides, key)
@@ -135,7 +135,7 @@ class Operators:
             else:
                 assign(self.field_view(key), value)
         elif _picks(key):
-            namespace()._place(self, key, value)
+            namespace().indexing.place(self, key, value)
         else:
             assign(self.restrided(*views.index(self.shape, self.strides, key)), value)
 

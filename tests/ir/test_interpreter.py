@@ -38,7 +38,7 @@ def batches(request, monkeypatch):
 
 
 def in_order(combine, identity, items, commutative=True):
-    """`dsl.order`, word for word."""
+    """`dsl.ir.order`, word for word."""
     runs = [combine(identity, item) for item in items]
     if commutative:
         runs += [identity] * (-len(runs) % order.BLOCK)

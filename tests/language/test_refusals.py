@@ -146,7 +146,7 @@ def test_library_files_parse_alike_in_pieces(path):
     own = [node for node in whole if not isinstance(node, syntax.Import)]
     text = f"from std.{path.stem} import {own[0].name}"
     checked = program.Program.from_text(text, "t", Options(), ROOT / "stdlib", None)
-    entries = checked._loader.modules[True, path.name].names
+    entries = checked.loader.modules[True, path.name].names
     assert entries.keys() == {node.name for node in whole}
     assert [(entries[n.name].node, entries[n.name].node.span.line) for n in own] == [
         (node, node.span.line) for node in own

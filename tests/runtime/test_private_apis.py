@@ -144,8 +144,8 @@ def test_no_folder_reaches_into_the_runtimes_private_names():
             elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
                 reached[node.attr, path.parent] = f"{path}:{node.lineno}: {node.attr}"
     runtime = [own for folder, own in owned.items() if folder.is_relative_to(root / "runtime")]
-    # These belong to `os`, to the operators' part of array_api, and to a kernel of psf.gk.
-    private = set().union(*runtime) - {"_exit", "_place", "_count"}
+    # These belong to `os` and to a kernel of psf.gk.
+    private = set().union(*runtime) - {"_exit", "_count"}
     assert not [
         place
         for (name, folder), place in reached.items()

@@ -1,4 +1,8 @@
-"""Indexing with masks and arrays of integers, and assignment through them."""
+"""Indexing with masks and arrays of integers, and assignment through them.
+
+`gk.Array` calls `select`, `place` and `update` for `x[key]`, `x[key] = value` and `x += y`. That is
+why this module's name has no underscore. It is not part of the standard, or of gk's public API.
+"""
 
 from __future__ import annotations
 
