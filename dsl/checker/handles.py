@@ -61,10 +61,8 @@ def _claim(cx: Context, handle: Handle, source: ir.Buffer) -> None:
     taken = storage.frame is frame or any(may_overlap(cx, source, b) for b in frame.claims.buffers)
     if not (again or taken):
         frame.claims.buffers.append(source)
-    elif frame.claims.version in (
-        -1,
-        frame.hints.version,
-    ):  # wait until the other hints are stable
+    elif frame.claims.version in (-1, frame.hints.version):
+        # A mark is never cleared, so only a pass that has learned no other hint so far may set it.
         frame.hints["<arrays>"].mark("tangled")
 
 
@@ -82,8 +80,7 @@ def snapshot(cx: Context, array: Array) -> Array:
         return array
     buffer = replace(root)
     cx.storage[buffer] = replace(cx.storage[root], hint=None, shared="shared" in hint)
-    axes = range(root.rank)
-    steps = tuple(tuple(build.index(int(a == b)) for b in axes) for a in axes)
+    steps = build.unit_steps(root.rank)
     cx.emit(ir.Declare(buffer))
     cx.emit(ir.View(buffer, root, cx.storage[root].shape, (extents.ZERO,) * root.rank, steps))
     return replace(array, root=buffer, item=lambda index: replace(array.place(index), root=buffer))
