@@ -39,6 +39,8 @@ def unroll(context: Context, body: ir.Block) -> ir.Block:
     nests = inner_nests(body)
     if not nests or not walk.holds(nests[0].body, ir.For, ir.Nest):
         return body
+    if nests[0].threads and len(nests) > 1:
+        return body  # whoever sizes a group has tiled by hand, and its registers are already full
     new = _Unroller(context, body).site(nests[0])
     if new == nests[0] or not is_busy(context, nests[0]):
         return body
