@@ -103,9 +103,8 @@ class SiteState:
 
         with self._lock:
             known = self._variants.setdefault(target, [])
-            for lowered in known:
-                if lowered.holds(*inputs):
-                    return lowered
+            if lowered := next((each for each in known if each.holds(*inputs)), None):
+                return lowered
             pinned = tuple(lowered.variant.pinned for lowered in known)
             sample = replace(self._sample(inputs), pinned=pinned)
             limits = Limits(self.site, sample)
