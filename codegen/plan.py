@@ -77,14 +77,36 @@ class Free(ir.Stmt):
     buffer: ir.Buffer
 
 
+@ir.node
+class Checkpoint(ir.Stmt):
+    """A point at which a guarded loop may have ended. Such a loop's body always ends with one.
+
+    The loop goes on while `running` is true. `kept` are the names that it points at other arrays
+    and that later code uses. If there are any, `passed` counts the checkpoints at which the loop
+    was still running, and its start is one. The planner replaces both variables with their cells.
+    `copyable` says that later code cannot tell the kept arrays from copies of them.
+    """
+
+    running: ir.Var | ir.Buffer
+    passed: ir.Var | ir.Buffer | None
+    kept: tuple[ir.Buffer, ...]
+    copyable: bool
+
+
+def final_checkpoint(stmt: ir.Stmt) -> Checkpoint | None:
+    """The end of a guarded loop's body, or None for any other statement."""
+    last = stmt.body[-1] if isinstance(stmt, ir.Loop) and stmt.body else None
+    return last if isinstance(last, Checkpoint) else None
+
+
 @dataclass(frozen=True)
 class Plan:
     """A kernel as the host runs it.
 
     `params` match the kernel's, except that a scalar which arrives on the device is a 0-d buffer.
-    The kernel's uniforms and region are host variables too. `body` holds `Launch`, `Fetch` and
-    `Free`, and IR statements other than nests and array accesses. A failed `Check` raises at once.
-    A result is a buffer (0-d for a scalar computed on the device) or a host expression.
+    The kernel's uniforms and region are host variables too. `body` holds `Launch`, `Fetch`, `Free`
+    and `Checkpoint`, and IR statements other than nests and array accesses. A failed `Check` raises
+    at once. A result is a buffer (0-d for a scalar computed on the device) or a host expression.
     """
 
     kernel: ir.Kernel

@@ -19,6 +19,7 @@ Outside nests, each statement is one of three kinds:
 
 An `if` on device data need not make the host wait. If it is predicated, as above, the host launches
 the work of both branches, and each launch tests the condition on the device and may return at once.
+The body of a guarded loop (see guarded_loops.py) is treated like such a branch.
 
 Moving one scalar to the device can move others, so the analysis repeats until nothing changes.
 """
@@ -31,6 +32,7 @@ from ...dsl import ir
 from ...dsl.ir import build, walk
 from ...dsl.ir.scoping import header
 from ..common.footprint import escapes, has_long_loop, is_relied_on, prints
+from ..plan import final_checkpoint
 
 
 def _outside_nests(block: ir.Block) -> Iterable[ir.Stmt]:
@@ -89,17 +91,26 @@ class Placement:
         """Whether the host can launch both branches, and let each launch test the condition."""
         if not self.reads_device(stmt.condition) or escapes(stmt):
             return False
-        for inner in _outside_nests(stmt.then + stmt.otherwise):
+        return self.needs_no_wait(stmt.then + stmt.otherwise)
+
+    def needs_no_wait(self, block: ir.Block, *, views: bool = False) -> bool:
+        """Whether the host can launch all of `block` without knowing if the device will run it.
+
+        With `views`, the block may point names at other arrays, but not under a predicated `if`.
+        """
+        for inner in _outside_nests(block):
             own = header(inner)
             waits = not isinstance(inner, ir.Nest) and self.is_steered(inner)
             # The host would raise this failure even if the device does not take the branch.
             if waits and build.can_fail(walk.children(own)) and not self.reads_device(own):
                 return False
             if isinstance(inner, ir.If) and not escapes(inner):
+                if self.reads_device(inner.condition) and walk.holds(inner, ir.View):
+                    return False
                 continue
-            if isinstance(inner, ir.View) or (
-                isinstance(inner, ir.Loop) and self.is_steered(inner)
-            ):
+            if isinstance(inner, ir.View) and not views:
+                return False
+            if isinstance(inner, ir.Loop) and self.is_steered(inner):
                 return False
             if waits and self.reads_device(own):
                 return False
@@ -128,7 +139,7 @@ class Placement:
                 inner = set(walk.bound(stmt)) if self.is_predicated(stmt) else local
                 self._visit(stmt.then + stmt.otherwise, inner)
             elif isinstance(stmt, ir.For | ir.Loop | ir.Scope):
-                self._visit(stmt.body, local)
+                self._visit(stmt.body, set(walk.bound(stmt)) if final_checkpoint(stmt) else local)
 
     def _find_steering(self, body: ir.Block) -> set[ir.Var | ir.Buffer]:
         """The variables on which sizes, or the control flow around launches, depend."""

@@ -28,9 +28,10 @@ from ..common import folds
 from ..common.footprint import Effects, has_long_loop, prints
 from ..common.scatters import make_plain
 from ..common.simplify import map_blocks, map_functions, map_own, simplify
-from ..plan import Fetch, Free, Plan
+from ..plan import Checkpoint, Fetch, Free, Plan, final_checkpoint
 from . import fuse as fusion
 from .aliasing import overlaps
+from .guarded_loops import guard_loops
 from .placement import Placement
 from .row_fusion import fuse_rows
 from .sites import SiteMaker
@@ -92,17 +93,20 @@ class _Planner:
     def __init__(self, kernel: ir.Kernel, arriving: list[ir.Var], notes: fusion.Notes) -> None:
         self.kernel, self.notes = kernel, notes
         self.placement = Placement(kernel.body, arriving)
-        self.body = self._free_groups(kernel.body)
+        body = self._free_groups(kernel.body)
+        self.maker = SiteMaker(kernel.name, overlaps(body))
+        self.body = guard_loops(body, kernel.results, arriving, notes)
+        if self.body is not body:
+            self.placement = Placement(self.body, arriving)
         self.mentions = Counter(walk.find((self.body, kernel.results), ir.Var))
         self.mutable = {stmt.var for stmt in walk.find(self.body, ir.Assign)}
-        self.maker = SiteMaker(kernel.name, overlaps(self.body))
         self.cells = {var: _cell(var) for var in arriving}
         self.arriving = set(arriving)
         # Cheap values of the device, which each site computes again rather than read from a cell.
         self.recipes: dict[ir.Var, ir.Let] = {}
         # The host's copy of each device variable that it has waited for.
         self.fetched: dict[ir.Var, ir.Var] = {}
-        # Inside a branch of a predicated `if`, the device's flag that says that it is taken.
+        # In a branch of a predicated `if` or in a guarded loop, the device's flag for running it.
         self.predicate: ir.Var | None = None
         self.branch_ends: dict[ir.Var, ir.Label] = {}  # the label that ends each such branch
         self.pending: list[ir.Stmt] = []
@@ -179,6 +183,11 @@ class _Planner:
             self.pending.append(walk.substitute(stmt, self.fetched))
             if not stmt.reductions:
                 self._flush()
+        elif isinstance(stmt, Checkpoint):
+            self._flush()
+            self.out.append(walk.substitute(stmt, self.cells))
+        elif isinstance(stmt, ir.Loop) and (end := final_checkpoint(stmt)):
+            self._guard(stmt, end)
         elif placement.is_steered(stmt):
             self._steer(stmt)
         elif placement.is_serial(stmt, self.predicate is not None):
@@ -239,6 +248,16 @@ class _Planner:
             branch, end = self._block(block), self.branch_ends.get(flag)
             self.out += (ir.Scope(end, branch),) if end else branch
         self.predicate = outer
+
+    def _guard(self, loop: ir.Loop, end: Checkpoint) -> None:
+        """Plans a guarded loop. It is never inside a predicated branch or another guarded loop."""
+        assert self.predicate is None and isinstance(end.running, ir.Var)
+        self._flush()
+        self.predicate = end.running
+        turn, skip = self._block(loop.body[:-1]), self.branch_ends.get(end.running)
+        self.predicate = None
+        turn = (ir.Scope(skip, turn),) if skip else turn
+        self.out.append(replace(loop, body=(*turn, walk.substitute(end, self.cells))))
 
     def _to_host(self, node: ir.Node, stmt: ir.Stmt) -> ir.Node:
         """The host's version of a part of a steered statement.

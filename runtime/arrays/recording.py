@@ -22,20 +22,11 @@ from ..core.memory import Block, size_class
 from ..core.queue import UNREPLAYED, Args, Arrays, Host, Queue, Runner, Step, set_peer
 from ..device import backend_for
 from ..dtypes import DType
+from ..launch.tracing import Loan
 
 # Starting a graph costs as much as several of its launches. So a short graph that is replayed many
 # times is repeated inside a longer one, of about this many steps.
 _UNROLLED = 64
-
-
-class _Loan:
-    """The lease of a recorded temporary. Once it is dropped, later ones reuse its storage."""
-
-    def __init__(self, storage: Array, spare: list[Array]) -> None:
-        self.storage, self.spare = storage, spare
-
-    def __del__(self) -> None:
-        self.spare.append(self.storage)
 
 
 class Recorder(Runner):
@@ -61,7 +52,7 @@ class Recorder(Runner):
     @staticmethod
     def _hold(array: Array, held: dict[object, Array]) -> Array:
         # Hold a temporary's storage and not its loan, or the storage could never be reused.
-        kept = array.lease.storage if isinstance(array.lease, _Loan) else array
+        kept = array.lease.storage if isinstance(array.lease, Loan) else array
         held[kept.block, kept.low, kept.high] = kept
         return array
 
@@ -79,7 +70,7 @@ class Recorder(Runner):
         spare = self._spare.setdefault(size, [])
         storage = spare.pop() if spare else self.allocate(self._cell.dtype, (size // 8,))
         self.outputs.add(storage.block)
-        return Array.over(layout, storage.block, storage.address, _Loan(storage, spare))
+        return Array.over(layout, storage.block, storage.address, Loan(storage, spare))
 
     def constant(self, host: Host) -> Array:
         return self._hold(self.queue.constant(host), self.reads)

@@ -23,10 +23,11 @@ import numpy as np
 from ...codegen.target import Target
 from ...dsl.errors import DeviceError
 from . import exit, hooks, scope
+from .array import Array
 from .layout import at_address
 from .locks import Lock
 from .memory import ALIGNMENT, Block, Pool
-from .queue import Host, Mark, Queue, Step
+from .queue import Host, Mark, Queue, Runner, Step
 
 Grid = tuple[int, int, int]
 
@@ -54,6 +55,8 @@ class Backend(ABC):
     is_gpu = False
     target: Target
     shares_host = False  # kernels can work on the host's memory in place
+    has_graphs = False  # a `bundle` starts all its steps with one call of the driver
+    has_graph_loops = False  # it has `repeat`
     allocation_limit: int | None = None
     idle_limit = 1 << 30  # bytes that the pool may hold unused
     survives_fork = False  # no driver does, but the interpreter has none
@@ -134,6 +137,16 @@ class Backend(ABC):
     def bundle(self, steps: Sequence[Step]) -> Step:
         """One step that runs all these in order, as quickly as the driver can."""
         return in_turn(steps)
+
+    def repeat(
+        self, runner: Runner, steps: Sequence[Step], running: Array, patience: float | None
+    ) -> Step:
+        """A step in which the device runs these launches again and again, with no wait.
+
+        It stops when the bool in `running` is false, when the runner's fault cell holds a failure,
+        or after `patience` seconds. The step does not keep `running` alive.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -115,11 +116,27 @@ class Pool:
                 block = idle.pop()
             else:
                 block = self._recycle(idle, queue) or self._create(size, nbytes)
-            for mark, _ in block.uses:
-                queue.follow(mark)
-            block.uses = {(queue.mark, True): (block.address, block.address + size)}
-            block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
-            return Lease(block, idle, queue)
+            return self._lease(block, idle, queue)
+
+    def retake(self, blocks: Sequence[Block], queue: Queue) -> list[Lease] | None:
+        """Takes these very blocks, as a graph needs. It takes none unless all of them are idle."""
+        with self._backend.lock:
+            if not all(block in self._idle[block.size] for block in blocks):
+                return None
+            leases = []
+            for block in blocks:
+                idle = self._idle[block.size]
+                idle.remove(block)
+                leases.append(self._lease(block, idle, queue))
+            return leases
+
+    @staticmethod
+    def _lease(block: Block, idle: list[Block], queue: Queue) -> Lease:
+        for mark, _ in block.uses:
+            queue.follow(mark)
+        block.uses = {(queue.mark, True): (block.address, block.address + block.size)}
+        block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
+        return Lease(block, idle, queue)
 
     @staticmethod
     def _recycle(idle: list[Block], queue: Queue) -> Block | None:

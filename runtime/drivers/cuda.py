@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache as once
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +24,25 @@ import numpy as np
 
 from ...codegen.plan import Entry
 from ...codegen.target import Target, with_ptx
+from ...dsl import ir
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
+from ...dsl.types import I64
 from .. import values
 from ..core.array import Array
 from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.memory import Block
-from ..core.queue import Host, Peer, Queue, Step
+from ..core.queue import Host, Peer, Queue, Runner, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
-from . import cache, environment, nvrtc, selftest
+from . import cache, cuda_graphs, environment, nvrtc, selftest
 
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600
 _MOST_DYNAMIC_SHARED = 8  # a function's attribute
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
 _CONFIG = struct.Struct("=7I4xQ16x")
+_ONE = ir.Const(I64, 1)
+_GATE = Entry("gate", (), (), 1, (_ONE, _ONE, _ONE))
 
 
 @once
@@ -116,6 +120,11 @@ class _Call:
         addresses = (base, self._function.ptr, ctypes.addressof(self._pointers))
         self.arguments = (*map(ctypes.c_void_p.from_param, addresses), None)
 
+    def as_node(self, grid: Grid) -> bytes:
+        """The parameters of a graph's node. The driver copies the arguments when it is added."""
+        pointers = ctypes.addressof(self._pointers)
+        return cuda_graphs.KERNEL_NODE.pack(self._function.ptr, *grid, *self.block, pointers)
+
     def retry(self) -> None:
         """Repeats a failed launch with the context current, and raises if it fails again.
 
@@ -124,6 +133,54 @@ class _Call:
         backend = self._backend
         with backend.current():
             _check(backend.driver.cuLaunchKernelEx(*self.arguments))
+
+
+class _Launch(cuda_graphs.Node):
+    """A step that launches one entry point."""
+
+    def __init__(self, call: _Call, grid: Grid, data: Sequence[bytes]) -> None:
+        self._call, self._grid = call, grid
+        for offset, item in zip(call.offsets, data, strict=True):
+            struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
+
+    def __call__(self, queue: Any) -> None:
+        call = self._call
+        _CONFIG.pack_into(call.buffer, 0, *self._grid, *call.block, queue.handle)
+        if queue.backend.driver.cuLaunchKernelEx(*call.arguments):
+            call.retry()
+
+    def add(self, builder: cuda_graphs.Builder, graph: int, after: Sequence[int]) -> int:
+        return builder.kernel(graph, after, self._call.as_node(self._grid))
+
+
+class _Repeat(cuda_graphs.Node):
+    """A step that repeats launches on the device. `Backend.repeat` says until when."""
+
+    def __init__(
+        self, runner: Runner, steps: Sequence[Any], running: Array, patience: float | None
+    ) -> None:
+        assert isinstance(runner.backend, Cuda)
+        self._backend, self._steps = runner.backend, steps
+        self._program = self._backend.gate
+        self._start = runner.constant(np.zeros(1, np.uint64))
+        nanoseconds = 2**64 - 1 if patience is None else max(int(patience * 1e9), 1)
+        cells = (running, runner.fault_cell(), self._start)
+        self._arguments = (*(cell.address for cell in cells), nanoseconds)
+        self._alone: Step | None = None
+
+    def _gate(self, handle: int, is_first: bool) -> _Launch:
+        data = [struct.pack("=Q", word) for word in (handle, is_first, *self._arguments)]
+        call = _Call(self._backend, self._program, _GATE, [len(item) for item in data])
+        return _Launch(call, (1, 1, 1), data)
+
+    def add(self, builder: cuda_graphs.Builder, graph: int, after: Sequence[int]) -> int:
+        return builder.loop(graph, after, self._steps, self._gate)
+
+    def __call__(self, queue: Any) -> None:
+        backend = self._backend
+        if not backend.call(backend.graphs.capture, queue.handle, self):
+            self._alone = self._alone or backend.bundle([self])
+            self._alone(queue)
 
 
 class _Queue(Queue):
@@ -186,6 +243,7 @@ class StreamPeer(Peer):
 class Cuda(CompilingBackend):
     kind = "cuda"
     is_gpu = True
+    has_graphs = True
 
     def __init__(self, ordinal: int) -> None:
         starting_driver()
@@ -212,7 +270,10 @@ class Cuda(CompilingBackend):
             argument_limit=4096,
         )
         self.target = with_ptx(target, self._capability)
-        self._identity = ("cuda", nvrtc.version(), str(self.call(runtime.driverGetVersion)))
+        version = self.call(runtime.driverGetVersion)
+        self._identity = ("cuda", nvrtc.version(), str(version))
+        self.has_graph_loops = version >= cuda_graphs.LOOPS_FROM
+        self.graphs = cuda_graphs.Builder(self.driver, self._context.value or 0, _check)
         self.spare_streams: list[int] = []
         self.start()
         array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
@@ -365,16 +426,7 @@ class Cuda(CompilingBackend):
         self, program: Any, entry: Entry, grid: Grid, arguments: Sequence[Array | bytes]
     ) -> Step:
         data = [a if isinstance(a, bytes) else struct.pack("=Q", a.address) for a in arguments]
-        call = _Call(self, program, entry, [len(item) for item in data])
-        for offset, item in zip(call.offsets, data, strict=True):
-            struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
-
-        def step(queue: Any) -> None:
-            _CONFIG.pack_into(call.buffer, 0, *grid, *call.block, queue.handle)
-            if self.driver.cuLaunchKernelEx(*call.arguments):
-                call.retry()
-
-        return step
+        return _Launch(_Call(self, program, entry, [len(item) for item in data]), grid, data)
 
     def emit(
         self, out: Launcher, program: Any, entry: Entry, grid: str, arguments: list[ArgumentText]
@@ -417,10 +469,17 @@ class Cuda(CompilingBackend):
             f"    {out.bind(call)}.retry()",
         ]
 
-    def bundle(self, steps: Sequence[Step]) -> Step:
+    @cached_property
+    def gate(self) -> Any:
+        return self.build(cuda_graphs.GATE, "ieee")
+
+    def repeat(
+        self, runner: Runner, steps: Sequence[Step], running: Array, patience: float | None
+    ) -> Step:
+        return _Repeat(runner, steps, running, patience)
+
+    def _captured(self, steps: Sequence[Step]) -> _Owned:
         """Captures the steps into a graph, on a stream that nothing else knows."""
-        if not steps:
-            return super().bundle(steps)
         runtime, queue = self.runtime, _Queue(self)
         self.queues.discard(queue)  # waiting for it would end the capture
         self.call(runtime.streamBeginCapture, queue.handle, runtime.streamCaptureModeRelaxed)
@@ -431,6 +490,17 @@ class Cuda(CompilingBackend):
             graph = _Owned(
                 self, self.call(runtime.streamEndCapture, queue.handle), runtime.graphDestroy
             )
+        return graph
+
+    def bundle(self, steps: Sequence[Step]) -> Step:
+        if not steps:
+            return super().bundle(steps)
+        runtime = self.runtime
+        if all(isinstance(step, cuda_graphs.Node) for step in steps):
+            graph = _Owned(self, self.call(self.graphs.new_graph), runtime.graphDestroy)
+            self.call(self.graphs.chain, graph.handle, (), steps)
+        else:  # a recording with copies or fills
+            graph = self._captured(steps)
         ready = _Owned(
             self, self.call(runtime.graphInstantiate, graph.handle), runtime.graphExecDestroy
         )

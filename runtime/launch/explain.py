@@ -18,8 +18,9 @@ from ..core.queue import Args, Arrays, Host, Step
 from ..dtypes import DType
 from .host import HostProgram
 from .launcher import Launches
+from .loops import Explainer
 from .pysource import quiet
-from .variants import Lowered, Observer
+from .variants import Lowered
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class _Entry:
         self.log.append((self.number, -self.size))
 
 
-class DryRun(Observer):
+class DryRun(Explainer):
     """Runs a host program with no device work. `results` is None if the program had to wait."""
 
     def __init__(
@@ -57,6 +58,7 @@ class DryRun(Observer):
     ) -> None:
         self.backend, self.queue, self.lowers = backend, backend.queue, lowers
         self.launches: dict[Lowered, dict[str, int]] = {}
+        self.remarks = {}
         self._log: list[tuple[int, int]] = []
         self.results: tuple[Any, ...] | None = None
         token = quiet.set(True)
@@ -118,7 +120,8 @@ class DryRun(Observer):
         for lowered, counts in self.launches.items():
             lines += [f"  {line}" + (f", {n} times" if n > 1 else "") for line, n in counts.items()]
             lines += [f"    {note}" for note in lowered.variant.notes]
-        lines += [f"  {span}: {note}" if span else f"  {note}" for span, note in plan.notes]
+        notes = (*plan.notes, *self.remarks)
+        lines += [f"  {span}: {note}" if span else f"  {note}" for span, note in notes]
         return Report(count, size, "\n".join(lines))
 
 

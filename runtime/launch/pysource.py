@@ -144,6 +144,10 @@ class Source:
         exec(compile(text, "<gk host code>", "exec"), self.namespace)
         return self.namespace.pop(name)
 
+    def include(self, lines: list[str]) -> None:
+        """Adds a definition, which `run` executes ahead of its own lines."""
+        self._functions += lines
+
     def packer(self, format: str) -> str:
         return self.bind(struct.Struct(format).pack)
 
@@ -272,7 +276,7 @@ class Source:
         if function not in self._names:
             name = self._names[function] = self.fresh("f")
             params = [self.name(param) for param in function.params]
-            self._functions += Body(self).define(name, params, function.body, "result")
+            self.include(Body(self).define(name, params, function.body, "result"))
         return self._names[function]
 
 

@@ -272,13 +272,14 @@ def test_a_replay_overwrites_a_result_that_the_host_knew(device):
 
 
 def test_what_cannot_be_recorded(device):
+    sized = gk.compile("kernel f(x: mut f32[n]):\n    x[0] = sum(x[: int(x[1]) // 4])\n")
     m, x = kernels(device), gk.full(4, 8, np.float32, device=device)
     with gk.record(device) as graph:
         for action in (
             lambda: m.total(floats(4)),
             lambda: gk.asarray(floats(4)),
             lambda: np.asarray(x),
-            lambda: m.shrink(x),
+            lambda: sized.f(x),
             device.synchronize,
             graph.replay,
         ):
