@@ -63,7 +63,9 @@ kernel run(a: f32[k, m, n], b: u8[k, m, n], c: mut f32[k, n, m]):
         c[h, i, j] += a[h, j, i] - b[h, m - 1 - j, n - 1 - i]
 """
     sizes = [(2, 67, 131), (2, 3, 70), (3, 64, 64)]
-    calls = [(floats(k, m, n), floats(k, m, n).view("u1")[..., :n], floats(k, n, m)) for k, n, m in sizes]
+    calls = [
+        (floats(k, m, n), floats(k, m, n).view("u1")[..., :n], floats(k, n, m)) for k, n, m in sizes
+    ]
     assert_exact(tuned_device, source, calls, gpu=["transposes"], cpu=["transposes on a CPU"])
 
 
