@@ -144,6 +144,15 @@ kernel run(x: f32[m], y: f32[n]) -> f32[n]:
     assert_exact(tuned_device, source, calls, gpu=["one thread"])
 
 
+def test_a_table_of_distances(tuned_device):
+    source = """
+kernel run(p: f32[n, k], q: f32[m, k]) -> f32[n, m]:
+    return sum(abs(p[:, None] - q), axis=2)
+"""
+    calls = [(floats(67, k), floats(9, k)) for k in (37, 128)]
+    assert_exact(tuned_device, source, calls, gpu=["tiled reductions"])
+
+
 def test_turns_that_store_to_one_element_keep_their_order(tuned_device):
     source = """
 kernel run(x: f32[m], y: f32[n], out: mut f32[m + 1, n]):

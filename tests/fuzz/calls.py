@@ -9,8 +9,10 @@ from harness import DTYPES
 PLANES = [(1, 1), (2, 3), (5, 4), (7, 16), (8, 8), (33, 20), (36, 64), (17, 131), (40, 36), (64, 1)]
 PLANES += [(1, 70), (3, 1100), (2, 2052), (300, 5), (130, 132), (70, 64), (9, 12), (12, 33)]
 SMALL_PLANES = [(n, m) for n, m in PLANES if n * m <= 1500]
-# Sizes that pass the edge of a tile in shared memory, or of a wide stencil's box.
+# For idioms: sizes that pass the edges of their tiles, with loops too long to be written out.
 PLANES_FOR = {
+    "products": [(3, 7), (5, 36), (34, 5), (130, 2), (2, 132), (8, 8), (9, 12), (4, 68), (16, 16)],
+    "rows": [(37, 35), (8, 64), (133, 34), (5, 259), (2, 1031), (16, 40), (9, 12), (1, 70)],
     "tiles": [(33, 20), (9, 70), (66, 9), (130, 5), (5, 132), (32, 32), (8, 8), (16, 64), (3, 7)],
     "boxes": [(40, 136), (43, 141), (18, 270), (72, 72), (12, 33)],
 }
@@ -147,7 +149,9 @@ def calls(program, module, seed, count):
     planes = PLANES if program.straight or rng.random() < 0.2 else SMALL_PLANES
     planes = PLANES_FOR.get(program.planes, planes)
     plain, resident = rng.random() < 0.6, pick([0, 1, 2, *[None] * 17])
-    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13, 17]))
+    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13]))
+    if program.planes == "products" and rng.random() < 0.8:  # too long to be written out
+        first["k"] = pick([33, 35, 40, 48])
     first_views = [View.draw(rng, len(shape), plain) for _, _, shape in program.arrays]
     first_scalars = scalars()
     for number in range(count):

@@ -14,7 +14,7 @@ from gk.codegen.middle import checks, unroll
 from gk.codegen.planning import planner
 from gk.codegen.schedules import one_thread
 from gk.codegen.schedules.cpu import chunks
-from gk.codegen.schedules.gpu import maps, products, ragged, schedule, terms, transposes, wide
+from gk.codegen.schedules.gpu import maps, products, ragged, schedule, terms, transposes, warps, wide
 from harness import assert_same
 
 
@@ -48,6 +48,8 @@ PASSES = {
     "ragged groups": (ragged, "stages", _taken),
     "boxes": (maps, "_box", lambda box, args: max(box) > 1),
     "one thread": (one_thread, "whole", _taken),
+    "tiled reductions": (schedule, "_as_one_loop", _taken),
+    "bundled warps": (warps, "bundled", lambda stage, args: stage is not args[1]),
     "jam on a GPU": (schedule, "_jammed", _taken),
     "jam on a CPU": (chunks, "_jammed", _taken),
     "transposes on a CPU": (chunks, "_in_squares", _taken),

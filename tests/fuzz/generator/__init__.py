@@ -32,8 +32,9 @@ class Program:
 
 
 class _Generator(Idioms):
-    def __init__(self, choices):
+    def __init__(self, choices, idiom):
         super().__init__(choices)
+        self.wanted_idiom = idiom
         self.precision = self.pick(["single", "single", "double", "mixed"])
         self.math = self.pick(MATH)
         # Whether it may use what only the interpreter knows the bits of, such as a scan's order.
@@ -46,7 +47,7 @@ class _Generator(Idioms):
             [0, 0, 0, 0, 0, 0.04, 0.15]
         )  # of a subscript that may be out of bounds
         self.simple = not self.chance(0.6)  # straight code, which is what schedules pack and merge
-        self.everyday = self.chance(0.5)  # it is built around an idiom
+        self.everyday = self.chance(0.5) or bool(idiom)  # it is built around an idiom
         self.added, self.planes = [], ""  # the parameters and the sizes that idioms ask for
         # One parallel loop, so that it takes a region.
         self.single = not self.everyday and self.chance(0.15)
@@ -128,7 +129,7 @@ class _Generator(Idioms):
         self.indent = 1
         if self.everyday:
             self.statements(scope, 0.1, 0)
-            self.idiom(scope)
+            self.idiom(scope, self.wanted_idiom)
         elif self.single:
             self.let(scope)
             self.pick([self.nest] * 3 + [self.group, self.stencil] * 2 + [self.by_rows])(scope)
@@ -157,5 +158,6 @@ class _Generator(Idioms):
         return Program(source, options, tuple(arrays), scalars, *facts)
 
 
-def generate(choices):
-    return _Generator(choices).program()
+def generate(choices, idiom=None):
+    """`idiom` may name the method of `Idioms` that the program is built around."""
+    return _Generator(choices, idiom).program()

@@ -14,11 +14,12 @@ from .scope import Array, is_ordered
 
 
 class Idioms(Loops):
-    def idiom(self, scope):
-        kinds = [self.product, self.sparse_rows, self.long_rows, self.short_rows] * 2
-        kinds += [self.transpose, self.nested_rows, self.filter, self.lattice, self.window]
+    def idiom(self, scope, name=None):
+        kinds = [self.product, self.sparse_rows, self.nested_rows, self.long_rows] * 2
+        kinds += [self.transpose, self.short_rows, self.filter, self.lattice, self.window]
         kinds += [self.sweep, self.bodies, self.wide_stencil, self.integrate]
-        self.pick([*kinds, self.normalise, self.nearest])(scope)
+        kinds += [self.normalise, self.nearest, self.distances]
+        (getattr(self, name) if name else self.pick(kinds))(scope)
 
     def parameter(self, shape, type=None, stem="e", *, written=False):
         """A new parameter. `calls.py` fills those named `starts` and `columns` with subscripts."""
@@ -103,7 +104,7 @@ class Idioms(Loops):
 
     def product(self, scope):
         type, shape = self.type(), self.pick([("n", "m")] * 5 + [("2", "n", "m"), ("n", "2", "m")])
-        self.planes = "tiles"
+        self.planes = "products"
         with self.each(scope, shape) as (inner, *names):
             i, j = names[shape.index("n")], names[-1]
 
@@ -124,7 +125,8 @@ class Idioms(Loops):
             return self.emit(f"{target.name}[...] = {self.mixed(target.type, parts)}")
         with self.each(scope, shape) as (inner, *names):
             for source in sources:
-                places = [self.pick([j] * 4 + [f"{n} - 1 - {j}"]) for j, n in zip(names, shape)]
+                axes = zip(names, shape, strict=True)
+                places = [self.pick([j] * 4 + [f"{size} - 1 - {j}"]) for j, size in axes]
                 self.define(inner, type, source.at(places[::-1]), variable=False)
 
     def sparse(self, scope, i):
@@ -162,6 +164,7 @@ class Idioms(Loops):
     def long_rows(self, scope):
         """A matrix times a vector, or a loop over all pairs."""
         type = self.type()
+        self.planes = "rows"
         with self.each(scope, self.pick([("n",)] * 4 + [("n", "2")])) as (inner, i, *_):
 
             def operands(p):
@@ -176,7 +179,7 @@ class Idioms(Loops):
         width = self.pick(["k", "k", "k", "t % 6", "2 * (s % 3) + 1", "5"])
         form = self.pick(["{} + {}", "{} + {}", "clip({} + {} - 2, 0, m - 1)", "({} - {}) % m"])
         last = f"m - ({width}) + {1 + self.chance(self.risk)}" if form == "{} + {}" else "m"
-        source, self.planes = self.parameter(shape, type), "tiles"
+        source, self.planes = self.parameter(shape, type), self.pick(["tiles", "products"])
         axes = [*shape[:-1], f"min({last}, m)" if "k" not in width else last]
         with self.each(scope, shape, axes=axes) as (inner, *names):
 
@@ -215,6 +218,7 @@ class Idioms(Loops):
     def sweep(self, scope):
         """Each iteration walks along a line of its own, where turns meet at the same elements."""
         order, type = self.pick([1, -1, -1]), self.type()
+        self.planes = "rows"
         line = self.parameter(["n", "m"][::order], type, written=True)
         with self.each(scope, ("n",)) as (inner, i):
             p = self.name("p")
@@ -312,6 +316,15 @@ class Idioms(Loops):
             self.emit(f"{new} = {self.mixed(type, parts)}")
             value = new
         self.emit(f"{target.name}[...] {self.operator(type)} {value}")
+
+    def distances(self, scope):
+        """A table of all pairs, each of which is a reduction."""
+        type, self.planes = self.ordered_type(), "products"
+        type = "f64" if type == self.widened else type
+        rows, columns = (self.parameter([size, "k"], type).name for size in "nm")
+        value = self.mixed(type, [(f"{rows}[:, None]", type), (f"{columns}[None]", type)])
+        value = self.reduced(scope, type, value, ["k"], ", axis=2")
+        self.emit(f"{self.parameter('nm', type, written=True).name}[...] = {value}")
 
     def nearest(self, scope):
         """A reduction over all pairs, whose terms may be short reductions themselves."""
