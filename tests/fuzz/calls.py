@@ -169,7 +169,8 @@ def calls(program, module, seed, count):
         elif change == "scalars":
             values = scalars()
         starts, entries = _starts(rng, sizes["n"])
-        lengths, wholes = sizes | {"n + 1": len(starts), "l": entries}, []
+        lengths = sizes | {"n + 1": len(starts), "n + m": sizes["n"] + sizes["m"], "l": entries}
+        wholes = []
         with np.errstate(all="ignore"):
             for (name, type, shape), view in zip(program.arrays, views, strict=True):
                 shape = [int(lengths.get(n, n)) for n in shape]

@@ -162,13 +162,14 @@ class Idioms(Loops):
                 self.define(outer, type, f"{outer.free[-1].name}[{i} % k]")
 
     def long_rows(self, scope):
-        """A matrix times a vector, or a loop over all pairs."""
+        """A matrix times a vector, a loop over all pairs, or a sliding window."""
         type = self.type()
         self.planes = "rows"
         with self.each(scope, self.pick([("n",)] * 4 + [("n", "2")])) as (inner, i, *_):
 
             def operands(p):
                 places = [{"m": p}, self.pick([{"n": i}, {"n": i, "m": p}])]
+                places[0] = {"n + m": f"{i} + {p}"} if self.chance(0.25) else places[0]
                 return [self.read(type, **place) for place in places[self.chance(0.2) :]]
 
             self.accumulate(inner, type, self.turns("m"), operands)
@@ -225,8 +226,9 @@ class Idioms(Loops):
             places = [line.at([i, at][::order]) for at in (p, p, f"{p} + 1", f"{p} + 1", "0")]
             with self.block(f"for {p} in range(m - 1)"):
                 reads = self.chance(0.5)
+                source = self.pick([{"m": p}, *[{"n + m": f"{i} + {p}"}] * 2])
                 for _ in range(self.pick([1, 2, 2, 3])):
-                    parts = [self.read(type, m=p), *[(self.pick(places), type)] * reads]
+                    parts = [self.read(type, **source), *[(self.pick(places), type)] * reads]
                     self.emit(f"{self.pick(places)} = {self.mixed(type, [*parts, (i, 'i64')])}")
 
     def short_rows(self, scope):
