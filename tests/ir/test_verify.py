@@ -39,7 +39,7 @@ def test_show_lays_out_nodes_it_does_not_know():
         (plan.Launch(plan.Site("fill", nest, (y,), frozenset({y}), ()), (y,)), plan.Free(y))
     )
     assert text.startswith("Launch(site=Site(name='fill', buffers=[y], written={y}")
-    assert text.endswith("        y[i] = Stride(buffer=y, axis=0)\nFree(buffer=y)")
+    assert text.endswith("        y[i] = Misalignment(buffer=y)\nFree(buffer=y)")
 
 
 SET = ir.Assign(V, N)
