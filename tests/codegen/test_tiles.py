@@ -37,7 +37,7 @@ def sparse(lengths, first=0):
 def sparse_calls():
     lengths = [3, 0, 0, 31, 64, 1, 129, 128, 5, 1030, 4100, 0] + [2] * 300
     calls = [sparse(lengths), sparse(lengths, first=7), sparse(lengths), sparse([0] * 312)]
-    calls[2][0][[5, 270]] = 2, 3000  # rows that overlap and rows that run backwards
+    calls[2][0][[5, 7, 270]] = 2, 0, 3000  # rows that overlap and rows that run backwards
     return calls
 
 
@@ -63,7 +63,9 @@ kernel run(a: f32[k, m, n], b: u8[k, m, n], c: mut f32[k, n, m]):
         c[h, i, j] += a[h, j, i] - b[h, m - 1 - j, n - 1 - i]
 """
     sizes = [(2, 67, 131), (2, 3, 70), (3, 64, 64)]
-    calls = [(floats(k, m, n), floats(k, m, n).view("u1")[..., :n], floats(k, n, m)) for k, n, m in sizes]
+    calls = [
+        (floats(k, m, n), floats(k, m, n).view("u1")[..., :n], floats(k, n, m)) for k, n, m in sizes
+    ]
     assert_exact(tuned_device, source, calls, gpu=["transposes"], cpu=["transposes on a CPU"])
 
 

@@ -139,7 +139,7 @@ class Case:
 
         Returns how many agreed with the "oracle", how many with the "interpreter", and how many
         "reported" a failed check on both sides. `optimise` keeps the driver's optimiser on.
-        Afterwards `reached` names the passes that acted, and the alternative choices that were made.
+        Afterwards `reached` names the passes that acted, and the alternatives that were taken.
 
         Only the first `settings.builds` calls may compile. A later call runs only if it passes the
         guard of a variant that is already compiled. If that guard lacks a condition, the call runs

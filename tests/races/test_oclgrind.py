@@ -18,16 +18,16 @@ pytestmark = pytest.mark.skipif(
 # A float atomic starts from a guess, which its compare-and-swap then tests.
 GUESS = "seen = *(volatile "
 
+OCLGRIND = ["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "100000"]
+# Its optimiser brings in intrinsics that its simulator lacks.
+OCLGRIND += ["--num-threads", "1", "--build-options", "-cl-opt-disable"]
+
 
 def reports(part, folder):
     """Oclgrind exits with 0 whatever it finds, so this reads its log."""
     log = folder / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
-    command += ["--max-errors", "100000", "--num-threads", "1"]
-    # Its optimiser brings in intrinsics that its simulator lacks.
-    command += ["--build-options", "-cl-opt-disable"]
     done = subprocess.run(
-        [*command, sys.executable, workload.__file__, part],
+        [*OCLGRIND, "--log", log, sys.executable, workload.__file__, part],
         capture_output=True,
         text=True,
         env={**os.environ, "GK_DEVICE": "opencl:gpu"},
@@ -41,6 +41,20 @@ def reports(part, folder):
 @pytest.mark.parametrize("part", [part.__name__ for part in workload.PARTS])
 def test_the_library_is_clean(part, tmp_path):
     assert reports(part, tmp_path)[:3] == []
+
+
+@pytest.mark.slow
+def test_the_tiles_in_shared_memory_are_clean():
+    """Oclgrind reports to standard error, which is otherwise empty."""
+    tests = ["-qs", harness.ROOT / "tests" / "codegen" / "test_tiles.py"]
+    tests += ["-k", "wider or transposes or sparse or even or pairs"]
+    done = subprocess.run(
+        [*OCLGRIND, sys.executable, "-m", "pytest", *tests],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "GK_TEST_DEVICES": "tuned-opencl"},
+    )
+    assert (done.returncode, done.stderr[:2000]) == (0, ""), done.stdout
 
 
 @pytest.mark.slow

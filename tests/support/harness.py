@@ -136,7 +136,7 @@ def all_devices():
 
 @functools.cache
 def tuned_devices():
-    """Each real device under each of its schedules, with the code for large inputs at every size."""
+    """Each real device under each of its schedules, with tuned code at every size."""
     found = {name: device for name, device in devices().items() if name.endswith("-twin")}
     for name, device in real_devices().items():
         found[f"tuned-{name}"] = device._with_target(tuned_from=0)

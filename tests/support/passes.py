@@ -14,7 +14,16 @@ from gk.codegen.middle import checks, unroll
 from gk.codegen.planning import planner
 from gk.codegen.schedules import one_thread
 from gk.codegen.schedules.cpu import chunks
-from gk.codegen.schedules.gpu import maps, products, ragged, schedule, terms, transposes, warps, wide
+from gk.codegen.schedules.gpu import (
+    maps,
+    products,
+    ragged,
+    schedule,
+    terms,
+    transposes,
+    warps,
+    wide,
+)
 from harness import assert_same
 
 

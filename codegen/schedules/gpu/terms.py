@@ -327,12 +327,13 @@ class _Staging:
         """`written` is the loop as the user wrote it, for rows that do not follow one another."""
         context, loop, thread = self.context, self.loop, low.THREAD
         ends, declare_ends = context.shared("ends", I32, self.threads + 1)
-        flag, declare_flag = context.shared("in_a_row", BOOL, 1)
+        strays, declare_strays = context.shared("strays", I32, 1)  # rows that are out of line
         start, stop = (ir.Var(loop.var.type, f"{loop.var.name}_{end}") for end in ("start", "stop"))
         own_start, own_stop, base, count, last = (
             ir.Var(I32, name) for name in ("own_start", "own_stop", "base", "terms", "last")
         )
-        staged = ir.Var(BOOL, "staged")
+        staged, zero = ir.Var(BOOL, "staged"), low.to(0, I32)
+        count_stray = ir.Atomic(ir.Var(I32, "earlier"), strays, (zero,), low.to(1, I32), "add")
         limit = 2**31 - 1 - self.size
         orderly = build.all_of(
             [
@@ -352,7 +353,7 @@ class _Staging:
         )
         return (
             declare_ends,
-            declare_flag,
+            declare_strays,
             ir.Let(start, loop.start, span=loop.span),
             ir.Let(stop, loop.stop, span=loop.span),
             ir.Let(own_stop, build.cast(stop, I32)),
@@ -360,12 +361,12 @@ class _Staging:
             low.store(ends, low.add(thread, 1), own_stop),
             *low.when(
                 low.compare("eq", thread, 0),
-                (low.store(ends, 0, own_start), low.store(flag, 0, build.TRUE)),
+                (low.store(ends, 0, own_start), low.store(strays, 0, zero)),
             ),
             low.Barrier(),
-            *low.when(build.op("not", orderly), (low.store(flag, 0, build.FALSE),)),
+            *low.when(build.op("not", orderly), (count_stray,)),
             low.Barrier(),
-            ir.Let(staged, low.load(flag, 0)),
+            ir.Let(staged, low.compare("eq", low.load(strays, 0), 0)),
             ir.Let(
                 last,
                 low.load(ends, build.select(staged, low.to(self.threads, I32), low.to(0, I32))),

@@ -304,7 +304,10 @@ class Idioms(Loops):
 
     def normalise(self, scope):
         """Reductions along rows, each followed by a broadcast of its result."""
-        type, shape = self.ordered_type(), self.pick([("n", "m")] * 3 + [("n", "k"), ("n", "2", "m")])
+        type, shape = (
+            self.ordered_type(),
+            self.pick([("n", "m")] * 3 + [("n", "k"), ("n", "2", "m")]),
+        )
         type = "f64" if type == self.widened else type
         target = self.parameter(shape, type, written=True)
         value = self.pick([self.parameter(shape, type), target]).name
