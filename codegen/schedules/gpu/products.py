@@ -265,7 +265,7 @@ class _Tiling:
         )
 
     def _copies(self, first: ir.Expr, half: low.Index) -> tuple[ir.Block, ir.Block]:
-        """Fetches the operands from turn `first` on into registers; and puts those in one `half`."""
+        """Fetches the operands from turn `first` on into registers; and puts them in one `half`."""
         shape, loop = self.shape, self.product.loop
         fetch: list[ir.Stmt] = []
         stash: list[ir.Stmt] = []

@@ -221,7 +221,7 @@ class Idioms(Loops):
         order, type = self.pick([1, -1, -1]), self.type()
         self.planes = "rows"
         line = self.parameter(["n", "m"][::order], type, written=True)
-        with self.each(scope, ("n",)) as (inner, i):
+        with self.each(scope, ("n",)) as (_, i):
             p = self.name("p")
             places = [line.at([i, at][::order]) for at in (p, p, f"{p} + 1", f"{p} + 1", "0")]
             with self.block(f"for {p} in range(m - 1)"):
