@@ -37,7 +37,7 @@ def sparse(lengths, first=0):
 def sparse_calls():
     lengths = [3, 0, 0, 31, 64, 1, 129, 128, 5, 1030, 4100, 0] + [2] * 300
     calls = [sparse(lengths), sparse(lengths, first=7), sparse(lengths), sparse([0] * 312)]
-    calls[2][0][[5, 270]] = 2, 3000  # rows that overlap and rows that run backwards
+    calls[2][0][[5, 7, 270]] = 2, 0, 3000  # rows that overlap and rows that run backwards
     return calls
 
 
@@ -144,6 +144,15 @@ kernel run(x: f32[m], y: f32[n]) -> f32[n]:
 """
     calls = [(floats(m), floats(9)) for m in (127, 129, 1025, 3001)]
     assert_exact(tuned_device, source, calls, gpu=["one thread"])
+
+
+def test_a_table_of_distances(tuned_device):
+    source = """
+kernel run(p: f32[n, k], q: f32[m, k]) -> f32[n, m]:
+    return sum(abs(p[:, None] - q), axis=2)
+"""
+    calls = [(floats(67, k), floats(9, k)) for k in (37, 128)]
+    assert_exact(tuned_device, source, calls, gpu=["tiled reductions"])
 
 
 def test_turns_that_store_to_one_element_keep_their_order(tuned_device):
