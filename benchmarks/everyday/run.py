@@ -23,6 +23,7 @@ from typing import Any
 import gk
 import numpy as np
 from cases import Array, Bench, Case, Job, Suite, in_turn
+from gk.runtime.launch import tuning
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 from timing import Timed, cells, heading, medians, verdict
@@ -45,6 +46,7 @@ class Outcome:
     times: dict[str, float] = field(default_factory=dict)
     first_calls: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    settled: bool = True
 
     @contextmanager
     def guard(self, *who: str) -> Iterator[None]:
@@ -123,6 +125,19 @@ def checked(
     return contenders
 
 
+def settle(outcome: Outcome, contenders: dict[str, Timed], seconds: float) -> None:
+    """Runs gk's contenders until tuning has made its choices, or for `seconds` at most."""
+    ours = {who: contender for who, contender in contenders.items() if who != PEER}
+    deadline = time.perf_counter() + seconds
+    while not (tuning.is_settled() or outcome.failures) and time.perf_counter() < deadline:
+        for who, contender in ours.items():
+            with outcome.guard(who):
+                contender.work()
+                contender.wait()
+    outcome.settled = tuning.is_settled()
+    tuning.stop()
+
+
 def timed(outcome: Outcome, contenders: dict[str, Timed], budget_us: float, rest: float) -> None:
     """Gives each contender about `budget_us`, but no fewer than three turns after a warm-up."""
     once = {}
@@ -148,6 +163,7 @@ def measure(job: Job, xp: Any, devices: list[gk.Device], options: argparse.Names
     with outcome.guard(*map(str, devices)):
         contenders = checked(outcome, bench, devices, options.peers)
         if not options.warm:
+            settle(outcome, contenders, options.settle)
             timed(outcome, contenders, options.ms * 1e3, rest=0 if devices[0].is_gpu else 0.03)
     contenders = {}
     gc.collect()
@@ -188,6 +204,8 @@ def print_summary(suite: Suite, outcomes: list[Outcome], specs: list[str]) -> No
                 f"- {over} / {under}, {len(ratios)} of {len(suite.jobs)} jobs: geometric mean "
                 f"{mean}; worst {judged(ratios[worst], targets[1])}, {worst}"
             )
+    if unsettled := [outcome.job.name for outcome in outcomes if not outcome.settled]:
+        print(f"- Timed before tuning had settled (see --settle): {', '.join(unsettled)}")
     if failed := [outcome.job.name for outcome in outcomes if outcome.failures]:
         print(f"- Failed: {', '.join(failed)}")
 
@@ -201,6 +219,7 @@ def command_line() -> argparse.ArgumentParser:
     add("--warm", action="store_true", help="only make and check first calls, to fill the caches")
     add("--part", default="1/1", metavar="I/N", help="every Nth job, starting from the Ith")
     add("--ms", type=float, default=60, help="the time for each contender (default: 60)")
+    add("--settle", type=float, default=2, help="a job's most seconds for tuning (default: 2)")
     add("--scale", type=float, default=1, help="the share of each job's full work (default: 1)")
     return parser
 

@@ -1,4 +1,4 @@
-"""The disk cache of compiled binaries: one checksummed file per entry, renamed into place.
+"""The disk cache of binaries and tuned choices: a checksummed file per entry, renamed into place.
 
 A key covers everything that decides the binary, the generated source included, so an entry is never
 stale. Anything wrong with an entry or with the folder is a miss.
@@ -96,6 +96,19 @@ def store(name: str, data: bytes) -> None:
             Path(partial).unlink(missing_ok=True)
     if int(name[:4], 16) % _TRIM_ONE_IN == 0 or len(data) > LIMIT // 1024:
         trim()
+
+
+class Entry:
+    """The entry whose key is made of `parts`."""
+
+    def __init__(self, *parts: str) -> None:
+        self._name = key(parts)
+
+    def load(self) -> bytes | None:
+        return load(self._name)
+
+    def store(self, data: bytes) -> None:
+        store(self._name, data)
 
 
 def _files(suffix: str) -> list[tuple[Path, os.stat_result]]:

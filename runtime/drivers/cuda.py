@@ -351,6 +351,9 @@ class Cuda(CompilingBackend):
         address = self.call(self.runtime.hostAlloc, size, self.runtime.hostAllocPortable)
         return host_bytes(address, size, _Owned(self, address, self.runtime.freeHost))
 
+    def cache_entry(self, *key: str) -> cache.Entry:
+        return cache.Entry(*self._identity, self.name, *key)
+
     def build(self, source: str, math: Math) -> Any:
         key = cache.key([*self._identity, *nvrtc.options(math, self._capability), source])
         binary = cache.load(key)

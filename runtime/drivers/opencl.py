@@ -340,6 +340,9 @@ class OpenCL(CompilingBackend):
             ) from None
         return program
 
+    def cache_entry(self, *key: str) -> cache.Entry:
+        return cache.Entry(*self._identity, self.options, *key)
+
     def build(self, source: str, math: Math) -> Any:
         self.check()
         cl, devices, options = self.cl, [self.handle], self._options(math)

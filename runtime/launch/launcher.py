@@ -22,7 +22,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -58,12 +58,24 @@ class ArgumentText:
     fixed: bool = False  # the same for every launch of one `prepare`
 
 
+class CacheEntry(Protocol):
+    """A place in the disk cache. `load` gives None if it is empty or damaged."""
+
+    def load(self) -> bytes | None: ...
+
+    def store(self, data: bytes) -> None: ...
+
+
 class CompilingBackend(Backend):
     """A device that runs generated source."""
 
     @abstractmethod
     def build(self, source: str, math: Math) -> Any:
         """Compiles the source, or loads the binary from the disk cache if it is there."""
+
+    @abstractmethod
+    def cache_entry(self, *key: str) -> CacheEntry:
+        """The place for something that is true of this device and driver alone."""
 
     @abstractmethod
     def freeze(

@@ -4,10 +4,13 @@ A site is one piece of device work in a plan. A variant is the site's source for
 pass its guard, such as "both arrays are contiguous". The host program first looks for a prepared
 launch in `SiteState.memo`. On a miss it calls `SiteState.launch`, which takes the first variant
 whose guard holds. If there is none, `SiteState.variant` has codegen lower a new one.
+
+A variant that has alternatives is launched through a `Tuner`, which may put one in its place.
 """
 
 from __future__ import annotations
 
+import copy
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,6 +18,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ...codegen.choices import Choices
 from ...codegen.plan import BufferSample, Sample, Site, Variant
 from ...codegen.target import Target
 from ...dsl import ir
@@ -24,6 +28,7 @@ from ..core.backend import Backend
 from ..core.faults import FailureTable
 from ..core.locks import Lock
 from ..core.queue import Queue, Runner
+from . import tuning
 from .launcher import MOST_PREPARED, CompilingBackend, Launcher, Launches, Prepare
 from .pysource import Source
 
@@ -38,10 +43,15 @@ class Observer(Runner, ABC):
 
 
 class Lowered:
-    """One variant of a site, with its program and its launcher on each device."""
+    """One variant of a site, with its program and its launcher on each device.
 
-    def __init__(self, state: SiteState, variant: Variant) -> None:
-        self._state, self.variant = state, variant
+    It was lowered after the `earlier` variants, with `choices`, or with the usual ones for None.
+    """
+
+    def __init__(
+        self, state: SiteState, variant: Variant, earlier: list[Variant], choices: Choices | None
+    ) -> None:
+        self._state, self.variant, self.earlier, self.choices = state, variant, earlier, choices
         self._table = FailureTable(variant.failures)
         self._programs: dict[Backend, Any] = {}
         self._preparers: dict[Backend, Prepare] = {}
@@ -53,10 +63,17 @@ class Lowered:
             [f"def holds({inputs}): return {source.all_of(variant.guard)}"], "holds"
         )
 
+    def with_note(self, note: str) -> Lowered:
+        """A copy for which `explain` prints one more line. It shares the compiled programs."""
+        other = copy.copy(self)
+        other.variant = replace(self.variant, notes=(*self.variant.notes, note))
+        vars(other).pop("for_runners", None)
+        return other
+
     def _launcher(self) -> Launcher:
         return Launcher(self._state.site, self.variant, self._table, self._state.sizes)
 
-    def _program(self, backend: CompilingBackend) -> Any:
+    def program(self, backend: CompilingBackend) -> Any:
         with self._lock:
             if backend not in self._programs:
                 self._programs[backend] = backend.build(self.variant.source, self._state.math)
@@ -66,7 +83,7 @@ class Lowered:
         assert isinstance(backend, CompilingBackend)
         with self._lock:
             if backend not in self._preparers:
-                program, miss = self._program(backend), self._state.launch
+                program, miss = self.program(backend), self._state.launch
                 self._preparers[backend] = self._launcher().for_queues(backend, program, miss)
             return self._preparers[backend]
 
@@ -81,8 +98,9 @@ class Lowered:
             runner.observe(self, launches)
             return
         assert isinstance(backend, CompilingBackend)
-        for launch in launches:
-            runner.submit(backend.freeze(self._program(backend), *launch), self._state.kernel)
+        # All are frozen first, so that a failure to freeze one leaves none started.
+        for step in [backend.freeze(self.program(backend), *launch) for launch in launches]:
+            runner.submit(step, self._state.kernel)
 
 
 class SiteState:
@@ -94,31 +112,46 @@ class SiteState:
         self.memo: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._variants: dict[Target, list[Lowered]] = {}
         self._preparers: dict[Backend, list[Prepare]] = {}
+        self._tuners: dict[tuple[Lowered, Backend], tuning.Tuner] = {}
         self._lock = Lock()
 
     def variant(self, target: Target, inputs: tuple[Any, ...]) -> Lowered:
         """The first variant whose guard holds for these inputs. It lowers a new one if it must."""
+        with self._lock:
+            known = self._variants.setdefault(target, [])
+            if lowered := next((each for each in known if each.holds(*inputs)), None):
+                return lowered
+            known.append(self.lower(target, inputs, [each.variant for each in known]))
+            return known[-1]
+
+    def lower(
+        self,
+        target: Target,
+        inputs: tuple[Any, ...],
+        earlier: list[Variant],
+        choices: Choices | None = None,
+    ) -> Lowered:
+        """A new variant whose guard holds for these inputs."""
         from ...codegen.lower import lower
         from .overflow import Limits, wrapping
 
-        with self._lock:
-            known = self._variants.setdefault(target, [])
-            for lowered in known:
-                if lowered.holds(*inputs):
-                    return lowered
-            pinned = tuple(lowered.variant.pinned for lowered in known)
-            sample = replace(self._sample(inputs), pinned=pinned)
-            limits = Limits(self.site, sample)
-            limits.check(sample)
-            variant = lower(self.site, target, self.math, sample)
-            guard = (*limits.guard, *variant.guard)
-            lowered = Lowered(self, replace(variant, guard=guard))
-            if not lowered.holds(*inputs):
-                lowered = Lowered(self, replace(variant, guard=wrapping(guard)))
-                if not lowered.holds(*inputs):  # lowering's own 64-bit arithmetic has wrapped
-                    raise self._overflow(inputs)
-            known.append(lowered)
-            return lowered
+        sample = replace(self._sample(inputs), pinned=tuple(each.pinned for each in earlier))
+        limits = Limits(self.site, sample)
+        limits.check(sample)
+        variant = lower(self.site, target, self.math, sample, choices)
+        guard = (*limits.guard, *variant.guard)
+        lowered = Lowered(self, replace(variant, guard=guard), earlier, choices)
+        if not lowered.holds(*inputs):
+            lowered = Lowered(self, replace(variant, guard=wrapping(guard)), earlier, choices)
+            if not lowered.holds(*inputs):  # lowering's own 64-bit arithmetic has wrapped
+                raise self._overflow(inputs)
+        return lowered
+
+    def _tuner(self, usual: Lowered, backend: Backend) -> tuning.Tuner | None:
+        if usual.variant.alternatives and isinstance(backend, CompilingBackend) and tuning.is_on():
+            key = usual, backend
+            return self._tuners.get(key) or self._tuners.setdefault(key, tuning.Tuner(self, *key))
+        return None
 
     def _overflow(self, inputs: tuple[Any, ...]) -> ValueError:
         """The error for an overflow that `Limits` cannot foresee, as of a size in an iteration."""
@@ -149,8 +182,10 @@ class SiteState:
             if isinstance(runner, Queue):
                 self._prepare(runner, inputs)(runner, *inputs)
             elif not isinstance(runner, Observer) or runner.lowers:
-                prepare = self.variant(runner.backend.target, inputs).for_runners
-                prepare(runner, *inputs)(runner, *inputs)
+                lowered = self.variant(runner.backend.target, inputs)
+                if tuner := self._tuner(lowered, runner.backend):
+                    lowered = tuner.best(inputs, compiled=not isinstance(runner, Observer))
+                lowered.for_runners(runner, *inputs)(runner, *inputs)
         except struct.error:  # an argument that the host worked out does not fit its type
             raise self._overflow(inputs) from None
 
@@ -160,9 +195,11 @@ class SiteState:
             if prepared := prepare(runner, *inputs):
                 break
         else:
-            prepare = self.variant(backend.target, inputs).for_queues(backend)
-            self._preparers.setdefault(backend, []).append(prepare)
+            usual = self.variant(backend.target, inputs)
+            tuner = self._tuner(usual, backend)
+            prepare = tuner.prepare if tuner else usual.for_queues(backend)
             prepared = prepare(runner, *inputs)
+            self._preparers.setdefault(backend, []).append(prepare)
         if len(self.memo) >= MOST_PREPARED:
             self.memo.clear()
         self.memo[runner, *[a.layout for a in inputs[: len(self.site.buffers)]]] = prepared
