@@ -166,7 +166,8 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
 
     groups = low.ceil_div(context.total(nest.axes), rows)
     code, launched = context.each_group(groups, threads, work, between=(low.Barrier(),))
-    context.offer(stages_terms=False)
+    if form != "ragged":  # there, a choice made on even rows could be ruinous for the next matrix
+        context.offer(stages_terms=False)
     if form != "common":
         context.offer(staged_terms=2 * each)
     context.notes.append(f"a group works out the terms of {rows} loops over `{loop.var.name}`")
