@@ -276,12 +276,14 @@ def _after_fork() -> None:
 
 
 def _abandon_handles() -> None:
-    """Keeps a forked child from releasing its parent's objects, which crashes NVIDIA's OpenCL."""
+    """Keeps a forked child from releasing its parent's objects. That crashes NVIDIA's OpenCL, and
+    CUDA refuses it.
+    """
     near = gc.get_referents(*gc.get_objects())
     # The collector does not track a tuple or a dict that holds only untracked objects, such as
     # PyOpenCL's, so look inside those too.
     for held in (*near, *gc.get_referents(*(each for each in near if not gc.is_tracked(each)))):
-        if type(held).__module__ == "pyopencl._cl":
+        if type(held).__module__ in ("pyopencl._cl", "cupy.cuda.function"):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 

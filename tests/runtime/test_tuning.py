@@ -122,7 +122,7 @@ def test_a_clear_winner_is_kept_shown_and_remembered(device, rig, monkeypatch):
     assert chosen != usual
 
     rig.built.clear(), rig.timed.clear()
-    again = Product(device, rows=192)
+    again = Product(device, rows=224)  # like 160, no multiple of a GPU's tile of 64 rows
     settle(again)
     with gk.record(device) as graph:
         again.module.f(*again.args)
