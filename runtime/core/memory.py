@@ -120,15 +120,17 @@ class Pool:
 
     def retake(self, blocks: Sequence[Block], queue: Queue) -> list[Lease] | None:
         """Takes these very blocks, as a graph needs. It takes none unless all of them are idle."""
+
+        def is_idle(block: Block) -> bool:
+            return block in self._idle[block.size]
+
+        def retaken(block: Block) -> Lease:
+            idle = self._idle[block.size]
+            idle.remove(block)
+            return self._lease(block, idle, queue)
+
         with self._backend.lock:
-            if not all(block in self._idle[block.size] for block in blocks):
-                return None
-            leases = []
-            for block in blocks:
-                idle = self._idle[block.size]
-                idle.remove(block)
-                leases.append(self._lease(block, idle, queue))
-            return leases
+            return list(map(retaken, blocks)) if all(map(is_idle, blocks)) else None
 
     @staticmethod
     def _lease(block: Block, idle: list[Block], queue: Queue) -> Lease:

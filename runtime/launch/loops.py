@@ -100,13 +100,17 @@ class _Loop:
 
     def _find(self, queue: Queue, key: Key, owners: list[Any]) -> Trace | None:
         with self._lock:
-            for k in reversed(range(len(self._traces))):
-                known, trace = self._traces[k]
-                if known == key and trace.take_storage(queue, owners):
-                    self._traces.append(self._traces.pop(k))
-                    trace.runs += 1
-                    return trace
-        return None
+            usable = (
+                (k, trace)
+                for k, (known, trace) in reversed(list(enumerate(self._traces)))
+                if known == key and trace.take_storage(queue, owners)
+            )
+            if (found := next(usable, None)) is None:
+                return None
+            k, trace = found
+            self._traces.append(self._traces.pop(k))
+            trace.runs += 1
+            return trace
 
     def _make(self, key: Key, make: Callable[[], Trace]) -> Trace | None:
         """Makes a trace and keeps it. If that fails, the loop runs in Python."""

@@ -176,7 +176,7 @@ class Contest:
         with self._lock:
             if lowered is self._usual:
                 self.end()
-            self._rivals = [rival for rival in self._rivals or () if rival is not lowered]
+            self._rivals = list(filter(lambda rival: rival is not lowered, self._rivals or ()))
             self._trials = {}
 
     def _skip(self, launches: float) -> None:

@@ -40,9 +40,9 @@ def test_the_library_compiles(part, monkeypatch):
         pytest.skip("it takes a driver to run the workload")
     usual, sources = lower.lower, set()
 
-    def for_both(site, target, math, sample):
+    def for_both(site, target, math, sample, choices):
         sources.add(usual(site, GFX90A, math, sample).source)
-        return usual(site, target, math, sample)
+        return usual(site, target, math, sample, choices)
 
     monkeypatch.setattr(lower, "lower", for_both)
     # The library picks its kernels by the schedule. A new target has no variants yet.
