@@ -1,8 +1,9 @@
 """Arguments for a generated program."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gk
+import gk.array_api
 import numpy as np
 from harness import DTYPES
 
@@ -15,6 +16,14 @@ PLANES_FOR = {
     "rows": [(37, 35), (8, 64), (133, 34), (5, 259), (2, 1031), (16, 40), (9, 12), (1, 70)],
     "tiles": [(33, 20), (9, 70), (66, 9), (130, 5), (5, 132), (32, 32), (8, 8), (16, 64), (3, 7)],
     "boxes": [(40, 136), (43, 141), (18, 270), (72, 72), (12, 33)],
+    # These have a third size, `d`: the terms in each sum of a product, or a volume's last axis.
+    "matrices": [
+        *((n, m, d) for n, m in [(9, 12), (34, 5), (4, 68), (130, 2)] for d in (33, 48)),
+        *[(33, 36, 35), (66, 40, 40), (3, 7, 8), (16, 16, 16), (40, 9, 3), (8, 8, 32)],
+        *[(1, 40, 35), (37, 1, 64), (4, 8, 130), (3, 5, 1100), (12, 11, 1030)],
+    ],
+    "deep matrices": [(32, 32, 1024), (33, 36, 1100), (66, 32, 1300), (32, 31, 1024)],
+    "volumes": [(16, 24, 136), (17, 27, 141), (24, 24, 44), (13, 26, 72), (10, 11, 20)],
 }
 INTEGERS = [0, 1, 1, 2, 3, 5, 17, -1, -2, 63, 64, 2**30, 2**31 - 1, -(2**31)]
 LONG_INTEGERS = [2**32 + 1, 2**44 + 1, 2**63 - 1, -(2**63)]
@@ -65,11 +74,15 @@ def _columns(rng, count, limit):
 
 @dataclass(frozen=True)
 class View:
-    """How an argument lies in a larger array, all of which is compared afterwards."""
+    """How an argument lies in a larger array, all of which is compared afterwards.
+
+    Along an axis whose step is 0, one element is broadcast to the length that `shape` gives.
+    """
 
     steps: tuple
     margins: tuple
     transposed: bool
+    shape: tuple = ()
 
     @classmethod
     def draw(cls, rng, rank, plain):
@@ -79,16 +92,28 @@ class View:
         margins = rng.choice([0, 0, 1, 3, 4], (rank, 2)).tolist()
         return cls(steps, margins, rank == 2 and rng.random() < 0.25)
 
-    def around(self, shape):
-        axes = zip(shape, self.steps, self.margins, strict=True)
-        whole = [a + n * abs(step) + b for n, step, (a, b) in axes]
+    def broadcast(self, rng):
+        return replace(self, steps=tuple(step * (rng.random() < 0.4) for step in self.steps))
+
+    @property
+    def around(self):
+        axes = zip(self.shape, self.steps, self.margins, strict=True)
+        whole = [a + (n * abs(step) if step else 1) + b for n, step, (a, b) in axes]
         return whole[::-1] if self.transposed else whole
 
     def of(self, whole):
+        part = self.stored(whole)
+        if all(self.steps):
+            return part
+        return (np if isinstance(whole, np.ndarray) else gk.array_api).broadcast_to(
+            part, self.shape
+        )
+
+    def stored(self, whole):
         if self.transposed:
             whole = whole.T
         window = (slice(a, n - b) for n, (a, b) in zip(whole.shape, self.margins, strict=True))
-        return whole[tuple(window)][tuple(slice(None, None, step) for step in self.steps)]
+        return whole[tuple(window)][tuple(slice(None, None, step or 1) for step in self.steps)]
 
 
 @dataclass(frozen=True)
@@ -149,37 +174,48 @@ def calls(program, module, seed, count):
     planes = PLANES if program.straight or rng.random() < 0.2 else SMALL_PLANES
     planes = PLANES_FOR.get(program.planes, planes)
     plain, resident = rng.random() < 0.6, pick([0, 1, 2, *[None] * 17])
-    first = dict(zip("nm", pick(planes), strict=True), k=pick([1, 3, 8, 8, 13]))
+    first = dict(zip("nmd", pick(planes), strict=False), k=pick([1, 3, 8, 8, 13]))
     if program.planes == "products" and rng.random() < 0.8:  # too long to be written out
         first["k"] = pick([33, 35, 40, 48])
     first_views = [View.draw(rng, len(shape), plain) for _, _, shape in program.arrays]
+    read_only = [k for k, (name, _, _) in enumerate(program.arrays) if name in program.read_only]
+    if rng.random() < 0.2:
+        for k in read_only:
+            first_views[k] = first_views[k].broadcast(rng) if rng.random() < 0.5 else first_views[k]
     first_scalars = scalars()
     for number in range(count):
         sizes, views, values = dict(first), list(first_views), first_scalars
-        change = pick(["size", "size", "size", "sizes", "view", "scalars"]) if number else None
+        changes = ["size", "size", "size", "sizes", "view", "broadcast", "scalars"]
+        change = pick(changes) if number else None
         if change == "size":
-            name = pick("nmmk")
+            name = pick(["m", *sizes])
             size = sizes[name]
             sizes[name] = pick([size + 1, size - 1, size + 2, size + 4, size * 2, size // 2, 1, 0])
         elif change == "sizes":
-            sizes |= zip("nm", pick(planes), strict=True)
+            sizes |= zip("nmd", pick(planes), strict=False)
         elif change == "view":
             k = rng.integers(len(views))
             views[k] = View.draw(rng, len(views[k].steps), False)
+        elif change == "broadcast":  # an array that was broadcast is no longer, or the reverse
+            k = pick([k for k in read_only if not all(views[k].steps)] or read_only)
+            usual = replace(views[k], steps=tuple(step or 1 for step in views[k].steps))
+            views[k] = usual.broadcast(rng) if usual == views[k] else usual
         elif change == "scalars":
             values = scalars()
         starts, entries = _starts(rng, sizes["n"])
         lengths = sizes | {"n + 1": len(starts), "n + m": sizes["n"] + sizes["m"], "l": entries}
         wholes = []
         with np.errstate(all="ignore"):
-            for (name, type, shape), view in zip(program.arrays, views, strict=True):
-                shape = [int(lengths.get(n, n)) for n in shape]
+            for k, (name, type, shape) in enumerate(program.arrays):
+                shape = tuple(int(lengths.get(n, n)) for n in shape)
+                view = views[k] = replace(views[k], shape=shape)
                 dtype = np.dtype(dtypes.get(type) or getattr(module, type).dtype)
-                wholes.append(whole := _values(rng, dtype, view.around(shape)))
+                wholes.append(whole := _values(rng, dtype, view.around))
+                part = view.stored(whole)
                 if name.startswith("starts"):
-                    view.of(whole)[:] = starts
+                    part[:] = starts[: len(part)]
                 elif name.startswith("columns"):
-                    view.of(whole)[:] = _columns(rng, shape[0], sizes["m"])
+                    part[:] = _columns(rng, len(part), sizes["m"])
             uniforms = {}
             if hasattr(module, "level"):
                 uniforms["level"] = _values(rng, np.asarray(module.level).dtype, ())[()]

@@ -63,6 +63,13 @@ kernel run(x: f32[n]) -> (f32, f32):
     assert Oracle(source).run(np.array([2**24, 1, 1, 1], np.float32)) == (2**24 + 2, 2**24)
 
 
+@pytest.mark.parametrize(("type", "dtype", "bits"), [("f32", "f4", 13), ("f64", "f8", 27)])
+def test_a_matrix_product_does_not_round_its_terms(type, dtype, bits):
+    source = f"kernel run(a: {type}[n, k], b: {type}[k, m]) -> {type}[n, m]:\n    return a @ b"
+    a, b = np.array([[-1, 1 + 2.0**-bits]], dtype), np.array([[1], [1 - 2.0**-bits]], dtype)
+    assert Oracle(source).run(a, b)[0].tolist() == [[-(4.0**-bits)]]
+
+
 @pytest.mark.parametrize(
     ("value", "error"),
     [

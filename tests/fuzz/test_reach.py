@@ -1,4 +1,10 @@
-"""Generated programs reach every pass. This only lowers them, so no driver compiles anything."""
+"""Generated programs reach every pass and every alternative schedule.
+
+This only lowers them, so no driver compiles anything.
+"""
+
+import ast
+from pathlib import Path
 
 import gk
 import harness
@@ -25,11 +31,40 @@ EXPECTED = [
     ("normalise", "gpu", {"row fusion", "short inner loops", "bundled warps"}),
     ("nearest", "gpu", {"one thread"}),
     ("distances", "gpu", {"tiled reductions"}),
+    ("matrix_product", "gpu", {"products", "tiled reductions"}),
+    ("matrix_product", "cpu", {"jam on a CPU"}),
+    ("volume_stencil", "gpu", {"boxes"}),
 ]
+# The choices that those programs must offer other values for. A campaign takes one at random.
+OFFERED = {
+    ("product", "cpu"): {"jam"},
+    ("transpose", "gpu"): {"transposed_side"},
+    ("transpose", "cpu"): {"transposed_side"},
+    ("sparse_rows", "gpu"): {"staged_terms"},
+    ("nested_rows", "gpu"): {"squad_threads"},
+    ("long_rows", "gpu"): {"stages_terms"},
+    ("sweep", "gpu"): {"jam"},
+    ("normalise", "gpu"): {"bundled_warps"},
+    ("matrix_product", "gpu"): {
+        *("product_tiles", "tiles_reductions", "light_nodes", "threads", "heavy_threads")
+    },
+    ("volume_stencil", "gpu"): {"stencil_packs", "stencil_words", "tile_nodes"},
+}
 
 
 def test_every_pass_is_expected():
     assert set().union(*(passes for _, _, passes in EXPECTED)) == set(PASSES)
+
+
+def test_every_alternative_is_expected():
+    files = Path(gk.__file__).parent.glob("codegen/**/*.py")
+    sources = (text for file in files if ".offer(" in (text := file.read_text()))
+    nodes = (node for source in sources for node in ast.walk(ast.parse(source)))
+    offers = (
+        n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "attr", "") == "offer"
+    )
+    assert {word.arg for call in offers for word in call.keywords} == set().union(*OFFERED.values())
+    assert set(OFFERED) <= {(idiom, schedule) for idiom, schedule, _ in EXPECTED}
 
 
 @pytest.mark.parametrize(("idiom", "schedule", "passes"), EXPECTED)
@@ -37,6 +72,7 @@ def test_an_idiom_reaches_its_passes(idiom, schedule, passes):
     if not (cpu := harness.default_cpu()):
         pytest.skip("it needs a CPU's driver")
     device = cpu._with_target(schedule=schedule, tuned_from=0, shuffles=schedule == "gpu")
+    passes = passes | {f"offers {name}" for name in OFFERED.get((idiom, schedule), ())}
     with watching() as reached:
         for seed in range(30):
             program = generate(Seeded(seed), idiom)

@@ -10,6 +10,7 @@ import gk
 import numpy as np
 from gk.codegen import lower
 from gk.codegen.lowering import offsets, storage
+from gk.codegen.lowering.context import Context
 from gk.codegen.middle import checks, unroll
 from gk.codegen.planning import planner
 from gk.codegen.schedules import one_thread
@@ -67,8 +68,17 @@ PASSES = {
 
 @contextlib.contextmanager
 def watching():
-    """Gives a set, which gains the name of each pass that does something inside the block."""
-    reached = set()
+    """Gives a set, which gains the name of each pass that does something inside the block.
+
+    It also gains "offers" and a choice's name, when a schedule offers another value of that choice.
+    """
+    reached, usual_offer = set(), Context.offer
+
+    def offer(context, **changes):
+        count = len(context.alternatives)
+        usual_offer(context, **changes)
+        if len(context.alternatives) > count:
+            reached.update(f"offers {name}" for name in changes)
 
     def watched(name, function, acted):
         def call(*args, **options):
@@ -83,6 +93,7 @@ def watching():
         for name, (owner, attribute, acted) in PASSES.items():
             function = watched(name, getattr(owner, attribute), acted)
             stack.enter_context(mock.patch.object(owner, attribute, function))
+        stack.enter_context(mock.patch.object(Context, "offer", offer))
         yield reached
 
 

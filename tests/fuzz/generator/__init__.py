@@ -24,6 +24,7 @@ class Program:
     source: str
     options: dict  # of `gk.compile`
     arrays: tuple  # a name, a type and a shape for each
+    read_only: frozenset  # the names of those that are not `mut`
     scalars: dict  # name to type
     region_rank: int  # 0 if it takes no region
     straight: bool  # no branch or loop surrounds its parallel work or stands in an iteration
@@ -155,7 +156,8 @@ class _Generator(Idioms):
         straight = not re.search(r"^ +(if|while|for \w+ in range)\b", source, re.MULTILINE)
         rank = self.rank * self.single
         facts = (rank, straight, self.scatters_floats, self.planes)
-        return Program(source, options, tuple(arrays), scalars, *facts)
+        read_only = frozenset(each.split(":")[0] for each in listed if ": mut " not in each)
+        return Program(source, options, tuple(arrays), read_only, scalars, *facts)
 
 
 def generate(choices, idiom=None):

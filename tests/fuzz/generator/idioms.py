@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from .arrays import WHOLE
 from .expressions import convert
 from .loops import Loops
-from .scope import Array, is_ordered
+from .scope import Array, is_ordered, kind
 
 
 class Idioms(Loops):
@@ -18,7 +18,8 @@ class Idioms(Loops):
         kinds = [self.product, self.sparse_rows, self.nested_rows, self.long_rows] * 2
         kinds += [self.transpose, self.short_rows, self.filter, self.lattice, self.window]
         kinds += [self.sweep, self.bodies, self.wide_stencil, self.integrate]
-        kinds += [self.normalise, self.nearest, self.distances]
+        kinds += [self.normalise, self.nearest, self.distances, self.volume_stencil]
+        kinds += [self.matrix_product] * 3
         (getattr(self, name) if name else self.pick(kinds))(scope)
 
     def parameter(self, shape, type=None, stem="e", *, written=False):
@@ -114,6 +115,45 @@ class Idioms(Loops):
                 return [self.read(type, **place) for place in places]
 
             self.accumulate(inner, type, self.turns("k"), operands)
+
+    def factor(self, scope, type, shape):
+        """An operand of `@`: a parameter, which may be transposed or have work fused into it."""
+        if self.chance(0.3):
+            axes = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
+            text = f"permute_dims({self.parameter([shape[a] for a in axes], type).name}, {axes})"
+        else:
+            text = self.parameter(shape, type).name + self.pick(["", "", "", "[..., ::-1]"])
+        if self.chance(0.3):
+            others = [self.parameter(shape[-1:], type).name, self.expression(scope, type, 0)]
+            text = self.mixed(type, [(text, type), (self.pick(others), type)])
+        return text
+
+    def matrix_product(self, scope):
+        """`@` on matrices or on stacks of them, with elementwise work before it and after it."""
+        type, self.planes = self.type(), "matrices"
+        type = "f64" if type == self.widened else "f32" if type == "bool" else type
+        stacks = self.pick([((), ())] * 5 + [(("2",), ()), (("2",), ("2",)), ((), ("2",))])
+        shape = (*max(stacks), "n", "m")
+        factors = [
+            self.factor(scope, type, (*stack, *sizes))
+            for stack, sizes in zip(stacks, ("nd", "dm"), strict=True)
+        ]
+        # The manual gives neither the order of a complex `fma` nor the length of a stretch.
+        if kind(type) == "complex" or self.chance(0.15):
+            self.planes = self.pick(["matrices", "deep matrices"])
+            factors = [self.summable(type, factor) for factor in factors]
+        value = "(({}) @ ({}))".format(*factors)
+        target = self.parameter(shape, type, written=True)
+        if self.chance(0.2):  # it is used again, so it must be stored
+            self.new_array(scope, type, shape, value)
+            value = scope.free[-1].name
+        others = [self.parameter(shape[-1:], type).name, target.name, self.literal(type)]
+        parts = [(self.pick(others), type) for _ in range(self.pick([0, 1, 1, 2]))]
+        value = self.mixed(type, [(value, type), *parts])
+        if self.chance(0.15):
+            self.define(scope, type, self.reduced(scope, type, value, shape))
+        else:
+            self.emit(f"{target.name}[...] {self.operator(type)} {value}")
 
     def transpose(self, scope):
         type, shape = self.type(), self.pick([("n", "m")] * 3 + [("2", "n", "m"), ("n", "2", "m")])
@@ -280,6 +320,33 @@ class Idioms(Loops):
         axes = ", ".join(f"range({reach}, {size} - {reach})" for size in "nm")
         with self.block(f"for {i}, {j} in parallel({axes})"):
             self.emit(f"{target.at([i, j])} = {value}")
+
+    def volume_stencil(self, scope):
+        """A wide stencil on three axes, as a loop or as slices, with another reach along each."""
+        shape, type, self.planes = ("n", "m", "d"), self.type(), "volumes"
+        source, target = self.parameter(shape, type), self.parameter(shape, type, written=True)
+        reaches = [self.pick([2, 2, 3, 4, 1, 0]) for _ in shape]
+        offsets = [(0, 0, 0)]
+        for axis, reach in enumerate(reaches):
+            steps = {-reach, reach, self.pick(range(-reach, reach + 1))}
+            offsets += [tuple(step * (k == axis) for k in range(3)) for step in sorted(steps)]
+        offsets += [tuple(self.pick([-r, r]) for r in reaches)] * self.chance(0.2)
+        names = [self.name("j") for _ in shape] if self.chance(0.4) else None
+
+        def at(array, offset=(0, 0, 0)):
+            if names:
+                return array.at([f"{j} + {step}" for j, step in zip(names, offset, strict=True)])
+            ends = zip(reaches, offset, strict=True)
+            return array.at([f"{r + step}:{step - r or ''}" for r, step in ends])
+
+        reads = [at(source, offset) for offset in dict.fromkeys(offsets)]
+        reads += [at(self.pick([target, self.parameter(shape, type)]))] * self.chance(0.4)
+        line = f"{at(target)} = {self.mixed(type, [(read, type) for read in reads])}"
+        if not names:
+            return self.emit(line)
+        axes = (f"range({r}, {size} - {r})" for r, size in zip(reaches, shape, strict=True))
+        with self.block(f"for {', '.join(names)} in parallel({', '.join(axes)})"):
+            self.emit(line)
 
     def integrate(self, scope):
         """A name that starts as a view of a short row, and is rebound at each step."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from fractions import Fraction
 
 import numpy as np
 
@@ -125,6 +126,25 @@ def _fma(a, b, c):
     lost = (product - (total - part)) + (c - part)
     even = np.isfinite(total) & (lost != 0) & (total.view(np.int64) & 1 == 0)
     return cast(_select(even, np.nextafter(total, lost * np.inf), total), np.float32)
+
+
+def _exact_fma(a, b, c):
+    """For f64, which has no wider type to work in."""
+    a, b, c = float(a), float(b), float(c)
+    if not (math.isfinite(a) and math.isfinite(b) and a and b):
+        return a * b + c  # the product is exact
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def fma(a, b, c):
+    """On arrays of f32 or of f64."""
+    return _fma(a, b, c) if c.dtype == np.float32 else np.vectorize(_exact_fma, "d")(a, b, c)
 
 
 def _unsigned(x):

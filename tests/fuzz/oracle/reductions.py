@@ -6,10 +6,11 @@ gives none, the terms must have one sum in every order, or the result is `Unspec
 
 import functools
 import itertools
+import math
 
 import numpy as np
 
-from .arithmetic import Unspecified, add, divide, maximum, minimum, multiply
+from .arithmetic import Unspecified, add, divide, fma, maximum, minimum, multiply
 from .scalars import Fixed, cast, operand
 from .storage import snapshot
 
@@ -114,6 +115,33 @@ def _cumulative_sum(x, axis):
     return _scan(add, x if x.dtype.kind == "f" else _summed_as(x), axis)
 
 
+def _matrix_product(a, b):
+    """`a @ b` outside parallel loops, by the manual's table of orders."""
+    if a.dtype.kind in "iu" or 0 in (*a.shape, *b.shape):
+        return a @ b
+    *stack, n, m, k = np.broadcast_shapes(
+        a[..., :, None, :].shape, (*b.shape[:-2], 1, b.shape[-1], 1)
+    )
+    left, right = np.moveaxis(a, -1, 0)[..., :, None], np.moveaxis(b, -2, 0)[..., None, :]
+    matrices = math.prod(stack)
+    rows, matrices = (n * matrices, 1) if b.ndim == 2 else (n, matrices)
+    tiles = matrices * -(-rows // 64) * -(-m // 64)
+    is_thin = k > 32 and (min(rows, m) == 1 or rows * m <= 32)
+    is_cut = k > 16384 or (k >= 1024 and matrices * rows * m * k >= 2**17 and tiles <= 128)
+    if not (is_thin or is_cut or a.dtype.kind == "c"):
+        total = np.zeros((*stack, n, m), a.dtype)
+        for u, v in zip(left, right, strict=True):
+            total = fma(u, v, total)
+        return 0 + total
+    products = np.array([multiply(u, v) for u, v in zip(left, right, strict=True)])
+    if not (is_thin or (is_cut and min(rows, m) < 32)):
+        what = "a product that is complex, or is cut into stretches"
+        if any((np.round(x) != x)[np.isfinite(x)].any() for x in (a, b)):
+            raise Unspecified(f"the order of {what}")
+        _require_exact_sums(products, what)
+    return 0 + _in_order(add, products)
+
+
 class Fold:
     """A variable that a parallel loop reduces into, which is left to Python unless it is a float.
 
@@ -215,6 +243,8 @@ class Loops:
 
     def _matmul(self, matrix, vector):
         matrix, vector = operand(matrix), operand(vector)
+        if vector.ndim > 1:
+            return cast(_matrix_product(_widened(matrix), _widened(vector)), matrix.dtype.type)
         products = multiply(_widened(matrix), _widened(vector))
         return cast(self._total(products.T), matrix.dtype.type)
 
