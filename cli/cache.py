@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..runtime.drivers import cache
+from ..runtime import cache
 from .report import CommandError
 
 

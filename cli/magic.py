@@ -12,8 +12,7 @@ from typing import Any
 from ..dsl.errors import CompileError, Error
 from ..dsl.program import Program
 from ..dsl.signature import Options
-from ..runtime import LIBRARY, module
-from ..runtime.drivers import cache
+from ..runtime import LIBRARY, cache, module
 
 _USAGE = 'write `%%gk [MODULE] [OPTION=VALUE]...`, as in `%%gk heat precision="double"`'
 

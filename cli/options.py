@@ -16,8 +16,7 @@ from ..dsl.signature import DefRef, KernelInfo, Math, Options, Precision
 from ..dsl.syntax import source
 from ..dsl.syntax.parser import parse
 from ..dsl.types import I64, SCALARS
-from ..runtime import LIBRARY
-from ..runtime.drivers import cache
+from ..runtime import LIBRARY, cache
 from .report import CommandError, bad_arguments
 
 

@@ -17,13 +17,12 @@ from ..dsl import ir
 from ..dsl.program import Program
 from ..dsl.signature import Math, Options, Precision
 from ..dsl.types import Fixed, Scalar, Struct
-from . import LIBRARY, structs, values
+from . import LIBRARY, cache, structs, values
 from .calls import binding
 from .calls.compiled import Compiled, State, builtin_state
 from .calls.kernel import Kernel
 from .core.backend import Device
 from .device import check_spec
-from .drivers import cache
 from .function import Function
 
 

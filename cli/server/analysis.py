@@ -22,8 +22,7 @@ from ...dsl.signature import Options
 from ...dsl.span import Source, Span
 from ...dsl.syntax import source
 from ...dsl.types import F32, I32, SCALARS, Type
-from ...runtime import LIBRARY
-from ...runtime.drivers import cache
+from ...runtime import LIBRARY, cache
 from . import scopes
 from .repair import repaired
 

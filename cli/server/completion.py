@@ -13,8 +13,7 @@ from ...dsl.checker.precision import TYPES, fixed_shape
 from ...dsl.checker.values import Array, Builtin, Place, Record, Value
 from ...dsl.span import Span
 from ...dsl.types import members
-from ...runtime import LIBRARY
-from ...runtime.drivers import cache
+from ...runtime import LIBRARY, cache
 from . import meaning, wording
 from .analysis import Analysis
 from .repair import UNKNOWN, repaired, stand_in

@@ -10,7 +10,7 @@ from ...dsl.checker.precision import computed, element_dtype
 from ...dsl.checker.values import Array, Builtin, Def, Place, Value
 from ...dsl.span import Span
 from ...dsl.types import Struct, Type
-from ...runtime.drivers import cache
+from ...runtime import cache
 from . import scopes, wording
 from .analysis import Analysis
 from .repair import UNKNOWN, repaired

@@ -11,10 +11,9 @@ from ...codegen.target import Target
 from ...dsl import guests, ir
 from ...dsl.program import Program
 from ...dsl.signature import Argument, Math, Options
-from .. import LIBRARY, values
+from .. import LIBRARY, cache, values
 from ..core.backend import Backend, Device
 from ..core.locks import Lock
-from ..drivers import cache
 from ..launch.host import HostProgram, host_program
 from ..launch.launcher import CompilingBackend
 from ..structs import defaults_from

@@ -28,13 +28,13 @@ from ...dsl import ir
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
 from ...dsl.types import I64
-from .. import values
+from .. import cache, values
 from ..core.array import Array
 from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.memory import Block
 from ..core.queue import Host, Peer, Queue, Runner, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
-from . import cache, cuda_graphs, environment, nvrtc, selftest
+from . import cuda_graphs, environment, nvrtc, selftest
 
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600

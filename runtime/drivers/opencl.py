@@ -20,6 +20,7 @@ from ...codegen.plan import Entry
 from ...codegen.target import Target, with_ptx
 from ...dsl.errors import DeviceError, OutOfMemoryError
 from ...dsl.signature import Math
+from .. import cache
 from ..core.array import Array
 from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.layout import dense, intern
@@ -28,7 +29,7 @@ from ..core.memory import Block
 from ..core.queue import Command, Host, Peer, Queue, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
 from ..launch.pysource import indent
-from . import cache, environment, intel, selftest
+from . import environment, intel, selftest
 
 _INSTALL = (
     "install a GPU's driver, or for the CPU `pip install 'gk[cpu]'` or PoCL "

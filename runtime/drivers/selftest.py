@@ -14,13 +14,12 @@ from ...codegen.plan import Plan, Pointer
 from ...dsl.errors import DeviceError
 from ...dsl.program import Program
 from ...dsl.signature import ArrayArg, Math, Options
-from .. import LIBRARY
+from .. import LIBRARY, cache
 from ..core.array import Array
 from ..core.backend import host_bytes
 from ..core.queue import Host
 from ..dtypes import DType, type_of
 from ..launch.launcher import CompilingBackend
-from . import cache
 
 SIZE = 16384  # elements of f32
 # Pairs of operands. Only the first has a subnormal, which a device may flush.

@@ -15,14 +15,13 @@ import numpy as np
 
 from ...dsl.program import Program
 from ...dsl.signature import DefRef, Options
-from .. import LIBRARY
+from .. import LIBRARY, cache
 from ..arrays import transfer
 from ..calls.compiled import Compiled, State
 from ..calls.kernel import Kernel
 from ..core import scope
 from ..core.array import Array
 from ..core.layout import dense
-from ..drivers import cache
 from . import kernel_text, windows
 from .nodes import Node, Trace
 

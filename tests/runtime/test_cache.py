@@ -4,12 +4,12 @@ import signal
 import gk
 import numpy as np
 import pytest
-from gk.runtime.drivers import cache
+from gk.runtime import cache
 from runtime_helpers import KERNELS, finish, python, start
 
 # Prints a result, and the number of binaries that it had to build.
 RUN = """
-from gk.runtime.drivers import cache
+from gk.runtime import cache
 gk.device()
 built, store = [], cache.store
 cache.store = lambda *entry: (built.append(entry), store(*entry))
@@ -65,7 +65,7 @@ def test_many_processes_build_from_cold(folder):
 def test_a_writer_killed_mid_entry(folder):
     process = start("""
 import os, signal
-from gk.runtime.drivers import cache
+from gk.runtime import cache
 class Dying:
     def __init__(self, descriptor, mode): self.descriptor = descriptor
     def __enter__(self): return self

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import gk
 import numpy as np
 import pytest
+from gk.runtime import cache
 from gk.runtime.core.backend import backend_of
-from gk.runtime.drivers import cache
 from gk.runtime.launch import tuning, variants
 from harness import assert_same
 from runtime_helpers import python

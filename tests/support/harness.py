@@ -33,8 +33,7 @@ import gk
 import numpy as np
 import pytest
 from gk.dsl import program as dsl_program
-from gk.runtime import LIBRARY
-from gk.runtime.drivers import cache
+from gk.runtime import LIBRARY, cache
 from gk.runtime.module import build
 
 ROOT = Path(__file__).resolve().parents[2]
