@@ -15,7 +15,7 @@ from .arrays.recording import Recorder
 from .core import scope
 from .core.array import Array
 from .core.backend import Backend
-from .core.layout import Layout, dense
+from .core.layout import Layout, dense, intern, pending_form
 from .core.queue import Host
 from .dtypes import DType
 from .lazy.nodes import conversion
@@ -24,7 +24,7 @@ from .lazy.pending import backlog
 
 @lru_cache(maxsize=256)
 def _layout(backend: Backend, dtype: DType) -> Layout:
-    return Layout(backend, dtype, (), (), 0, False)
+    return pending_form(intern(backend, dtype, (), (), 0, False))
 
 
 def value_of(view: Array) -> Array:

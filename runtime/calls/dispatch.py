@@ -31,8 +31,8 @@ def _const_key(value: Any) -> object:
 
 def _key(info: KernelInfo) -> str:
     forms = {
-        "array": "{0}.layout",
-        "value": "{0}.layout if type({0}) is Array else type({0})",
+        "array": "{0}.layout.kind",
+        "value": "{0}.layout.kind if type({0}) is Array else type({0})",
         "const": "const_key({0})",
     }
     return "".join(forms[p.kind].format(f"p{k}") + ", " for k, p in enumerate(info.params))
@@ -44,7 +44,7 @@ def front(
     """Writes a kernel's `__call__`, and the function that gives a call's key in `table`.
 
     `__call__` matches the arguments to the parameters, and calls the table's entry for their
-    layouts and classes. If there is none, it calls `slow`.
+    kinds and classes. If there is none, it calls `slow`.
     """
     source = Source()
     source.namespace.update(
@@ -88,15 +88,14 @@ def front(
     return source.run(lines, "call"), source.namespace.pop("key")
 
 
-def overlaps(items: Sequence[Any]) -> tuple[int | None, ...]:
-    """For each pair of arrays, the distance between them if their spans meet, else None.
-
-    With the layouts, this decides whether the arrays share an element.
-    """
+def overlaps(items: Sequence[Any]) -> tuple[object, ...]:
+    """For each pair of arrays whose spans meet, what decides whether they share an element."""
     arrays = [item for item in items if isinstance(item, Array)]
     return tuple(
         [
-            b.address - a.address if a.low < b.high and b.low < a.high else None
+            (a.layout, b.layout, b.address - a.address)
+            if a.low < b.high and b.low < a.high
+            else None
             for a, b in itertools.combinations(arrays, 2)
         ]
     )

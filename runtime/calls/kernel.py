@@ -3,7 +3,7 @@
 Every call ends the same way: an `Entrance` converts the scalars, and `Runner.using` runs the host
 program. What varies is how much must be checked first.
 
-1. `__call__` looks up the arguments' layouts and classes. If an earlier call had the same, and no
+1. `__call__` looks up the arguments' kinds and classes. If an earlier call had the same, and no
    written array's span of addresses meets another's, nothing is left to check.
 2. Otherwise `_slow` views other libraries' arrays as gk's, and starts lazy ones. It looks again,
    with a key that also says how the arrays overlap.
@@ -23,6 +23,7 @@ from typing import Any
 from ...dsl.signature import KernelInfo
 from .. import regions
 from ..core import hooks, scope
+from ..core.array import Array
 from ..core.backend import Backend
 from ..device import backend_for
 from ..launch.explain import DryRun, Report
@@ -186,6 +187,19 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)
+
+
+def entrance(kernel: Kernel, args: Sequence[Any]) -> dispatch.Entrance | None:
+    """Checks a call by one of gk's own layers, and returns the code for all calls like it.
+
+    Those have arguments of the same kinds and classes, and the same constants. Their caller must
+    see to it that no written array overlaps another. It is None if an array needs staging.
+    """
+    bound, special = kernel._bind((), list(args))
+    arrays = [item for item in bound.items if isinstance(item, Array)]
+    if bound.backend is None or not all(a.layout.aligned and not a.dtype.names for a in arrays):
+        return None
+    return kernel._entrance(special, bound, bound.backend)
 
 
 _builtins = cache(lambda: builtin_state(Path(__file__).with_name("builtin.gk")))

@@ -19,8 +19,12 @@ class LazyWork:
     def store(self, array: Array) -> None:
         """Starts the work that computes a pending array, which gives the array memory."""
 
-    def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
-        """Starts what must come before other work that reads and writes these arrays."""
+    def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> bool:
+        """Starts what must come before other work that reads and writes these arrays.
+
+        Returns whether any work may have been started, here or by another thread.
+        """
+        return False
 
     def start(self, *, everything: bool = False, runner: Runner | None = None) -> None:
         """Starts the deferred assignment, and the arrays that no other pending array reads.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,38 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    """The part of a layout that decides which operations and kernels accept an array.
+
+    It has no lengths. So a table that is keyed by kinds serves `x[:n]` for every `n`.
+    """
+
+    backend: Backend
+    dtype: DType
+    rank: int
+    aligned: bool
+    assignable: bool  # it is writable, and no two indices reach the same byte
+    pending: bool
+
+
+_interned_kind = lru_cache(maxsize=4096)(Kind)
+
+
+@lru_cache(maxsize=4096)
+def _kind(
+    backend: Backend, dtype: DType, rank: int, low_bits: int, assignable: bool, pending: bool
+) -> Kind:
+    """`low_bits` has each of the last four bits that is set in some element's address."""
+    aligned = low_bits % natural(dtype).alignment == 0
+    return _interned_kind(backend, dtype, rank, aligned, assignable, pending)
+
+
 class Layout:
-    """`low` and `high` bound the bytes that the elements span, counted from the first element."""
+    """`low` and `high` bound the bytes that the elements span, counted from the first element.
+
+    A pending array's layout has `stored`, which is the one that the array gets with its memory.
+    """
 
     __slots__ = (
         "aligned",
@@ -25,13 +55,16 @@ class Layout:
         "contiguous",
         "dtype",
         "high",
+        "kind",
         "low",
         "misalignment",
         "nbytes",
         "shape",
+        "stored",
         "strides",
         "writable",
     )
+    stored: Layout
 
     def __init__(
         self,
@@ -41,17 +74,35 @@ class Layout:
         strides: Shape,
         misalignment: int,
         writable: bool,
+        pending: bool = False,
     ) -> None:
-        self.backend, self.dtype, self.shape, self.strides = backend, dtype, shape, strides
+        # A loop over slices of changing length comes here at every turn, so this is one pass.
+        nbytes = high = dtype.itemsize
+        low, bits, axis = 0, misalignment, len(shape)
+        contiguous = nested = True
+        while axis:
+            axis -= 1
+            if (n := shape[axis]) != 1:
+                stride = strides[axis]
+                if stride != nbytes:
+                    contiguous = False
+                if abs(stride) < high - low:
+                    nested = False
+                if stride < 0:
+                    low += (n - 1) * stride
+                else:
+                    high += (n - 1) * stride
+                bits |= stride
+                nbytes *= n
+        if not nbytes:
+            low = high = bits = 0
+            contiguous = nested = True
+        assignable = writable and (nested or not repeats_elements((dtype.itemsize, shape, strides)))
+        self.kind = kind = _kind(backend, dtype, len(shape), bits & 15, assignable, pending)
+        self.backend, self.dtype, self.aligned = backend, dtype, kind.aligned
+        self.shape, self.strides, self.contiguous = shape, strides, contiguous
         self.misalignment, self.writable = misalignment, writable
-        self.nbytes = math.prod(shape) * dtype.itemsize
-        self.low, self.high = extent(shape, strides, dtype.itemsize)
-        used = [s for n, s in zip(shape, strides, strict=True) if n > 1]
-        dense = [s for n, s in zip(shape, row_major(shape, dtype.itemsize), strict=True) if n > 1]
-        self.contiguous = not self.nbytes or used == dense
-        self.aligned = (
-            not self.nbytes or math.gcd(misalignment, *used) % natural(dtype).alignment == 0
-        )
+        self.nbytes, self.low, self.high = nbytes, low, high
 
 
 # Equal layouts are normally one object. If the cache drops one, the next is a new object, which
@@ -65,12 +116,24 @@ def dense(backend: Backend, dtype: DType, shape: Shape) -> Layout:
     return intern(backend, dtype, shape, row_major(shape, dtype.itemsize), 0, True)
 
 
+def pending_form(stored: Layout) -> Layout:
+    """The layout that an array has until it is computed, and gets the layout `stored`.
+
+    It has a kind of its own. So no kernel's table has it, and a call with a pending array takes the
+    path that starts the array.
+    """
+    old = stored
+    layout = Layout(old.backend, old.dtype, old.shape, old.strides, 0, old.writable, True)
+    layout.stored = stored
+    return layout
+
+
 def row_major(shape: Shape, itemsize: int) -> Shape:
-    strides = []
-    for length in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= max(length, 1)
-    return tuple(reversed(strides))
+    strides: Shape = ()
+    for length in shape[::-1]:
+        strides = (itemsize, *strides)
+        itemsize *= length or 1
+    return strides
 
 
 @lru_cache(maxsize=1024)

@@ -36,6 +36,10 @@ class Block:
     `uses` maps a mark, and whether its work writes, to the addresses that the work touches (see
     queue.py). `peer` is whoever else may use the memory. `causes` are the launches whose failure
     would make the contents wrong (see faults.py).
+
+    `sole_user` is the queue that took it from the pool, until another queue uses it. That queue
+    lists each use as a use of the whole block, so that new views need no listing of their own.
+    `read_mark` and `write_mark` are the marks under which it last did so.
     """
 
     __slots__ = (
@@ -47,9 +51,12 @@ class Block:
         "on_host",
         "owner",
         "peer",
+        "read_mark",
         "serial",
         "size",
+        "sole_user",
         "uses",
+        "write_mark",
     )
 
     def __init__(
@@ -63,6 +70,9 @@ class Block:
         self.lazy = 0
         self.causes = NO_CAUSES
         self.home: Queue | None = None  # the queue that took it from the pool
+        self.sole_user: Queue | None = None
+        self.read_mark: Mark | None = None
+        self.write_mark: Mark | None = None
 
 
 class Lease:
@@ -77,7 +87,8 @@ class Lease:
         # The garbage collector may run this at any point of any thread, so it takes no lock. The
         # use that it lists makes the next owner wait for the work on the queue so far.
         block = self.block
-        block.uses[self.queue.mark, True] = (block.address, block.address + block.size)
+        if block.write_mark is not self.queue.mark:
+            block.uses[self.queue.mark, True] = (block.address, block.address + block.size)
         if block.peer is not None:
             if self.queue.backend.closed:
                 return
@@ -107,8 +118,9 @@ class Pool:
 
     def take(self, nbytes: int, queue: Queue) -> Lease:
         """A block that `queue` may write at once."""
-        size = size_class(nbytes)
-        with self._backend.lock:
+        size, lock = size_class(nbytes), self._backend.lock
+        try:  # `with lock:`, written out to save its call
+            lock.acquire()
             idle = self._idle.get(size)
             if idle is None:
                 idle = self._idle[size] = []
@@ -116,7 +128,12 @@ class Pool:
                 block = idle.pop()
             else:
                 block = self._recycle(idle, queue) or self._create(size, nbytes)
-            return self._lease(block, idle, queue)
+            lease = self._lease(block, idle, queue)
+        except BaseException:
+            lock.abandon()
+            raise
+        lock.release()
+        return lease
 
     def retake(self, blocks: Sequence[Block], queue: Queue) -> list[Lease] | None:
         """Takes these very blocks, as a graph needs. It takes none unless all of them are idle."""
@@ -134,10 +151,14 @@ class Pool:
 
     @staticmethod
     def _lease(block: Block, idle: list[Block], queue: Queue) -> Lease:
-        for mark, _ in block.uses:
-            queue.follow(mark)
-        block.uses = {(queue.mark, True): (block.address, block.address + block.size)}
-        block.home, block.lazy, block.causes = queue, 0, NO_CAUSES
+        if block.write_mark is not queue.mark:
+            for mark, _ in block.uses:
+                queue.follow(mark)
+            mark = queue.mark
+            block.uses = {(mark, True): (block.address, block.address + block.size)}
+            block.read_mark = block.write_mark = mark
+        block.home = block.sole_user = queue
+        block.lazy, block.causes = 0, NO_CAUSES
         return Lease(block, idle, queue)
 
     @staticmethod

@@ -14,7 +14,8 @@ Take queues A and B, whose open marks are A1 and B1, and an array x that neither
     A writes x   A's open mark is now A2, so A looks at the list again, and waits for B1.
 
 The second line is the usual launch, which pays one comparison for each array. It is safe because
-no other queue can come into conflict with an open mark without closing it.
+no other queue can come into conflict with an open mark without closing it. While only one queue
+has used a block, it lists the whole block and notes the mark there, which serves every view.
 
 `Queue.using` does all this. It also starts lazy work that must come first, orders the call against
 other libraries (`Peer`), and passes on the blame for failures (see faults.py).
@@ -218,7 +219,13 @@ class Queue(Runner, ABC):
             if (array.write_mark if writes else array.read_mark) is self.mark:
                 continue
             mark, block = self.mark, array.block
+            if (block.write_mark if writes else block.read_mark) is mark:
+                continue
             low, high = array.low, array.high
+            if block.sole_user is self and block.peer is None:
+                low, high = block.address, block.address + block.size
+            else:
+                block.sole_user = None
             uses = block.uses
             for (other, wrote), (start, stop) in list(uses.items()):
                 if other.number <= other.queue.finished:
@@ -236,6 +243,10 @@ class Queue(Runner, ABC):
                 array.read_mark = mark
                 if writes:
                     array.write_mark = mark
+                if block.sole_user is self:
+                    block.read_mark = mark
+                    if writes:
+                        block.write_mark = mark
 
     def note(self, reads: Arrays, writes: Arrays) -> None:
         """Orders this queue after other queues' uses of the arrays, and lists its own."""
@@ -268,18 +279,25 @@ class Queue(Runner, ABC):
         mark, peers = self.mark, None
         causes = writes[0].block.causes if writes else NO_CAUSES
         ready = same_causes = not self.backend.closed
+        lazy = False
         for array in reads:
             block = array.block
-            if array.read_mark is not mark or block.lazy == WRITTEN:
+            if block.read_mark is not mark and array.read_mark is not mark:
                 ready = False
+            if block.lazy == WRITTEN:
+                lazy = True
             if block.causes is not causes and block.causes:
                 same_causes = False
         for array in writes:
             block = array.block
-            if array.write_mark is not mark or block.lazy:
+            if block.write_mark is not mark and array.write_mark is not mark:
                 ready = False
+            if block.lazy:
+                lazy = True
             if block.causes is not causes:
                 same_causes = False
+        if lazy and ready:
+            ready = not hooks.lazy.start_before(reads, writes)
         if not ready:
             peers, same_causes = self._admit(reads, writes), False
             mark = self.mark

@@ -26,13 +26,14 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from threading import get_ident
 from typing import Any
 
 from ..core import hooks, scope
 from ..core.array import Array
 from ..core.backend import Backend
 from ..core.faults import caller, calling_thread
-from ..core.layout import Layout, Shape, dense, intern, row_major
+from ..core.layout import Layout, Shape, dense, pending_form
 from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
 from ..core.queue import Runner
@@ -54,12 +55,7 @@ _ref = weakref.ref
 
 @lru_cache(maxsize=4096)
 def pending_layout(backend: Backend, dtype: DType, shape: Shape) -> Layout:
-    """The layout of a pending array.
-
-    It equals the layout of new storage, but is a different object. So no kernel's table has it, and
-    a call with a pending array takes the path that starts the array.
-    """
-    return Layout(backend, dtype, shape, row_major(shape, dtype.itemsize), 0, True)
+    return pending_form(dense(backend, dtype, shape))
 
 
 class Backlog(hooks.LazyWork):
@@ -70,7 +66,7 @@ class Backlog(hooks.LazyWork):
         self._arrays: list[weakref.ref[Array]] = []  # all that may be pending, oldest first
         self._totals: list[weakref.ref[Array]] = []  # those of them that reduce every axis
         self._write: tuple[Node, Array] | None = None  # the deferred assignment, and its target
-        self._launching = False  # so that the launch of lazy work does not start more
+        self._launching = 0  # the thread that is launching lazy work, which must not start more
         self._unaudited = 0  # bytes that nodes have begun to keep alive since the last `_audit`
 
     # Recording
@@ -267,18 +263,21 @@ class Backlog(hooks.LazyWork):
                     node.tried = False
             self._start_each(node for node in nodes if everything or not node.used)
 
-    def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+    def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> bool:
+        if self._launching == get_ident():
+            return False
         blocks = [array.block for array in writes if array.block.lazy]
-        if not blocks and not any(array.block.lazy == WRITTEN for array in reads):
-            return
-        with self.lock:
-            if self._launching:
-                return
-            if self._write:
-                self._start_write()
-            for block in blocks:
-                self._start_readers(block)
-                block.lazy = 0
+        if blocks or WRITTEN in [array.block.lazy for array in reads]:
+            with self.lock:
+                self._release(blocks)
+        return True
+
+    def _release(self, blocks: list[Block]) -> None:
+        """Starts the deferred assignment, and whatever reads these blocks."""
+        self._start_write()
+        for block in blocks:
+            self._start_readers(block)
+            block.lazy = 0
 
     def make_room(self) -> bool:
         # The caller may hold a lock that the holder of this one is waiting for, so do not wait
@@ -339,7 +338,7 @@ class Backlog(hooks.LazyWork):
                 owed = isinstance(error, MemoryError)
                 raise
 
-        launching, self._launching, self._write = self._launching, True, None
+        launching, self._launching, self._write = self._launching, get_ident(), None
         try:
             self._start_readers(to.block)
             trace = Trace(node)
@@ -384,7 +383,7 @@ class Backlog(hooks.LazyWork):
 
     def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
         runner, thread, own = roots[0].runner, roots[0].thread, calling_thread()
-        launching, self._launching = self._launching, True
+        launching, self._launching = self._launching, get_ident()
         try:
             if thread is not own:
                 caller.thread = thread
@@ -403,10 +402,7 @@ class Backlog(hooks.LazyWork):
 
     def _finish(self, node: Node, result: Array) -> None:
         """Gives a node its computed value, and gives that memory to the node's array."""
-        array, old = node.owner(), node.layout
-        layout = dense(old.backend, old.dtype, old.shape)
-        if not old.writable:
-            layout = intern(old.backend, old.dtype, old.shape, old.strides, 0, False)
+        array, layout = node.owner(), node.layout.stored
         node.value, node.inputs = result, []
         if node.used:
             result.block.lazy = READ
