@@ -46,7 +46,8 @@ _REPAID = 8  # runs of a trace
 _GUARDED_TURNS = 16
 _LAST_RUN_SECONDS, _THIS_RUN_SECONDS = 2e-3, 50e-3  # that a guarded loop has taken
 
-_WAIT_SECONDS = 50e-6  # about what a wait costs
+_WAIT_SECONDS = 150e-6  # about how long a wait leaves the device idle
+_SKIPPED = 0.1  # about what the device spends on a turn after the loop's end, as a share of a turn
 _MOST_NOTED = 16 << 20  # bytes of the arrays that are held for the checkpoints between two waits
 _ROUND = 24  # steps between two tests of a graph's condition, which cost as much as several steps
 _PATIENCE_SECONDS = 0.1  # a graph hands back to the host this often, so that Ctrl-C is seen
@@ -241,6 +242,7 @@ class GuardedLoop(_Loop):
         noted = [[state[k] for k in self._kept]]  # the kept arrays at each checkpoint
         dropped = 0  # the checkpoints before those in `noted`
         done, batch, start, elapsed = 0, 1, 0.0, 0.0
+        launching = 0.0  # the part of `elapsed` that the host spent starting turns
         looked = False  # for a graph, since the run became long; it also looks at the start
         while True:
             is_long = done >= _GUARDED_TURNS and elapsed >= _THIS_RUN_SECONDS
@@ -255,7 +257,9 @@ class GuardedLoop(_Loop):
                         return noted[number] if self._kept else []
                     return restored(trace.checkpoint(number - len(noted)), owners)
                 del owners
+            before = perf_counter()
             state = self._code(q, range(batch), state, noted, *inputs)
+            launching += perf_counter() - before if done else 0
             done += batch
             if not any(q.fetch(running)):
                 break
@@ -264,7 +268,7 @@ class GuardedLoop(_Loop):
             start = start or perf_counter()  # the first turn also compiles, and follows other work
             elapsed = perf_counter() - start
             if ahead:
-                batch = self._batch(done, elapsed, state)
+                batch = self._batch(done, max(launching, _SKIPPED * elapsed), state)
         self._was_long = done >= _GUARDED_TURNS and elapsed >= _LAST_RUN_SECONDS
         return noted[self._count(q, passed) - dropped] if self._kept else []
 
@@ -275,13 +279,14 @@ class GuardedLoop(_Loop):
             return "the host waits for this loop to end, but not at each turn: it becomes a graph"
         return "the host waits for this loop to end, and starts several turns for each wait"
 
-    def _batch(self, done: int, elapsed: float, state: State) -> int:
+    def _batch(self, done: int, wasted: float, state: State) -> int:
         """How many turns to start before the next wait.
 
-        Over n turns, batches of b cost n / b waits and waste b / 2 turns. The sum is least when b
-        is near the root of n times the cost of a wait in turns.
+        `done` turns after the loop's end would take `wasted` seconds. Over n turns, batches of b
+        cost n / b waits and waste b / 2 turns. The sum is least when b is near the root of n times
+        the cost of a wait in wasted turns.
         """
-        best = done * math.sqrt(_WAIT_SECONDS / max(elapsed, _WAIT_SECONDS))
+        best = done * math.sqrt(_WAIT_SECONDS / max(wasted, _WAIT_SECONDS))
         held = sum(state[k].nbytes for k in self._kept if state[k] is not None)
         return max(min(int(best), done // 2, _MOST_NOTED // max(held, 1), 256), 1)
 
