@@ -28,7 +28,9 @@ class MemoryHelpers:
     def move(self, type: Type, count: int, *, load: bool) -> str:
         """`f(to, from)` copies `count` elements between global and private memory."""
         unit, item = self.unit, self.unit.type(type)
-        aligned = unit.dialect.aligned.format(bytes=math.gcd(16, count * type.dtype.itemsize))
+        size = count * type.dtype.itemsize
+        width = math.gcd(16, size)
+        aligned = unit.dialect.aligned.format(bytes=width)
         name = f"{self._name(type)}x{count}"
         pack = unit.define(
             ("pack", type, count),
@@ -37,14 +39,25 @@ class MemoryHelpers:
         )
         space = unit.dialect.pointer_space["global"]
         each = f"#pragma unroll\nfor (int k = 0; k < {count}; k++)"
+        if unit.dialect.vectors and not isinstance(type, Scalar) and width > 4:
+            # NVIDIA's OpenCL compiler would split a struct's store, to leave out the fields that
+            # have not changed. The narrow stores that remain are much slower than whole vectors.
+            vector, vectors = f"{unit.type(U32)}{width // 4}", size // width
+            head = f"union {{ {pack} pack; {vector} words[{vectors}]; }} both;"
+            words = f"#pragma unroll\nfor (int k = 0; k < {vectors}; k++)"
+            loads = f"{head}\n{words} both.words[k] = (({space}const {vector}*)from)[k];\n"
+            loads += f"{each} to[k] = both.pack.v[k];"
+            stores = f"{head}\n{each} both.pack.v[k] = from[k];\n"
+            stores += f"{words} (({space}{vector}*)to)[k] = both.words[k];"
+        else:
+            loads = f"const {pack} pack = *({space}const {pack}*)from;\n{each} to[k] = pack.v[k];"
+            stores = f"{pack} pack;\n{each} pack.v[k] = from[k];\n*({space}{pack}*)to = pack;"
         if load:
-            body = f"const {pack} pack = *({space}const {pack}*)from;\n{each} to[k] = pack.v[k];"
             return unit.helper(
-                f"load_{name}", "void", f"{item}* to, {space}const {item}* from", lambda: body
+                f"load_{name}", "void", f"{item}* to, {space}const {item}* from", lambda: loads
             )
-        body = f"{pack} pack;\n{each} pack.v[k] = from[k];\n*({space}{pack}*)to = pack;"
         return unit.helper(
-            f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: body
+            f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: stores
         )
 
     def shuffle(self, type: Type) -> str:
