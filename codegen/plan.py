@@ -9,8 +9,8 @@ Compiling has two phases.
    addresses only by asking yes-or-no questions, and the answers become the new variant's guard.
 
 A host expression is one that the host can evaluate without reading an array's elements. Its leaves
-are constants, host variables, `Dim`, `Stride` and `Misalignment`. Here `Dim` may apply to any
-buffer that the host holds.
+are constants, host variables, `Dim`, `Stride`, `Misalignment` and `Offset`. Here `Dim` may apply to
+any buffer that the host holds.
 """
 
 from __future__ import annotations
@@ -31,6 +31,16 @@ FAULT_WORDS = 72
 @ir.node
 class Misalignment(ir.Expr):
     """The address of a buffer's first element modulo 16, as i64."""
+
+    buffer: ir.Buffer
+
+
+@ir.node
+class Offset(ir.Expr):
+    """The bytes from the start of a buffer's allocation to its first element, as i64.
+
+    It is an argument on OpenCL, where a pointer can only be to the start of an allocation.
+    """
 
     buffer: ir.Buffer
 
@@ -125,13 +135,6 @@ class Pointer:
 
 
 @dataclass(frozen=True)
-class Offset:
-    """OpenCL only: the bytes from the memory object's start to the first element, as i64."""
-
-    buffer: ir.Buffer
-
-
-@dataclass(frozen=True)
 class Value:
     """A host expression, passed by value in the layout of its type's dtype."""
 
@@ -203,11 +206,12 @@ class Variant:
 
 @dataclass(frozen=True)
 class BufferSample:
-    """The layout of one buffer in a `Sample`. `misalignment` is its address modulo 16."""
+    """One buffer in a `Sample`. See `Misalignment` and `Offset`."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # bytes
     misalignment: int
+    offset: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ...dsl import ir
 from ...dsl.ir import build, walk
 from ...dsl.ir.poly import Poly
 from ...dsl.types import I64
-from ..plan import Misalignment
+from ..plan import Misalignment, Offset
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
 _LIMIT = 2**14  # a test against this much is about index widths or launch limits
@@ -20,7 +20,7 @@ def stated(guard: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
     for test in guard:
         if isinstance(test, ir.Op) and test.name == "and":
             yield from stated(test.args)
-        elif not walk.holds(test, ir.Stride, Misalignment):
+        elif not walk.holds(test, ir.Stride, Misalignment, Offset):
             if all(abs(const.value) < _LIMIT for const in walk.find(test, ir.Const)):
                 yield test
 

@@ -6,7 +6,8 @@ from collections import Counter
 
 from ...dsl import ir
 from ...dsl.errors import DeviceError
-from ...dsl.ir import walk
+from ...dsl.ir import build, walk
+from ...dsl.types import I64
 from .. import low
 from ..common.footprint import Effects, uses_faults
 from ..low import ArrayParam, EntryPoint, Memory
@@ -23,12 +24,13 @@ def lay_out(
     """An entry point for the printer, and the matching arguments for the runtime.
 
     If the arguments exceed the device's limit, the largest values are spilled to a buffer. With
-    `offsets`, each of the host's buffers takes two arguments: a pointer and an offset.
+    `offsets`, each of the host's buffers may take two arguments: a pointer and an offset.
     """
     body, moved = tables.move_out(body, context.target.constant_limit)
     has_tables = bool(moved.values)
     inputs = walk.free(body)
     memories = [memory for memory in inputs if isinstance(memory, Memory)]
+    offsets = offsets and not _can_drop_offsets(context)
     arrays = _arrays(context, memories, body, context.site.buffers if offsets else ())
     values = [var for var in inputs if isinstance(var, ir.Var)]
     has_faults = uses_faults(body)
@@ -56,7 +58,7 @@ def lay_out(
     for array in arrays:
         assert array.memory.origin is not None
         arguments.append(Pointer(array.memory.origin))
-        arguments += [Offset(array.memory.origin)] * array.offset
+        arguments += [Offset(I64, array.memory.origin)] * array.offset
     arguments += (Value(host(var)) for var in values)
     if spilled:
         arguments.append(Spilled(tuple((host(var), at) for var, at in spilled), end))
@@ -66,6 +68,18 @@ def lay_out(
         name, threads, arrays, tuple(values), tuple(spilled), has_tables, has_faults, body
     )
     return entry, tuple(arguments)
+
+
+def _can_drop_offsets(context: Context) -> bool:
+    """Whether this is a large launch on a GPU, and each array starts where its allocation does.
+
+    A GPU reads a pointer argument from constant memory whenever it needs it. A pointer plus an
+    offset takes two registers instead, which can leave room for fewer threads.
+    """
+    if not context.tuned or context.target.schedule != "gpu":
+        return False
+    starts = [build.op("eq", Offset(I64, buffer), 0) for buffer in context.site.buffers]
+    return context.facts.ask_all(starts)
 
 
 def _arrays(

@@ -22,7 +22,7 @@ from typing import Any
 from ...dsl import ir
 from ...dsl.ir import build, walk
 from ...dsl.types import BOOL, I64, Scalar, is_integer
-from ..plan import BufferSample, Misalignment, Sample
+from ..plan import BufferSample, Misalignment, Offset, Sample
 
 # A site has variants for this many values of one size, and this many combinations of sizes. After
 # that, one general variant serves all other values.
@@ -45,6 +45,8 @@ def evaluate(
                 return build.index(buffers[node.buffer].strides[node.axis])
             case Misalignment():
                 return build.index(buffers[node.buffer].misalignment)
+            case Offset():
+                return build.index(buffers[node.buffer].offset)
         return build.refold(node)
 
     return walk.rewrite(expr, fold)
@@ -80,7 +82,7 @@ class Facts:
             return all(map(self.is_host, (expr.condition, expr.then, expr.otherwise)))
         if isinstance(expr, ir.Dim):
             return expr.buffer in self._sample.buffers
-        return isinstance(expr, ir.Const | ir.Stride | Misalignment)
+        return isinstance(expr, ir.Const | ir.Stride | Misalignment | Offset)
 
     def on_host(self, expr: ir.Expr) -> ir.Expr:
         """`expr` with each variable from `param` replaced by its host expression."""

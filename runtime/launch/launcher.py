@@ -9,7 +9,7 @@ The source has three levels, and each value is worked out at the outermost one t
 The keyed scalars are arrays' sizes and whatever a grid or a scratch size depends on. For
 `y += a * x`, `prepare` tests the guard, works out the grid and packs the length. That leaves
 `launch` to pass two pointers and `a`. A test of the guard that reads an unkeyed scalar is repeated
-in `launch`, but only when that scalar has changed.
+in `launch`, but only when that scalar has changed. So is one that reads an array's offset.
 
 Every runner's launches are written here, and only their ending differs. For a queue, the driver's
 `emit` writes the call of the driver in place. For any other runner, `launch` hands the grids and
@@ -224,8 +224,13 @@ class Launcher(Source):
         live: list[ir.Expr] = []
         settled: list[ir.Expr] = []
         for test in self._variant.guard:
-            (settled if set(_variables(test)) <= set(self._keyed) else live).append(test)
+            (live if self._unkeyed(test) else settled).append(test)
         return live, settled
+
+    def _unkeyed(self, tests: object) -> list[str]:
+        """Python for each value that `tests` read, and that a prepared launch does not fix."""
+        scalars = [self._comparable(var) for var in _variables(tests) if var not in self._keyed]
+        return [*scalars, *map(self.expr, walk.find(tests, plan.Offset))]
 
     def _comparable(self, var: ir.Var) -> str:
         """Bytes for a float, because NaN does not equal itself and -0.0 equals 0.0."""
@@ -238,9 +243,7 @@ class Launcher(Source):
             changed = " or ".join(f"{key} != {self.prepared(key)}" for key in keys)
             self._launching.append(f"if {changed}: {give_up}")
         if live := self._guard()[0]:
-            watched = tuple_of(
-                self._comparable(var) for var in _variables(live) if var not in self._keyed
-            )
+            watched = tuple_of(self._unkeyed(live))
             passed = self.prepared(watched)
             self._launching += [
                 f"nonlocal {passed}",
@@ -278,8 +281,7 @@ class Launcher(Source):
             case plan.FirstFailure():
                 return ArgumentText(str(self._table.first), I32, fixed=True)
             case plan.Offset():
-                array = self.name(argument.buffer)
-                return ArgumentText(f"({array}.address - {array}.block.address)", I64)
+                return ArgumentText(self.expr(argument), I64)
             case plan.Value():
                 names = walk.names(argument.expr)
                 fixed = all(name in self._keyed or name in self._site.buffers for name in names)

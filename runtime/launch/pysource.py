@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.plan import Misalignment, Site
+from ...codegen.plan import Misalignment, Offset, Site
 from ...dsl import ir
 from ...dsl.ir import ops, walk
 from ...dsl.types import BOOL, F32, F64, Fixed, Scalar, Type, member_type, members
@@ -177,6 +177,9 @@ class Source:
                 return f"{self.name(node.buffer)}.layout.strides[{node.axis}]"
             case Misalignment():
                 return f"{self.name(node.buffer)}.layout.misalignment"
+            case Offset():
+                array = self.name(node.buffer)
+                return f"({array}.address - {array}.block.address)"
             case ir.Op():
                 return self._op(node)
             case ir.Select():

@@ -25,7 +25,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import asdict
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from ...codegen.choices import Choices
@@ -36,6 +35,7 @@ from ...dsl.types import is_integer
 from ..core.array import Array
 from ..core.backend import Backend
 from ..core.locks import Lock
+from ..core.memory import Block
 from ..core.queue import Args, Command, Queue, Runner, Step
 from .launcher import MOST_PREPARED, CacheEntry, CompilingBackend
 
@@ -237,8 +237,13 @@ class Contest:
         return _order.choice([turn for turn in field.items() if len(turn[1]) == rounds])
 
     def _start_compiling(self, inputs: Args) -> None:
-        # Lowering and guards read only layouts, so the thread need not keep the arrays alive.
-        like = tuple(SimpleNamespace(layout=x.layout) if type(x) is Array else x for x in inputs)
+        # Lowering and guards read no elements, so the thread need not keep the memory alive.
+        like = tuple(
+            Array.over(x.layout, Block(None, x.block.address, 0), x.address, None)
+            if type(x) is Array
+            else x
+            for x in inputs
+        )
         # It is no daemon, because a driver may crash if the process exits while it compiles.
         self._thread = threading.Thread(None, self._compile, "gk tuning", (like,), daemon=False)
         try:

@@ -164,10 +164,11 @@ class SiteState:
 
     def _sample(self, inputs: tuple[Any, ...]) -> Sample:
         count = len(self.site.buffers)
-        layouts = [array.layout for array in inputs[:count]]
         buffers = {
-            buffer: BufferSample(layout.shape, layout.strides, layout.misalignment)
-            for buffer, layout in zip(self.site.buffers, layouts, strict=True)
+            buffer: BufferSample(
+                a.shape, a.layout.strides, a.layout.misalignment, a.address - a.block.address
+            )
+            for buffer, a in zip(self.site.buffers, inputs[:count], strict=True)
         }
         scalars = {
             var: value

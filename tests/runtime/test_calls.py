@@ -319,3 +319,15 @@ def test_a_kernel_imported_under_another_name(tmp_path):
     (tmp_path / "lib.gk").write_text("kernel one() -> int:\n    return 1\n")
     (tmp_path / "main.gk").write_text("from lib import one as uno\n")
     assert gk.load(tmp_path / "main.gk", device="reference").uno() == 1
+
+
+def test_views_that_differ_only_in_their_offset(tuned_device):
+    """Code for arrays that start their allocations must not be reused for the rows further on."""
+    kernel = gk.compile("kernel bump(x: f32[n], y: mut f32[n]):\n    y += x\n").bump
+    source = np.arange(192, dtype=np.float32).reshape(3, 64)
+    expected = np.zeros_like(source)
+    x, y = (gk.asarray(a, device=tuned_device, copy=True) for a in (source, expected))
+    for read, written in [(0, 0), (0, 0), (1, 0), (0, 2), (0, 0), (2, 1), (0, 0)]:
+        kernel(x[read], y[written])
+        expected[written] += source[read]
+    np.testing.assert_array_equal(np.asarray(y), expected)
