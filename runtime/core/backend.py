@@ -279,6 +279,7 @@ def _abandon_handles() -> None:
     """Keeps a forked child from releasing its parent's objects. That crashes NVIDIA's OpenCL, and
     CUDA refuses it.
     """
+    gc.unfreeze()  # a server may call `gc.freeze` before it forks, which hides objects
     near = gc.get_referents(*gc.get_objects())
     # The collector does not track a tuple or a dict that holds only untracked objects, such as
     # PyOpenCL's, so look inside those too.
