@@ -57,6 +57,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(500_000)  # few of the compiler's objects are garbage before the test ends
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
         os.environ.pop(name, None)
     os.environ["GK_TUNE"] = "0"  # so that the code that a test runs does not depend on timing
@@ -75,9 +76,6 @@ def pytest_collection_modifyitems(config, items):
 
     Devices that `GK_TEST_DEVICES` asks for are never thinned.
     """
-    # The compiler makes many small objects and few cycles, so most collections would be wasted.
-    gc.freeze()
-    gc.set_threshold(200_000)
     if os.environ.get("GK_TEST_DEVICES"):
         return
     shares = {}
@@ -96,6 +94,17 @@ def pytest_collection_modifyitems(config, items):
             dropped.append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Collects the last test's garbage, and hides what is left from all later collections.
+
+    Otherwise each full collection would search the IR of every program that a test has cached.
+    """
+    gc.collect()
+    gc.freeze()
+    return (yield)
 
 
 @pytest.fixture(autouse=True)
