@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...dsl import ir
 from ...dsl.ir import walk
-from ...dsl.ir.effects import Access, jumps_out
+from ...dsl.ir.effects import WRITES, jumps_out
 from ...dsl.ir.ops import OPERATIONS
 from .. import low
 
@@ -75,7 +75,7 @@ def is_slow(node: object) -> bool:
 
 def has_long_loop(tree: object) -> bool:
     """Whether `tree`, or a function that it calls, has a loop without small constant bounds."""
-    for node in walk.walk(with_callees(tree)):
+    for node in walk.find(with_callees(tree), (ir.For, ir.Nest, ir.Loop)):
         bounds: list[ir.Expr] = []
         if isinstance(node, ir.For):
             bounds = [node.start, node.stop]
@@ -103,18 +103,16 @@ class Effects:
 
     @staticmethod
     def of(tree: object) -> Effects:
-        found = Effects(sets=set(walk.bound(tree)))
-        for node in walk.walk(tree):
-            if isinstance(node, ir.Var | ir.Buffer):
-                found.uses.add(node)
-            elif isinstance(node, ir.Assign):
+        found = Effects(set(walk.names(tree)), set(walk.bound(tree)))
+        for node in walk.find(tree, (ir.Assign, ir.View, low.Point, low.Move, ir.Load, *WRITES)):
+            if isinstance(node, ir.Assign):
                 found.sets.add(node.var)
-            elif isinstance(node, ir.View | low.Point):
+            elif isinstance(node, (ir.View, low.Point)):
                 found.sets.add(node.buffer)
             elif isinstance(node, low.Move):
                 found.reads.add(node.source)
                 found.writes.add(node.buffer)
-            elif isinstance(node, Access):
+            else:
                 if not isinstance(node, ir.Store):
                     found.reads.add(node.buffer)
                 if not isinstance(node, ir.Load):

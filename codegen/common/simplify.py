@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,8 @@ from ...dsl.ir import build, walk
 from ...dsl.ir.scoping import blocks_of, with_blocks
 from ...dsl.types import Scalar
 from .. import low
+
+_ON_ARRAYS = (ir.Alloc, ir.Store, ir.Scatter, low.Move)
 
 
 def simplify(body: ir.Block) -> ir.Block:
@@ -59,7 +62,8 @@ def _split_variables(block: ir.Block) -> ir.Block:
 
 def map_blocks(stmt: ir.Stmt, change: Any) -> ir.Stmt:
     """Applies `change` to each block directly inside a statement."""
-    return with_blocks(stmt, {name: change(block) for name, block in blocks_of(stmt).items()})
+    blocks = blocks_of(stmt)
+    return with_blocks(stmt, {name: change(blocks[name]) for name in blocks}) if blocks else stmt
 
 
 def map_own(stmt: ir.Stmt, change: Any) -> ir.Stmt:
@@ -107,7 +111,7 @@ def _propagate(block: ir.Block, values: dict[ir.Var, ir.Expr], mutable: set[ir.V
             assert isinstance(stmt, ir.If)
             stmt = replace(stmt, then=getattr(out.pop(), "then", ()) + stmt.then)
         out.append(stmt)
-        if isinstance(stmt, ir.Break | ir.Continue | ir.Return):
+        if isinstance(stmt, (ir.Break, ir.Continue, ir.Return)):
             break
     for var in own:
         values.pop(var, None)
@@ -140,18 +144,16 @@ class _Pruner:
     def __init__(self, body: ir.Block) -> None:
         self.changed = False
         self.live: set[ir.Node] = set()
-        self.labels = {n.label for n in walk.walk(body) if isinstance(n, ir.Break | ir.Continue)}
+        self.labels = {jump.label for jump in walk.find(body, (ir.Break, ir.Continue))}
         # Going backwards finds whether a `Let` is live. But a loop can carry a variable or an array
         # to an earlier statement, so these are dead only if nothing at all reads them.
         self.local = {n.name for n in walk.find(body, ir.Declare)}
         self.local |= {n.buffer for n in walk.find(body, ir.Alloc)}
-        mentions = dict.fromkeys(self.local, 0)
-        for node in walk.walk(body):
-            if isinstance(node, ir.Var | ir.Buffer) and node in mentions:
-                mentions[node] += 1
-            elif (target := _target(node)) in mentions and not build.can_fail(node):
+        mentions = Counter(walk.find(body, (ir.Var, ir.Buffer)) if self.local else ())
+        for node in walk.find(body, (ir.Declare, ir.Assign, *_ON_ARRAYS)):
+            if (target := _target(node)) in self.local and not build.can_fail(node):
                 mentions[target] -= sum(inner is target for inner in walk.walk(node))
-        self.unread = {name for name, count in mentions.items() if count <= 0}
+        self.unread = {name for name in self.local if mentions[name] <= 0}
 
     def block(self, block: ir.Block) -> ir.Block:
         out: list[ir.Stmt] = []
@@ -207,6 +209,6 @@ def _target(node: ir.Node) -> Any:
         return node.name
     if isinstance(node, ir.Assign):
         return node.var
-    if isinstance(node, ir.Alloc | ir.Store | ir.Scatter | low.Move):
+    if isinstance(node, _ON_ARRAYS):
         return node.buffer
     return None

@@ -34,7 +34,7 @@ def pin_order(body: ir.Block) -> ir.Block:
     """Stops loops that accumulate a float from being vectorised, which would reorder them."""
 
     def change(node: ir.Node) -> ir.Node | ir.Block:
-        if isinstance(node, ir.For | ir.Loop) and _carries_floats(node):
+        if isinstance(node, (ir.For, ir.Loop)) and _carries_floats(node):
             return (low.Pragma("clang loop vectorize(disable)"), node)
         return node
 
@@ -48,7 +48,7 @@ def _carries_floats(loop: ir.For | ir.Loop) -> bool:
     for let in walk.find(loop.body, ir.Let):
         if not moving.isdisjoint(walk.find(let.value, ir.Var)):
             moving.add(let.var)
-    for node in walk.walk(loop.body):
+    for node in walk.find(loop.body, (ir.Assign, ir.Store, ir.Scatter)):
         if isinstance(node, ir.Assign) and node.var not in inside:
             stays = True
         elif isinstance(node, ir.Store | ir.Scatter) and node.buffer not in inside:

@@ -26,14 +26,21 @@ def verify_site(done: str, site: Site, body: ir.Block, params: Iterable[ir.Var])
 
 
 class _Lowered(verify.Verifier):
+    _has_vectors = True
+
+    def kernel(self, kernel: ir.Kernel) -> None:
+        types = {type(expr.type) for expr in walk.find(kernel.body, ir.Expr)}
+        self._has_vectors = low.Vector in types
+        super().kernel(kernel)
+
     def bind(self, name: ir.Var | ir.Buffer) -> None:
-        self.need(name not in self.scope, f"{name.name} is bound inside its own scope")
+        self.need(name not in self.scope, "{} is bound inside its own scope", name.name)
         self.scope[name] = len(self.nests)
         self.declared.discard(name)
 
     def indices(self, exprs: Sequence[ir.Expr], count: int, depth: int = 1) -> None:
         types = [I32 if expr.type is I32 else I64 for expr in exprs]
-        self.need(len(exprs) == count, f"{len(exprs)} subscripts where {count} belong")
+        self.need(len(exprs) == count, "{} subscripts where {} belong", len(exprs), count)
         self.typed(exprs, types, depth)
 
     def is_guard(self, expr: ir.Expr) -> bool:
@@ -45,9 +52,13 @@ class _Lowered(verify.Verifier):
     def expr(self, expr: ir.Expr, depth: int = 1) -> None:
         # `depth` is not passed on, because schedules nest expressions deeper than the checker may.
         # An operation on vectors has its own typing, so only its operands are verified.
-        if isinstance(expr, low.Report):
+        if type(expr) is ir.Var:
+            self.read(expr)
+        elif isinstance(expr, low.Report):
             self.indices(expr.index, len(expr.index))
-        elif any(isinstance(e.type, low.Vector) for e in (expr, *self._operands(expr))):
+        elif self._has_vectors and any(
+            isinstance(e.type, low.Vector) for e in (expr, *self._operands(expr))
+        ):
             for operand in self._operands(expr):
                 self.expr(operand)
             if isinstance(expr, ir.Var):
@@ -55,7 +66,7 @@ class _Lowered(verify.Verifier):
         elif isinstance(expr, low.Shuffle):
             self.typed([expr.value], [expr.type])
             self.indices([expr.distance], 1)
-        elif not isinstance(expr, low.Builtin | low.Failed | low.FromHost):
+        elif not isinstance(expr, (low.Builtin, low.Failed, low.FromHost)):
             super().expr(expr)
 
     @staticmethod
@@ -98,4 +109,4 @@ class _Scheduled(_Lowered):
     """
 
     def read(self, name: ir.Var | ir.Buffer) -> None:
-        self.need(name in self.scope, f"{name.name} is not in scope")
+        self.need(name in self.scope, "{} is not in scope", name.name)

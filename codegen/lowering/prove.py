@@ -77,11 +77,8 @@ def _index_variables(body: ir.Block) -> list[ir.Var]:
     variants.
     """
     roots: list[object] = [access.index for access in accesses(body)]
-    for node in walk.walk(body):
-        if isinstance(node, ir.InBounds | ir.Axis | ir.Alloc | ir.View):
-            roots.append(node)
-        elif isinstance(node, ir.For):
-            roots.append((node.start, node.stop, node.step))
+    for node in walk.find(body, (ir.InBounds, ir.Axis, ir.Alloc, ir.View, ir.For)):
+        roots.append((node.start, node.stop, node.step) if isinstance(node, ir.For) else node)
     found = walk.names(roots)
     for let in reversed(list(walk.find(body, ir.Let))):
         if let.var in found:

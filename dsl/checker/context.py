@@ -251,7 +251,7 @@ class Context:
     # Expressions
 
     def depth(self, node: ir.Node) -> int:
-        if isinstance(node, ir.Var | ir.Const | ir.Buffer):
+        if isinstance(node, (ir.Var, ir.Const, ir.Buffer)):
             return 1
         if id(node) not in self._depths:
             self._depths[id(node)] = node, max(map(self.depth, walk.children(node)), default=0) + 1

@@ -75,13 +75,9 @@ def verb(access: Access) -> str:
 
 def jumps_out(tree: object) -> bool:
     """Whether `tree` holds a `Break` or `Continue` of a label outside itself."""
-    inside, targets = set(), set()
-    for node in walk.walk(tree):
-        if isinstance(node, ir.For | ir.Loop | ir.Scope):
-            inside.add(node.label)
-        elif isinstance(node, ir.Break | ir.Continue):
-            targets.add(node.label)
-    return not targets <= inside
+    targets = {jump.label for jump in walk.find(tree, (ir.Break, ir.Continue))}
+    labelled = walk.find(tree, (ir.For, ir.Loop, ir.Scope)) if targets else ()
+    return not targets <= {stmt.label for stmt in labelled}
 
 
 def unconditional(block: ir.Block) -> Iterator[ir.Stmt]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from operator import is_
 
 from .. import ir
@@ -15,13 +16,20 @@ _MOST_NESTED_EXITS = 8
 Name = ir.Var | ir.Buffer
 
 
+@cache
+def _block_fields(kind: type) -> tuple[str, ...]:
+    if issubclass(kind, ir.If):
+        return "then", "otherwise"
+    if issubclass(kind, ir.Composite):
+        return "setup", "body"
+    return ("body",) if issubclass(kind, ir.For | ir.Loop | ir.Scope | ir.Nest) else ()
+
+
 def blocks_of(stmt: ir.Stmt) -> dict[str, ir.Block]:
     """The blocks directly inside a statement, by the names of their fields."""
-    if isinstance(stmt, ir.If):
-        return {"then": stmt.then, "otherwise": stmt.otherwise}
-    if isinstance(stmt, ir.Composite):
-        return {"setup": stmt.setup, "body": stmt.body}
-    return {"body": stmt.body} if isinstance(stmt, ir.For | ir.Loop | ir.Scope | ir.Nest) else {}
+    kind: type = type(stmt)
+    names = _block_fields(kind)
+    return {name: getattr(stmt, name) for name in names} if names else {}
 
 
 def with_blocks(stmt: ir.Stmt, blocks: dict[str, ir.Block]) -> ir.Stmt:

@@ -16,6 +16,8 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
     It visits each statement once, so it judges a loop by its first turn. A read under a condition
     in a loop is never reported, since it may happen only in a later turn, after the loop's writes.
     """
+    if not walk.holds(body, ir.Alloc):
+        return []
     # The storages that each view may point into. Any other buffer is its own storage.
     storage: defaultdict[ir.Buffer, set[ir.Buffer]] = defaultdict(set)
     blank: set[ir.Buffer] = set()  # allocated, and not yet written
@@ -26,7 +28,7 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
 
     def run(block: ir.Block, in_loop: bool, sure: bool) -> None:
         for stmt in block:
-            own = header(stmt)
+            own = header(stmt) if blank else None
             optional = {id(a) for s in walk.find(own, ir.Select) for a in accesses(s)}
             for access in accesses(own):
                 waits = not sure or (in_loop and id(access) in optional)
@@ -38,7 +40,7 @@ def unwritten_reads(body: ir.Block) -> list[Access]:
                 blank.add(stmt.buffer)
             elif isinstance(stmt, ir.View):
                 storage[stmt.buffer] |= behind(stmt.source)
-            repeats = isinstance(stmt, ir.For | ir.Loop) or getattr(stmt, "serial", False)
+            repeats = isinstance(stmt, (ir.For, ir.Loop)) or getattr(stmt, "serial", False)
             for inner in blocks_of(stmt).values():
                 run(inner, in_loop or repeats, sure and not (in_loop and isinstance(stmt, ir.If)))
             if repeats and walk.holds(stmt, ir.View):

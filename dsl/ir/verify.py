@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from weakref import WeakSet
 
 from .. import ir
 from ..types import BOOL, F16, I64, Fixed, Scalar, Type, is_integer, member_type, members
@@ -24,6 +26,11 @@ _SCATTERS = ("add", "min", "max", "and", "or", "xor")
 _ATOMICS = ("add", "min", "max", "exchange", "cas", "load")
 _COMPOSITES = {"scan": 1, "exclusive_scan": 1, "matmul": 2}  # with the number of operands
 
+# The functions that each verifier has accepted. A function never changes, and most passes keep it.
+_passed: defaultdict[type[Verifier], WeakSet[ir.Function]] = defaultdict(WeakSet)
+# The last kernel that `verify_pass` found to keep the invariants, with its verifier.
+_latest: tuple[type[Verifier] | None, ir.Kernel] | None = None
+
 
 def is_wanted() -> bool:
     return os.environ.get("GK_VERIFY", "0") not in ("", "0")
@@ -34,7 +41,9 @@ def verify(kernel: ir.Kernel, checker: type[Verifier] | None = None) -> None:
     checker = checker or Verifier
     checker(f"kernel {kernel.name}", None).kernel(kernel)
     for function in walk.functions((kernel.body, kernel.results)):
-        checker(f"def {function.name}", function.type).function(function)
+        if function not in _passed[checker]:
+            checker(f"def {function.name}", function.type).function(function)
+            _passed[checker].add(function)
 
 
 def verify_pass(
@@ -45,10 +54,14 @@ def verify_pass(
     It also fails if the pass moved a read of an array ahead of the first write. A program that
     already read an unwritten array is exempt, since that is the user's doing.
     """
+    global _latest
     if not is_wanted():
         return
-    verify(replace(after, name=f"{after.name}, after the pass `{name}`"), checker)
-    if (reads := unwritten_reads(after.body)) and not unwritten_reads(before):
+    if _latest != (checker, after):  # most passes find nothing to change in most kernels
+        verify(replace(after, name=f"{after.name}, after the pass `{name}`"), checker)
+        _latest = checker, after
+    reads = [] if after.body is before else unwritten_reads(after.body)
+    if reads and not unwritten_reads(before):
         raise AssertionError(
             f"bad IR in kernel {after.name}, after the pass `{name}`: {reads[0].buffer.name} "
             f"is read at {reads[0].span} before its storage is written"
@@ -67,6 +80,8 @@ def _is_real(type: Type) -> bool:
 
 def _holds(type: Type, value: object) -> bool:
     """Whether `value` is a valid value for a `Const` of this type."""
+    if type is I64 and value.__class__ is int:  # most constants
+        return -(1 << 63) <= value < 1 << 63
     if isinstance(type, Fixed):  # checks each object once, as large arrays repeat them
         whole = isinstance(value, tuple) and len(value) == type.length
         items = {id(item): item for item in value} if isinstance(value, tuple) else {}
@@ -98,8 +113,10 @@ class Verifier:
         self.labels: dict[ir.Label, tuple[ir.Stmt, list[_Set]]] = {}
         self.nests: list[ir.Nest] = []
 
-    def need(self, condition: object, complaint: str) -> None:
+    def need(self, condition: object, complaint: str, *values: object) -> None:
+        """`values` fill the `{}` in the complaint. That spares the formatting if all is well."""
         if not condition:
+            complaint = complaint.format(*values) if values else complaint
             lines = [] if self.at is None else show(self.at).split("\n")[:8]
             span = f" at {self.at.span}" if isinstance(self.at, ir.Stmt) and self.at.span else ""
             head = f"bad IR in {self.title}{span}: {complaint}"
@@ -135,16 +152,16 @@ class Verifier:
     # Names
 
     def bind(self, name: _Name) -> None:
-        self.need(name not in self.bound, f"{name.name} is bound twice")
+        self.need(name not in self.bound, "{} is bound twice", name.name)
         if isinstance(name, ir.Buffer):
             self.need(not isinstance(name.type, Fixed), f"{name.name} has fixed arrays as elements")
         self.bound.add(name)
         self.scope[name] = len(self.nests)
 
     def read(self, name: _Name) -> None:
-        self.need(name in self.scope, f"{name.name} is not in scope")
+        self.need(name in self.scope, "{} is not in scope", name.name)
         if name in self.declared and self.assigned is not None:
-            self.need(name in self.assigned, f"{name.name} may be read before it is assigned")
+            self.need(name in self.assigned, "{} may be read before it is assigned", name.name)
 
     def assign(self, name: _Name) -> None:
         self.need(name in self.scope, f"{name.name} is not in scope")
@@ -156,10 +173,11 @@ class Verifier:
     # Expressions
 
     def typed(self, exprs: Sequence[ir.Expr], types: Sequence[Type], depth: int = 1) -> None:
-        self.need(len(exprs) == len(types), f"{len(exprs)} operands where {len(types)} belong")
-        for expr, type in zip(exprs, types, strict=True):
+        if len(exprs) != len(types):
+            self.need(False, f"{len(exprs)} operands where {len(types)} belong")
+        for k, expr in enumerate(exprs):
             self.expr(expr, depth)
-            if expr.type != type:
+            if expr.type != (type := types[k]):
                 self.need(False, f"{show(expr)} is {expr.type} where {type} belongs")
 
     def indices(self, exprs: Sequence[ir.Expr], count: int, depth: int = 1) -> None:
@@ -196,10 +214,11 @@ class Verifier:
 
     def operator(self, name: str, type: Type) -> None:
         kinds = ops.OPERATIONS[name].kinds
-        self.need(isinstance(type, Scalar) and type.kind in kinds, f"{name} does not take {type}")
+        takes = isinstance(type, Scalar) and type.kind in kinds
+        self.need(takes, "{} does not take {}", name, type)
 
     def op(self, op: ir.Op, depth: int) -> Type:
-        self.need(op.args, f"{op.name} has no operands")
+        self.need(op.args, "{} has no operands", op.name)
         operand = op.args[0].type
         if op.name in ops.CONVERSIONS:
             self.typed(op.args, [operand], depth)
@@ -207,7 +226,7 @@ class Verifier:
             same_size = operand.dtype.itemsize == op.type.dtype.itemsize
             self.need(op.name == "cast" or same_size, "bitcast changes the size")
             return op.type
-        self.need(op.name in ops.OPERATIONS, f"there is no operation {op.name}")
+        self.need(op.name in ops.OPERATIONS, "there is no operation {}", op.name)
         row = ops.OPERATIONS[op.name]
         self.typed(op.args, [operand] * row.arity, depth)
         self.operator(op.name, operand)
@@ -215,8 +234,10 @@ class Verifier:
         return BOOL if row.test else operand
 
     def expr(self, expr: ir.Expr, depth: int = 1) -> None:
-        self.need(isinstance(expr, ir.Expr), f"a {type(expr).__name__} is not an expression")
-        self.need(depth <= ir.DEEPEST, f"an expression is more than {ir.DEEPEST} levels deep")
+        if not isinstance(expr, ir.Expr):
+            self.need(False, f"a {type(expr).__name__} is not an expression")
+        if depth > ir.DEEPEST:
+            self.need(False, f"an expression is more than {ir.DEEPEST} levels deep")
         depth += 1
         found = expr.type
         match expr:
@@ -290,7 +311,7 @@ class Verifier:
         return self.labels.pop(label)[1]
 
     def statement(self, stmt: ir.Stmt) -> None:
-        self.need(isinstance(stmt, ir.Stmt), f"a {type(stmt).__name__} is not a statement")
+        self.need(isinstance(stmt, ir.Stmt), "a {} is not a statement", type(stmt).__name__)
         self.at, before = stmt, self.assigned
         match stmt:
             case ir.Let():

@@ -1,11 +1,15 @@
-"""Visiting and rewriting IR without naming every kind of node."""
+"""Visiting and rewriting IR without naming every kind of node.
+
+Every pass is built on this file, so it is written for speed. `find` and `holds` are several times
+as fast as a loop over `walk` that tests each node.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import compress, repeat
+from itertools import compress
 from operator import attrgetter
 from typing import Any, cast, overload
 
@@ -16,7 +20,8 @@ type Walkable = ir.Node | tuple[Any, ...] | None
 _LEAVES = (ir.Var, ir.Const, ir.Buffer)
 _NAMES = (ir.Var, ir.Buffer)
 _BINDERS = (ir.Let, ir.For, ir.Axis, ir.Atomic, ir.Update, ir.Reduction, ir.Declare, ir.Alloc)
-_NOT_NODES = {"type", "span", "label", "failure", "function", "reducer", "op", "exact"}
+_NOT_NODES = {"type", "span", "label", "failure", "function", "reducer"}
+_PLAIN = ("str", "int", "bool")  # annotations
 
 
 @cache
@@ -24,7 +29,8 @@ def _child_fields(kind: Any) -> tuple[str, ...]:
     """The names of the fields of a node class that can hold other nodes."""
     if issubclass(kind, _LEAVES):
         return ()
-    return tuple(f.name for f in dataclasses.fields(kind) if f.name not in _NOT_NODES)
+    fields = dataclasses.fields(kind)
+    return tuple(f.name for f in fields if f.name not in _NOT_NODES and f.type not in _PLAIN)
 
 
 class _Parts(dict[type, Any]):
@@ -78,8 +84,19 @@ def walk(tree: object) -> Iterator[ir.Node]:
     return iter(_flatten([tree]))
 
 
-def _only(nodes: list[ir.Node], kind: Any) -> Iterator[Any]:
-    return compress(nodes, map(isinstance, nodes, repeat(kind)))
+@cache
+def _is_subclass(kinds: Any) -> Callable[[type], bool]:
+    """A test for subclasses of `kinds`. It remembers its answers, so it beats `isinstance`."""
+
+    class Answers(dict[type, bool]):
+        def __missing__(self, kind: type) -> bool:
+            return self.setdefault(kind, issubclass(kind, kinds))
+
+    return Answers().__getitem__
+
+
+def _only(nodes: list[ir.Node], kinds: Any) -> Iterator[Any]:
+    return compress(nodes, map(_is_subclass(kinds), map(type, nodes)))
 
 
 def children(node: ir.Node | tuple[Any, ...]) -> list[ir.Node]:
@@ -102,7 +119,7 @@ def find(tree: object, kind: Any) -> Iterator[Any]:
 
 
 def holds(tree: object, *kinds: type) -> bool:
-    return any(map(isinstance, _flatten([tree]), repeat(kinds)))
+    return any(map(_is_subclass(kinds), map(type, _flatten([tree]))))
 
 
 def size(tree: object) -> int:
@@ -120,7 +137,7 @@ def _each(value: Any, change: Callable[[Any], Any]) -> Any:
         new = change(item) if isinstance(item, ir.Node) else _each(item, change)
         if new is item:
             items.append(new)
-        elif isinstance(item, ir.Stmt) and isinstance(new, tuple | list):
+        elif isinstance(item, ir.Stmt) and isinstance(new, (tuple, list)):
             items += new
             same = same and len(new) == 1 and new[0] is item
         else:
@@ -142,7 +159,7 @@ def map_children[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tr
     copy: Tree = tree
     for name in _child_fields(kind):
         old = getattr(tree, name)
-        new = change(old) if isinstance(old, ir.Node) else _each(old, change)
+        new = change(old) if isinstance(old, ir.Node) else old and _each(old, change)
         if new is not old:
             if copy is tree:  # three times as fast as `dataclasses.replace`
                 copy = object.__new__(kind)
@@ -156,9 +173,12 @@ def rewrite[Tree: Walkable](tree: Tree, change: Callable[[Any], Any]) -> Tree:
     """Applies `change` to every node, children first."""
 
     def visit(node: ir.Node) -> Any:
-        return change(map_children(node, visit) if _PARTS[type(node)] else node)
+        return change(map_children(node, visit) if _PARTS[type(node)] else node)  # noqa: F821
 
-    return cast("Tree", _each(tree, visit))
+    try:
+        return cast("Tree", _each(tree, visit))
+    finally:
+        del visit  # it refers to itself, and such cycles would keep the garbage collector busy
 
 
 def substitute[Tree: Walkable](tree: Tree, values: Mapping[Any, Any]) -> Tree:
@@ -172,9 +192,12 @@ def substitute[Tree: Walkable](tree: Tree, values: Mapping[Any, Any]) -> Tree:
             return values.get(node, node)
         if isinstance(node, ir.Stmt) and keys.isdisjoint(_only(_under(node), _NAMES)):
             return node
-        return map_children(node, visit)
+        return map_children(node, visit)  # noqa: F821
 
-    return cast("Tree", _each(tree, visit))
+    try:
+        return cast("Tree", _each(tree, visit))
+    finally:
+        del visit  # as in `rewrite`
 
 
 def bound(tree: object) -> Iterator[ir.Var | ir.Buffer]:
@@ -224,14 +247,12 @@ def reachable[T](starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> 
 
 def functions(tree: object) -> list[ir.Function]:
     """Every function that `tree` reaches, callees before their callers."""
-    found: dict[ir.Function, None] = {}
+    return list(_add_functions(tree, {}))
 
-    def enter(tree: object) -> None:
-        for node in _only(_flatten([tree]), (ir.Call, ir.Reduction)):
-            called = node.function if isinstance(node, ir.Call) else node.reducer.op
-            if isinstance(called, ir.Function) and called not in found:
-                enter(called.body)
-                found[called] = None
 
-    enter(tree)
-    return list(found)
+def _add_functions(tree: object, found: dict[ir.Function, None]) -> dict[ir.Function, None]:
+    for node in _only(_flatten([tree]), (ir.Call, ir.Reduction)):
+        called = node.function if isinstance(node, ir.Call) else node.reducer.op
+        if isinstance(called, ir.Function) and called not in found:
+            _add_functions(called.body, found)[called] = None
+    return found
