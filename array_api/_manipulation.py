@@ -102,7 +102,9 @@ def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
 
 def flip(x: Array, /, *, axis: Axes = None) -> Array:
     """A view with these axes, or all, reversed."""
-    axes = axes_of(axis, array(x, "flip").ndim)
+    if array(x, "flip").ndim == 1 and axis is None:
+        return x[::-1]
+    axes = axes_of(axis, x.ndim)
     return x[*(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim)), ...]
 
 

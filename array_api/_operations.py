@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..runtime.core.array import Array
 from ..runtime.core.backend import Backend
-from ..runtime.core.layout import Layout
+from ..runtime.core.layout import Shape
 from ..runtime.dtypes import DType, type_of
 from ..runtime.lazy.nodes import Form, converted, form
 from ..runtime.lazy.pending import backlog, pending_layout
@@ -22,6 +23,11 @@ _MOST_CALLS = 1024
 _record = backlog.record
 
 Converter = Callable[[Any], Any]
+
+
+@lru_cache(maxsize=1024)
+def _broadcast(what: str, *shapes: Shape) -> Shape:
+    return _common.broadcast(shapes, what)
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,8 @@ class Operation:
     on_bools: str | None = None
     ufunc: bool = True
     conditions: int = 0
-    # Lets a repeated call skip the checks. The key is its arrays' layouts and scalars' classes.
-    calls: dict[Any, tuple[Form, Layout, Converter]] = field(default_factory=dict)
+    # Lets a repeated call skip the checks. The key is its arrays' kinds and its scalars' classes.
+    calls: dict[Any, tuple[Form, Converter]] = field(default_factory=dict)
 
     def _wanted(self, operands: Sequence[Any], backend: Backend) -> list[DType]:
         """The dtype that each operand is converted to."""
@@ -77,11 +83,16 @@ class Operation:
         return self.on_integers if kind in BITS and self.on_integers else self.text
 
     def __call__(self, *given: Any) -> Array:
-        key = tuple([x.layout if type(x) is Array else type(x) for x in given])
-        known = self.calls.get(key)
-        if known is not None:
-            formed, layout, convert = known
-            return _record(formed, [x if type(x) is Array else convert(x) for x in given], layout)
+        key = tuple([x.layout.kind if type(x) is Array else type(x) for x in given])
+        if known := self.calls.get(key):
+            formed, convert = known
+            layouts = [x.layout for x in given if type(x) is Array]
+            shape = _broadcast(self.name, *[layout.shape for layout in layouts])
+            if 0 not in shape:
+                layout = pending_layout(layouts[0].backend, formed.dtype, shape)
+                return _record(
+                    formed, [x if type(x) is Array else convert(x) for x in given], layout
+                )
         backend, operands = _common.operands(given, self.name)
         arrays = [_common.array(x, self.name, _dtypes.ANY) for x in operands if type(x) is Array]
         wanted = self._wanted(operands, backend)
@@ -99,7 +110,7 @@ class Operation:
         if len(scalars) == 1 and not any(isinstance(x, np.ndarray) for x in given):
             if len(self.calls) >= _MOST_CALLS:
                 self.calls.clear()
-            self.calls[key] = formed, layout, _dtypes.converter(*scalars)
+            self.calls[key] = formed, _dtypes.converter(*scalars)
         return _record(formed, values, layout)
 
 
@@ -140,8 +151,10 @@ def unary(name: str, doc: str, kinds: str, text: str = "", **more: Any) -> Calla
     calls = operation.calls
 
     def function(x: Array, /) -> Array:
-        known = calls.get((x.layout,)) if type(x) is Array else None
-        return operation(x) if known is None else _record(known[0], (x,), known[1])
+        if type(x) is Array and (a := x.layout).nbytes and (known := calls.get((a.kind,))):
+            formed = known[0]
+            return _record(formed, (x,), pending_layout(a.backend, formed.dtype, a.shape))
+        return operation(x)
 
     _named(function, name, doc)
     return function
@@ -183,14 +196,25 @@ def _binary(operation: Operation, doc: str) -> Callable[[Any, Any], Array]:
     def function(x1: Any, x2: Any, /) -> Array:
         # The common cases are written out, because Python's overhead dominates on small arrays.
         if type(x1) is not Array:
-            if type(x2) is Array and (known := calls.get((type(x1), x2.layout))):
-                return _record(known[0], (known[2](x1), x2), known[1])
+            if type(x2) is not Array or not (known := calls.get((type(x1), x2.layout.kind))):
+                return operation(x1, x2)
+            a, operands = x2.layout, (known[1](x1), x2)
         elif type(x2) is Array:
-            if known := calls.get((x1.layout, x2.layout)):
-                return _record(known[0], (x1, x2), known[1])
-        elif known := calls.get((x1.layout, type(x2))):
-            return _record(known[0], (x1, known[2](x2)), known[1])
-        return operation(x1, x2)
+            a, b, operands = x1.layout, x2.layout, (x1, x2)
+            if not a.shape:
+                known, a = calls.get((a.kind, b.kind)), b
+            else:
+                known = calls.get((a.kind, b.kind)) if a.shape == b.shape or not b.shape else None
+            if not known:
+                return operation(x1, x2)
+        elif known := calls.get((x1.layout.kind, type(x2))):
+            a, operands = x1.layout, (x1, known[1](x2))
+        else:
+            return operation(x1, x2)
+        if not a.nbytes:
+            return operation(x1, x2)
+        formed = known[0]
+        return _record(formed, operands, pending_layout(a.backend, formed.dtype, a.shape))
 
     _named(function, operation.name, doc)
     return function

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ..runtime.core.array import Array
+from ..runtime.core.layout import Kind
 from ..stdlib import _matmul
 from . import _common, _dtypes, _elementwise, _statistics
 from ._common import array, axes_of, axis_of, matrices
@@ -21,8 +23,15 @@ def factors(x1: Array, x2: Array, what: str) -> tuple[Array, Array]:
     return _common.cast(a, dtype), _common.cast(b, dtype)
 
 
+@lru_cache(maxsize=256)
+def _are_factors(a: Kind, b: Kind) -> bool:
+    """Whether `factors` would give arrays of these kinds back as they are."""
+    is_alike = a.backend is b.backend and a.dtype == b.dtype
+    return is_alike and a.dtype.kind in _dtypes.ANY and _dtypes.supports(a.backend, a.dtype)
+
+
 def _product(a: Array, b: Array) -> Array:
-    if a.dtype.kind != "b":
+    if a.layout.dtype.kind != "b":
         return _matmul.matmul(a, b)
     # Whether any pair is true. Unlike an integer count, a float one cannot wrap to zero.
     counts = _matmul.matmul(*(_common.cast(x, _dtypes.float32).stored() for x in (a, b)))
@@ -36,10 +45,14 @@ def matrix_transpose(x: Array, /) -> Array:
 
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast, and a vector is a row or a column as needed."""
-    a, b = factors(x1, x2, "matmul")
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ValueError(f"matmul cannot multiply arrays of shapes {a.shape} and {b.shape}")
-    if a.ndim == b.ndim == 2:
+    if type(x1) is Array and type(x2) is Array and _are_factors(x1.layout.kind, x2.layout.kind):
+        a, b = x1, x2
+    else:
+        a, b = factors(x1, x2, "matmul")
+    left, right = a.layout.shape, b.layout.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(f"matmul cannot multiply arrays of shapes {left} and {right}")
+    if len(left) <= 2 >= len(right):
         return _product(a, b)
     batch = _common.broadcast([a.shape[:-2], b.shape[:-2]], "the stacks in matmul")
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())

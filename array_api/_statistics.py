@@ -5,11 +5,13 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+from functools import lru_cache
 from typing import Any
 
 from ..runtime.core.array import Array
+from ..runtime.core.layout import Kind, Shape
 from ..runtime.dtypes import DType, type_of
-from ..runtime.lazy.nodes import converted, form
+from ..runtime.lazy.nodes import Form, converted, form
 from ..runtime.lazy.pending import backlog, pending_layout
 from ..stdlib._call import widened
 from ..stdlib.scan import scan
@@ -33,35 +35,53 @@ def _reduce(
 
     `of_nothing` is the result for no elements. If it is None, that is a ValueError.
     """
-    backend, shape = x.layout.backend, x.shape
-    axes = tuple(sorted(axes_of(axis, len(shape))))
-    lengths = tuple(1 if k in axes else n for k, n in enumerate(shape) if keepdims or k not in axes)
-    if 0 in shape:
+    old = x.layout
+    if axis is not None and type(axis) is not int:
+        axis = axes_of(axis, len(old.shape))
+    axes, expression = _reduction(name, text, old.kind, axis, dtype)
+    shape = old.shape
+    lengths: Shape = ()
+    if keepdims or len(axes) < len(shape):
+        kept = ((k, n) for k, n in enumerate(shape) if keepdims or k not in axes)
+        lengths = tuple([1 if k in axes else n for k, n in kept])
+    if not old.nbytes:
         if of_nothing is None and builtins.any(shape[k] == 0 for k in axes):
             raise ValueError(f"{name} of no elements has no value; the array has shape {shape}")
-        return _common.result(_common.constant(backend, dtype, lengths, of_nothing or 0))
+        return _common.result(_common.constant(old.backend, dtype, lengths, of_nothing or 0))
     if shape and not axes:
         x, axes = x[..., None], (len(shape),)
-    expression = form(
-        text or f"{name}({{0}}, axis={{axis}})", (x.dtype,), _dtypes.supported(backend, dtype)
-    )
-    return backlog.record(expression, (x,), pending_layout(backend, dtype, lengths), x.shape, axes)
+    layout = pending_layout(old.backend, dtype, lengths)
+    return backlog.record(expression, (x,), layout, x.layout.shape, axes)
+
+
+@lru_cache(maxsize=1024)
+def _reduction(name: str, text: str, kind: Kind, axis: Axes, dtype: DType) -> tuple[Shape, Form]:
+    axes = tuple(sorted(axes_of(axis, kind.rank)))
+    text = text or f"{name}({{0}}, axis={{axis}})"
+    return axes, form(text, (kind.dtype,), _dtypes.supported(kind.backend, dtype))
+
+
+_widened = lru_cache(maxsize=64)(widened)
 
 
 def _accumulating(x: Array, dtype: Any, what: str) -> tuple[Array, DType]:
     """The elements, converted if a dtype is asked for, and the result's dtype."""
     array(x, what, ANY)
     if dtype is None:
-        return x, widened(x.dtype)
+        return x, _widened(x.layout.dtype)
     wanted = _dtypes.require(_dtypes.as_dtype(dtype, what), _dtypes.NUMERIC, what)
     return astype(x, wanted, copy=False), wanted
 
 
+@lru_cache(maxsize=64)
+def _total_text(name: str, dtype: DType) -> str:
+    working = _dtypes.working(dtype)
+    return converted(f"{name}({{0}}, axis={{axis}}, dtype={type_of(working)})", working, dtype)
+
+
 def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool, identity: int) -> Array:
     x, wanted = _accumulating(x, dtype, name)
-    working = _dtypes.working(wanted)
-    text = converted(f"{name}({{0}}, axis={{axis}}, dtype={type_of(working)})", working, wanted)
-    return _reduce(name, x, axis, keepdims, wanted, identity, text)
+    return _reduce(name, x, axis, keepdims, wanted, identity, _total_text(name, wanted))
 
 
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:

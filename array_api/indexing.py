@@ -20,7 +20,8 @@ from ..runtime.core import views
 from ..runtime.core.array import Array
 from ..runtime.core.layout import Shape
 from ..runtime.core.queue import Host
-from ..stdlib.compact import compact, flatnonzero
+from ..stdlib._load import load
+from ..stdlib.compact import flatnonzero
 from . import _common, _dtypes, _statistics
 from ._common import array, axis_of
 from ._creation import asarray
@@ -231,14 +232,52 @@ def _gathered(view: Array, picks: list[_Pick], lead: int) -> tuple[Array, slice]
     return moveaxis(view, axes, tuple(range(lead, stop))), slice(lead, stop)
 
 
+def _is_whole_mask(x: Array, key: Any) -> bool:
+    """Whether the key is a mask on the same device, with a flag for each of some elements."""
+    if type(key) is not Array:
+        return False
+    ours, mask = x.layout, key.layout
+    is_alike = mask.shape == ours.shape and mask.backend is ours.backend
+    return is_alike and mask.dtype.kind == "b" and bool(mask.shape and mask.nbytes)
+
+
+def _is_line_of_positions(x: Array, key: Any) -> bool:
+    """Whether both are vectors that `gather_line` takes as they are."""
+    if type(key) is not Array:
+        return False
+    ours, by = x.layout, key.layout
+    are_lines = len(ours.shape) == len(by.shape) == 1 and by.backend is ours.backend
+    is_wide = by.dtype.kind in _dtypes.INTEGER and by.dtype.itemsize >= 4
+    return are_lines and is_wide and bool(ours.nbytes and by.nbytes)
+
+
+def _line(x: Array) -> Array:
+    """The elements as a stored vector, in row-major order."""
+    layout = x.stored().layout
+    if len(layout.shape) == 1:
+        return x
+    if layout.contiguous:
+        size = layout.dtype.itemsize
+        return x.restrided((layout.nbytes // size,), (size,))
+    return reshape(x, (-1,))
+
+
+def _kept(x: Array, mask: Array) -> Array:
+    kept: Array = load("compact").compact(_line(x), _line(mask))
+    return kept
+
+
 def select(x: Array, key: Any) -> Array:
     """`x[key]`, which is a copy. With a mask, it waits to learn the length."""
+    if _is_whole_mask(x, key):
+        return _kept(x, key)
+    if _is_line_of_positions(x, key):
+        out = _common.fresh(x.layout.backend, x.layout.dtype, key.layout.shape)
+        _kernels().gather_line(x.stored(), key.stored(), out)
+        return out
     view, picks, lead = _parse(x, key)
-    first = picks[0].by
-    if len(picks) == 1 and picks[0].is_mask and first.shape == view.shape:
-        if view.size >= view.layout.backend.target.tuned_from:
-            kept: Array = compact(reshape(view, (-1,)), reshape(first, (-1,)))
-            return kept
+    if len(picks) == 1 and _is_whole_mask(view, picks[0].by):
+        return _kept(view, picks[0].by)
     return _take(*_gathered(view, picks, lead), _flat(view, picks))
 
 
@@ -256,9 +295,33 @@ def _value(x: Array, value: Any) -> Array:
     return _common.constant(x.layout.backend, x.dtype, (), element.item())
 
 
+def _is_line_for(x: Array, value: Any) -> bool:
+    """Whether the value is a vector of several elements that `x` can take as they are."""
+    if type(value) is not Array or not x.layout.contiguous:
+        return False
+    ours, theirs = x.layout, value.layout
+    is_alike = theirs.backend is ours.backend and theirs.dtype == ours.dtype
+    return is_alike and len(theirs.shape) == 1 and theirs.shape[0] > 1
+
+
+def _scatter_by_mask(x: Array, mask: Array, value: Array) -> None:
+    positions, line = load("compact").flatnonzero(_line(mask)), _line(x)
+    items = transfer.stretched(value, positions.shape)
+    items = _common.copied(items) if transfer.overlap(items, line) else items
+    _kernels().scatter_line(line, positions, items)
+
+
 def place(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`. A position that comes several times takes the last of its values."""
     transfer.require_writable(x, "the array")
+    if _is_whole_mask(x, key) and not x.layout.dtype.names:
+        if type(value) in (bool, int, float):
+            data = creation.element_bytes(x.layout.dtype, value)
+            creation.assign(x, where(key, np.frombuffer(data, x.layout.dtype)[0], x))
+            return
+        if _is_line_for(x, value):
+            _scatter_by_mask(x, key, value)
+            return
     view, picks, lead = _parse(x, key)
     source, first = _value(x, value), picks[0]
     if len(picks) == 1 and first.is_mask and source.size == 1 and not x.dtype.names:
@@ -294,17 +357,18 @@ def unsorted(items: Array, order: Array) -> Array:
     """The vector `out` for which `out[order]` is `items`. `order` is a permutation."""
     out = _common.fresh(items.layout.backend, items.dtype, items.shape)
     if out.size:
-        _kernels().scatter(out[:, None], order, items[:, None])
+        _kernels().scatter_line(out, order, items)
     return out
 
 
 def update(x: Array, result: Array) -> Array:
     """Finishes `x += y`: checks that `result`, which is `x + y`, fits `x`, and stores it there."""
-    if result.shape != x.shape:
+    ours, theirs = x.layout, result.layout
+    if theirs.shape != ours.shape:
         raise ValueError(
             f"an array of shape {x.shape} cannot take a result of shape {result.shape}"
         )
-    if result.dtype != x.dtype and not np.can_cast(result.dtype, x.dtype, "same_kind"):
+    if theirs.dtype != ours.dtype and not np.can_cast(theirs.dtype, ours.dtype, "same_kind"):
         raise TypeError(
             f"an array of {x.dtype} cannot take a result of {result.dtype} in place; "
             "write `x = x + y`, or convert the operand with astype"

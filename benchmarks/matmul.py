@@ -83,6 +83,8 @@ def main() -> None:
         if options.sweep:
             for tile in SWEEP:
                 _matmul.LARGE[4] = tile
+                _matmul._call.cache_clear()
+                _matmul._call_for_matrices.cache_clear()
                 cells(tuple(tile), *measure(todo[0], device))
             continue
         for job in todo:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import struct
 import weakref
 from typing import Any
 
@@ -23,6 +24,14 @@ from .lazy.pending import backlog, pending_layout
 from .structs import StructValue
 
 _MOST_AXES = 64  # NumPy's limit
+
+_SINGLE = (int, float, complex, np.generic, StructValue, dict)
+# By a dtype and a number's class, the conversions that need no help from NumPy.
+_PACKERS = {
+    (np.dtype(code), kind): struct.Struct(f"={code}").pack
+    for kind, codes in ((float, "fd"), (int, "bBhHiIqQd"))
+    for code in codes
+}
 
 DeviceLike = Device | str | None
 
@@ -163,6 +172,17 @@ def element(type: Type, value: Any) -> Host:
     return values.to_numpy(type, values.convert(type, value, "the value"))
 
 
+def element_bytes(dtype: dtypes.DType, value: Any) -> bytes:
+    """Converts one value as an assignment does, to the bytes of an element."""
+    if pack := _PACKERS.get((dtype, type(value))):
+        try:
+            return pack(value)
+        except (OverflowError, struct.error):
+            pass  # `element` rounds it to infinity, or says why it does not fit
+    converted = element(dtypes.type_of(dtype), value)
+    return (converted if converted.dtype == dtype else dtypes.packed(converted, dtype)).tobytes()
+
+
 def _elements(dtype: dtypes.DType, value: Any) -> Host:
     """Converts a sequence as an assignment does. It refuses what `element` would."""
     try:
@@ -179,28 +199,34 @@ def _require_same_device(to: Array, source: Array) -> None:
         raise ValueError(f"the arrays are on {to.device} and {source.device}; use gk.copy")
 
 
-def _is_same_view(a: Array, b: Array) -> bool:
-    return a.node is None is b.node and a.layout is b.layout and a.address == b.address
-
-
 def assign(to: Array, value: Any) -> None:
     """`to[...] = value`, with broadcasting and the language's conversions."""
-    transfer.require_writable(to, "the array")
+    ours = to.layout
+    if not ours.kind.assignable:
+        transfer.require_writable(to, "the array")
     if isinstance(value, Array):
-        if value is to or _is_same_view(to, value):  # as at the end of `x[1:] += y`
+        theirs = value.layout
+        is_alike = theirs.backend is ours.backend and theirs.dtype == ours.dtype
+        if value.node is None:
+            if theirs is ours and to.node is None and value.address == to.address:
+                return  # as at the end of `x[1:] += y`
+            if is_alike:
+                transfer.move(to.stored(), transfer.stretched(value, ours.shape))
+                return
+        elif value is to:
             return
-        is_plain = to.layout.aligned and not to.dtype.names
-        if value.node is not None and value.ndim <= to.ndim and is_plain:
-            require_convertible(value.dtype, to.dtype)
-            _require_same_device(to, value)
-            views.broadcast(value.shape, value.strides, to.shape)
-            if to.size:
+        elif len(theirs.shape) <= len(ours.shape) and ours.aligned and not ours.dtype.names:
+            if not is_alike:
+                require_convertible(theirs.dtype, ours.dtype)
+                _require_same_device(to, value)
+            if theirs.shape != ours.shape:
+                views.broadcast(theirs.shape, theirs.strides, ours.shape)
+            if ours.nbytes:
                 backlog.assign(to, value)
             return
     to.stored()
-    single = (int, float, complex, np.generic, StructValue, dict)
-    if isinstance(value, single) or (to.dtype.names and isinstance(value, tuple)):
-        transfer.fill(to, element(dtypes.type_of(to.dtype), value))
+    if isinstance(value, _SINGLE) or (ours.dtype.names and isinstance(value, tuple)):
+        transfer.fill(to, element_bytes(ours.dtype, value))
         return
     source = exchange.adopt(value)
     if source is None:

@@ -6,6 +6,7 @@ to change, or if the element needs memory of its own. Until then, whatever uses 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -14,38 +15,41 @@ from .arrays import transfer
 from .arrays.recording import Recorder
 from .core import scope
 from .core.array import Array
-from .core.backend import Backend
-from .core.layout import Layout, dense, intern, pending_form
-from .core.queue import Host
-from .dtypes import DType
-from .lazy.nodes import conversion
+from .core.layout import Kind, Layout, dense, intern, pending_form
+from .lazy.nodes import Form, conversion
 from .lazy.pending import backlog
 
 
 @lru_cache(maxsize=256)
-def _layout(backend: Backend, dtype: DType) -> Layout:
-    return pending_form(intern(backend, dtype, (), (), 0, False))
+def _copy(kind: Kind) -> tuple[Form, Layout]:
+    backend, dtype = kind.backend, kind.dtype
+    return conversion(dtype, dtype), pending_form(intern(backend, dtype, (), (), 0, False))
 
 
 def value_of(view: Array) -> Array:
     """The element that a 0-d view holds now."""
-    layout = view.stored().layout
-    copy = conversion(layout.dtype, layout.dtype)
-    element = backlog.record(copy, (view,), _layout(layout.backend, layout.dtype))
+    if view.node is not None:
+        view.stored()
+    copy, layout = _copy(view.layout.kind)
+    element = backlog.record(copy, (view,), layout)
     if layout.dtype.names:
         element.origin = view
     return element
 
 
-def download(element: Array) -> Host:
-    """The element's value on the host, read from its array if the copy is still pending."""
-    node = element.node
-    for view in node.inputs[:1] if node is not None else ():
-        host = transfer.to_numpy(view)
+def download[T](array: Array, read: Callable[[Array], T]) -> T:
+    """`read(array)`, which gives its value on the host. A pending element is read where it lies."""
+    node = array.node
+    for view in node.inputs[:1] if node is not None and not node.layout.writable else ():
+        value = read(view)
         # If it is still pending, nothing has written the view: a write starts the copy first.
-        if element.node is node:
-            return host
-    return transfer.to_numpy(element)
+        if array.node is node:
+            return value
+    return read(array)
+
+
+def item(array: Array) -> Any:
+    return download(array, transfer.read_item)
 
 
 def writable(element: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from ..launch.launcher import CompilingBackend
 
 # Up to this many bytes are uploaded from a snapshot, so that the call need not wait.
 SMALL = 1 << 18
+_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def window(array: Array | Host) -> Window:
@@ -39,14 +41,23 @@ def address(array: Array | Host) -> int:
 
 def overlap(a: Array | Host, b: Array | Host) -> bool:
     """Whether two arrays share a byte."""
-    distance = address(b) - address(a)
-    (low, high), (start, stop) = (extent(x.shape, x.strides, x.dtype.itemsize) for x in (a, b))
-    if not (low < high and start < stop and low < stop + distance and start + distance < high):
-        return False
+    if type(a) is Array and type(b) is Array:
+        if a.node is not None or b.node is not None:
+            a, b = a.stored(), b.stored()
+        if not (a.low < b.high and b.low < a.high):
+            return False
+        distance = b.address - a.address
+    else:
+        distance = address(b) - address(a)
+        (low, high), (start, stop) = (extent(x.shape, x.strides, x.dtype.itemsize) for x in (a, b))
+        if not (low < high and start < stop and low < stop + distance and start + distance < high):
+            return False
     return windows_overlap(window(a), window(b), distance)
 
 
 def require_writable(array: Array | Host, what: str) -> None:
+    if type(array) is Array and array.layout.kind.assignable:
+        return
     if repeats_elements(window(array)):
         raise ValueError(f"{what} is written, so it cannot be a broadcast or repeat its elements")
     if not (array.layout.writable if isinstance(array, Array) else array.flags.writeable):
@@ -93,7 +104,7 @@ def clear(array: Array) -> None:
     block, offset, size = array.block, _offset(array), array.nbytes
     limit = array.layout.backend.target.clear_limit
     if size and limit is not None and offset + size >= limit:
-        hooks.builtin_kernel("fill")(*_as_words(array), 0)
+        hooks.builtin_kernel("fill")(_as_words(array), 0)
     elif size:
         runner = scope.runner(array.layout.backend)
         step = Command(lambda queue: queue.clear(block, offset, size))
@@ -108,68 +119,88 @@ def _in_words(*layouts: Layout) -> list[Layout]:
     """
     first = layouts[0]
     size = first.dtype.itemsize
+    if len(first.shape) == 1 and first.nbytes > size and size in _WORDS:
+        if not any((old.misalignment | old.strides[0]) % size for old in layouts):
+            return [  # the same result sooner, for a slice whose length changes at every turn
+                intern(x.backend, _WORDS[size], x.shape, x.strides, x.misalignment, x.writable)
+                for x in layouts
+            ]
     order = sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis]))
     rows = (first.shape, *(layout.strides for layout in layouts))
     shape, *strides = views.merged(*(tuple(row[k] for k in order) for row in rows))
     width = math.gcd(8, size, *(layout.misalignment for layout in layouts), *sum(strides, ()))
     shape, *strides = views.merged((*shape, size // width), *((*s, width) for s in strides))
-    word = np.dtype(f"u{width}")
     return [
-        intern(old.backend, word, shape, own, old.misalignment, old.writable)
+        intern(old.backend, _WORDS[width], shape, own, old.misalignment, old.writable)
         for old, own in zip(layouts, strides, strict=True)
     ]
 
 
-def _as_words(*arrays: Array) -> list[Array]:
-    pairs = zip(arrays, _in_words(*[array.layout for array in arrays]), strict=True)
-    return [Array.over(layout, a.block, a.address, a.lease) for a, layout in pairs]
+def _as_words(array: Array) -> Array:
+    return Array.over(_in_words(array.layout)[0], array.block, array.address, array.lease)
 
 
-def fill(to: Array, element: Host) -> None:
-    """Sets every element to a 0-d array's value."""
-    data, backend = element.tobytes(), to.layout.backend
-    if not to.size:
+def fill(to: Array, data: bytes) -> None:
+    """Sets every element to these bytes."""
+    layout = to.layout
+    if not layout.nbytes:
         return
-    if to.layout.contiguous and not any(data):
+    if layout.contiguous and not any(data):
         clear(to)
         return
-    (words,) = _as_words(to)
-    if isinstance(backend, CompilingBackend) and words.dtype.itemsize == len(data):
-        if element.dtype == to.dtype:  # one word, which can be the launch's argument
-            hooks.builtin_kernel("fill")(words, int.from_bytes(data, sys.byteorder))
-            return
-    move(to, stretched(scope.runner(backend).constant(element), to.shape))
+    words = _as_words(to)
+    if words.layout.dtype.itemsize == len(data) and _compiles(layout.backend):
+        # The element is one word, which can be the launch's argument.
+        hooks.builtin_kernel("fill")(words, int.from_bytes(data, sys.byteorder))
+    else:
+        element = np.frombuffer(data, layout.dtype).reshape(())
+        move(to, stretched(scope.runner(layout.backend).constant(element), layout.shape))
+
+
+@lru_cache(maxsize=64)
+def _compiles(backend: Backend) -> bool:
+    """Cached, because `isinstance` is slow for an abstract class."""
+    return isinstance(backend, CompilingBackend)
 
 
 def move(to: Array, source: Array) -> None:
     """Copies within a device, converting scalars and pairing fields by name."""
-    if not to.size:
+    if not to.layout.nbytes:
         return
-    backend = to.layout.backend
     if overlap(to, source):
         if (to.address, to.layout) == (source.address, source.layout):
             return
         source = compact(source)
-    runner = scope.runner(backend)
-    if not isinstance(backend, CompilingBackend):
+    backend, dtype = to.layout.backend, to.layout.dtype
+    if not _compiles(backend):
 
         def step(queue: Queue) -> None:
             dtypes.assign(to.host_view(), source.host_view())
 
+        runner = scope.runner(backend)
         runner.using((source,), (to,), runner.submit, (step, "(copy)"))
-    elif to.dtype != source.dtype and to.dtype.names:
-        for name in to.dtype.names:
+    elif dtype == source.layout.dtype:
+        _move_words(to, source)
+    elif dtype.names:
+        for name in dtype.names:
             move(to[name], source[name])
-    elif to.dtype != source.dtype:
-        hooks.builtin_kernel("convert")(source, to)
     else:
-        to, source = _as_words(to, source)
-        if to.layout.contiguous and source.layout.contiguous:
-            span = (to.block, _offset(to), source.block, _offset(source), to.nbytes)
-            command = Command(lambda queue: queue.move(*span))
-            runner.using((source,), (to,), runner.submit, (command, "(copy)"))
-        else:
-            hooks.builtin_kernel("transfer")(source, to)
+        hooks.builtin_kernel("convert")(source, to)
+
+
+def _move_words(to: Array, source: Array) -> None:
+    """Copies between arrays of one dtype that do not overlap."""
+    ours, theirs = to.layout, source.layout
+    if not (ours.contiguous and theirs.contiguous):
+        ours, theirs = _in_words(ours, theirs)
+    if ours.contiguous and theirs.contiguous:
+        span = (to.block, _offset(to), source.block, _offset(source), ours.nbytes)
+        runner, command = scope.runner(ours.backend), Command(lambda queue: queue.move(*span))
+        runner.using((source,), (to,), runner.submit, (command, "(copy)"))
+    else:
+        to = Array.over(ours, to.block, to.address, to.lease)
+        source = Array.over(theirs, source.block, source.address, source.lease)
+        hooks.builtin_kernel("transfer")(source, to)
 
 
 def compact(array: Array, dtype: dtypes.DType | None = None) -> Array:
@@ -209,7 +240,7 @@ def from_numpy(backend: Backend, host: Host, dtype: dtypes.DType, *, spread: boo
 
 def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     """A view of `array`, broadcast to `shape`."""
-    if shape == array.shape:
+    if shape == array.layout.shape:
         return array
     return array.restrided(shape, views.broadcast(array.shape, array.strides, shape))
 
@@ -231,6 +262,16 @@ def download(host: Host, source: Array, *, wait: bool = True) -> None:
         queue.wait((source,))
     if not direct:
         dtypes.assign(host, data)
+
+
+def read_item(array: Array) -> Any:
+    """Waits, and gives the only element of an array as a Python value."""
+    layout = array.stored().layout
+    if array.block.on_host or layout.dtype.names:
+        return to_numpy(array).item()
+    queue = scope.queue(layout.backend, "reading an array on the host")
+    data, _ = queue.using((array,), (), queue.fetch, (array,))
+    return np.frombuffer(data, layout.dtype).item()
 
 
 def to_numpy(array: Array) -> Host:

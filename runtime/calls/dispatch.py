@@ -120,7 +120,7 @@ class Entrance:
         defaults: values.Defaults,
         slow: Callable[..., Any],
     ) -> None:
-        self.program, source = program, Source()
+        self.kernel, self.program, source = kernel, program, Source()
         bind = source.bind
         inputs: list[str] = []
         reads: list[str] = []

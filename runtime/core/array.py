@@ -89,10 +89,17 @@ class Array(Operators):
             if same and not self.is_scalar:
                 return self  # it stays pending, so its users can still fuse with it
             old = self.stored().layout
-        address = self.address + offset
+        view = _new(Array)  # `over`, written out to save its call
+        view.address = address = self.address + offset
         dtype = old.dtype if dtype is None else dtype
-        layout = intern(old.backend, dtype, shape, strides, address % 16, old.writable)
-        return Array.over(layout, self.block, address, self.lease)
+        view.layout = new = intern(old.backend, dtype, shape, strides, address % 16, old.writable)
+        view.block, view.lease, view.is_scalar = self.block, self.lease, False
+        if new.nbytes:
+            view.low, view.high = address + new.low, address + new.high
+        else:
+            view.low = view.high = 0
+        view.read_mark = view.write_mark = view.node = None
+        return view
 
     def host_view(self) -> np.ndarray[Any, Any]:
         """The same memory as a NumPy array, if the block is `on_host`."""
@@ -120,11 +127,11 @@ class Array(Operators):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.layout.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.layout.shape)
 
     @property
     def nbytes(self) -> int:
@@ -182,12 +189,6 @@ class Array(Operators):
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
-
-    def item(self) -> Any:
-        """Waits, and gives the only element as a Python value."""
-        if self.size != 1:
-            raise ValueError(f"an array of shape {self.shape} is not one value")
-        return np.asarray(self).item()
 
     def __bool__(self) -> bool:
         return bool(self.item())

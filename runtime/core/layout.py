@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -187,6 +188,12 @@ def windows_overlap(a: Window, b: Window, distance: int) -> bool:
 
     It says yes if NumPy cannot decide in reasonable time.
     """
+    if not distance:
+        return 0 not in a[1] and 0 not in b[1]
+    # The elements of both lie on grids of this pitch. The grids of two columns never meet.
+    if pitch := math.gcd(*a[2], *b[2]):
+        if a[0] <= distance % pitch <= pitch - b[0]:
+            return False
     left, right = (
         phantom(np.dtype(f"V{size}"), shape, strides, (1 << 46) + offset)
         for (size, shape, strides), offset in ((a, 0), (b, distance))

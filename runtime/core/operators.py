@@ -48,6 +48,13 @@ def _elements() -> Any:
     return elements
 
 
+@cache
+def _creation() -> Any:
+    from .. import creation
+
+    return creation
+
+
 def _picks(key: Any) -> bool:
     """Whether an index holds a mask or an array of integers. A 0-d one counts as an integer."""
     for item in key if isinstance(key, tuple) else (key,):
@@ -114,22 +121,28 @@ class Operators:
             return asarray(self, device=device)
 
     def __getitem__(self: Array, key: Any, /) -> Array:
+        layout = self.layout
+        if found := views.plain_index(layout.shape, layout.strides, key):
+            shape, strides, offset = found
+            if shape:
+                return self.restrided(shape, strides, offset)
+            return self if self.is_scalar else _elements().value_of(self.restrided((), (), offset))
         if isinstance(key, str):
             view = self.field_view(key)
             return _elements().value_of(view) if self.is_element and not view.shape else view
         if _picks(key):
             picked: Array = namespace().indexing.select(self, key)
             return picked
-        layout = self.layout
         shape, strides, offset = views.index(layout.shape, layout.strides, key)
         if shape or key is ... or (isinstance(key, tuple) and any(item is ... for item in key)):
             return self.restrided(shape, strides, offset)
         return self if self.is_scalar else _elements().value_of(self.restrided((), (), offset))
 
     def __setitem__(self: Array, key: Any, value: Any, /) -> None:
-        from ..creation import assign
-
-        if isinstance(key, str):
+        layout, assign = self.layout, _creation().assign
+        if found := views.plain_index(layout.shape, layout.strides, key):
+            assign(self.restrided(*found), value)
+        elif isinstance(key, str):
             if self.is_element and self.dtype.names:
                 _elements().set_field(self, key, value)
             else:
@@ -138,6 +151,12 @@ class Operators:
             namespace().indexing.place(self, key, value)
         else:
             assign(self.restrided(*views.index(self.shape, self.strides, key)), value)
+
+    def item(self: Array) -> Any:
+        """Waits, and gives the only element as a Python value."""
+        if self.layout.nbytes != self.layout.dtype.itemsize:
+            raise ValueError(f"an array of shape {self.shape} is not one value")
+        return _elements().item(self)
 
     def _is_rebound(self: Array) -> bool:
         """Whether `x += y` means `x = x + y`, as for NumPy's scalars.
@@ -151,7 +170,7 @@ class Operators:
 
         if copy is False:
             raise ValueError("a gk.Array becomes a NumPy array by a copy; np.from_dlpack shares")
-        result = _elements().download(self) if self.is_element else to_numpy(self)
+        result: np.ndarray[Any, Any] = _elements().download(self, to_numpy)
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def __reduce__(self: Array) -> tuple[Any, ...]:

@@ -485,8 +485,13 @@ class Queue(Runner, ABC):
 
     def fetch(self, cell: Array) -> bytes:
         host = np.empty(cell.layout.dtype.itemsize, np.uint8)
-        self.keep(self.read(host, cell.block, cell.address - cell.block.address))
-        self.wait((cell,))
+        transfer = None
+        try:
+            transfer = self.read(host, cell.block, cell.address - cell.block.address)
+            self.wait((cell,))
+        except BaseException:
+            self.keep((host, transfer))  # the device may still be writing there
+            raise
         return host.tobytes()
 
     def expect(self, table: FailureTable, prints: bool) -> None:

@@ -13,6 +13,37 @@ import numpy as np
 from .layout import Shape, row_major
 
 
+def plain_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int] | None:
+    """A quick `index` for a valid key of Python's integers and slices. None for any other."""
+    if type(key) is not tuple:
+        key = (key,)
+    if len(key) > len(shape):
+        return None
+    lengths: Shape = ()
+    kept: Shape = ()
+    axis = offset = 0
+    for item in key:
+        n, stride = shape[axis], strides[axis]
+        if type(item) is slice:
+            start, stop, step = item.indices(n)
+            offset += start * stride
+            if step == 1:
+                n = stop - start if start < stop else 0
+            elif (n := len(range(start, stop, step))) > 1:
+                stride *= step
+            lengths += (n,)
+            kept += (stride,)
+        elif type(item) is int and -n <= item < n:
+            offset += item % n * stride
+        else:
+            return None
+        axis += 1
+    if axis < len(shape):
+        lengths += shape[axis:]
+        kept += strides[axis:]
+    return lengths, kept, 0 if 0 in lengths else offset
+
+
 def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     """NumPy's basic indexing: the view's shape, its strides, and its offset in bytes."""
     items = key if isinstance(key, tuple) else (key,)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import Thread
 from typing import Any
 
 from ..arrays.transfer import overlap
 from ..calls.compiled import State
 from ..core.array import Array
-from ..core.faults import calling_thread
 from ..core.layout import Layout, Shape
+from ..core.memory import Block
 from ..core.queue import Runner
 from ..dtypes import DType, type_of
 
@@ -45,7 +46,10 @@ def conversion(source: DType, to: DType) -> Form:
 
 
 class Node:
-    """One operation over `shape`. An input is a node of that shape, a stored array or a number."""
+    """One operation over `shape`. An input is a node of that shape, a stored array or a number.
+
+    pending.py makes nodes and sets their fields, since a call of `__init__` would cost too much.
+    """
 
     __slots__ = (
         "axes",
@@ -57,31 +61,32 @@ class Node:
         "runner",
         "shape",
         "spent",
+        "stamp",
         "thread",
         "tried",
-        "used",
+        "uses",
         "value",
         "weight",
     )
-
-    def __init__(
-        self, form: Form, inputs: list[Any], shape: Shape, layout: Layout, runner: Runner
-    ) -> None:
-        self.form, self.inputs, self.shape, self.layout = form, inputs, shape, layout
-        self.runner = runner  # the queue or the recorder in force when it was called
-        self.thread = calling_thread()  # the thread that gets its failure, whoever starts it
-        self.axes: Shape | None = None  # the axes that it reduces
-        self.module = form.module  # the module whose defs it or its inputs call
-        self.weight = 1  # an upper bound on the number of nodes under it, itself included
-        self.used = False  # it is another node's input
-        self.tried = False  # `_start_each` has tried to start it
-        self.spent = False  # a launch has computed it, but not stored it
-        self.owner: Callable[[], Array | None] = nobody  # a weak reference to its pending array
-        self.value: Array | None = None
+    form: Form
+    inputs: Sequence[Any]
+    shape: Shape
+    layout: Layout  # of its pending array
+    runner: Runner  # the queue or the recorder in force when it was called
+    thread: Thread  # the thread that gets its failure, whoever starts it
+    axes: Shape | None  # the axes that it reduces
+    module: State | None  # the module whose defs it or its inputs call
+    weight: int  # an upper bound on the number of nodes under it, itself included
+    stamp: int  # for counting those nodes; see cuts.py
+    uses: int  # how often it is another node's input
+    tried: bool  # `_start_each` has tried to start it
+    spent: bool  # a launch has computed it, but not stored it
+    owner: Callable[[], Array | None]  # a weak reference to its pending array
+    value: Array | None
 
     @property
     def is_constant(self) -> bool:
-        return self.form.text == "{0}" and not isinstance(self.inputs[0], Node | Array)
+        return self.form.text == "{0}" and type(self.inputs[0]) not in (Node, Array)
 
 
 def nobody() -> None:
@@ -92,22 +97,26 @@ def nobody() -> None:
 # the next of the trace's `numbers`.
 Instruction = tuple[Any, ...]
 
+# Which iterations read an element that a loop writes: none, only the one that writes it, or others.
+Reading = int
+NOT_AT_ALL, IN_PLACE, ELSEWHERE = range(3)
+
 
 class Trace:
     """The nodes under some roots, as `instructions` in which each node follows its inputs.
 
-    `leaves` are the stored arrays that they read, and `numbers` their scalar operands. `again` has
-    the nodes that repeat some of an earlier launch's work.
+    `leaves` are the stored arrays that they read, and `numbers` their scalar operands. `repeats`
+    says whether an earlier launch has computed any of the nodes.
     """
 
-    __slots__ = ("_places", "again", "instructions", "leaves", "nodes", "numbers")
+    __slots__ = ("_places", "instructions", "leaves", "nodes", "numbers", "repeats")
 
     def __init__(self, root: Node) -> None:
         self.nodes: dict[Node, int] = {}
         self.instructions: list[Instruction] = []
         self.leaves: list[Array] = []
         self.numbers: list[Any] = []
-        self.again: set[Node] = set()
+        self.repeats = False
         self._places: dict[tuple[int, Layout], int] = {}
         self.add(root)
 
@@ -117,40 +126,67 @@ class Trace:
             self.leaves.append(array)
         return place
 
-    def in_the_way(self, to: Array) -> bool:
-        """Whether an element of `to` is read by an iteration other than the one that writes it."""
-        return any(
-            leaf.block is to.block
-            and (leaf.address != to.address or leaf.layout is not to.layout)
-            and overlap(leaf, to)
-            for leaf in self.leaves
-        )
-
     def add(self, node: Node) -> int:
-        known = self.nodes.get(node)
-        if known is not None:
-            return known
-        instruction: list[Any] = [node.form]
+        """Adds a node that the trace lacks, and returns its number."""
+        nodes, leaves = self.nodes, self.leaves
+        instruction: Instruction = (node.form,)
         numbers: tuple[Any, ...] = ()
-        again = node.spent
         for item in node.inputs:
             if type(item) is Node:
                 if item.value is None:
-                    instruction.append(self.add(item))
-                    again = again or item in self.again
-                else:
-                    instruction.append(~self.leaf(item.value))
-            elif type(item) is Array:
-                instruction.append(~self.leaf(item))
-            else:
-                instruction.append(None)
+                    instruction += (nodes[item] if item in nodes else self.add(item),)
+                    continue
+                item = item.value
+            elif type(item) is not Array:
+                instruction += (None,)
                 numbers += (item,)
-        self.numbers += numbers
-        if again:
-            self.again.add(node)
-        number = self.nodes[node] = len(self.instructions)
-        self.instructions.append(tuple(instruction))
+                continue
+            count = len(leaves)  # `leaf`, written out to save its call
+            place = self._places.setdefault((item.address, item.layout), count)
+            if place == count:
+                leaves.append(item)
+            instruction += (~place,)
+        if numbers:
+            self.numbers += numbers
+        if node.spent:
+            self.repeats = True
+        number = nodes[node] = len(nodes)
+        self.instructions.append(instruction)
         return number
+
+    def repeated(self) -> list[Node]:
+        """The nodes that repeat some of an earlier launch's work."""
+        found: dict[Node, None] = {}
+        for node in self.nodes:
+            if node.spent or any(type(item) is Node and item in found for item in node.inputs):
+                found[node] = None
+        return list(found)
+
+    def reading(self, to: Array) -> Reading:
+        """How the trace reads the elements of an array that it is to write."""
+        found = NOT_AT_ALL
+        for leaf in self.leaves:
+            if leaf.low < to.high and to.low < leaf.high:
+                if leaf.address == to.address and leaf.layout is to.layout:
+                    found = IN_PLACE
+                elif overlap(leaf, to):
+                    return ELSEWHERE
+        return found
+
+
+def reads(node: Node, block: Block, seen: set[Node]) -> bool:
+    """Whether any leaf under the node lies in the block. `seen` gathers nodes that have none."""
+    for item in node.inputs:
+        if type(item) is Node:
+            if item.value is None:
+                if item not in seen and reads(item, block, seen):
+                    return True
+                continue
+            item = item.value
+        if type(item) is Array and item.block is block:
+            return True
+    seen.add(node)
+    return False
 
 
 def is_flat(node: Node) -> bool:

@@ -12,11 +12,14 @@ its node becomes the root of one fused kernel (see plans.py). For stored arrays 
 
 All the nodes under a root have one shape, so that a root is one loop. An operand that is broadcast,
 viewed or reduced is therefore stored first. At most one assignment is deferred. Pending nodes read
-the values from before it, and any later use of its block starts it. The limits below bound the size
-of a kernel, the number of pending arrays, and the memory that they keep alive.
+the values from before it, and any later use of its block starts it. cuts.py bounds the size of a
+kernel. The limits below bound the number of pending arrays, and the memory that they keep alive.
 
 A block's `lazy` flag is cleared only once the work is in a queue, so that other threads can test
 the flag without taking the lock.
+
+Python's overhead is most of what an operation on a small array costs. So the usual path makes few
+calls, and where it takes the lock, `with` is written out (see core/locks.py).
 """
 
 from __future__ import annotations
@@ -38,19 +41,33 @@ from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
 from ..core.queue import Runner
 from ..dtypes import DType
-from . import plans
+from . import cuts, plans
 from .interrupts import uninterrupted
-from .nodes import Form, Node, Trace, can_join, conversion, is_flat, nobody, share_work
+from .nodes import (
+    ELSEWHERE,
+    NOT_AT_ALL,
+    Form,
+    Node,
+    Reading,
+    Trace,
+    can_join,
+    conversion,
+    is_flat,
+    nobody,
+    reads,
+    share_work,
+)
 from .windows import is_large
 
-MOST_NODES = 48  # under one root
 MOST_PENDING = 64  # arrays
 _MOST_ROOTS = 6  # of one launch
+_MOST_CUT = 24  # roots of the launch at a cut
 # Nodes may hold this many bytes, or this many times the largest block among them.
 FREELY_HELD, MOST_HELD = 64 << 20, 6
 
 _new = object.__new__
 _ref = weakref.ref
+_scope = scope.current.get
 
 
 @lru_cache(maxsize=4096)
@@ -65,9 +82,11 @@ class Backlog(hooks.LazyWork):
         self.lock = Lock()
         self._arrays: list[weakref.ref[Array]] = []  # all that may be pending, oldest first
         self._totals: list[weakref.ref[Array]] = []  # those of them that reduce every axis
-        self._write: tuple[Node, Array] | None = None  # the deferred assignment, and its target
+        # The deferred assignment, its target, and whether pending nodes may read its block.
+        self._write: tuple[Node, Array, int] | None = None
         self._launching = 0  # the thread that is launching lazy work, which must not start more
         self._unaudited = 0  # bytes that nodes have begun to keep alive since the last `_audit`
+        self._cutter = cuts.Cutter()
 
     # Recording
 
@@ -82,44 +101,60 @@ class Backlog(hooks.LazyWork):
         """A pending array of `layout`. A reduction gives its operand's `shape`, and the `axes`."""
         array = _new(Array)
         array.layout, array.node, array.is_scalar = layout, None, not layout.shape
-        with self.lock:
+        lock = self.lock
+        try:
+            lock.acquire()
             node, shared = self._new_node(form, operands, layout, shape or layout.shape)
-            node.axes = axes
-            self._own(array, node)
-            if axes is not None and len(axes) == len(node.shape):
-                self._totals.append(_ref(array))
+            # Ctrl-C can strike at any call. So here, in `assign` and in `_finish` the calls come
+            # first, and the assignments that must happen together come last.
+            node.owner = owner = _ref(array)
+            self._arrays.append(owner)
+            if axes is not None:
+                node.axes = axes
+                if len(axes) == len(node.shape):
+                    self._totals.append(owner)
+            array.node = node
             if shared:
                 self._start_each([node])
             if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
+        except BaseException:
+            lock.abandon()
+            raise
+        lock.release()
         return array
 
     def assign(self, to: Array, value: Array) -> None:
         """`to[...] = value`, for a writable array and a pending value that fits it."""
+        old = to.layout
+        layout = pending_layout(old.backend, old.dtype, old.shape)
+        form = conversion(value.layout.dtype, old.dtype)
         with self.lock:
-            self._start_write()
+            if self._write is not None:
+                self._start_write()
             if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
-            layout = pending_layout(to.layout.backend, to.dtype, to.shape)
-            node, shared = self._new_node(
-                conversion(value.dtype, to.dtype), (value,), layout, to.shape
-            )
+            node, shared = self._new_node(form, (value,), layout, old.shape)
             if to.node is not None:  # it has no views, so it can simply stand for the new value
-                self._own(to, node)
+                node.owner = owner = _ref(to)
+                self._arrays.append(owner)
+                to.node.owner = nobody
+                to.node = node
                 if shared:
                     self._start(node)
                 return
-            if to.block.lazy and is_large(layout, to.shape) and Trace(node).in_the_way(to):
+            block = to.block
+            if block.lazy and is_large(old) and Trace(node).reading(to) == ELSEWHERE:
                 # The assignment needs a temporary copy. If there is no room for one, it must fail
                 # now: once deferred, it would keep its arrays alive and fail at every attempt.
-                node.runner.temporary(to.dtype, to.shape)
-            self._write = node, to
-            to.block.lazy = WRITTEN
-            if shared or to.block.peer is not None:
+                node.runner.temporary(old.dtype, old.shape)
+            self._write = node, to, block.lazy
+            block.lazy = WRITTEN
+            if shared or block.peer is not None:
                 try:
                     self._start_write()
                 finally:
-                    self._write, to.block.lazy = None, READ  # it cannot be left for later
+                    self._write, block.lazy = None, READ  # it cannot be left for later
 
     def fill(self, targets: Sequence[Array], values: Sequence[Array]) -> None:
         """Assigns to disjoint views of a new array, all of the values' shape, in few loops."""
@@ -134,18 +169,9 @@ class Backlog(hooks.LazyWork):
                     convert = conversion(x.dtype, first.dtype)
                     roots.append(self._new_node(convert, (x,), layout, first.shape)[0])
                 trace = Trace(roots[0])
-                for root in roots:
+                for root in roots[1:]:
                     trace.add(root)
-                self._run(trace, roots, targets[start : start + _MOST_ROOTS])
-
-    def _own(self, array: Array, node: Node) -> None:
-        # Ctrl-C can strike at any call. So here and in `_finish` the calls come first, and the
-        # assignments that must happen together come last.
-        node.owner = owner = _ref(array)
-        self._arrays.append(owner)
-        if array.node is not None:
-            array.node.owner = nobody
-        array.node = node
+                self._store(trace, roots, targets[start : start + _MOST_ROOTS])
 
     def _new_node(
         self, form: Form, operands: Sequence[Any], layout: Layout, shape: Shape
@@ -154,54 +180,91 @@ class Backlog(hooks.LazyWork):
 
         Such a node cannot wait, because gk would not see the change.
         """
-        backend, active = layout.backend, scope.current.get()
+        backend, active = layout.backend, _scope()
         runner: Runner = backend.queue
         if active is not None:
             runner = scope.runner(backend) if active.recorder else scope.plain(backend)
         if backend.closed:
             backend.check()
-        inputs: list[Any] = []
-        node = Node(form, inputs, shape, layout, runner)
+        inputs, module, weight = [], form.module, 1
         shared = varies = False
         constant = None
         for operand in operands:
             if type(operand) is not Array:
                 inputs.append(operand)
                 continue
-            source = operand.node
-            if source is not None:
-                if source.weight == 1 and source.is_constant:
+            if (source := operand.node) is not None:
+                if source.runner is runner and not source.layout.writable:
+                    # Only an element `a[k]` is read-only. It is read in place, unless a deferred
+                    # assignment is about to change `a`.
+                    if source.inputs[0].block.lazy == READ:
+                        operand, source = source.inputs[0], None
+                elif source.weight == 1 and source.is_constant:
+                    constant = len(inputs)
                     inputs.append(source.inputs[0])
-                    constant = len(inputs) - 1
                     continue
-                if source.shape == shape and source.axes is None and source.runner is runner:
-                    if source.module is None or node.module in (None, source.module):
-                        node.module = node.module or source.module
-                        node.weight += source.weight
-                        source.used = varies = True
-                        inputs.append(source)
-                        continue
-                # Only an element `a[k]` is read-only. It is read in place unless `a` has changed.
-                is_element = not source.layout.writable and source.runner is runner
-                if is_element and source.inputs[0].block.lazy == READ:
-                    operand = source.inputs[0]
-                else:
+                if source is not None:
+                    if source.shape == shape and source.axes is None and source.runner is runner:
+                        if source.module is None or module in (None, source.module):
+                            module = module or source.module
+                            weight += source.weight
+                            source.uses += 1
+                            varies = True
+                            inputs.append(source)
+                            continue
                     self._start(source)
-            if operand.block.lazy != READ:
-                self._watch(operand.block)
-            shared = shared or operand.block.peer is not None
+            block = operand.block
+            if block.lazy != READ:
+                self._watch(block)
+            if block.peer is not None:
+                shared = True
             varies = True
             inputs.append(operand)
         if constant is not None and not varies and form.text != "{0}":
             # Every operand is a constant. Store one, because a loop takes its shape from an array.
             inputs[constant] = operands[constant].stored()
             self._watch(inputs[constant].block)
-        while node.weight > MOST_NODES:
-            node.weight = len(Trace(node).nodes)
-            if node.weight > MOST_NODES:
-                unstored = (x for x in inputs if type(x) is Node and x.value is None)
-                self._start(max(unstored, key=lambda x: x.weight))
+        node = _new(Node)
+        node.form, node.inputs, node.shape = form, inputs, shape
+        node.layout, node.runner, node.module = layout, runner, module
+        node.weight, node.owner = weight, nobody
+        node.axes = node.value = None
+        node.tried = node.spent = False
+        node.uses = node.stamp = 0
+        try:
+            node.thread = caller.thread
+        except AttributeError:
+            node.thread = calling_thread()
+        cutter = self._cutter
+        cutter.recent.append(form)
+        if (weight > cuts.MOST_NODES or form in cutter.forms) and cutter.must_cut(node):
+            self._cut(node)
         return node, shared
+
+    def _cut(self, node: Node) -> None:
+        """Starts the work under a new node, as cuts.py describes."""
+        trace, pending = Trace(node), self._pending()
+        # On large arrays each store is a pass over memory. So leave out a value that has been used
+        # just once, which is most likely a step of a formula and not the state of a loop.
+        skipped = 1 if is_large(node.layout, node.shape) else None
+        held = [
+            other
+            for other in pending
+            if other.axes is None
+            and can_join([node], other)
+            and (other.uses != skipped or any(item is other for item in node.inputs))
+            and share_work(trace, other)
+        ]
+        for start in range(0, len(held), _MOST_CUT):
+            if roots := [each for each in held[start : start + _MOST_CUT] if each.value is None]:
+                trace = Trace(roots[0])
+                for root in roots:
+                    if root not in trace.nodes:
+                        trace.add(root)
+                self._store(trace, roots)
+        while self._cutter.weigh(node, 0) > cuts.MOST_NODES:
+            unstored = (x for x in node.inputs if type(x) is Node and x.value is None)
+            self._start(max(unstored, key=lambda x: x.weight))
 
     def _watch(self, block: Block) -> None:
         """Notes that a new node reads the block. A deferred write to the block must start first."""
@@ -242,12 +305,25 @@ class Backlog(hooks.LazyWork):
             if array.node is not None:
                 self._start(array.node)
 
-    def evaluate(self, arrays: Iterable[Array]) -> None:
-        with self.lock:
-            nodes = list(filter(None, [array.node for array in arrays]))
-            for node in (node for node in nodes if node.value is None):
+    def evaluate(self, arrays: Sequence[Array]) -> None:
+        lock = self.lock
+        try:
+            lock.acquire()
+            if len(arrays) != 1:
+                self._start_together([array.node for array in arrays if array.node is not None])
+            elif (node := arrays[0].node) is not None:
+                self._start(node)
+            if self._write is not None:
+                self._start_write()
+        except BaseException:
+            lock.abandon()
+            raise
+        lock.release()
+
+    def _start_together(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.value is None:
                 self._start(node, nodes)
-            self._start_write()
 
     def start(self, *, everything: bool = False, runner: Runner | None = None) -> None:
         if not (self._arrays or self._write or self._launching):
@@ -261,7 +337,7 @@ class Backlog(hooks.LazyWork):
             if everything and runner is not None:  # a recording ends, so there is no later chance
                 for node in nodes:
                     node.tried = False
-            self._start_each(node for node in nodes if everything or not node.used)
+            self._start_each(node for node in nodes if everything or not node.uses)
 
     def start_before(self, reads: Sequence[Array], writes: Sequence[Array]) -> bool:
         if self._launching == get_ident():
@@ -296,7 +372,7 @@ class Backlog(hooks.LazyWork):
         with contextlib.suppress(MemoryError):
             self._start_write()
         for node in self._pending():
-            if node.value is None and not (node.used or node.is_constant):
+            if node.value is None and not (node.uses or node.is_constant):
                 with contextlib.suppress(MemoryError):
                     self._start(node)
         return True
@@ -309,40 +385,48 @@ class Backlog(hooks.LazyWork):
                 self._start(node)
 
     def _start_readers(self, block: Block) -> None:
+        seen: set[Node] = set()
         for node in self._pending():
-            if node.value is None and any(x.block is block for x in Trace(node).leaves):
+            if node.value is None and reads(node, block, seen):
                 self._start(node)
 
     def _start(self, root: Node, wanted: Sequence[Node] = ()) -> None:
         trace = Trace(root)
-        if self._write and is_flat(root) and share_work(trace, self._write[0]):
+        if self._write is None:
+            if not (wanted or trace.repeats or self._totals):
+                self._store(trace, [root])
+                return
+        elif (root.uses or root.weight > 1) and is_flat(root) and share_work(trace, self._write[0]):
             self._start_write([root, *wanted])
             if root.value is not None:
                 return
             trace = Trace(root)
-        self._launch(root, trace, wanted, None)
+        self._launch(root, trace, wanted, None, NOT_AT_ALL)
 
     def _start_write(self, wanted: Sequence[Node] = ()) -> None:
-        if self._write is None:
+        write = self._write
+        if write is None:
             return
-        node, to = write = self._write
+        node, to, is_read = write
         owed = True
 
         def launch() -> None:
             nonlocal owed
             try:
-                self._launch(node, trace, wanted, to)
+                self._launch(node, trace, wanted, to, reading)
                 owed = False
             except Exception as error:
                 # Only a lack of memory is worth another attempt.
                 owed = isinstance(error, MemoryError)
                 raise
 
-        launching, self._launching, self._write = self._launching, get_ident(), None
+        own, launching = get_ident(), self._launching
+        self._launching, self._write = own, None
         try:
-            self._start_readers(to.block)
+            if is_read:
+                self._start_readers(to.block)
             trace = Trace(node)
-            if to.block in [leaf.block for leaf in trace.leaves]:
+            if reading := trace.reading(to):
                 # After an interrupt, nobody could tell whether `x += 1` had started.
                 uninterrupted(launch)
             else:
@@ -354,21 +438,24 @@ class Backlog(hooks.LazyWork):
             else:
                 to.block.lazy = 0
 
-    def _launch(self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None) -> None:
+    def _launch(
+        self, root: Node, trace: Trace, wanted: Sequence[Node], to: Array | None, reading: Reading
+    ) -> None:
         """Runs `root`, with whatever else is best computed in the same loop."""
         roots = [root]
-        if is_flat(root) and (wanted or self._totals):
-            totals = _nodes(self._totals)
+        if (wanted or self._totals) and is_flat(root):
+            totals = [node for node in _nodes(self._totals) if node is not root]
             self._totals = [node.owner for node in totals]  # type: ignore[misc]
             for other in (*wanted, *totals):
                 if len(roots) < _MOST_ROOTS and other.value is None and other not in roots:
                     if can_join(roots, other) and (other in wanted or share_work(trace, other)):
                         roots.append(other)
-                        trace.add(other)
-        if trace.again:
+                        if other not in trace.nodes:
+                            trace.add(other)
+        if trace.repeats:
             # Store a value that the user still holds and an earlier launch computed, so that it
             # need not be computed a third time.
-            named = [n for n in trace.nodes if n in trace.again and n.owner() is not None]
+            named = [node for node in trace.repeated() if node.owner() is not None]
             if is_flat(root):
                 roots += [node for node in named if node not in roots]
             elif named and named[0] is not root:
@@ -376,35 +463,45 @@ class Backlog(hooks.LazyWork):
                 if root.value is None:
                     self._start(root)
                 return
-        results = self._run(trace, roots, () if to is None else (to,))
-        for node, result in zip(roots, results, strict=True):
-            if result is not to:
-                self._finish(node, result)
+        self._store(trace, roots, () if to is None else (to,), reading == ELSEWHERE)
 
-    def _run(self, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
-        runner, thread, own = roots[0].runner, roots[0].thread, calling_thread()
-        launching, self._launching = self._launching, get_ident()
+    def _store(
+        self, trace: Trace, roots: list[Node], targets: Sequence[Array] = (), apart: bool = False
+    ) -> None:
+        """Launches a trace. Its first roots go to `targets`, and the others get their own memory.
+
+        With `apart`, the target's new value is computed in a temporary array and then copied.
+        """
+        first = roots[0]
+        runner, thread, launching = first.runner, first.thread, self._launching
         try:
+            own = caller.thread
+        except AttributeError:
+            own = calling_thread()
+        try:
+            self._launching = get_ident()
             if thread is not own:
                 caller.thread = thread
-            if scope.current.get() is None and runner is runner.backend.queue:
-                results = plans.run(trace, roots, targets)
+            run = plans.run_apart if apart else plans.run
+            if _scope() is None and runner is runner.backend.queue:
+                results = run(runner, trace, roots, targets)
             else:
                 with scope.diverted(runner):
-                    results = plans.run(trace, roots, targets)
+                    results = run(scope.runner(runner.backend), trace, roots, targets)
         finally:
             self._launching = launching
             if thread is not own:
                 caller.thread = own
         for node in trace.nodes:
             node.spent = True
-        return results
+        for k in range(len(targets), len(roots)):
+            self._finish(roots[k], results[k])
 
     def _finish(self, node: Node, result: Array) -> None:
         """Gives a node its computed value, and gives that memory to the node's array."""
         array, layout = node.owner(), node.layout.stored
-        node.value, node.inputs = result, []
-        if node.used:
+        node.value, node.inputs = result, ()
+        if node.uses:
             result.block.lazy = READ
             self._unaudited += result.block.size
         if array is not None:
@@ -418,8 +515,12 @@ class Backlog(hooks.LazyWork):
 
 
 def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:
-    found = {array.node: None for ref in arrays if (array := ref()) is not None}
-    return [node for node in found if node is not None]
+    """The nodes that these arrays stand for. An array that was assigned to is listed again."""
+    found: dict[Node, None] = {}
+    for ref in arrays:
+        if (array := ref()) is not None and array.node is not None:
+            found[array.node] = None
+    return [*found]
 
 
 backlog = hooks.lazy = Backlog()

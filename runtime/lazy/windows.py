@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core import views
 from ..core.array import Array
@@ -19,8 +20,7 @@ from ..core.layout import Layout, Shape, extent, intern, repeats_elements
 _FARTHEST = 8  # elements between neighbours in a stencil
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """One argument of the kernel, which starts `offset` bytes from array number `array`.
 
     It has these `axes` of the loop, each longer than the loop by its `halo`.
@@ -45,9 +45,25 @@ class Loop:
     windows: list[Window]
     places: list[tuple[int, Shape]]
 
+    @property
+    def outline(self) -> tuple[object, ...]:
+        """All that the kernel's text and its check of the arguments depend on."""
+        windows = [(window.layout.kind, window.axes, window.halo) for window in self.windows]
+        return self.rank, self.reduced, *windows, *self.places
 
-def is_large(layout: Layout, shape: Shape) -> bool:
-    return math.prod(shape) >= layout.backend.target.tuned_from
+
+def is_large(layout: Layout, shape: Shape | None = None) -> bool:
+    """Whether a loop over `shape`, or else over the layout's own, deserves tuned code."""
+    return math.prod(layout.shape if shape is None else shape) >= layout.backend.target.tuned_from
+
+
+def line(arrays: Sequence[Array]) -> Loop:
+    """A loop of one axis whose windows are the arrays themselves: vectors, and 0-d arrays."""
+    windows = [
+        Window(k, array.layout, 0, (0,) * array.ndim, (0,) * array.ndim)
+        for k, array in enumerate(arrays)
+    ]
+    return Loop(1, 0, windows, [(k, window.halo) for k, window in enumerate(windows)])
 
 
 def _merged(shape: Shape, strides: list[Shape], axes: Sequence[int]) -> tuple[Shape, ...]:

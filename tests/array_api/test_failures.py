@@ -114,6 +114,7 @@ def cramped(monkeypatch):
     """A device with room for two and a half arrays of 8,192 doubles."""
     device = gk.device("reference")._with_target(tuned_from=0)
     backend, allocate = device._backend, device._backend.allocate
+    backend.pool.empty()
     room = backend.pool.reserved + 5 * 32768
     monkeypatch.setattr(
         backend,

@@ -11,7 +11,7 @@ import gk.array_api as xp
 import numpy as np
 import pytest
 from gk.dsl.program import Program
-from gk.runtime.lazy import kernel_text, pending
+from gk.runtime.lazy import cuts, kernel_text, pending
 from harness import assert_same, compile_cuda, near, raises
 
 SOURCE = """
@@ -183,7 +183,7 @@ def test_shared_subexpressions_do_not_grow_exponentially():
 
 def test_a_deep_expression_stays_within_the_languages_nesting():
     x = xp.arange(5, dtype=xp.int8, device="reference")
-    for _ in range(pending.MOST_NODES // 2):
+    for _ in range(cuts.MOST_NODES // 2):
         x = xp.astype(-xp.astype(x, xp.int64, copy=False) * xp.ones_like(x), xp.int8) // 1
     assert_same(x, np.arange(5, dtype=np.int8))
 

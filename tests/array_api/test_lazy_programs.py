@@ -15,7 +15,7 @@ import gk
 import gk.array_api as xp
 import numpy as np
 import pytest
-from gk.runtime.lazy import pending
+from gk.runtime.lazy import cuts, pending
 from harness import assert_same
 
 ROUNDS = int(os.environ.get("GK_FUZZ_ROUNDS", "0"))
@@ -305,7 +305,8 @@ def run(device, seed, monkeypatch, length, lengths):
     if seed % 4 < 2:  # every loop counts as large, so that neighbouring views share an argument
         device = device._with_target(tuned_from=0)
     if seed % 5 == 0:
-        for name, value in {"MOST_NODES": 4, "MOST_PENDING": 2, "FREELY_HELD": 0}.items():
+        monkeypatch.setattr(cuts, "MOST_NODES", 4)
+        for name, value in {"MOST_PENDING": 2, "FREELY_HELD": 0}.items():
             monkeypatch.setattr(pending, name, value)
     dtypes = [[np.int32], [np.int8, np.int32], [np.uint8, np.int16, np.int64]][seed % 7 % 3]
     Program(device, seed, list(map(np.dtype, dtypes)), lengths).run(length)
