@@ -43,7 +43,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("array_api", "stdlib"):
+        if name in ("array_api", "np", "stdlib"):
             return _import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
             if name in names.split():

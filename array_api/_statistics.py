@@ -22,7 +22,7 @@ from ._dtypes import ANY, INTEGER, ORDERED, Number
 from ._manipulation import concat, reshape
 
 
-def _reduce(
+def reduction(
     name: str,
     x: Array,
     axis: Axes,
@@ -81,7 +81,7 @@ def _total_text(name: str, dtype: DType) -> str:
 
 def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool, identity: int) -> Array:
     x, wanted = _accumulating(x, dtype, name)
-    return _reduce(name, x, axis, keepdims, wanted, identity, _total_text(name, wanted))
+    return reduction(name, x, axis, keepdims, wanted, identity, _total_text(name, wanted))
 
 
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
@@ -96,33 +96,33 @@ def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = 
 
 def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The greatest element, or NaN if there is one."""
-    return _reduce("max", array(x, "max", ORDERED), axis, keepdims, x.dtype, None)
+    return reduction("max", array(x, "max", ORDERED), axis, keepdims, x.dtype, None)
 
 
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The least element, or NaN if there is one."""
-    return _reduce("min", array(x, "min", ORDERED), axis, keepdims, x.dtype, None)
+    return reduction("min", array(x, "min", ORDERED), axis, keepdims, x.dtype, None)
 
 
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether no element is zero."""
-    return _reduce("all", array(x, "all", ANY), axis, keepdims, _dtypes.bool_, True)
+    return reduction("all", array(x, "all", ANY), axis, keepdims, _dtypes.bool_, True)
 
 
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether some element is not zero."""
-    return _reduce("any", array(x, "any", ANY), axis, keepdims, _dtypes.bool_, False)
+    return reduction("any", array(x, "any", ANY), axis, keepdims, _dtypes.bool_, False)
 
 
 def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """How many elements are not zero."""
     name = "count_nonzero"
-    return _reduce(name, array(x, name, ANY), axis, keepdims, _dtypes.int64, 0)
+    return reduction(name, array(x, name, ANY), axis, keepdims, _dtypes.int64, 0)
 
 
 def _position(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
     along = None if axis is None else operator.index(axis)
-    return _reduce(name, array(x, name, ORDERED), along, keepdims, _dtypes.int64, None)
+    return reduction(name, array(x, name, ORDERED), along, keepdims, _dtypes.int64, None)
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -143,7 +143,7 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean, or NaN for an empty array."""
     x = _as_floats(x, "mean")
     nothing = complex(math.nan, math.nan) if x.dtype.kind == "c" else math.nan
-    return _reduce("mean", x, axis, keepdims, x.dtype, nothing)
+    return reduction("mean", x, axis, keepdims, x.dtype, nothing)
 
 
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool, root: bool) -> Array:
@@ -181,7 +181,7 @@ def std(
     return _variance(x, axis, correction, keepdims, True)
 
 
-def _running(
+def running(
     name: str, op: Any, x: Array, axis: int | None, dtype: Any, initial: int | None
 ) -> Array:
     x, wanted = _accumulating(x, dtype, name)
@@ -206,14 +206,14 @@ def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """The running sums along an axis. With `include_initial`, a zero comes first."""
-    return _running("cumulative_sum", "add", x, axis, dtype, 0 if include_initial else None)
+    return running("cumulative_sum", "add", x, axis, dtype, 0 if include_initial else None)
 
 
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """The running products along an axis. With `include_initial`, a one comes first."""
-    return _running("cumulative_prod", "multiply", x, axis, dtype, 1 if include_initial else None)
+    return running("cumulative_prod", "multiply", x, axis, dtype, 1 if include_initial else None)
 
 
 def diff(

@@ -13,7 +13,8 @@ from ..dtypes import DType
 from ..values import as_shape
 from . import hooks, views
 from .layout import Layout, Shape, at_address, intern, row_major
-from .operators import Operators
+from .methods import Methods
+from .operators import numpy_namespace
 
 if TYPE_CHECKING:
     from .backend import Device
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _new = object.__new__
 
 
-class Array(Operators):
+class Array(Methods):
     """An array on a device. Make one with `gk.asarray`, `empty`, `zeros`, `full` or `from_dlpack`.
 
     Slices are views, single elements are values, `np.asarray` downloads, and operators are those of
@@ -150,15 +151,14 @@ class Array(Operators):
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
         return self.restrided(shape, strides)
 
-    def reshape(self, *shape: Any) -> Array:
-        """A view in another shape. It is a ValueError if that would take a copy."""
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+        """The elements in another shape: a view if the strides allow, and otherwise a copy."""
         to = views.resolve(self.shape, as_shape(shape[0] if len(shape) == 1 else shape))
         strides = views.reshaped(self.shape, self.strides, to, self.dtype.itemsize)
-        if strides is None:
-            raise ValueError(
-                f"no view of shape {to} has these elements; copy with gk.asarray(a, copy=True)"
-            )
-        return self.restrided(to, strides)
+        if strides is not None and order == "C" and not (copy or self.is_scalar):
+            return self.restrided(to, strides)
+        result: Array = numpy_namespace().reshape(self, to, order, copy=copy)
+        return result
 
     def field_view(self, name: str) -> Array:
         """A view of one field of every record."""

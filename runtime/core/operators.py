@@ -41,6 +41,13 @@ def namespace() -> Any:
 
 
 @cache
+def numpy_namespace() -> Any:
+    from ... import np as gk_np
+
+    return gk_np
+
+
+@cache
 def _elements() -> Any:
     """Cached, because an import statement would slow every `a[k]`."""
     from .. import elements
@@ -68,7 +75,7 @@ def _picks(key: Any) -> bool:
     return False
 
 
-def _downloaded(x: Any) -> Any:
+def downloaded(x: Any) -> Any:
     return np.asarray(x) if isinstance(x, Operators) else x
 
 
@@ -79,10 +86,21 @@ def _unary(name: str) -> Callable[[Any], Array]:
     return method
 
 
+def _from_sequence(array: Any, name: str, other: Any) -> Any:
+    """An operand that is a sequence, as an array. None if the operator does not take `other`."""
+    if not isinstance(other, list | tuple | range):
+        return None
+    if name == "multiply" and array.is_scalar:  # as with NumPy's scalars, this repeats a list
+        return None
+    return namespace().asarray(other, device=array.device)
+
+
 def _forward(name: str) -> Binary:
     def method(self: Any, other: Any, /) -> Any:
-        # A sequence is refused by the function, or `x == [1, 2]` would quietly be False.
-        if not isinstance(other, _OPERANDS) and not isinstance(other, list | tuple):
+        if (
+            not isinstance(other, _OPERANDS)
+            and (other := _from_sequence(self, name, other)) is None
+        ):
             return NotImplemented
         return getattr(namespace(), name)(self, other)
 
@@ -94,12 +112,20 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
     _REFLECTED[getattr(np, name)] = name
 
     def reflected(self: Any, other: Any, /) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if (
+            not isinstance(other, _OPERANDS)
+            and (other := _from_sequence(self, name, other)) is None
+        ):
             return NotImplemented
         return getattr(namespace(), name)(other, self)
 
     def in_place(self: Any, other: Any, /) -> Any:
-        if not isinstance(other, _OPERANDS) or self._is_rebound():
+        if self._is_rebound():
+            return NotImplemented
+        if (
+            not isinstance(other, _OPERANDS)
+            and (other := _from_sequence(self, name, other)) is None
+        ):
             return NotImplemented
         return namespace().indexing.update(self, getattr(namespace(), name)(self, other))
 
@@ -237,8 +263,8 @@ class Operators:
         written = (*options.get("out", ()), *inputs[: method == "at"])
         if any(isinstance(x, Operators) for x in written):
             raise TypeError(f"NumPy's {ufunc.__name__} cannot write to a gk.Array")
-        named = {name: _downloaded(x) for name, x in options.items()}
-        return getattr(ufunc, method)(*map(_downloaded, inputs), **named)
+        named = {name: downloaded(x) for name, x in options.items()}
+        return getattr(ufunc, method)(*map(downloaded, inputs), **named)
 
     def __contains__(self, value: Any, /) -> bool:
         return bool(namespace().any(namespace().equal(self, value)))

@@ -279,7 +279,7 @@ ERRORS = [
     ("xp.astype(i, xp.uint64) & i", TypeError, "uint64 and int64"),
     ("xp.add(1, 2)", TypeError, "gk.Array"),
     ("xp.sin([1.0])", TypeError, "list"),
-    ("v == [1, 2]", TypeError, "list"),
+    ("v == [1, 2]", ValueError, "broadcast"),
     ("x + 'a'", TypeError, "str"),
     ("k.__iadd__(0.5)", TypeError, "float64"),
     ("v.__iadd__(x)", ValueError, "(4,)"),

@@ -78,9 +78,9 @@ def test_views_match_numpy(data):
         want = np.reshape(host, to, copy=False)
     except ValueError:
         with pytest.raises(ValueError):
-            array.reshape(to)
+            array.reshape(to, copy=False)
     else:
-        assert_same(array.reshape(to), want)
+        assert_same(array.reshape(to, copy=False), want)
 
 
 def test_bad_indices():

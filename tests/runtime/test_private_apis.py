@@ -155,6 +155,5 @@ def test_no_folder_reaches_into_the_runtimes_private_names():
 
 def test_an_array_lists_only_its_public_names():
     names = [name for name in dir(gk.zeros(1, device="reference")) if not name.startswith("_")]
-    assert (
-        " ".join(names) == "T device dtype item mT nbytes ndim reshape shape size strides to_device"
-    )
+    assert {"T", "device", "dtype", "item", "reshape", "shape", "strides", "sum"} <= set(names)
+    assert set(names) <= set(dir(np.ndarray))
