@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from ..runtime.core.array import Array
 from ..runtime.core.layout import Kind
-from ..stdlib import _matmul
+from ..stdlib.internal import matmul as _matmul
 from . import _common, _dtypes, _elementwise, _statistics
 from ._common import array, axes_of, axis_of, matrices
 from ._manipulation import moveaxis, permute_dims, reshape

@@ -10,10 +10,9 @@ from typing import Any
 
 from ..runtime.core.array import Array
 from ..runtime.core.layout import Kind, Shape
-from ..runtime.dtypes import DType, type_of
+from ..runtime.dtypes import DType, type_of, widened
 from ..runtime.lazy.nodes import Form, converted, form
 from ..runtime.lazy.pending import backlog, pending_layout
-from ..stdlib._call import widened
 from ..stdlib.scan import scan
 from . import _common, _dtypes, _elementwise
 from ._common import Axes, along, array, axes_of, axis_of

@@ -12,7 +12,7 @@ import numpy as np
 from ..runtime.core.array import Array
 from ..runtime.creation import DeviceLike
 from ..runtime.device import backend_for
-from ..stdlib._fft import transform
+from ..stdlib.internal.fft import transform
 from . import _common, _creation, _dtypes, _elementwise, _manipulation
 
 __all__ = [

@@ -1,7 +1,8 @@
 """gk's matrix product beside the vendor's: `python matmul.py [--sweep] [DEVICE]...`.
 
 The peer is cuBLAS with TF32 off for a GPU, and NumPy for a CPU. Every result is checked before it
-is timed. `--sweep` times other tiles than `LARGE` in stdlib/_matmul.py, on the first job.
+is timed. `--sweep` times other tiles than `LARGE` in stdlib/internal/matmul.py, on the first
+job.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import Any
 
 import gk
 import numpy as np
-from gk.stdlib import _matmul
-from gk.stdlib._matmul import Tile
+from gk.stdlib.internal import matmul
+from gk.stdlib.internal.matmul import Tile
 from timing import Timed, cells, heading, medians
 
 # The dtype, the shapes of `a` and `b`, and whether `a` is a transposed view.
@@ -59,10 +60,10 @@ def measure(job: Job, device: gk.Device) -> list[Any]:
     x, y = (peer.random.random(shape).astype(dtype) for shape in shapes)
     a, b = (gk.asarray(z.get() if device.is_gpu else z, device=device) for z in (x, y))
     x, a = (x.T, a.T) if transposed else (x, a)
-    got = peer.asarray(np.asarray(_matmul.matmul(a, b)))
+    got = peer.asarray(np.asarray(matmul.matmul(a, b)))
     assert peer.allclose(got, x @ y, rtol=1e-4, atol=0), f"{job} is wrong"
     ours, theirs = medians(
-        Timed(lambda: _matmul.matmul(a, b), device.synchronize),
+        Timed(lambda: matmul.matmul(a, b), device.synchronize),
         Timed(lambda: x @ y, wait),
         calls=5,
         rounds=3,
@@ -82,9 +83,9 @@ def main() -> None:
         todo = jobs(4096 if device.is_gpu else 1024)
         if options.sweep:
             for tile in SWEEP:
-                _matmul.LARGE[4] = tile
-                _matmul._call.cache_clear()
-                _matmul._call_for_matrices.cache_clear()
+                matmul.LARGE[4] = tile
+                matmul._call.cache_clear()
+                matmul._call_for_matrices.cache_clear()
                 cells(tuple(tile), *measure(todo[0], device))
             continue
         for job in todo:

@@ -110,3 +110,8 @@ def packed(array: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
     result = np.zeros(array.shape, dtype) if dtype.names else np.empty(array.shape, dtype)
     assign(result, array)
     return result
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which NumPy adds or multiplies."""
+    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype.kind, dtype))

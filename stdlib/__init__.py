@@ -6,7 +6,8 @@ from types import ModuleType as _ModuleType
 
 
 def __dir__() -> list[str]:
-    return [found.name for found in _iter_modules(__path__) if not found.name.startswith("_")]
+    names = (found.name for found in _iter_modules(__path__))
+    return [name for name in names if not name.startswith("_") and name != "internal"]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -13,6 +13,7 @@ from ..runtime import creation
 from ..runtime.arrays import exchange, transfer
 from ..runtime.core import views
 from ..runtime.core.array import Array
+from ..runtime.dtypes import widened
 from ._load import load
 
 AnyArray = Array | np.ndarray[Any, Any]
@@ -59,11 +60,6 @@ def loaded(x: AnyArray, dtype: Any, kinds: str, what: str) -> DType:
     if own.kind == "c" and wanted.kind not in "bc":
         raise TypeError(f"{what} cannot convert {own} to {wanted}: it would drop imaginary parts")
     return wanted
-
-
-def widened(dtype: DType) -> DType:
-    """The type in which NumPy adds or multiplies."""
-    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype.kind, dtype))
 
 
 def floating(dtype: DType) -> DType:

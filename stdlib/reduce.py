@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..runtime.dtypes import widened as _widened
 from . import _call
 from ._call import Axes as _Axes
 
@@ -55,7 +56,7 @@ def _run(
 
 def _accumulate(name: str, x: Any, axis: _Axes, keepdims: bool, dtype: Any, out: Any) -> Any:
     x = _call.array(x)
-    work = _call.loaded(x, _call.widened(x.dtype) if dtype is None else dtype, "iufc", name)
+    work = _call.loaded(x, _widened(x.dtype) if dtype is None else dtype, "iufc", name)
     return _run("accumulated", name, x, (work, work), axis, keepdims, out)
 
 

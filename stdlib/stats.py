@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.dtypes import widened as _widened
 from . import _call
 
 __all__ = ["dot", "minmax", "norm"]
@@ -48,7 +49,7 @@ def dot(
     """The sum of `x * y`, which broadcast. Integers multiply in 64 bits unless `dtype` is given."""
     x, y = _call.array(x), _call.array(y)
     own = [_call.require(a.dtype, _call.NUMBERS, "dot") for a in (x, y)]
-    dtype = _call.widened(np.result_type(*own)) if dtype is None else dtype
+    dtype = _widened(np.result_type(*own)) if dtype is None else dtype
     work, _ = (_call.loaded(a, dtype, "iufc", "dot") for a in (x, y))
     axes, shape = _call.reduced(np.broadcast_shapes(x.shape, y.shape), axis, keepdims)
 

@@ -5,8 +5,8 @@ import harness
 import numpy as np
 import pytest
 from algorithms import SWEPT, up
-from gk.stdlib import _fft
 from gk.stdlib._load import load
+from gk.stdlib.internal import fft
 from harness import assert_same, is_thinned
 
 
@@ -23,7 +23,7 @@ def check(got, want):
 
 
 def forward(x, axis, device):
-    return _fft.transform(up(x, device), axis, x.shape[axis], inverse=False, scale=1)
+    return fft.transform(up(x, device), axis, x.shape[axis], inverse=False, scale=1)
 
 
 @pytest.mark.slow
@@ -57,9 +57,9 @@ def test_groups_take_turns_with_scratch(small_device):
 @pytest.mark.parametrize("given", [0, 5, 1300])
 def test_halves_are_cut_and_padded(on, n, given):
     x, z = random((given, 2), np.float32), random((given, 2), np.complex64)
-    got = _fft.transform(up(x, on)[::-1], 0, n, inverse=False, scale=2, half_out=True)
+    got = fft.transform(up(x, on)[::-1], 0, n, inverse=False, scale=2, half_out=True)
     check(got, 2 * np.fft.rfft(np.r_[x[::-1], np.zeros((1, 2))], n, 0))
-    got = _fft.transform(up(z, on), 0, n, inverse=True, scale=1 / n, half_in=True)
+    got = fft.transform(up(z, on), 0, n, inverse=True, scale=1 / n, half_in=True)
     assert got.dtype == np.float32
     check(got, np.fft.irfft(np.r_[z, np.zeros((1, 2))], n, 0))
 
@@ -79,6 +79,6 @@ def test_three_passes(real_device):
         pytest.skip("it takes a CPU too long")
     x = random((3 * 2**20,), np.complex64)
     check(
-        _fft.transform(gk.asarray(x, device=real_device), 0, x.size, inverse=True, scale=1),
+        fft.transform(gk.asarray(x, device=real_device), 0, x.size, inverse=True, scale=1),
         np.fft.ifft(x.astype(complex), norm="forward"),
     )

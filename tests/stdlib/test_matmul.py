@@ -5,8 +5,8 @@ import harness
 import numpy as np
 import pytest
 from algorithms import SWEPT, up
-from gk.stdlib import _matmul
 from gk.stdlib._load import load
+from gk.stdlib.internal import matmul
 from harness import assert_same, is_thinned
 
 # n, k, m
@@ -47,10 +47,10 @@ def test_every_device_gives_the_same_bits(device, name):
         pytest.skip("the default driver covers this case")
     n, k, m = SHAPES[name]
     a, b = random((n, k), "f4"), random((k, m), "f4", 1)
-    got = _matmul.matmul(up(a, device), up(b, device))
+    got = matmul.matmul(up(a, device), up(b, device))
     check(got, a, b)
     other = next(iter(harness.real_devices().values()), "reference")
-    assert_same(got, _matmul.matmul(up(a, other), up(b, other)))
+    assert_same(got, matmul.matmul(up(a, other), up(b, other)))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f2", "f8", "c8", "c16"])
@@ -59,7 +59,7 @@ def test_types(real_device, dtype):
         pytest.skip("the default driver covers this case")
     for n, k, m in SHAPES.values() if real_device.is_gpu else [(5, 7, 3), (19, 1100, 23)]:
         a, b = random((n, k), dtype), random((k, m), dtype, 1)
-        check(_matmul.matmul(up(a, real_device), up(b, real_device)), a, b)
+        check(matmul.matmul(up(a, real_device), up(b, real_device)), a, b)
 
 
 @pytest.mark.parametrize("on", SWEPT, ids=str)
@@ -79,18 +79,18 @@ def test_types(real_device, dtype):
 )
 def test_batches_broadcast(on, shapes):
     a, b = (random(shape, "i4", k) for k, shape in enumerate(shapes))
-    check(_matmul.matmul(up(a, on), up(b, on)), a, b)
+    check(matmul.matmul(up(a, on), up(b, on)), a, b)
 
 
 def test_any_strides(small_device):
     a, b = random((2, 90, 90), "f4"), random((2, 90, 90), "f4", 1)
     for view in (lambda x: x[1].T, lambda x: x[::-1, ::-2, 1::2]):
-        got = _matmul.matmul(view(up(a, small_device)), view(up(b, small_device)))
+        got = matmul.matmul(view(up(a, small_device)), view(up(b, small_device)))
         check(got, view(a), view(b))
 
 
 @pytest.mark.parametrize("along", [(True, False), (False, True)])
-@pytest.mark.parametrize("tile", [_matmul.LARGE[8], _matmul.MEDIUM[4], _matmul.NARROW[4]], ids=str)
+@pytest.mark.parametrize("tile", [matmul.LARGE[8], matmul.MEDIUM[4], matmul.NARROW[4]], ids=str)
 def test_tiles_have_no_races_and_keep_special_values(tile, along):
     a, b = random((1, 1, 9, 21), "f4"), random((1, 1, 7, 21), "f4", 1)
     a[..., 0, :], b[..., 0, :] = -1e-30, 1e-30  # every product rounds to -0
@@ -104,7 +104,7 @@ def test_tiles_have_no_races_and_keep_special_values(tile, along):
 
 def test_the_large_tile_needs_no_checks_and_unrolls():
     a, c = np.empty((1, 1, 8, 8), "f4"), np.empty((1, 1, 1, 8, 8), "f4")
-    tile = _matmul.LARGE[4]
+    tile = matmul.LARGE[4]
     source = load("matmul").tiled.dump(a, a, c, 8, tuple(tile), (True, True), target="cuda")
     assert "report" not in source
     assert f"#pragma unroll for (int z = 0; z < {tile.depth}; z++)" in " ".join(source.split())
@@ -116,7 +116,7 @@ def test_large_products(real_device, dtype):
     if not real_device.is_gpu:
         pytest.skip("only a GPU takes the large tile")
     a, b = random((2100, 70), dtype), random((2050, 70), dtype, 1)
-    check(_matmul.matmul(gk.asarray(a, device=real_device), up(b, real_device).T), a, b.T)
+    check(matmul.matmul(gk.asarray(a, device=real_device), up(b, real_device).T), a, b.T)
 
 
 HELPERS = gk.compile("""

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codegen.target import Target
-from ..dsl.ir.order import ENOUGH_TILES, FEW_ELEMENTS, LEAST_STRETCH, LEAST_TILED, SHORT_SUM
-from ..runtime.arrays import transfer
-from ..runtime.core import views
-from ..runtime.core.array import Array
-from ..runtime.core.layout import Layout, dense, intern
-from ._call import DType, Shape, regrouped
-from ._load import load
+from ...codegen.target import Target
+from ...dsl.ir.order import ENOUGH_TILES, FEW_ELEMENTS, LEAST_STRETCH, LEAST_TILED, SHORT_SUM
+from ...runtime.arrays import transfer
+from ...runtime.core import views
+from ...runtime.core.array import Array
+from ...runtime.core.layout import Layout, dense, intern
+from .._call import DType, Shape, regrouped
+from .._load import load
 
 
 class Tile(NamedTuple):

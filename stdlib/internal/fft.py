@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.arrays import transfer
-from ..runtime.core.array import Array
-from ._call import DType, regrouped
-from ._load import load
+from ...runtime.arrays import transfer
+from ...runtime.core.array import Array
+from .._call import DType, regrouped
+from .._load import load
 
 _LARGEST_DIRECT = 64  # limits the product of a radix's primes above 5, which have no butterfly
 _LEAST_WIDTH = 4  # a strided pass takes this many neighbouring lines, so its loads coalesce
