@@ -346,9 +346,9 @@ def place(x: Array, key: Any, value: Any) -> None:
     if (len(picks) == 1 and first.is_mask) or not items.strides[0]:
         _kernels().scatter(rows, positions, items)
     else:
-        slots = 1 << (min(len(rows), 2 * flat.size) - 1).bit_length()
+        buckets = 1 << (min(len(rows), 2 * flat.size) - 1).bit_length()
         numbering = _dtypes.int32 if flat.size < 2**31 else _dtypes.int64
-        _kernels().scatter_last(rows, positions, items, slots, numbering)
+        _kernels().scatter_last(rows, positions, items, buckets, numbering)
     if rows.block is not target.block:
         target[...] = rows.reshape(target.shape)
 

@@ -217,7 +217,7 @@ def on_gpu(devices: list[gk.Device], trials: int) -> None:
 
 
 def numba_run(w: Arrays, parallel: bool) -> Callable[[int], tuple[Any, Any]]:
-    """Steps all the neurons, then adds each spike's synapses into a ring of delay slots."""
+    """Steps all the neurons, then adds each spike's synapses into a ring of delays."""
     import numba
 
     @numba.njit(parallel=parallel)

@@ -9,9 +9,10 @@ come to hold the array, this pass moves the allocation out to that name's block.
             u, old = u + old, u
 
 each turn makes a new array while `u` and `old` may still hold those of earlier turns. So one
-allocation is not enough when a sequential loop lies between. The array gets a pool of slots: one
+allocation is not enough when a sequential loop lies between. The array gets a pool of versions: one
 for each name that may hold an earlier array, and one more, which here makes three. Each name has a
-variable with the number of the slot that it holds, and each turn takes a slot that none holds.
+variable with the number of the version that it holds, and each turn takes a version that none
+holds.
 """
 
 from __future__ import annotations
@@ -29,8 +30,8 @@ from ..types import I64
 # The way from a kernel's body down to a statement, with one entry for each enclosing block: the
 # name of the field that holds the block, a position in the block, and the statement there.
 _Route = tuple[tuple[str, int, ir.Stmt], ...]
-_NO_SLOT = build.index(-1)
-_MOST_UNROLLED = 4  # with more slots than this, a loop searches for a free one
+_NO_VERSION = build.index(-1)
+_MOST_UNROLLED = 4  # with more versions than this, a loop searches for a free one
 
 
 def extend(kernel: ir.Kernel) -> ir.Kernel:
@@ -105,24 +106,26 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
 
     # The check that a size is not negative does not move with the allocation, so clamp the size.
     shape = tuple(build.op("max", extent, 0) for extent in alloc.shape)
-    slots: dict[object, ir.Var] = {b: ir.Var(I64, f"{b.name}_slot") for b in (buffer, *holders)}
+    versions: dict[object, ir.Var] = {
+        b: ir.Var(I64, f"{b.name}_version") for b in (buffer, *holders)
+    }
     taking: ir.Block = ()
     storage = replace(alloc, shape=shape)
     if any(isinstance(stmt, ir.For | ir.Loop) for stmt in left):
-        held = [slots[name] for name in holders if _in_scope(routes[name], routes[buffer])]
-        pool = ir.Buffer(f"{buffer.name}_slots", buffer.type, buffer.rank + 1)
+        held = [versions[name] for name in holders if _in_scope(routes[name], routes[buffer])]
+        pool = ir.Buffer(f"{buffer.name}_versions", buffer.type, buffer.rank + 1)
         storage = replace(alloc, buffer=pool, shape=(build.index(len(held) + 1), *shape))
-        taking = _take_slot(alloc, pool, slots[buffer], held)
+        taking = _take_version(alloc, pool, versions[buffer], held)
 
     def change(node: Any) -> Any:
         if isinstance(node, ir.Alloc) and node.buffer is buffer:
             return taking
-        if taking and isinstance(node, ir.Declare) and node.name in slots:
-            slot = slots[node.name]
-            return node, ir.Declare(slot), ir.Assign(slot, _NO_SLOT, span=node.span)
-        if taking and isinstance(node, ir.View) and node.buffer in slots:
-            source = slots.get(node.source, _NO_SLOT)
-            return node, ir.Assign(slots[node.buffer], source, span=node.span)
+        if taking and isinstance(node, ir.Declare) and node.name in versions:
+            version = versions[node.name]
+            return node, ir.Declare(version), ir.Assign(version, _NO_VERSION, span=node.span)
+        if taking and isinstance(node, ir.View) and node.buffer in versions:
+            source = versions.get(node.source, _NO_VERSION)
+            return node, ir.Assign(versions[node.buffer], source, span=node.span)
         if not isinstance(node, ir.Stmt):
             return node
         changed = walk.map_children(node, change)
@@ -131,20 +134,24 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
     return walk.map_children(body, change)
 
 
-def _take_slot(alloc: ir.Alloc, pool: ir.Buffer, slot: ir.Var, held: list[ir.Var]) -> ir.Block:
-    """Points the array at a slot not in `held`. If all the others are held, slot 0 is free."""
+def _take_version(
+    alloc: ir.Alloc, pool: ir.Buffer, version: ir.Var, held: list[ir.Var]
+) -> ir.Block:
+    """Points the array at a version not in `held`. If all the others are held, number 0 is free."""
     span, zero, rank = alloc.span, build.index(0), alloc.buffer.rank
-    choice: list[ir.Stmt] = [ir.Declare(slot), ir.Assign(slot, zero, span=span)]
+    choice: list[ir.Stmt] = [ir.Declare(version), ir.Assign(version, zero, span=span)]
 
     def take_if_free(k: ir.Expr) -> ir.Stmt:
         free = build.balanced("and", [build.op("ne", other, k) for other in held], build.TRUE)
-        return ir.If(free, (ir.Assign(slot, k, span=span),), span=span)
+        return ir.If(free, (ir.Assign(version, k, span=span),), span=span)
 
     if len(held) <= _MOST_UNROLLED:
         choice += (take_if_free(build.index(k + 1)) for k in range(len(held)))
     else:
-        k, one, stop = ir.Var(I64, "slot"), build.index(1), build.index(len(held) + 1)
+        k, one, stop = ir.Var(I64, "version"), build.index(1), build.index(len(held) + 1)
         choice.append(ir.For(k, one, stop, one, (take_if_free(k),), span=span))
     steps = build.unit_steps(rank + 1)[1:]  # every axis of the pool but the first
-    view = ir.View(alloc.buffer, pool, alloc.shape, (slot, *[zero] * rank), steps, True, span=span)
+    view = ir.View(
+        alloc.buffer, pool, alloc.shape, (version, *[zero] * rank), steps, True, span=span
+    )
     return (*choice, ir.Declare(alloc.buffer), view)

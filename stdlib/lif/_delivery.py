@@ -16,7 +16,7 @@ from ._wiring import Wiring
 
 METHODS = ("send", "send_wide", "trial", "gather", "gather_wide")
 
-# Called as `stepper(steps, slot)`: runs that many steps, starting from that slot of the ring.
+# Called as `stepper(steps, sector)`: runs that many steps, starting from that sector of the ring.
 Stepper = Callable[[int, int], None]
 
 _BUSY = 0.3  # if a larger share of the synapses carries a spike, gathering beats sending
@@ -86,7 +86,7 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
         rest: tuple[Any, ...] = (*wiring.by_source, *arrays)
         if _is_held(wiring):
             run, rest = kernels._run_held, (*_room(wiring), *rest)
-        return lambda steps, slot: run(kernels._Clock(0, slot), steps, *rest)
+        return lambda steps, sector: run(kernels._Clock(0, sector), steps, *rest)
 
     extra: tuple[Any, ...]
     lengths = zeros(2, np.int32, device=device)
@@ -106,8 +106,8 @@ def stepper(method: str, kernels: Any, wiring: Wiring, arrays: Sequence[Array]) 
     with record(device) as one_step:
         kernel(clocks, *extra, *arrays)
 
-    def replay(steps: int, slot: int) -> None:
-        clocks[...] = np.array((0, slot), clocks.dtype)
+    def replay(steps: int, sector: int) -> None:
+        clocks[...] = np.array((0, sector), clocks.dtype)
         if method == "send_wide":
             lengths[...] = 0
         one_step.replay(steps)

@@ -71,15 +71,15 @@ class Engine:
         self.activity = empty(shape, np.int64, device=device)
         self.counts = empty(shape, np.int32, device=device)
         self.overflow = empty(shape, np.int32, device=device)
-        slots = model.longest_delay + 1
-        self.ring = empty((self.trials, slots, model.neurons), np.int32, device=device)
+        sectors = model.longest_delay + 1
+        self.ring = empty((self.trials, sectors, model.neurons), np.int32, device=device)
         self.buffers: _Buffers | None = None
         self.traffic = 0.0  # synapses that lately carried a neuron's spike, per step and trial
         self.lifetime = 0  # steps taken in all; a reset does not clear it
         self.put(state)
 
     def put(self, state: State) -> None:
-        self.step, self.slot = state.step, 0
+        self.step, self.sector = state.step, 0
         self.potential[...], self.resting[...] = state.potential, state.resting
         self.activity[...] = state.activity
         # An activity timer that is not negative never stops a spike, so it need not be counted.
@@ -94,7 +94,7 @@ class Engine:
             self.ring[:, : state.arriving.shape[1]] = state.arriving.astype(self.ring.dtype)
 
     def get(self) -> State:
-        arriving = np.roll(np.asarray(self.ring, np.int64), -self.slot, axis=1)[:, :-1]
+        arriving = np.roll(np.asarray(self.ring, np.int64), -self.sector, axis=1)[:, :-1]
         potential, resting, activity = map(np.asarray, self._state()[:3])
         return State(self.step, potential, resting, activity, arriving)
 
@@ -143,7 +143,7 @@ class Engine:
             for array, old in zip(self._state(), before, strict=True):
                 copy(array, old)
             raise
-        self.step, self.slot = self.step + steps, (self.slot + steps) % self.ring.shape[1]
+        self.step, self.sector = self.step + steps, (self.sector + steps) % self.ring.shape[1]
         self.lifetime += steps
         return result
 
@@ -178,7 +178,7 @@ class Engine:
                     part = inputs[group][:, rows] if group in inputs else np.zeros(())
                     part = part.astype(buffers.inputs.dtype, copy=False)
                     buffers.inputs[:, :length, span(group)] = part
-                self._stepper(buffers, method)(length, (self.slot + first) % self.ring.shape[1])
+                self._stepper(buffers, method)(length, (self.sector + first) % self.ring.shape[1])
 
                 failed, total = map(
                     int, buffers.kernels._survey(self.overflow, self.counts, wiring.neuron_fan_out)

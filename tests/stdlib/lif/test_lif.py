@@ -268,6 +268,8 @@ kernel drive(cells: Neuron[n], states: mut State[n], current: i64[t, n], spikes:
 
 @on_one
 def test_auto_follows_the_activity(one_device, monkeypatch):
+    if one_device.backend == "reference":  # as it is when GK_TEST_DEVICES names nothing else
+        pytest.skip("the choices that it expects are those for a driver")
     monkeypatch.setattr(_engine, "_STRETCH_STEPS", 8)
     monkeypatch.setattr(_delivery, "_WORTH_SORTING", 0)
     monkeypatch.setattr(_delivery, "_is_serial", lambda device: False)
