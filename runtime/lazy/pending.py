@@ -27,7 +27,7 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from threading import get_ident
 from typing import Any
@@ -39,7 +39,7 @@ from ..core.faults import caller, calling_thread
 from ..core.layout import Layout, Shape, dense, pending_form
 from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
-from ..core.queue import Runner
+from ..core.queue import Args, Runner
 from ..dtypes import DType
 from . import cuts, plans
 from .interrupts import uninterrupted
@@ -391,9 +391,25 @@ class Backlog(hooks.LazyWork):
                 self._start(node)
 
     def _start(self, root: Node, wanted: Sequence[Node] = ()) -> None:
+        totals = self._totals
+        if totals and totals[-1] is root.owner:
+            totals.pop()
+        if root.weight == 1 and not root.uses and not wanted:  # so it shares no work
+            queue = root.layout.backend.queue
+            launch = plans.launches_alone.get(plans.key_alone(root))
+            is_own = root.thread is getattr(caller, "thread", None)
+            if launch and is_own and root.runner is queue and _scope() is None:
+                launching = self._launching
+                try:
+                    self._launching = get_ident()
+                    (result,) = launch(queue, root.shape, root.inputs)
+                finally:
+                    self._launching = launching
+                self._finish(root, result)
+                return
         trace = Trace(root)
         if self._write is None:
-            if not (wanted or trace.repeats or self._totals):
+            if not (wanted or trace.repeats or totals):
                 self._store(trace, [root])
                 return
         elif (root.uses or root.weight > 1) and is_flat(root) and share_work(trace, self._write[0]):
@@ -472,30 +488,24 @@ class Backlog(hooks.LazyWork):
 
         With `apart`, the target's new value is computed in a temporary array and then copied.
         """
-        first = roots[0]
-        runner, thread, launching = first.runner, first.thread, self._launching
-        try:
-            own = caller.thread
-        except AttributeError:
-            own = calling_thread()
+        first, launching = roots[0], self._launching
+        runner, run = first.runner, plans.run_apart if apart else plans.run
+        own = getattr(caller, "thread", None)
         try:
             self._launching = get_ident()
-            if thread is not own:
-                caller.thread = thread
-            run = plans.run_apart if apart else plans.run
-            if _scope() is None and runner is runner.backend.queue:
+            if runner is runner.backend.queue and _scope() is None and first.thread is own:
                 results = run(runner, trace, roots, targets)
             else:
-                with scope.diverted(runner):
-                    results = run(scope.runner(runner.backend), trace, roots, targets)
+                results = _as_recorded(first, run, (trace, roots, targets))
         finally:
             self._launching = launching
-            if thread is not own:
-                caller.thread = own
         for node in trace.nodes:
             node.spent = True
-        for k in range(len(targets), len(roots)):
-            self._finish(roots[k], results[k])
+        if len(roots) > 1:
+            for k in range(len(targets), len(roots)):
+                self._finish(roots[k], results[k])
+        elif not targets:
+            self._finish(first, results[0])
 
     def _finish(self, node: Node, result: Array) -> None:
         """Gives a node its computed value, and gives that memory to the node's array."""
@@ -512,6 +522,17 @@ class Backlog(hooks.LazyWork):
             array.layout = layout
             array.node = None
             node.value = array
+
+
+def _as_recorded(node: Node, run: Callable[..., list[Array]], args: Args) -> list[Array]:
+    """Calls `run` with the runner that the node was recorded for, and on behalf of its thread."""
+    own = calling_thread()
+    try:
+        caller.thread = node.thread
+        with scope.diverted(node.runner):
+            return run(scope.runner(node.runner.backend), *args)
+    finally:
+        caller.thread = own
 
 
 def _nodes(arrays: list[weakref.ref[Array]]) -> list[Node]:

@@ -5,9 +5,11 @@ There are three levels of cache, each for more calls than the one before:
 1. The trace's instructions and its arrays' layouts select a plan: a routine, and the views of the
    arrays (windows) that it takes. A loop along vectors takes them as they are. So its plan is found
    by their kinds, and serves every length.
-2. The instructions and the outline of the windows select a routine: a kernel, and a way into it
-   that skips the checks of a user's call.
+2. The instructions and the outline of the windows select a routine: a kernel, and shortcuts into
+   it that skip the checks of a user's call.
 3. The trace's text selects the kernel.
+
+One operation on stored arrays is so common that its plan is also found without a trace.
 """
 
 from __future__ import annotations
@@ -22,56 +24,67 @@ from ...dsl.program import Program
 from ...dsl.signature import DefRef, Options
 from .. import LIBRARY, cache
 from ..arrays import transfer
-from ..calls.call import device_results
 from ..calls.compiled import Compiled, State
-from ..calls.dispatch import Entrance
 from ..calls.kernel import Kernel, entrance
 from ..core import scope
 from ..core.array import Array
+from ..core.layout import Shape
 from ..core.queue import Runner
+from ..launch.explain import unbacked
 from ..launch.launcher import CompilingBackend
 from . import kernel_text, windows
-from .nodes import Node, Trace
+from .nodes import Instruction, Node, Trace
+from .shortcuts import Launch, Shortcuts, Signature
+from .windows import Window
 
 _MOST_PLANS = 4096
 _HIDDEN = "_gk_fused"
 
 Key = tuple[Any, ...]
-Stores = tuple[tuple[int, int], ...]
 
 
 class _Routine:
-    """A trace's kernel. It gets an `entrance` once it has been called, if it can have one."""
+    """A trace's kernel. Its first call gives it `shortcuts`, if it can have them."""
 
-    def __init__(self, kernel: Any) -> None:
-        self.kernel = kernel
-        self.entrance: Entrance | None = None
+    def __init__(self, kernel: Any, signature: Signature) -> None:
+        self.kernel, self.signature = kernel, signature
+        self.shortcuts: Shortcuts | None = None
         self.is_new = True
 
 
 class _Plan:
-    """A routine and its `windows`, which are None if it takes the arrays themselves.
+    """A routine and its `windows`, which are None if it takes the arrays themselves."""
 
-    A launch on a queue reads only its arguments' layouts, blocks and addresses, and keeps none. So
-    it is given the same `stand_ins` each time, which are pointed at that launch's arrays. The
-    backlog's lock keeps other threads from them.
-    """
+    __slots__ = ("alone", "is_large", "launch", "routine", "windows")
 
-    __slots__ = ("aims", "routine", "stand_ins", "windows")
-
-    def __init__(self, routine: _Routine, taken: list[windows.Window] | None) -> None:
+    def __init__(self, routine: _Routine, taken: list[Window] | None, is_large: bool) -> None:
         self.routine, self.windows = routine, taken
-        self.stand_ins: list[Any] = []
-        self.aims: list[tuple[Any, int, int]] = []  # a stand-in, its array's number, and its offset
-        for window in taken or ():
-            stand_in = object.__new__(Array)
-            stand_in.layout, stand_in.node, stand_in.lease = window.layout, None, None
-            self.stand_ins.append(stand_in)
-            self.aims.append((stand_in, window.array, window.offset))
+        self.is_large = is_large  # so arrays that share a block need a plan of their own
+        self.launch: Launch | None = None
+        self.alone: Launch | None = None
+        self.take_shortcuts()
+
+    def take_shortcuts(self) -> None:
+        if self.routine.shortcuts is not None:
+            self.launch, self.alone = self.routine.shortcuts.on(self.windows or ())
 
 
 _plans: dict[Key, _Plan] = {}
 _routines: dict[Key, _Routine] = {}
+# By `key_alone`, the launch of one operation on stored arrays, which then needs no trace.
+launches_alone: dict[Key, Launch] = {}
+
+
+def key_alone(node: Node) -> Key:
+    inputs = [x.layout if type(x) is Array else type(x) for x in node.inputs]
+    return node.form, node.layout, node.axes, *inputs
+
+
+def _file[T](table: dict[Key, T], key: Key, value: T) -> T:
+    if len(table) >= _MOST_PLANS:
+        table.clear()
+    table[key] = value
+    return value
 
 
 @lru_cache(maxsize=1024)
@@ -116,94 +129,92 @@ def _constant(node: Node) -> Array | None:
     return None
 
 
-def _routine(
-    trace: Trace, first: Node, loop: windows.Loop, stores: Stores, totals: tuple[int, ...]
-) -> _Routine:
-    key = (*trace.instructions, stores, totals, *loop.outline)
+def _new_plan(
+    trace: Trace, roots: list[Node], inputs: int, written: Shape, *, is_line: bool
+) -> _Plan:
+    """The trace's first `inputs` leaves are read, and those numbered in `written` are targets."""
+    first, arrays = roots[0], trace.leaves[:]
+    stores, totals, fresh = [], [], []
+    for k, node in enumerate(roots):
+        if node.axes is not None:
+            totals.append(trace.nodes[node])
+        elif k < len(written):
+            stores.append((trace.nodes[node], written[k]))
+        else:
+            stores.append((trace.nodes[node], len(arrays)))
+            fresh.append(node.layout.dtype)
+            arrays.append(unbacked(first.layout.backend, fresh[-1], first.shape))
+    if is_line:
+        loop = windows.line(arrays)
+    else:
+        reduced = first.axes if first.axes and len(first.axes) < len(first.shape) else ()
+        loop = windows.arrange(first.shape, reduced, arrays, inputs, written[0] if written else None)
+    key = (*trace.instructions, *loop.outline, tuple(stores), tuple(totals), written, is_line)
     routine = _routines.get(key)
     if routine is None:
         text = kernel_text.write(trace.instructions, loop, stores, totals)
-        if len(_routines) >= _MOST_PLANS:
-            _routines.clear()
-        routine = _routines[key] = _Routine(_kernel(text, first.module))
-    return routine
-
-
-def _remember(key: Key, plan: _Plan) -> _Plan:
-    if len(_plans) >= _MOST_PLANS:
-        _plans.clear()
-    _plans[key] = plan
-    return plan
-
-
-def _line_plan(
-    trace: Trace, first: Node, stores: Stores, totals: tuple[int, ...], inputs: int
-) -> _Plan | None:
-    """The plan for all lengths of a loop along vectors. None if this loop needs windows."""
-    arrays, shape = trace.leaves, first.shape
-    kinds = []
-    for array in arrays:
-        layout = array.layout
-        if layout.shape != shape and layout.shape:
-            return None
-        kinds.append(layout.kind)
-    if shape[0] >= layout.backend.target.tuned_from:
-        if len({array.block for array in arrays}) < len(arrays):  # it may be a stencil
-            return None
-    key = (*trace.instructions, stores, totals, *kinds)
-    plan = _plans.get(key)
-    if plan is None and any(array.ndim for array in arrays[: inputs if totals else None]):
-        routine = _routine(trace, first, windows.line(arrays), stores, totals)
-        return _remember(key, _Plan(routine, None))
-    return plan
-
-
-def _window_plan(
-    key: Key,
-    trace: Trace,
-    first: Node,
-    stores: Stores,
-    totals: tuple[int, ...],
-    inputs: int,
-    targets: Sequence[Array],
-) -> _Plan:
-    """The plan that `key` alone did not find."""
-    arrays, shape = trace.leaves, first.shape
-    if windows.is_large(first.layout, shape):
-        # Which arrays are neighbours matters too. So no large plan is filed under `key` alone.
-        blocks = [array.block for array in arrays]
-        key += tuple(
-            [
-                (blocks.index(block), array.address - block.address, block.size)
-                if blocks.count(block) > 1
-                else None
-                for array, block in zip(arrays, blocks, strict=True)
-            ]
+        signature = Signature(
+            len(trace.leaves), inputs, written, fresh, len(trace.numbers), len(totals)
         )
-        if plan := _plans.get(key):
-            return plan
-    reduced = first.axes if first.axes and len(first.axes) < len(shape) else ()
-    loop = windows.arrange(shape, reduced, arrays, inputs, stores[0][1] if targets else None)
-    return _remember(key, _Plan(_routine(trace, first, loop, stores, totals), loop.windows))
+        routine = _file(_routines, key, _Routine(_kernel(text, first.module), signature))
+    if is_line:
+        return _Plan(routine, None, False)
+    return _Plan(routine, loop.windows, windows.is_large(first.layout, first.shape))
 
 
-def _checked_call(plan: _Plan, trace: Trace) -> Any:
-    """Calls the kernel as a user would, on real views."""
-    arguments = arrays = trace.leaves
+def _share_blocks(arrays: list[Array]) -> bool:
+    return len({array.block for array in arrays}) < len(arrays)
+
+
+def _find(key: Key, trace: Trace, roots: list[Node], inputs: int, written: Shape) -> _Plan:
+    """The plan that `key` alone did not find. It is filed under a longer key if it needs one."""
+    first, arrays = roots[0], trace.leaves
+    shape, is_large = first.shape, windows.is_large(first.layout, first.shape)
+    is_line = False
+    if is_large and _share_blocks(arrays):  # they may be the neighbours of a stencil
+        blocks = [array.block for array in arrays]
+        places = [(a.layout, blocks.index(a.block), a.address - a.block.address) for a in arrays]
+        key += (shape, *places, *[block.size for block in blocks])
+    elif len(shape) == 1 and shape[0] > 1:
+        # A reduction finds its length in what it reads.
+        sized = arrays[: inputs if any(node.axes is not None for node in roots) else None]
+        is_line = all(a.shape in (shape, ()) for a in arrays) and any(a.shape for a in sized)
+        key += () if is_line else (shape, *[a.layout for a in arrays])
+    if plan := _plans.get(key):
+        return plan
+    return _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=is_line))
+
+
+def _checked_call(plan: _Plan, runner: Runner, shape: Shape, trace: Trace) -> list[Array]:
+    """Does what `plan.launch` does, for any runner. It calls the kernel as a user would."""
+    routine, signature = plan.routine, plan.routine.signature
+    fresh = [runner.temporary(dtype, shape) for dtype in signature.fresh]
+    arguments = arrays = trace.leaves + fresh
     if plan.windows is not None:
         arguments = []
         for window in plan.windows:
             array = arrays[window.array]
             address = array.address + window.offset
             arguments.append(Array.over(window.layout, array.block, address, array.lease))
-    routine = plan.routine
     if routine.is_new:
         # A user's defs may take structs, and the interpreter keeps its arguments.
-        is_plain = isinstance(routine.kernel, Kernel)
-        if is_plain and isinstance(arrays[0].layout.backend, CompilingBackend):
-            routine.entrance = entrance(routine.kernel, [*arguments, *trace.numbers])
+        if isinstance(routine.kernel, Kernel) and isinstance(runner.backend, CompilingBackend):
+            if way_in := entrance(routine.kernel, [*arguments, *trace.numbers]):
+                sources = plan.windows and [window.array for window in plan.windows]
+                routine.shortcuts = Shortcuts(way_in, signature, sources, _only(trace, signature))
         routine.is_new = False
-    return routine.kernel(*arguments, *trace.numbers)
+    if plan.launch is None:
+        plan.take_shortcuts()
+    returned = routine.kernel(*arguments, *trace.numbers)
+    totals = returned if signature.totals > 1 else [returned] * signature.totals
+    return [*(arrays[k] for k in signature.written), *fresh, *totals]
+
+
+def _only(trace: Trace, signature: Signature) -> Instruction | None:
+    """The trace's one instruction, if it makes a new array and has no operand twice."""
+    only, *others = trace.instructions
+    is_plain = len(only) == 1 + signature.given + signature.numbers
+    return only if is_plain and not (others or signature.written) else None
 
 
 def run_apart(
@@ -215,6 +226,20 @@ def run_apart(
     return results
 
 
+def _without_kernel(
+    runner: Runner, trace: Trace, root: Node, targets: Sequence[Array]
+) -> Array | None:
+    """A root that is a constant or a copy of one element, if it needs no kernel of its own."""
+    if not trace.leaves:
+        return _constant(root) if root.is_constant and not targets else None
+    for form, *_ in trace.instructions:
+        if form.text != "{0}":
+            return None
+    to = targets[0] if targets else runner.temporary(root.layout.dtype, ())
+    transfer.move(to, trace.leaves[0])
+    return to
+
+
 def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array]) -> list[Array]:
     """Computes the roots, and returns an array over each one's value.
 
@@ -223,55 +248,36 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
     """
     first, arrays = roots[0], trace.leaves
     shape, inputs = first.shape, len(arrays)
-    if inputs < 2 and len(roots) == 1:
-        if not inputs:
-            if not targets and first.is_constant and (constant := _constant(first)) is not None:
-                return [constant]
-        elif not shape and all(form.text == "{0}" for form, *_ in trace.instructions):
-            # A copy of one element needs no new kernel.
-            to = targets[0] if targets else runner.temporary(first.layout.dtype, ())
-            transfer.move(to, arrays[0])
-            return [to]
-    reads, writes = arrays[:], [*targets]
-    stores: Stores = ()
-    totals: tuple[int, ...] = ()
-    for node in roots:
-        if node.axes is not None:
-            totals += (trace.nodes[node],)
-        elif len(stores) < len(targets):
-            stores += ((trace.nodes[node], trace.leaf(targets[len(stores)])),)
-        else:
-            stores += ((trace.nodes[node], len(arrays)),)
-            array = runner.temporary(node.layout.dtype, shape)
-            arrays.append(array)
-            writes.append(array)
-
-    plan = None
-    if len(shape) == 1 and shape[0] > 1:
-        plan = _line_plan(trace, first, stores, totals, inputs)
-    if plan is None:
-        key = (*trace.instructions, shape, first.axes, stores, totals, *[a.layout for a in arrays])
-        plan = _plans.get(key) or _window_plan(key, trace, first, stores, totals, inputs, targets)
-
-    way_in = plan.routine.entrance
-    if way_in is None or runner.queue is not runner:
-        returned = _checked_call(plan, trace)
+    if len(roots) == 1:  # so it is the last instruction
+        if inputs < 2 and not (shape and inputs):
+            if (done := _without_kernel(runner, trace, first, targets)) is not None:
+                return [done]
+        ends: object = first.axes
+        written = (trace.leaf(targets[0]),) if targets else ()
     else:
-        aims = plan.aims
-        try:
-            for stand_in, k, offset in aims:
-                array = arrays[k]
-                stand_in.block, stand_in.address = array.block, array.address + offset
-            arguments: Sequence[Any] = plan.stand_ins or arrays
-            if trace.numbers:
-                arguments = way_in.inputs((), *arguments, *trace.numbers)
-            returned, causes = runner.using(reads, writes, way_in.program, (runner, *arguments))
-        finally:
-            for stand_in in plan.stand_ins:
-                stand_in.block = None  # a block keeps another library's array alive
-        if totals:
-            returned = device_results(way_in.kernel, runner, (), returned, causes)
-    if not totals:
-        return writes
-    reductions, stored = iter(returned if len(totals) > 1 else (returned,)), iter(writes)
-    return [next(stored if node.axes is None else reductions) for node in roots]
+        ends = tuple([(trace.nodes[node], node.axes) for node in roots])
+        written = tuple(map(trace.leaf, targets))
+    if len(shape) == 1 and shape[0] > 1:
+        layouts = [a.layout.kind if a.layout.shape == shape else a.layout for a in arrays]
+        key = (*trace.instructions, ends, written, *layouts)
+        plan = _plans.get(key)
+        if shape[0] >= runner.backend.target.tuned_from and _share_blocks(arrays):
+            plan = None
+    else:
+        key = (*trace.instructions, ends, written, shape, *[a.layout for a in arrays])
+        plan = _plans.get(key)
+    if plan is None or (plan.is_large and _share_blocks(arrays)):
+        plan = _find(key, trace, roots, inputs, written)
+
+    if plan.launch is None or runner.queue is not runner:
+        results = _checked_call(plan, runner, shape, trace)
+    else:
+        results = plan.launch(runner, shape, arrays, trace.numbers)
+        if plan.alone is not None and first.weight == 1 and Node not in map(type, first.inputs):
+            if not (plan.is_large and _share_blocks(arrays)):  # its windows suit any addresses
+                _file(launches_alone, key_alone(first), plan.alone)
+    if len(roots) == 1:
+        return results
+    count = len(roots) - plan.routine.signature.totals
+    stored, totals = iter(results[:count]), iter(results[count:])
+    return [next(stored if node.axes is None else totals) for node in roots]

@@ -48,7 +48,7 @@ class Loop:
     @property
     def outline(self) -> tuple[object, ...]:
         """All that the kernel's text and its check of the arguments depend on."""
-        windows = [(window.layout.kind, window.axes, window.halo) for window in self.windows]
+        windows = [(w.array, w.layout.kind, w.axes, w.halo) for w in self.windows]
         return self.rank, self.reduced, *windows, *self.places
 
 
