@@ -13,6 +13,7 @@ if _TYPE_CHECKING:
         OutOfMemoryError,
         SanitizerError,
     )
+    from .runtime.arrays.downloads import no_transfers
     from .runtime.arrays.profiling import profile
     from .runtime.arrays.recording import Graph, record
     from .runtime.arrays.streams import Event, Stream
@@ -21,6 +22,7 @@ if _TYPE_CHECKING:
     from .runtime.core.backend import Device
     from .runtime.creation import asarray, copy, empty, from_dlpack, full, pinned_empty, zeros
     from .runtime.device import device, devices
+    from .runtime.elements import to_numpy
     from .runtime.lazy.pending import eval
     from .runtime.module import Module, compile, load
     from .runtime.regions import Domain
@@ -33,6 +35,8 @@ else:
         "runtime.core.backend": "Device",
         "runtime.creation": "asarray copy empty from_dlpack full pinned_empty zeros",
         "runtime.device": "device devices",
+        "runtime.elements": "to_numpy",
+        "runtime.arrays.downloads": "no_transfers",
         "runtime.arrays.recording": "Graph record",
         "runtime.calls.kernel": "Kernel",
         "runtime.lazy.pending": "eval",
@@ -86,8 +90,10 @@ __all__ = [
     "from_dlpack",
     "full",
     "load",
+    "no_transfers",
     "pinned_empty",
     "profile",
     "record",
+    "to_numpy",
     "zeros",
 ]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..runtime import creation
+from ..runtime import creation, nested
 from ..runtime.core.array import Array
 from ..runtime.core.backend import Backend
 from ..runtime.core.layout import Shape
@@ -32,15 +32,6 @@ def _chosen(dtype: Any, kind: str, backend: Backend, what: str) -> DType:
     return _dtypes.default(kind, backend) if dtype is None else _dtypes.as_dtype(dtype, what)
 
 
-def _nested_arrays(obj: Any) -> list[Array]:
-    """The gk.Arrays in nested lists. To stay cheap, it reads only the first item of a long list."""
-    if isinstance(obj, Array):
-        return [obj]
-    if not isinstance(obj, list | tuple):
-        return []
-    return [x for item in (obj if len(obj) <= 16 else obj[:1]) for x in _nested_arrays(item)]
-
-
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: DeviceLike = None, copy: bool | None = None
 ) -> Array:
@@ -55,8 +46,8 @@ def asarray(
     elif isinstance(obj, bool | int | float | complex | list | tuple | range):
         if copy is False:
             raise ValueError(f"copy=False was given, but a {type(obj).__name__} must be copied")
-        if device is None and (inside := _nested_arrays(obj)):
-            device = inside[0].device
+        if nested.first_array(obj) is not None:
+            return creation.asarray(obj, dtype, device=device)
         backend, host = backend_for(device), creation.host_array(obj, dtype)
         if dtype is None and not _dtypes.supports(backend, host.dtype):
             host = host.astype(_dtypes.default(host.dtype.kind, backend))

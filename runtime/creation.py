@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.types import BOOL, Struct, Type, is_integer
-from . import dtypes, values
+from . import dtypes, nested, values
 from .arrays import exchange, transfer
 from .arrays.streams import Event
 from .core import pytorch, scope, views
@@ -24,6 +24,7 @@ from .lazy.pending import backlog, pending_layout
 from .structs import StructValue
 
 _MOST_AXES = 64  # NumPy's limit
+_MOST_HOST_PARTS = 8  # of a nested sequence that are sent one by one
 
 _SINGLE = (int, float, complex, np.generic, StructValue, dict)
 # By a dtype and a number's class, the conversions that need no help from NumPy.
@@ -98,6 +99,36 @@ def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> A
     return transfer.share(backend, host)
 
 
+def _from_nested(obj: Any, dtype: Any, device: DeviceLike) -> Array:
+    """Joins nested sequences of arrays and numbers on the device. The dtype is as in NumPy."""
+    backend, shape = backend_for(device), nested.shape_of(obj)
+    on_device, on_host = [], []
+    for index, item in nested.parts(obj):
+        if isinstance(item, Array):
+            on_device.append((index, item))
+        elif (host := host_array(item, dtype)).size or host is item:  # `[]` has no dtype
+            on_host.append((index, host))
+    if dtype is None:
+        held = {item.dtype for _, item in on_device}
+        dtype = np.result_type(*held, *{item.dtype for _, item in on_host})
+        if not backend.target.f64 and dtype not in held:
+            dtype = {"d": np.float32, "D": np.complex64}.get(dtype.char, dtype)
+    out = empty(shape, dtype, device=backend.device)
+    if len(on_host) > _MOST_HOST_PARTS:
+        host = np.zeros(shape, out.dtype)
+        for index, item in on_host:
+            host[index] = item
+        transfer.upload(out, host)
+    else:
+        for index, item in on_host:
+            assign(out[*index, ...], item.astype(out.dtype)[()])
+    for index, item in on_device:
+        if item.device is not out.device or item.dtype != out.dtype:
+            item = asarray(item, out.dtype, device=out.device)
+        assign(out[*index, ...], item)
+    return out
+
+
 def asarray(
     obj: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None
 ) -> Array:
@@ -110,6 +141,8 @@ def asarray(
         pytorch.require_plain(obj)
     source = obj if isinstance(obj, Array) else exchange.adopt(obj)
     if source is None:
+        if copy is not False and (first := nested.first_array(obj)) is not None:
+            return _from_nested(obj, dtype, first.device if device is None else device)
         source = np.asarray(obj, copy=False) if copy is False else host_array(obj, dtype)
     if not isinstance(source, Array):
         return _from_host(source, dtype, backend_for(device), copy)
@@ -229,7 +262,12 @@ def assign(to: Array, value: Any) -> None:
         transfer.fill(to, element_bytes(ours.dtype, value))
         return
     source = exchange.adopt(value)
-    if source is None:
+    if source is None and nested.first_array(value) is not None:
+        for _, item in nested.parts(value):  # each must be one that could be assigned alone
+            given = item if isinstance(item, Array) else _elements(to.dtype, item)
+            require_convertible(given.dtype, to.dtype)
+        source = _from_nested(value, to.dtype, to.device)
+    elif source is None:
         source = _elements(to.dtype, value)
     require_convertible(source.dtype, to.dtype)
     if not isinstance(source, Array):
@@ -264,7 +302,8 @@ def copy(dst: Any, src: Any, wait: bool = True) -> Event | None:
             if scope.recording():
                 return None
         else:
-            transfer.upload(to, np.asarray(source), snapshot=False)
+            host = transfer.to_numpy(source) if isinstance(source, Array) else source
+            transfer.upload(to, host, snapshot=False)
     elif isinstance(source, Array):
         backend = source.layout.backend
         transfer.download(to, source, wait=wait)

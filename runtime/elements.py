@@ -11,11 +11,12 @@ from functools import lru_cache
 from typing import Any
 
 from . import creation
-from .arrays import transfer
+from .arrays import downloads, transfer
 from .arrays.recording import Recorder
 from .core import scope
 from .core.array import Array
 from .core.layout import Kind, Layout, dense, intern, pending_form
+from .core.queue import Host
 from .lazy.nodes import Form, conversion
 from .lazy.pending import backlog
 
@@ -37,7 +38,7 @@ def value_of(view: Array) -> Array:
     return element
 
 
-def download[T](array: Array, read: Callable[[Array], T]) -> T:
+def _download[T](array: Array, read: Callable[[Array], T]) -> T:
     """`read(array)`, which gives its value on the host. A pending element is read where it lies."""
     node = array.node
     for view in node.inputs[:1] if node is not None and not node.layout.writable else ():
@@ -49,7 +50,19 @@ def download[T](array: Array, read: Callable[[Array], T]) -> T:
 
 
 def item(array: Array) -> Any:
-    return download(array, transfer.read_item)
+    return _download(array, transfer.read_item)
+
+
+def to_numpy(x: Array, /) -> Host:
+    """Waits, and gives a copy of the array on the host. It works inside `gk.no_transfers()` too."""
+    if not isinstance(x, Array):
+        raise TypeError(f"gk.to_numpy takes a gk.Array, not {type(x).__name__}")
+    return _download(x, transfer.to_numpy)
+
+
+def implicitly_to_numpy(array: Array) -> Host:
+    downloads.allow_implicit(array)
+    return to_numpy(array)
 
 
 def writable(element: Array) -> Array:

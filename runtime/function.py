@@ -16,6 +16,7 @@ from ..dsl.ir import walk
 from ..dsl.signature import Argument, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
 from ..dsl.types import Scalar, Struct, Type
 from . import creation, dtypes, values
+from .arrays import transfer
 from .calls import binding
 from .calls.compiled import State
 from .core import views
@@ -104,7 +105,7 @@ class Function(binding.Definition):
             self._urgent[arguments] = _cannot_wait(typed)
         if apart or self._urgent[arguments]:
             result.stored()
-        return result if on_device else np.asarray(result)[()]
+        return result if on_device else transfer.to_numpy(result)[()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._state.module, self.__name__)

@@ -115,7 +115,8 @@ def destination(out: Any, shape: Shape, dtype: DType) -> AnyArray:
 
 
 def store(to: AnyArray, result: Any) -> None:
-    to[...] = result if isinstance(to, Array) else np.asarray(result)
+    is_download = isinstance(result, Array) and not isinstance(to, Array)
+    to[...] = transfer.to_numpy(result) if is_download else result
 
 
 def deliver(make: Callable[[], Any], out: Any, shape: Shape, dtype: DType) -> Any:

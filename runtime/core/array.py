@@ -211,7 +211,7 @@ class Array(Methods):
         return format(self.item(), spec) if spec and not self.shape else format(str(self), spec)
 
     def __str__(self) -> str:
-        return str(np.asarray(self))
+        return str(self._on_host())
 
     def __repr__(self) -> str:
         # Without the values: debuggers and tracebacks call this, and it must not wait or raise.

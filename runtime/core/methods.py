@@ -220,17 +220,17 @@ class Methods(Operators):
 
     def tolist(self: Array) -> Any:
         """Waits, and gives the elements as nested lists of Python values."""
-        return self.__array__().tolist()
+        return self._on_host().tolist()
 
     def tobytes(self: Array, order: Any = "C") -> bytes:
         """Waits, and gives the elements' bytes."""
-        return self.__array__().tobytes(order)
+        return self._on_host().tobytes(order)
 
     def __round__(self: Array, ndigits: int | None = None) -> Any:
         """Waits, and rounds a single number as NumPy's scalars do."""
         if self.shape:
             raise TypeError("round takes a single number; for an array, use its method round")
-        return round(self.__array__()[()], ndigits)
+        return round(self._on_host()[()], ndigits)
 
     def __divmod__(self: Array, other: Any, /) -> tuple[Array, Array]:
         return self // other, self % other

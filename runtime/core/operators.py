@@ -184,6 +184,11 @@ class Operators:
             raise ValueError(f"an array of shape {self.shape} is not one value")
         return _elements().item(self)
 
+    def _on_host(self: Array) -> np.ndarray[Any, Any]:
+        """A download that the user asked for, so `gk.no_transfers` allows it."""
+        host: np.ndarray[Any, Any] = _elements().to_numpy(self)
+        return host
+
     def _is_rebound(self: Array) -> bool:
         """Whether `x += y` means `x = x + y`, as for NumPy's scalars.
 
@@ -192,11 +197,9 @@ class Operators:
         return self.is_scalar and not _elements().predates_recording(self)
 
     def __array__(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        from ..arrays.transfer import to_numpy
-
         if copy is False:
             raise ValueError("a gk.Array becomes a NumPy array by a copy; np.from_dlpack shares")
-        result: np.ndarray[Any, Any] = _elements().download(self, to_numpy)
+        result: np.ndarray[Any, Any] = _elements().implicitly_to_numpy(self)
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def __reduce__(self: Array) -> tuple[Any, ...]:

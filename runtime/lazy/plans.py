@@ -148,7 +148,9 @@ def _new_plan(
         loop = windows.line(arrays)
     else:
         reduced = first.axes if first.axes and len(first.axes) < len(first.shape) else ()
-        loop = windows.arrange(first.shape, reduced, arrays, inputs, written[0] if written else None)
+        loop = windows.arrange(
+            first.shape, reduced, arrays, inputs, written[0] if written else None
+        )
     key = (*trace.instructions, *loop.outline, tuple(stores), tuple(totals), written, is_line)
     routine = _routines.get(key)
     if routine is None:
@@ -200,7 +202,7 @@ def _checked_call(plan: _Plan, runner: Runner, shape: Shape, trace: Trace) -> li
         # A user's defs may take structs, and the interpreter keeps its arguments.
         if isinstance(routine.kernel, Kernel) and isinstance(runner.backend, CompilingBackend):
             if way_in := entrance(routine.kernel, [*arguments, *trace.numbers]):
-                sources = plan.windows and [window.array for window in plan.windows]
+                sources = [window.array for window in plan.windows or ()]
                 routine.shortcuts = Shortcuts(way_in, signature, sources, _only(trace, signature))
         routine.is_new = False
     if plan.launch is None:
@@ -253,7 +255,7 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
             if (done := _without_kernel(runner, trace, first, targets)) is not None:
                 return [done]
         ends: object = first.axes
-        written = (trace.leaf(targets[0]),) if targets else ()
+        written: Shape = (trace.leaf(targets[0]),) if targets else ()
     else:
         ends = tuple([(trace.nodes[node], node.axes) for node in roots])
         written = tuple(map(trace.leaf, targets))

@@ -47,13 +47,13 @@ class Signature:
 
 
 class Shortcuts:
-    """The code for one kernel. `sources` has each window's array, or is None with no windows."""
+    """The code for one kernel. `sources` has each window's array, if it takes windows."""
 
     def __init__(
         self,
         entrance: Entrance,
         signature: Signature,
-        sources: Sequence[int] | None,
+        sources: Sequence[int],
         only: Instruction | None,
     ) -> None:
         source = Source()
@@ -62,7 +62,7 @@ class Shortcuts:
         given, fresh = arrays[: signature.given], arrays[signature.given :]
         numbers = [f"s{k}" for k in range(signature.numbers)]
         writes = [arrays[k] for k in signature.written] + fresh
-        stand_ins = [f"w{k}" for k in range(len(sources or ()))]
+        stand_ins = [f"w{k}" for k in range(len(sources))]
         arguments = ", ".join([*(stand_ins or arrays), *numbers])
         if numbers:
             arguments = f"*{bind(entrance.inputs)}((), {arguments})"

@@ -82,7 +82,7 @@ class Events:
                 if len(rows) > _DEVICE_PIECE:
                     rows = rows[start : start + _DEVICE_PIECE]
                 load("psf")._find_bad(rows, name != "radius", firsts[k : k + 1])
-            for (name, start), first in zip(pieces, np.asarray(firsts).tolist(), strict=True):
+            for (name, start), first in zip(pieces, firsts.tolist(), strict=True):
                 found.append((start + first if first < _DEVICE_PIECE else self.count, name))
         for name, values in self.columns.items():
             if isinstance(values, np.ndarray):
