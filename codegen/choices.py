@@ -24,6 +24,7 @@ class Choices:
     short_nest: int = 16  # the most iterations of an inner parallel loop that one thread takes
     written_out_nodes: int = 6000  # the most code that unrolling may write out in one site
     copied_nodes: int = 2500  # the largest loop that gets a second copy, for its checks
+    narrows_conversions: bool = True  # whether a loop gets a 32-bit path for `a[int(x)]`
 
     # Threads in a group, on a GPU. Each is rounded to a power of two.
     threads: int = 256  # the usual number

@@ -28,7 +28,10 @@ from .lowering.facts import Facts
 from .lowering.invariants import verify_site
 from .lowering.prove import prove
 from .middle import checks
+from .middle.conversions import narrow_conversions
+from .middle.counters import hoist_counters
 from .middle.registers import keep_in_registers
+from .middle.runaways import cap_counts
 from .middle.specialise import specialise
 from .middle.unroll import unroll
 from .middle.views import copy_small_views
@@ -81,8 +84,8 @@ def lower_into(
     _size_up(context, body, bytewise)
     body = unroll(context, copy_small_views(context, body))
     _finish(context, "unroll", body, after)
-    body = offsets.join_unravelled(context, body)
-    body = _prove(context, body)
+    body = narrow_conversions(context, offsets.join_unravelled(context, body))
+    body = _prove(context, cap_counts(context, body))
     _finish(context, "prove", body, after)
     body = scatters.make_plain(
         body, context.site.overlapping, lambda slope: _is_nonzero(context, slope)
@@ -234,7 +237,7 @@ def _schedule(
 
 def _polish(context: Context, body: ir.Block) -> ir.Block:
     """The passes that need to see all that one thread does."""
-    new = checks.share_checks(checks.hoist_ranges(context, body))
+    new = checks.share_checks(hoist_counters(context, checks.hoist_ranges(context, body)))
     if context.target.schedule == "gpu":
         new = checks.defer_reports(context, wide.widen(context, new))
     return clean(new) if new != body else body

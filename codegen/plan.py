@@ -200,7 +200,8 @@ class Variant:
     failures: tuple[ir.Failure, ...] = ()
     prints: bool = False
     notes: tuple[str, ...] = ()
-    pinned: Mapping[ir.Expr, int] = field(default_factory=dict)  # the sizes that are constants
+    # The small sizes and strides of the launch that it was made for: see `Facts.meet`.
+    pinned: Mapping[ir.Expr, int] = field(default_factory=dict)
     alternatives: tuple[Choices, ...] = ()  # other choices that are worth a trial
 
 

@@ -269,7 +269,9 @@ class Arithmetic:
                 f'"={"l" if to.bits == 64 else "r"}"(r) : "{"d" if source is F64 else "f"}"(a)'
             )
             convert = f'asm("cvt.rzi.{kind}.{source.name} %0, %1;" : {operands});'
-            return f"{c_type} r;\n{convert}\nreturn a != a ? 0 : r;"
+            # The instruction turns NaN into 0 only if neither type has 64 bits.
+            result = "a != a ? 0 : r" if 64 in (source.bits, to.bits) else "r"
+            return f"{c_type} r;\n{convert}\nreturn {result};"
         low, high = (self.unit.number(to, limit) for limit in to.limits)
         floor, ceiling = (
             self.unit.number(source, float(n)) for n in (to.limits[0], to.limits[1] + 1)

@@ -97,7 +97,10 @@ def _merged(context: Context, nest: ir.Nest, k: int) -> ir.Nest | None:
     # An i32 that holds the inner index need not hold the merged one.
     if not context.small and any(node.type is I32 for node in walk.find(linear, ir.Op)):
         return None
-    if not context.facts.ask_all(tests):
+    # A sequential loop's length may be what decides it, as with a filter that is one element wide.
+    if not (
+        context.facts.hope(*tests) if walk.holds(nest, ir.For) else context.facts.ask_all(tests)
+    ):
         return None
     count = context.facts.param("count", low.mul(outer.count, inner.count))
     body = (ir.Let(outer.var, low.to(0, type)), *nest.body)

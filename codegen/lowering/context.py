@@ -63,6 +63,11 @@ class Context:
     # Arrays whose loads the C compiler must not move past a barrier, as it may if they are
     # `restrict`.
     fenced: set[Memory] = field(default_factory=set)
+    # A schedule's arrays in shared memory, where a barrier stands between each write and any read.
+    staged: set[Memory] = field(default_factory=set)
+    # The arrays of which every iteration reads the same elements, such as a filter. Wide loads gain
+    # little there, so a general variant does not ask how they are aligned.
+    common: set[ir.Buffer] = field(default_factory=set)
     alternatives: list[Choices] = field(default_factory=list)
 
     @property

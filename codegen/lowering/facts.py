@@ -10,12 +10,14 @@ The guard is then `stride == 4 and not n % 4 == 0`. Any launch that passes the g
 given the same answers, and so the same source. A launch that fails it gets another variant.
 
 Each question may double the number of variants, so a pass should ask few. When it needs a value and
-not a decision, it calls `param`, and the host passes the value as an argument.
+not a decision, it calls `param`, and the host passes the value as an argument. When "no" is always
+right and costs little, it calls `hope`: a site that keeps meeting new sizes then gets a general
+variant, which answers no to all such questions and leaves them out of its guard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,10 +26,10 @@ from ...dsl.ir import build, walk
 from ...dsl.types import BOOL, I64, Scalar, is_integer
 from ..plan import BufferSample, Misalignment, Offset, Sample
 
-# A site has variants for this many values of one size, and this many combinations of sizes. After
-# that, one general variant serves all other values.
-_MOST_VALUES = 3
-_MOST_PINNED = 8
+# A site has variants for this many combinations of small sizes. Then it stops pinning new ones.
+_MOST_PINNED = 3
+# A site whose loops take their lengths from arguments has this many variants before a general one.
+_MOST_PARTICULAR = 2
 
 
 def evaluate(
@@ -65,6 +67,7 @@ class Facts:
         self._named: dict[ir.Expr, ir.Var] = {}
         self.params: dict[ir.Var, ir.Expr] = {}
         self.pinned: dict[ir.Expr, int] = {}
+        self.is_general = False
 
     @property
     def guard(self) -> tuple[ir.Expr, ...]:
@@ -111,6 +114,11 @@ class Facts:
         """
         return self.ask(build.balanced("and", conditions, build.TRUE))
 
+    def hope(self, *conditions: ir.Expr) -> bool:
+        """As `ask_all`, for a caller whose code for "no" is right even if the conditions hold."""
+        question = build.balanced("and", list(conditions), build.TRUE)
+        return self.on_host(question) == build.TRUE if self.is_general else self.ask(question)
+
     def at_most(self, value: ir.Expr, limit: int) -> bool:
         return self.ask(build.op("le", build.cast(value, I64), limit))
 
@@ -124,12 +132,28 @@ class Facts:
         least, most = max(-limit, value.type.limits[0]), min(limit, value.type.limits[1])
         return build.op("and", build.op("ge", value, least), build.op("le", value, most))
 
-    def may_pin(self, value: ir.Expr) -> bool:
-        """Whether earlier variants leave room for one more that is made for one `value` alone."""
-        earlier = self._sample.pinned
-        seen = {pins[value] for pins in earlier if value in pins}
-        distinct = {frozenset(pins.items()) for pins in earlier if pins}
-        return len(seen) < _MOST_VALUES and len(distinct) < _MOST_PINNED
+    def meet(self, sizes: Iterable[ir.Var], most: int) -> list[ir.Var]:
+        """Notes the sizes that set the lengths of loops and arrays. Gives those that may be pinned.
+
+        They all may until the site has met a few combinations of them, in which values above `most`
+        count as one. After that, only those combinations may, and a size that has never changed.
+        """
+        now = {size: min(self._sample.scalars[size], most + 1) for size in sizes}
+        met = [tuple(map(earlier.get, now)) for earlier in self._sample.pinned]
+        self.pinned.update(now.items())
+        has_room, is_new = len(set(met)) < _MOST_PINNED, tuple(now.values()) not in met
+        small = [size for size in now if now[size] <= most]
+        self.is_general = len(met) >= _MOST_PARTICULAR and not (has_room and is_new and small)
+        if has_room:
+            return list(now)
+        return [size for size in small if not is_new or self._values(size) == {now[size]}]
+
+    def _values(self, size: ir.Expr) -> set[int]:
+        return {earlier[size] for earlier in self._sample.pinned if size in earlier}
+
+    def may_pin(self, stride: ir.Expr) -> bool:
+        """Whether earlier variants leave room for one more that is made for one `stride` alone."""
+        return len(self._values(stride)) < _MOST_PINNED
 
     def pin(self, value: ir.Expr) -> ir.Const:
         """The host's `value` as a constant. The variant is then for that value alone."""

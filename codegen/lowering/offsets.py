@@ -87,7 +87,10 @@ def host_layout(
     strides: list[low.Index] = []
     for axis in reversed(range(buffer.rank)):
         stride = ir.Stride(I64, buffer, axis)
-        if not bytewise and facts.ask(build.op("eq", stride, unit)):
+        # A second axis has such a stride only if the first is one element long.
+        if not bytewise and (facts.hope if 1 in strides else facts.ask)(
+            build.op("eq", stride, unit)
+        ):
             strides.append(1)
         elif not bytewise and _is_short_row(context, buffer, axis, body):
             strides.append(facts.pin(stride).value // unit)

@@ -464,6 +464,9 @@ class _Prover:
         with self.ranges.scope():
             self.ranges.assume(b - _LONG_PERIOD)
             usual = all(proves(side, ask=False) for side in near)
+        # A value with no such term may still be known only through another size, as `n // 2`.
+        if not usual and not any(map(self.facts.is_host, a.atoms)):
+            usual = proves(a + _LONG_PERIOD, ask=False) and proves(b + _LONG_PERIOD - a)
         if not usual or not all(map(proves, near)):
             return None
         new = value

@@ -19,7 +19,6 @@ A check is `test or report(...)`. Three rules apply, in this order:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -34,31 +33,20 @@ from .. import low
 from ..common.footprint import Effects, can_report, escapes, prints
 from ..common.simplify import clean, map_blocks, map_own, prune
 from ..lowering.context import Context
-from .values import Lets, certain_length, is_failure_test, map_certain, outside
+from .values import (
+    Lets,
+    certain_length,
+    conjuncts,
+    is_collective,
+    is_failure_test,
+    map_certain,
+    outside,
+    test_of,
+    unchecked,
+)
 
 _FEWEST_TURNS = 8  # that are worth a second copy of a loop
 _FEWEST_LOADS = 3  # checked ones that are worth a replay; a load in a loop counts as this many
-
-
-def _test_of(node: object) -> ir.Expr | None:
-    """The test, if `node` is a check."""
-    if isinstance(node, ir.Select) and node.then == build.TRUE:
-        return node.condition if type(node.otherwise) is low.Report else None
-    return None
-
-
-def _parts(test: ir.Expr) -> Iterator[ir.Expr]:
-    """The operands of a chain of `and`s."""
-    if isinstance(test, ir.Select) and test.otherwise == build.FALSE:
-        yield from _parts(test.condition)
-        yield from _parts(test.then)
-    else:
-        yield test
-
-
-def _is_collective(tree: object) -> bool:
-    """Whether all the threads of a group must run `tree` together."""
-    return walk.holds(tree, low.Barrier, low.Shuffle, low.SetFailed)
 
 
 # Ranges
@@ -91,16 +79,24 @@ def hoist_ranges(context: Context, body: ir.Block) -> ir.Block:
 
         named = replace(loop, start=name(loop.start, "start"), stop=name(loop.stop, "stop"))
         ends = _Ends(named, mutable)
-        small = walk.size(loop) <= context.choices.copied_nodes and not _is_collective(loop)
+        small = walk.size(loop) <= context.choices.copied_nodes and not is_collective(loop)
         fast = ends.unchecked(named, ()) if small else named
         if not ends.tests or ends.turns < _FEWEST_TURNS:
             return (map_blocks(loop, visit),)
         context.notes.append(f"the range of `{loop.var.name}` is checked once, before its loop")
-        slow = _rolled((named,))
+        slow = _rolled((_ending_on_failure(named),))
         condition = build.all_of([*ends.runs, *ends.tests])
         return (*lets, ir.If(condition, (map_blocks(fast, visit),), slow, span=loop.span))
 
     return visit(body)
+
+
+def _ending_on_failure(loop: ir.For) -> ir.For:
+    """A range that has failed its test may come from corrupt data, and have 2^31 turns."""
+    if _turns(loop) < math.inf or any(map(is_failure_test, loop.body)):
+        return loop
+    label = loop.label or ir.Label()
+    return replace(loop, label=label, body=(ir.If(low.FAILED, (ir.Break(label),)), *loop.body))
 
 
 def _rolled(block: ir.Block) -> ir.Block:
@@ -146,9 +142,9 @@ class _Ends:
         around = (*around, replace(loop, start=start, stop=stop))
 
         def change(node: Any) -> Any:
-            if (test := _test_of(node)) is None:
+            if (test := test_of(node)) is None:
                 return node
-            left = [part for part in _parts(test) if not self._take(part, around)]
+            left = [part for part in conjuncts(test) if not self._take(part, around)]
             return build.select(build.all_of(left), build.TRUE, node.otherwise)
 
         length, body = certain_length(loop.body), []
@@ -195,12 +191,12 @@ def share_checks(body: ir.Block) -> ir.Block:
     lets = Lets(body)
 
     def key(node: object) -> frozenset[object] | None:
-        test = _test_of(node)
+        test = test_of(node)
         if test is None or not lets.is_steady(test):
             return None
         return frozenset(
             (part.name, *map(lets.poly, part.args)) if isinstance(part, ir.Op) else part
-            for part in _parts(test)
+            for part in conjuncts(test)
         )
 
     def visit(block: ir.Block, outer: dict[object, ir.Var]) -> ir.Block:
@@ -220,7 +216,7 @@ def share_checks(body: ir.Block) -> ir.Block:
         for stmt in block:
             if walk.holds(stmt, low.Report):
                 # A check that cannot be named might have to report before one that can.
-                checks = (n for n in walk.walk(header(stmt)) if _test_of(n))
+                checks = (n for n in walk.walk(header(stmt)) if test_of(n))
                 new = map_certain(stmt, name) if all(map(key, checks)) else stmt
                 new = map_own(new, lambda part: walk.rewrite(part, reuse))
                 lets.see(stmt)
@@ -241,13 +237,13 @@ def share_checks(body: ir.Block) -> ir.Block:
 def defer_reports(context: Context, body: ir.Block) -> ir.Block:
     if context.target.schedule != "gpu" or not context.tuned or not walk.holds(body, low.Report):
         return body
-    writes = Effects.of(body).writes
+    writes = Effects.of(body).writes - context.staged
     changing = {m.family for m in writes if isinstance(m, low.Memory) and m.space != "private"}
 
     def is_replayable(stmt: ir.Stmt) -> bool:
         helpers = [function.body for function in walk.functions(stmt)]
         quiet = not can_report(helpers) and not prints(helpers)
-        return quiet and not (_is_collective(stmt) or escapes(stmt) or walk.holds(stmt, low.Point))
+        return quiet and not (is_collective(stmt) or escapes(stmt) or walk.holds(stmt, low.Point))
 
     def visit(block: ir.Block) -> ir.Block:
         out: list[ir.Stmt] = []
@@ -310,23 +306,14 @@ def _stripped(node: Any, own: set[ir.Var | ir.Buffer]) -> Any:
     effects = isinstance(node, ir.Print | ir.Atomic | low.Evaluate)
     if effects or not own.issuperset(Effects.of(node).writes):
         return _only_checks(node)
-    return (*_only_checks(node), _unchecked(node))
-
-
-def _unchecked(node: Any) -> Any:
-    def change(part: Any) -> Any:
-        return _test_of(part) or part
-
-    return walk.rewrite(
-        walk.rewrite(node, change), lambda n: build.FALSE if type(n) is low.Report else n
-    )
+    return (*_only_checks(node), unchecked(node))
 
 
 def _only_checks(node: ir.Node) -> ir.Block:
     """Statements that make the reports which evaluating `node` would make, in the same order."""
     if not walk.holds(node, low.Report):
         return ()
-    if isinstance(node, ir.Expr) and (_test_of(node) or type(node) is low.Report):
+    if isinstance(node, ir.Expr) and (test_of(node) or type(node) is low.Report):
         return (low.Evaluate(node),)
     first: ir.Expr | None
     if isinstance(node, ir.Select):
@@ -335,4 +322,4 @@ def _only_checks(node: ir.Node) -> ir.Block:
         arms = _only_checks(replace(node, guard=None)), ()  # type: ignore[type-var]
     else:
         return tuple(stmt for child in walk.children(node) for stmt in _only_checks(child))
-    return (*_only_checks(first), *prune((ir.If(_unchecked(first), *arms),)))
+    return (*_only_checks(first), *prune((ir.If(unchecked(first), *arms),)))

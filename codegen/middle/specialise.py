@@ -4,7 +4,7 @@
         s += u[i + a] * f[a]   ->       s += u[i + a] * f[a]       # the guard gains r == 7
 
 A loop of constant length can be unrolled, and an array of constant size can live in registers.
-Each value costs a variant, so `Facts.pin` stops giving values for a size that keeps changing.
+Each value costs a variant, so after a few of them `Facts.meet` allows no more.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 
 from ...dsl import ir
 from ...dsl.ir import walk
+from ...dsl.ir.effects import accesses
 from ...dsl.ir.poly import Poly
 from ...dsl.types import I64, is_integer
 from .. import low
@@ -30,8 +31,11 @@ def specialise(context: Context, body: ir.Block) -> ir.Block:
         return body
     new = _decide_branches(context, body)
     lengths = list(_lengths(context, inner_nests(new)[0]))
-    if lengths and is_busy(context, nests[0]):
-        new = walk.substitute(new, _pinned(context, lengths))
+    if sizes := [scalar for length in lengths for scalar in _scalars(length)]:
+        allowed = context.facts.meet(sizes, context.choices.small_size)
+        context.common = _common(inner_nests(new)[0])
+        if allowed and is_busy(context, nests[0]):
+            new = walk.substitute(new, _pinned(context, lengths, set(allowed)))
     return body if new is body else simplify(new)
 
 
@@ -80,13 +84,28 @@ def _lengths(context: Context, nest: ir.Nest) -> Iterator[Poly]:
                 yield length
 
 
-def _pinned(context: Context, lengths: list[Poly]) -> dict[ir.Var, ir.Expr]:
+def _common(nest: ir.Nest) -> set[ir.Buffer]:
+    """The arrays whose subscripts depend on no parallel loop's index."""
+    moving: set[ir.Node] = {axis.var for axis in walk.find(nest, ir.Axis)}
+    for let in walk.find(nest, ir.Let):
+        if not moving.isdisjoint(walk.names(let.value)):
+            moving.add(let.var)
+    touches = list(accesses(nest))
+    own = {a.buffer for a in touches if not moving.isdisjoint(walk.names(a.index))}
+    return {a.buffer for a in touches} - own
+
+
+def _scalars(length: Poly) -> list[ir.Var]:
+    return [var for var in walk.find(length.atoms, ir.Var) if is_integer(var.type)]
+
+
+def _pinned(context: Context, lengths: list[Poly], allowed: set[ir.Var]) -> dict[ir.Var, ir.Expr]:
     """A constant for each scalar behind a short length."""
     facts, most = context.facts, context.choices.small_size
     values: dict[ir.Var, ir.Expr] = {}
     for length in dict.fromkeys(lengths):
-        scalars = [v for v in walk.find(length.atoms, ir.Var) if is_integer(v.type)]
-        if not all(map(facts.may_pin, scalars)):
+        scalars = _scalars(length)
+        if not allowed.issuperset(scalars):
             continue
         tests = [low.compare("ge", length.expr(), 1), low.compare("le", length.expr(), most)]
         # In `range(start, stop)`, the length may be short though the two ends are anything.

@@ -74,6 +74,38 @@ def is_failure_test(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.If) and stmt.condition == low.FAILED
 
 
+def test_of(node: object) -> ir.Expr | None:
+    """The test, if `node` is a check."""
+    if isinstance(node, ir.Select) and node.then == build.TRUE:
+        return node.condition if type(node.otherwise) is low.Report else None
+    return None
+
+
+def conjuncts(test: ir.Expr) -> Iterator[ir.Expr]:
+    """The operands of a chain of `and`s."""
+    if isinstance(test, ir.Select) and test.otherwise == build.FALSE:
+        yield from conjuncts(test.condition)
+        yield from conjuncts(test.then)
+    else:
+        yield test
+
+
+def is_collective(tree: object) -> bool:
+    """Whether all the threads of a group must run `tree` together."""
+    return walk.holds(tree, low.Barrier, low.Shuffle, low.SetFailed)
+
+
+def unchecked(node: Any) -> Any:
+    """`node` with no reports. Its guards stay, so it has the same value."""
+
+    def change(part: Any) -> Any:
+        return test_of(part) or part
+
+    return walk.rewrite(
+        walk.rewrite(node, change), lambda n: build.FALSE if type(n) is low.Report else n
+    )
+
+
 def certain_length(block: ir.Block) -> int:
     """How many of a block's first statements start whenever it does, unless a check has failed."""
     exits = (k for k, stmt in enumerate(block, 1) if escapes(stmt) and not is_failure_test(stmt))

@@ -1,4 +1,4 @@
-"""Turns an atomic update that has no instruction of its own into a compare-and-swap loop."""
+"""Turns an atomic update into the device's own operation, or else a compare-and-swap loop."""
 
 from __future__ import annotations
 
@@ -6,17 +6,29 @@ from dataclasses import replace
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
-from ...dsl.types import Scalar, scalar
+from ...dsl.passes.retries import as_scatters
+from ...dsl.types import Scalar, is_integer, scalar
 
 
 def expand_updates(body: ir.Block) -> ir.Block:
-    """Turns each `Update` into a loop that tries a compare-and-swap until one succeeds."""
     if not walk.holds(body, ir.Update):
         return body
-    return walk.rewrite(body, lambda node: _retried(node) if isinstance(node, ir.Update) else node)
+    return walk.rewrite(
+        body, lambda n: (_native(n) or _retried(n)) if isinstance(n, ir.Update) else n
+    )
+
+
+def _native(update: ir.Update) -> ir.Block | None:
+    """One atomic for an integer's sum, minimum or maximum whose old value is used."""
+    match as_scatters(update) if is_integer(update.var.type) else None:
+        case (term, ir.Scatter(op="add" | "min" | "max") as s):
+            place = s.buffer, s.index, s.value, s.op, None, s.path, s.guard
+            return term, ir.Atomic(update.var, *place, span=update.span)
+    return None
 
 
 def _retried(update: ir.Update) -> ir.Block:
+    """A loop that tries a compare-and-swap until one succeeds."""
     type, label, span = update.var.type, ir.Label("swapped"), update.span
     assert isinstance(type, Scalar)
     names = ("first", "seen", "old", "new", "found")

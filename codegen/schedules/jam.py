@@ -81,6 +81,15 @@ class Jam:
     def varies(self, tree: object) -> bool:
         return not self._varying.isdisjoint(walk.names(tree))
 
+    def computed_from(self, axis: ir.Var) -> set[ir.Node]:
+        """The variables whose values may depend on `axis`."""
+        found: set[ir.Node] = {axis, *(stmt.var for stmt in walk.find(self.body, ir.Assign))}
+        for stmt in walk.find(self.body, (ir.Let, ir.For)):
+            inputs = stmt.value if isinstance(stmt, ir.Let) else stmt.start
+            if not found.isdisjoint(walk.names(inputs)):
+                found.add(stmt.var)
+        return found
+
     def _classify(self, block: ir.Block) -> None:
         for stmt in block:
             if isinstance(stmt, ir.Let):
@@ -186,16 +195,29 @@ def shared_loads(context: Context, jam: Jam, axis: ir.Var) -> int:
         own = [s for s in loop.body if not any(s is inner for inner in jam.loops)]
         for load in dict.fromkeys(walk.find(own, ir.Load)):
             moves = slope(context, load.index[0], axis)
-            plain = all(isinstance(atom, ir.Var) for atom in context.poly(load.index[0]).atoms)
             # Either all of them read one element, or a window slides, as in `x[i + k]`.
-            count += plain and moves in (0, slope(context, load.index[0], loop.var))
+            meets = moves in (0, slope(context, load.index[0], loop.var))
+            count += meets and not _is_gather(context, jam, load, axis)
     return count
 
 
+def _is_gather(context: Context, jam: Jam, load: ir.Load, axis: ir.Var) -> bool:
+    """Whether a subscript changes along `axis` in a way that its slope does not show.
+
+    In `x[first + k]` the slope is 0, though each iteration may have loaded a `first` of its own.
+    """
+    moving = jam.computed_from(axis)
+    atoms = (atom for atom in context.poly(load.index[0]).atoms if atom is not axis)
+    return any(not isinstance(atom, ir.Var) or atom in moving for atom in atoms)
+
+
 def _is_strided(context: Context, jam: Jam, axis: ir.Var) -> bool:
-    """Whether neighbouring iterations read far apart, which a tile would make further still."""
-    slopes = (slope(context, load.index[0], axis) for load in walk.find(jam.loops[0], ir.Load))
-    return any(step not in (0, 1, -1) for step in slopes)
+    """Whether neighbouring iterations may read far apart, which a tile would make further still."""
+    return any(
+        slope(context, load.index[0], axis) not in (0, 1, -1)
+        or not jam.computed_from(axis).isdisjoint(set(context.poly(load.index[0]).atoms) - {axis})
+        for load in walk.find(jam.loops[0], ir.Load)
+    )
 
 
 @dataclass(frozen=True)
@@ -228,7 +250,7 @@ def register_tiles(
     strips = {
         k: [facts.param("edge", e) for e in (*edges[:k], low.mod(ends[k], n), *ends[k + 1 :])]
         for k, n in enumerate(size)
-        if not facts.ask(low.compare("eq", low.mod(ends[k], n), 0))
+        if not facts.hope(low.compare("eq", low.mod(ends[k], n), 0))
     }
     lengths = {k: facts.param("strip", low.mul(*extents)) for k, extents in strips.items()}
     left_over = facts.param("left_over", low.add(low.to(0, type), *lengths.values()))
@@ -336,7 +358,12 @@ def choose_sizes(context: Context, nest: ir.Nest) -> dict[ir.Var, int] | None:
         tests = [low.compare("ge", total, fewest * rows * lanes)]
         tests.append(low.compare("ge", last.count, lanes * (1 + context.scaled(3))))
         tests += [low.compare("ge", row.count, rows * (1 + context.scaled(3)))] if row else []
-        if rows * lanes * jam.held_bytes <= context.choices.tile_bytes and facts.ask_all(tests):
-            return {**({row.var: rows} if row and rows > 1 else {}), last.var: lanes}
+        if rows * lanes * jam.held_bytes <= context.choices.tile_bytes:
+            if facts.ask_all(tests):
+                return {**({row.var: rows} if row and rows > 1 else {}), last.var: lanes}
+            # Each size of tile is a variant, so a general one tries only the least after this.
+            if facts.is_general and rows * lanes > least:
+                rows, lanes = 1, least
+                continue
         rows, lanes = (rows // 2, lanes) if rows > 1 else (1, lanes // 2)
     return None

@@ -293,7 +293,7 @@ class ReadModifyWrite:
         assert isinstance(new, ir.Let)
         place = anchor.buffer, anchor.index, tuple(work), new.value, anchor.path, anchor.guard
         update = ir.Update(self.old, *place, span=span)
-        native = None if self.old in walk.names(after) else _scatters(update)
+        native = None if self.old in walk.names(after) else as_scatters(update)
         atomic = (*(native or (update,)), *after)
         # The plain write loses its span, which keeps `atomics` from converting it again.
         plain = walk.rewrite(rest, lambda n: replace(n, span=None) if self._is_write(n) else n)
@@ -362,7 +362,7 @@ def _contains(wide: object, narrow: object) -> bool:
     return is_integer(wide) == is_integer(narrow) and wide.bits >= narrow.bits
 
 
-def _scatters(update: ir.Update) -> ir.Block | None:
+def as_scatters(update: ir.Update) -> ir.Block | None:
     """The update as scatters, if it can be. A float sum keeps one for each term, to round alike."""
     links, type = chain(update), update.var.type
     names = {name for name, _ in links or ()}

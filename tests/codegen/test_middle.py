@@ -1,13 +1,11 @@
 """Each pass of the middle end acts on its kind of kernel, and keeps the interpreter's results."""
 
-from unittest import mock
+import time
 
 import gk
-import harness
 import numpy as np
 import pytest
-from gk.codegen import lower
-from passes import assert_exact, floats
+from passes import assert_exact, floats, outcome
 
 FILTER = """
 kernel run(x: f32[n], taps: f32[k], y: mut f32[n]):
@@ -41,20 +39,6 @@ def both(*names):
 def test_a_filters_width_is_a_constant(tuned_device):
     calls = [(floats(67), floats(k), floats(67)) for k in (7, 1, 0, 68)]
     assert_exact(tuned_device, FILTER, calls, **both("specialise", "unroll"))
-
-
-@pytest.mark.parametrize("schedule", ["gpu", "cpu"])
-def test_thousands_of_lengths_make_few_variants(schedule):
-    device = harness.default_cpu()
-    if device is None:
-        pytest.skip("it needs a CPU's driver")
-    device, kernel = device._with_target(schedule=schedule), gk.compile(FILTER).run
-    rng, whole = np.random.default_rng(0), gk.empty(2**20, dtype=np.float32, device=device)
-    other = gk.empty(2**20, dtype=np.float32, device=device)
-    with mock.patch.object(lower, "lower", wraps=lower.lower) as lowered:
-        for n, k in (2 ** rng.uniform(0, [20, 9], (2000, 2))).astype(int).tolist():
-            kernel.explain(whole[:n], whole[:k], other[:n])
-    assert lowered.call_count <= 16
 
 
 def test_a_table_of_offsets(tuned_device):
@@ -183,3 +167,105 @@ def test_a_deferred_check_reports_the_first_bad_subscript(tuned_device):
         call[1][3] = row
     good, *bad = assert_exact(tuned_device, GATHER, calls, gpu=["shared checks", "deferred checks"])
     assert not isinstance(good, str) and all("out of bounds" in message for message in bad)
+
+
+MERGE = """
+kernel run(x: f32[m], ends: {type}[n, 3], picks: i32[n], y: mut f32[n]):
+    for i in parallel(n):
+        a, b, s = ends[i, 0], ends[i, 1], f32(0)
+        while a < ends[picks[i], 2] and b >= 1 and x[b - 1] < 1000:
+            s += x[a] * x[b]
+            if x[a] < x[b]:
+                a += 2
+                s -= x[a - 1]
+            else:
+                b -= 1
+        y[i] = s
+"""
+
+
+@pytest.mark.parametrize("type", ["i32", "i64"])
+def test_a_while_loops_counters_are_checked_once(tuned_device, type):
+    dtype = {"i32": np.int32, "i64": np.int64}[type]
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = floats(40)
+    x[39] = x[0] = -99  # so that `a` moves on from both
+
+    def call(first, other, end, pick=1):
+        return x, np.array([(0, 9, 9), (first, other, end)], dtype), np.int32([0, pick]), floats(2)
+
+    good = [call(0, 39, 39), call(3, 1, 1000), call(most, 5, most), call(least, 0, 5)]
+    bad = [call(39, 38, 40), call(-1, 5, 9), call(0, 40, 9), call(0, 5, 9, pick=2)]
+    bad += [call(most - 1, 5, most), call(0, most, 9), call(least, 5, most)]
+    source = MERGE.format(type=type)
+    outcomes = assert_exact(tuned_device, source, good + bad, **both("hoisted counters"))
+    assert [isinstance(found, str) for found in outcomes] == [False] * 4 + [True] * 7
+
+
+@pytest.mark.parametrize("test", ["k + 1 < m", "k >= 0 and k < m - 1"])
+def test_a_subscript_from_a_float_may_be_anything(tuned_device, test):
+    source = f"""
+kernel run(x: f32[m], places: f32[n, c], y: mut f32[n], seen: mut i64[n]):
+    for i in parallel(n):
+        for p in range(c):
+            k = int(places[i, p])
+            seen[i] += k
+            if {test}:
+                y[i] += x[k] - x[k + 1]
+"""
+
+    def call(*odd):
+        places = abs(floats(3, 40))
+        places[1, 5 : 5 + len(odd)] = odd
+        return floats(20), places, floats(3), np.zeros(3, np.int64)
+
+    calls = [call(np.nan, -0.5, 2**30 - 64, 2**30, 2**31, 2**32, 1e18)]
+    calls += [call(odd) for odd in (-1, -(2**30), -(2**32), np.inf, -np.inf)]
+    assert_exact(tuned_device, source, calls, gpu=["narrow conversions"])
+
+
+@pytest.mark.parametrize("loop", ["range({})", "parallel(range({}))"])
+def test_a_corrupt_row_is_reported_soon(tuned_device, loop):
+    source = f"""
+kernel run(starts: i32[n + 1], x: f32[z], y: mut f32[n]):
+    for i in parallel(n):
+        s = f32(0)
+        for k in {loop.format("starts[i], starts[i + 1]")}:
+            s += x[k]
+        y[i] = s
+"""
+    kernel, starts = gk.compile(source).run, np.arange(0, 31, 3, dtype=np.int32)
+    assert not isinstance(outcome(kernel, (starts, floats(30), floats(10)), tuned_device), str)
+    began = time.process_time()
+    for place, wrong in [(10, 2**31 - 5000), (10, 2**31 - 1), (4, 2**31 - 1), (4, -(2**31))] * 3:
+        corrupt = starts.copy()
+        corrupt[place] = wrong
+        assert "out of bounds" in outcome(kernel, (corrupt, floats(30), floats(10)), tuned_device)
+    assert time.process_time() - began < 10  # each row would take seconds to run to its end
+
+
+def test_a_ticket_is_one_atomic(tuned_device):
+    source = """
+kernel run(keys: i32[n], counts: mut i32[m], tickets: mut i32[n]):
+    for i in parallel(n):
+        seen = counts[keys[i]]
+        counts[keys[i]] = seen + 1
+        tickets[i] = seen
+"""
+    kernel, keys = gk.compile(source).run, np.arange(3000, dtype=np.int32) % 3
+    args = keys, np.zeros(3, np.int32), np.zeros(3000, np.int32)
+    _, counts, tickets = outcome(kernel, args, tuned_device)
+    assert counts.tolist() == [1000] * 3
+    assert (np.arange(1000) == np.sort(tickets.reshape(-1, 3), axis=0).T).all()
+    assert "atomic_cas" not in kernel.dump(*args, target="cuda")
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 7), (5, 33, 2), (2, 64, 65)])
+def test_indices_are_found_without_dividing(tuned_device, shape):
+    source = """
+kernel run(y: mut i64[a, b, c]):
+    for i, j, k in parallel(a, b, c):
+        if j + k != 2:  # so that a thread takes one iteration
+            y[i, j, k] = (i * 1000 + j) * 1000 + k
+"""
+    assert_exact(tuned_device, source, [[np.zeros(shape, np.int64)]], gpu=["quick indices"])

@@ -215,3 +215,33 @@ kernel run(starts: i32[n + 1], x: f32[m], y: mut f32[n]):
 """
     calls = [(np.arange(0, 100, 3, np.int32), floats(100), floats(33))]
     assert_exact(tuned_device, source, calls, gpu=["scratch"], never=["ragged groups"])
+
+
+def test_rows_with_costly_work_stage_only_their_loads(tuned_device):
+    source = """
+kernel run(x: f32[n, 3], near: i32[n, m], y: mut f32[n]):
+    for i in parallel(n):
+        s = f32(0)
+        for k in range(m):
+            gap = x[i] - x[near[i, k]]
+            s += sqrt(sum(gap * gap)) / (1 + k)
+        y[i] = s
+"""
+    near = np.random.default_rng(0).integers(0, 133, (133, 37), np.int32)
+    wrong = near.copy()
+    wrong[130, 35] = 133
+    calls = [(floats(133, 3), picks, floats(133)) for picks in (near, wrong)]
+    assert_exact(tuned_device, source, calls, gpu=["staged rows"])
+
+
+def test_rows_that_start_where_the_data_says_share_no_loads(tuned_device):
+    source = """
+kernel run(x: f32[m], firsts: i32[n], y: mut f32[n]):
+    for i in parallel(n):
+        s, first = f32(0), firsts[i] % (m // 2)
+        for p in range(m // 2):
+            s += x[first + p]
+        y[i] = s
+"""
+    calls = [(floats(80), np.arange(64, dtype=np.int32) * 7, floats(64))]
+    assert_exact(tuned_device, source, calls, never=["jam on a GPU"])

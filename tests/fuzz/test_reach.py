@@ -20,7 +20,7 @@ EXPECTED = [
     ("transpose", "gpu", {"transposes"}),
     ("transpose", "cpu", {"transposes on a CPU"}),
     ("sparse_rows", "gpu", {"ragged terms", "deferred checks"}),
-    ("nested_rows", "gpu", {"ragged groups"}),
+    ("nested_rows", "gpu", {"ragged groups", "capped counts"}),
     ("long_rows", "gpu", {"even terms", "common terms", "registers"}),
     ("filter", "gpu", {"specialise", "unroll", "scratch"}),
     ("window", "cpu", {"hoisted checks", "shared checks"}),
@@ -33,7 +33,11 @@ EXPECTED = [
     ("distances", "gpu", {"tiled reductions"}),
     ("matrix_product", "gpu", {"products", "tiled reductions"}),
     ("matrix_product", "cpu", {"jam on a CPU"}),
-    ("volume_stencil", "gpu", {"boxes"}),
+    ("volume_stencil", "gpu", {"boxes", "quick indices"}),
+    ("merge", "gpu", {"hoisted counters"}),
+    ("merge", "cpu", {"hoisted counters"}),
+    ("lookup", "gpu", {"narrow conversions"}),
+    ("neighbours", "gpu", {"staged rows"}),
 ]
 # The choices that those programs must offer other values for. A campaign takes one at random.
 OFFERED = {
@@ -44,6 +48,7 @@ OFFERED = {
     ("nested_rows", "gpu"): {"squad_threads"},
     ("long_rows", "gpu"): {"stages_terms"},
     ("sweep", "gpu"): {"jam"},
+    ("lookup", "gpu"): {"narrows_conversions"},
     ("normalise", "gpu"): {"bundled_warps"},
     ("matrix_product", "gpu"): {
         *("product_tiles", "tiles_reductions", "light_nodes", "threads", "heavy_threads")

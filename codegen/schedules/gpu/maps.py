@@ -25,7 +25,7 @@ from ....dsl import ir
 from ....dsl.ir import build, walk
 from ....dsl.ir.effects import Access
 from ....dsl.ir.poly import Poly
-from ....dsl.types import I32, I64
+from ....dsl.types import I32, I64, U32, U64
 from ... import low
 from ...low import Memory
 from ...lowering.axes import slope
@@ -48,6 +48,40 @@ def one_by_one(setup: ir.Block, count: ir.Expr, axes: tuple[ir.Axis, ...], body:
     """Each iteration is a unit. With one axis, the unit's number is the loop's own index."""
     name = axes[0].var.name if len(axes) == 1 else "unit"
     return Units(setup, count, lambda unit: (*low.enter(axes, unit), *body), name)
+
+
+def _divisions_matter(context: Context, nest: ir.Nest, body: ir.Block) -> bool:
+    """Whether a thread would spend much of its time on finding its indices along several axes."""
+    if not context.tuned or len(nest.axes) < 2 or context.index_type(nest.axes) is not I32:
+        return False
+    return context.facts.is_host(context.total(nest.axes)) and packs.is_light(context, body)
+
+
+def _enter_quickly(context: Context, axes: tuple[ir.Axis, ...], unit: ir.Expr) -> ir.Block:
+    """As `low.enter`, with a product and a shift for each division, which takes 25 instructions.
+
+    With `shift = 31 + ceil(log2(d))` and `inverse = ceil(2**shift / d)`, which fits 32 bits,
+    `x // d` is `x * inverse >> shift` for all `x` below 2^31 (Granlund and Montgomery, 1994).
+    """
+    out: list[ir.Stmt] = []
+    for axis in reversed(axes[1:]):
+        name, count = axis.var.name, low.to(axis.count, I32)
+        if isinstance(count, ir.Const):  # the C compiler does the same
+            quotient = low.div(unit, count)
+        else:
+            divisor = low.compare("max", low.to(count, I64), 1)
+            bits = low.sub(31 + 64, build.op("clz", low.sub(divisor, 1)))
+            power = build.op("shl", build.index(1), bits)
+            inverse = low.to(low.ceil_div(power, divisor), U32)
+            factors = low.to(unit, U32), context.facts.param(f"{name}_inverse", inverse)
+            product = build.op("mul", *(low.to(factor, U64) for factor in factors), exact=True)
+            shift = low.to(context.facts.param(f"{name}_shift", low.to(bits, I32)), U64)
+            quotient = build.cast(build.op("shr", product, shift, exact=True), I32)
+        rest = axes[0].var if axis is axes[1] else ir.Var(I32, "rest")
+        out.append(ir.Let(rest, quotient))
+        out.append(ir.Let(axis.var, low.sub(unit, low.mul(rest, count))))
+        unit = rest
+    return tuple(out)
 
 
 def lane_width(context: Context, body: ir.Block, var: ir.Var) -> int:
@@ -102,6 +136,8 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
     rows = _rows(context, nest, body, width) if not threads else [1] * len(axes[:-1])
     if width == 1 and max(rows, default=1) == 1:
         count = context.let("count", total, setup)
+        if not threads and _divisions_matter(context, nest, body):
+            return Units(tuple(setup), count, lambda k: (*_enter_quickly(context, axes, k), *body))
         return one_by_one(tuple(setup), count, axes, body)
 
     sizes = [*rows, width]
@@ -120,7 +156,8 @@ def deal(context: Context, nest: ir.Nest, body: ir.Block, *, threads: int = 0) -
     ]
     count = context.let("tiles", low.mul(*boxes, math.prod(box)), setup)
     ragged = [
-        not facts.ask(low.compare("eq", low.mod(e, n), 0)) for e, n in zip(ends, sizes, strict=True)
+        not facts.hope(low.compare("eq", low.mod(e, n), 0))
+        for e, n in zip(ends, sizes, strict=True)
     ]
     shifted = isinstance(shift, ir.Expr) or shift > 0
     # A masked pack must have at least one live lane. That is not certain if only the device knows

@@ -163,6 +163,8 @@ def residue(
     """
     assert isinstance(memory, Memory)
     facts = context.facts
+    if facts.is_general and memory.origin in context.common:
+        return None
     factors: dict[Monomial, Poly] = {}
     for monomial in offset.terms:
         device = frozenset(part for part in monomial if not facts.is_host(part[0]))

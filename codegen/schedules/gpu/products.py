@@ -318,7 +318,7 @@ class _Tiling:
             *first,
             *low.loop(turn, 0, turns, each),
         )
-        if facts.ask(low.compare("eq", low.mod(length, depth), 0)):
+        if facts.hope(low.compare("eq", low.mod(length, depth), 0)):
             return out
         rest = terms(turns, facts.param("left_over", low.mod(length, depth)), unroll=False)
         return (*out, *last, low.Barrier(), *low.rolled(rest))

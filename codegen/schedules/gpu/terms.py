@@ -28,13 +28,14 @@ from typing import Any
 
 from ....dsl import ir
 from ....dsl.ir import build, walk
+from ....dsl.ir.poly import Poly
 from ....dsl.types import BOOL, I32, I64
 from ... import low
-from ...common.footprint import Effects, escapes, has_long_loop, prints, reaches
+from ...common.footprint import Effects, escapes, has_long_loop, is_slow, prints, reaches
 from ...low import Memory
 from ...lowering.axes import slope
 from ...lowering.context import Context, Stage
-from ...middle.values import is_arithmetic, is_failure_test
+from ...middle.values import conjuncts, is_arithmetic, is_failure_test, test_of
 from .teams import WARP
 
 _SPARE = 4  # cells; so many keep each line aligned for wide reads
@@ -50,16 +51,21 @@ class _Split:
     lets: ir.Block
     terms: dict[ir.Expr, ir.Var]
     rest: ir.Block
+    is_costly: bool = False  # all the work is left in `rest`, and the terms are plain loads
 
 
-def _split(body: ir.Block, own: set[ir.Node], written: set[object]) -> _Split:
-    """`own` has the variables that only the row's thread has."""
+def _split(
+    body: ir.Block, own: set[ir.Node], written: set[object], only: list[ir.Load] | None = None
+) -> _Split:
+    """`own` has the variables that only the row's thread has. `only` lists the terms allowed."""
     lets: list[ir.Stmt] = []
     loaded: set[ir.Node] = set()
     terms: dict[ir.Expr, ir.Var] = {}
     rest: list[ir.Stmt] = []
 
     def is_free(expr: ir.Expr) -> bool:
+        if only is not None and is_costly(expr) and expr not in only:
+            return False
         memories = (getattr(load.buffer, "family", None) for load in walk.find(expr, ir.Load))
         return own.isdisjoint(walk.names(expr)) and written.isdisjoint(memories)
 
@@ -79,6 +85,8 @@ def _split(body: ir.Block, own: set[ir.Node], written: set[object]) -> _Split:
         """Takes the largest free parts that are sure to be evaluated."""
         if isinstance(node, ir.Expr) and is_free(node) and is_costly(node):
             return term(node)
+        if isinstance(node, ir.Var) and node in loaded:
+            return term(node)
         if isinstance(node, ir.Select) or getattr(node, "guard", None) is not None:
             return walk.rewrite(node, named)
         return walk.map_children(
@@ -95,7 +103,7 @@ def _split(body: ir.Block, own: set[ir.Node], written: set[object]) -> _Split:
         else:
             own.update(walk.bound(stmt))
             rest.append(take(stmt))
-    return _Split(tuple(lets), terms, tuple(rest))
+    return _Split(tuple(lets), terms, tuple(rest), only is not None)
 
 
 def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
@@ -109,7 +117,7 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     # Spare threads run the head too, and all must reach the barriers.
     if nest.threads or Effects.of(head).writes or prints(nest) or escapes(head) or escapes(body):
         return None
-    if walk.holds(nest, ir.Alloc, low.Point) or reaches((head, body), low.Failed):
+    if walk.holds(nest, low.Point) or reaches((head, body), low.Failed):
         return None
     if build.value_of(loop.step) != 1 or loop.var.type not in (I32, I64) or has_long_loop(body):
         return None
@@ -129,21 +137,27 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
                 if own.isdisjoint(walk.names(stmt.value)):
                     own.remove(stmt.var)
                     shared.append(stmt)
-        split = _split(body, own, written)
+        split = _split(body, set(own), written)
+        # With few rows to a group, the threads that have none would idle through a costly rest.
+        if crowded := form == "even" and _is_costly(context, split.rest):
+            split = _split(body, own, written, _row_loads(context, nest, loop))
         if _pays(context, nest, loop, split, form):
             break
     else:
         return None
 
-    threads = context.group_size(context.choices.threads // (2 if form == "common" else 1))
+    threads = context.group_size(
+        context.choices.threads // (2 if form == "common" or crowded else 1)
+    )
     size = sum(var.type.dtype.itemsize for var in split.terms.values())
-    each = 1 if form == "common" else context.choices.staged_terms
+    each = 1 if form == "common" else context.choices.staged_terms * (4 if crowded else 1)
     room = min(context.shared_left - 8 * (threads + 8), context.choices.staged_bytes)
     while each and (each * threads + each * threads // WARP * _SPARE + threads) * size > room:
         each //= 2
     if not each:
         return None
-    rows = _rows_in_group(context, total, min(threads, WARP) if form == "even" else threads)
+    few = form == "even" and not crowded
+    rows = _rows_in_group(context, total, min(threads, WARP) if few else threads)
     rows = threads if form == "common" else rows
     staging = _Staging(context, nest, replace(loop, body=body), split, threads, each, rows)
 
@@ -169,9 +183,26 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     if form != "ragged":  # there, a choice made on even rows could be ruinous for the next matrix
         context.offer(stages_terms=False)
     if form != "common":
-        context.offer(staged_terms=2 * each)
+        context.offer(staged_terms=context.choices.staged_terms // 2 if crowded else 2 * each)
     context.notes.append(f"a group works out the terms of {rows} loops over `{loop.var.name}`")
     return Stage("", (*before, *code), threads, (launched,))
+
+
+def _is_costly(context: Context, block: ir.Block) -> bool:
+    slow = any(map(is_slow, walk.find(block, ir.Op)))
+    return slow or walk.size(block) > context.choices.unrolled_lane_nodes
+
+
+def _row_loads(context: Context, nest: ir.Nest, loop: ir.For) -> list[ir.Load]:
+    """The loads that move along an iteration's own row."""
+    return [
+        load
+        for load in walk.find(loop.body, ir.Load)
+        if all(
+            slope(context, load.index[0], var) not in (None, 0)
+            for var in (loop.var, nest.axes[-1].var)
+        )
+    ]
 
 
 def _pays(context: Context, nest: ir.Nest, loop: ir.For, split: _Split, form: str) -> bool:
@@ -238,6 +269,7 @@ class _Staging:
         self.tiles: dict[ir.Var, tuple[Memory, ir.Stmt]] = {
             var: context.shared(f"{var.name}s", var.type, length) for var in split.terms.values()
         }
+        context.staged.update(tile for tile, _ in self.tiles.values())
 
     def _produce(
         self, enter: Callable[[ir.Expr], ir.Block], cell: Callable[[ir.Expr], ir.Expr]
@@ -264,7 +296,7 @@ class _Staging:
             *(ir.Let(var, low.load(tile, cell(place))) for var, (tile, _) in self.tiles.items()),
             *self.split.rest,
         )
-        return low.loop(place, start, stop, walk.fresh(body), unroll=True)
+        return low.loop(place, start, stop, walk.fresh(body), unroll=not self.split.is_costly)
 
     def even(self, live: ir.Expr, enter_row: Callable[[ir.Expr], ir.Block]) -> ir.Block:
         """The tile has a line for each row. A spare cell spreads the lines over the banks."""
@@ -324,6 +356,21 @@ class _Staging:
         head = self._consume(base, start, build.select(long, low.mul(first, WARP), stop), _padded)
         return (*out, *head, *low.when(long, lines))
 
+    def _furthest(self, limit: int) -> ir.Expr:
+        """A row that ends past an array's end runs as written, since that stops at its failure."""
+        context, ends = self.context, list[ir.Expr]()
+        for test in filter(None, map(test_of, walk.walk(self.loop.body))):
+            for part in conjuncts(test):
+                if isinstance(part, ir.Op) and part.name == "lt":
+                    at, size = part.args
+                    gap = (context.poly(at) - Poly.atom(self.loop.var)).constant
+                    if gap is not None and abs(gap) < 2**30 and context.facts.is_host(size):
+                        ends.append(low.sub(low.to(size, I64), gap))
+        if not ends:
+            return low.to(limit, I32)
+        furthest = build.op("max", build.balanced("max", ends, ends[0]), 0)
+        return context.facts.param("furthest", low.to(build.op("min", furthest, limit), I32))
+
     def ragged(self, live: ir.Expr, written: ir.For) -> ir.Block:
         """`written` is the loop as the user wrote it, for rows that do not follow one another."""
         context, loop, thread = self.context, self.loop, low.THREAD
@@ -340,7 +387,7 @@ class _Staging:
             [
                 low.compare("ge", start, 0),
                 low.compare("le", start, stop),
-                low.compare("le", stop, limit),
+                low.compare("le", stop, self._furthest(limit)),
                 low.compare("eq", low.load(ends, thread), own_start),
             ]
         )

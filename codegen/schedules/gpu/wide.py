@@ -186,7 +186,7 @@ class _Widener:
         # The unused elements must exist, so the array must start and end on the edge of a pack.
         assert memory.origin is not None
         edges = (packs.start_of(self.context, memory).expr(), span(memory.origin))
-        return self.context.facts.ask_all([build.op("eq", low.mod(e, width), 0) for e in edges])
+        return self.context.facts.hope(*(build.op("eq", low.mod(e, width), 0) for e in edges))
 
     def _is_wide_struct(self, memory: Memory, members: list[_Touch]) -> bool:
         size = memory.type.dtype.itemsize

@@ -19,7 +19,7 @@ class Idioms(Loops):
         kinds += [self.transpose, self.short_rows, self.filter, self.lattice, self.window]
         kinds += [self.sweep, self.bodies, self.wide_stencil, self.integrate]
         kinds += [self.normalise, self.nearest, self.distances, self.volume_stencil]
-        kinds += [self.matrix_product] * 3
+        kinds += [self.matrix_product] * 3 + [self.merge, self.merge, self.lookup, self.neighbours]
         (getattr(self, name) if name else self.pick(kinds))(scope)
 
     def parameter(self, shape, type=None, stem="e", *, written=False):
@@ -255,6 +255,88 @@ class Idioms(Loops):
 
             length = self.pick(["m // 2", "(m + 1) // 2", "m // 2 + 1", "min(k, m // 2)"])
             self.accumulate(inner, source.type, length, operands)
+
+    def merge(self, scope):
+        """A `while` loop that walks along two rows at once, forwards or backwards."""
+        type, starts = self.type(), self.subscripts("starts", "n + 1")
+        with self.each(scope, ("n",)) as (inner, i):
+            other = self.pick([i, self.subscripts("columns", "n").at([i]) + " % (n + 1) // 2"])
+            total = self.define(inner, type, self.literal(type))
+            tests, moves, reads = [], [], []
+            for row in (i, self.define(inner, "i64", f"int({other})", variable=False)):
+                counter, width = self.name("a"), self.pick(["i32", "i32", "i64"])
+                first, stop = (f"{width}({starts.at([at])})" for at in (row, f"{row} + 1"))
+                size = self.pick(["l", "l", "l", "m"])
+                first, stop = (first, stop) if size == "l" else (f"{width}({row} % 3)", "m")
+                rises = not self.chance(0.3)
+                if rises:
+                    forms = [f"{counter} < {stop}"] * 3 + [f"{counter} + 1 < {stop}"]
+                    forms += [f"{stop} > {counter}", f"{counter} <= {stop} - 1"]
+                else:
+                    forms = [f"{counter} >= {first}", f"{counter} - 1 >= {first}"]
+                    forms += [f"{first} < {counter}"]
+                self.emit(f"{counter} = {first if rises else f'{width}({stop} - 1)'}")
+                tests.append(self.pick(forms))
+                moves.append(f"{counter} {'+=' if rises else '-='} {self.pick([1, 1, 1, 2])}")
+                at = counter + self.pick([""] * 8 + [" + 1", " - 1"])
+                reads.append((self.parameter([size], type).at([at]), type))
+            if self.chance(0.2):  # a read in the condition, before or after its counter's test
+                tests.insert(self.pick([0, 1, 2, 2]), f"{reads[0][0]} != {self.literal(type)}")
+            with self.block(f"while {' and '.join(tests)}"):
+                update = f"{total} {self.operator(type)} {self.mixed(type, reads)}"
+                self.emit(update)
+                if self.chance(0.2):
+                    self.emit(self.pick(moves))
+                else:
+                    with self.block(f"if {self.mixed('bool', reads)}"):
+                        self.emit(moves[0])
+                    with self.block("else"):
+                        self.emit(moves[1])
+                if self.chance(0.3):  # a read after the counters have moved
+                    self.guarded(tests * self.chance(0.8), update)
+            self.define(inner, "i64", f"int({counter})", variable=False)
+
+    def lookup(self, scope):
+        """A loop whose subscripts are converted from floats, which may be negative or huge."""
+        type, self.planes = self.type(), "rows"
+        table = self.parameter(["m"], type)
+        with self.each(scope, ("n",)) as (inner, i):
+
+            def found(p):
+                real, at = self.pick(["f32", "f32", "f64"]), self.name("a")
+                value = self.mixed(real, [self.read(real, m=p), self.read(real, n=i)])
+                value = f"{value} * {self.pick(['3', '3', f'{real}(r)', '1e9'])}"
+                sign, form = self.pick(
+                    [
+                        ("abs", "({0}[{1}] if {1} < m else {2})"),
+                        ("abs", "({0}[{1} + 1] if {1} < m - 1 else {0}[0])"),
+                        ("floor", "({0}[{1}] if {1} >= 0 and {1} < m else {2})"),
+                        ("floor", "{0}[{1} % m]"),
+                        ("", "{0}[clip({1} + 1, 0, m - 1)]"),
+                    ]
+                )
+                self.emit(f"{at} = int({sign}({value}))")
+                element = form.format(table.name, at, f"{type}({self.literal(type)})")
+                return [(element, type), *[(at, "i64")] * self.chance(0.4)]
+
+            def operands(p):
+                return [part for _ in range(self.pick([1, 1, 2])) for part in found(p)]
+
+            self.accumulate(inner, type, self.turns("m"), operands)
+
+    def neighbours(self, scope):
+        """Each iteration has a row of subscripts, and costly work to do on what they pick."""
+        type, self.planes = self.pick(["f32", "f32", "f64"]), "rows"
+        lists, points = self.parameter(["n", "m"], "i32"), self.parameter(["n", "3"], type)
+        with self.each(scope, ("n",)) as (inner, i):
+
+            def operands(p):
+                gap, other = self.name("w"), lists.at([i, p]) + self.pick([" % n"] * 4 + [""])
+                self.emit(f"{gap} = {points.at([i])} - {points.at([other])}")
+                parts = [(f"sqrt(sum({gap} * {gap}))", type), self.read(type, n=i, m=p)]
+                return parts[: self.pick([1, 2])]
+
+            self.accumulate(inner, type, self.turns("m"), operands)
 
     def sweep(self, scope):
         """Each iteration walks along a line of its own, where turns meet at the same elements."""
