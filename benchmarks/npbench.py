@@ -40,6 +40,7 @@ class Library:
     upload: Callable[[Any], Any]
     download: Callable[[Any], Any]
     finish: Callable[[list[Any]], object]
+    warm_ups: int = 1
 
 
 def finish_in_gk(values: list[Any]) -> None:
@@ -48,7 +49,8 @@ def finish_in_gk(values: list[Any]) -> None:
 
 
 NUMPY = Library(NUMPY_IMPORT, np.copy, np.asarray, lambda values: None)
-GK = Library("from gk import np", lambda x: gk.asarray(x, copy=True), np.asarray, finish_in_gk)
+# A second run can still compile: a loop is then cut from its start where the first run cut it later.
+GK = Library("from gk import np", lambda x: gk.asarray(x, copy=True), np.asarray, finish_in_gk, 2)
 
 
 def cupy_library() -> Library | None:
@@ -106,9 +108,13 @@ class Program:
                 if not error < self.info.get("norm_error", 1e-5):
                     raise ValueError(f"result {k} differs from NumPy's by {error:.2g} of its norm")
 
+    def warm_up(self, library: Library) -> None:
+        for _ in range(library.warm_ups):
+            self.run(library)
+
     def milliseconds(self, library: Library, seconds: float) -> float:
-        """The median of the runs after the first: as many as start within `seconds`, up to 15."""
-        self.run(library)
+        """The median of the runs after warming up: as many as start within `seconds`, up to 15."""
+        self.warm_up(library)
         end = time.perf_counter() + seconds
         times = [self.run(library)[0]]
         while time.perf_counter() < end and len(times) < 15:
@@ -123,13 +129,13 @@ def failure(error: Exception, options: argparse.Namespace) -> str:
 
 
 def warm(names: list[str], options: argparse.Namespace) -> bool:
-    """Runs each program once under gk and under CuPy, so that both have their kernels on disk."""
+    """Runs each program under gk and under CuPy, so that both have their kernels on disk."""
     libraries = [library for library in (GK, cupy_library()) if library]
     for name in names:
         program = Program(options.checkout, name, options.preset)
         for library in libraries:
             try:
-                program.run(library)
+                program.warm_up(library)
             except Exception as error:
                 cells(name, library.import_line, failure(error, options))
     return True
