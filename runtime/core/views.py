@@ -14,16 +14,19 @@ from .layout import Shape, row_major
 
 
 def plain_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int] | None:
-    """A quick `index` for a valid key of Python's integers and slices. None for any other."""
-    if type(key) is not tuple:
-        key = (key,)
-    if len(key) > len(shape):
-        return None
+    """A quick `index` for a valid key of integers, slices and None. None for any other key."""
     lengths: Shape = ()
     kept: Shape = ()
     axis = offset = 0
-    for item in key:
-        n, stride = shape[axis], strides[axis]
+    for item in key if type(key) is tuple else (key,):
+        if item is None:
+            lengths += (1,)
+            kept += (0,)
+            continue
+        try:
+            n, stride = shape[axis], strides[axis]
+        except IndexError:
+            return None
         if type(item) is slice:
             start, stop, step = item.indices(n)
             offset += start * stride
@@ -35,6 +38,8 @@ def plain_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, i
             kept += (stride,)
         elif type(item) is int and -n <= item < n:
             offset += item % n * stride
+        elif isinstance(item, np.integer) and -n <= item < n:
+            offset += operator.index(item) % n * stride
         else:
             return None
         axis += 1

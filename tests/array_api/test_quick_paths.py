@@ -65,13 +65,14 @@ def test_layouts_and_overlaps_agree_with_counting_bytes(axes, other, distance):
 
 
 BOUND = st.none() | st.integers(-6, 6)
-ITEMS = st.integers(-5, 5) | st.builds(slice, BOUND, BOUND, st.sampled_from([None, 1, 2, -1, -3]))
+SLICES = st.builds(slice, BOUND, BOUND, st.sampled_from([None, 1, 2, -1, -3]))
+ITEMS = st.integers(-5, 5) | st.integers(0, 5).map(np.uint8) | st.none() | SLICES
 
 
 @settings(max_examples=150, deadline=None)
 @given(st.lists(ITEMS, max_size=4).map(tuple) | ITEMS)
 def test_the_quick_index_is_the_general_one(key):
-    array = (4, 0 if key == () else 3, 5), (120, -40, 8)
+    array = (4, 3, 5), (120, -40, 8)
     try:
         want = views.index(*array, key)
     except IndexError:
