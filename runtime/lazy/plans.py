@@ -249,7 +249,7 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
     there is just one.
     """
     first, arrays = roots[0], trace.leaves
-    shape, inputs = first.shape, len(arrays)
+    backend, shape, inputs = runner.backend, first.shape, len(arrays)
     if len(roots) == 1:  # so it is the last instruction
         if inputs < 2 and not (shape and inputs):
             if (done := _without_kernel(runner, trace, first, targets)) is not None:
@@ -261,12 +261,12 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
         written = tuple(map(trace.leaf, targets))
     if len(shape) == 1 and shape[0] > 1:
         layouts = [a.layout.kind if a.layout.shape == shape else a.layout for a in arrays]
-        key = (*trace.instructions, ends, written, *layouts)
+        key = (*trace.instructions, backend, ends, written, *layouts)
         plan = _plans.get(key)
-        if shape[0] >= runner.backend.target.tuned_from and _share_blocks(arrays):
+        if shape[0] >= backend.target.tuned_from and _share_blocks(arrays):
             plan = None
     else:
-        key = (*trace.instructions, ends, written, shape, *[a.layout for a in arrays])
+        key = (*trace.instructions, backend, ends, written, shape, *[a.layout for a in arrays])
         plan = _plans.get(key)
     if plan is None or (plan.is_large and _share_blocks(arrays)):
         plan = _find(key, trace, roots, inputs, written)

@@ -222,6 +222,15 @@ def test_tables_are_bounded_and_can_be_emptied_at_any_time(real_device, monkeypa
     assert max(len(plans._plans), len(plans.launches_alone)) <= 3
 
 
+def test_a_plan_with_no_inputs_is_for_one_device(real_device):
+    for device in (real_device, gk.device("reference"), real_device):
+        for shape in ((5,), (2, 3)):
+            with gk.record(device) as graph:
+                x = xp.full(shape, 3.0, device=device)
+            graph.replay()
+            assert_same(x, np.full(shape, 3.0))
+
+
 def test_threads_share_plans(real_device):
     wrong = []
 
