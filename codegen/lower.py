@@ -228,6 +228,9 @@ def _schedule(
     if rows:
         return (gpu.reduce_stages if on_gpu else chunks.reduce_stages)(context, rows)
     assert not sequel
+    if on_gpu and by_rows and inner_nests(nest.body):
+        # A third level has become loops over a thread's own arrays, which only groups can run.
+        group, threads = nest, groups.choose_threads(context, nest)
     if group:
         return ragged.stages(context, before, nest) or [
             warps.bundled(context, groups.stage(context, before, nest, threads, placed.turns))

@@ -97,7 +97,13 @@ class _Unroller:
         counts = constant_counts(nest.axes)
         # A failed check ends just its own iteration, and an array belongs to its own.
         plain = not walk.holds(nest.body, ir.Check, ir.Alloc)
+        plain = plain and not self._has_views(nest)
         return counts is not None and 0 < math.prod(counts) <= most and plain
+
+    def _has_views(self, loop: ir.For | ir.Nest) -> bool:
+        """Each copy of the body would get new arrays, which the site does not know to overlap."""
+        own = set(walk.bound(loop))
+        return any(pair & own for pair in self.context.site.overlapping)
 
     def _block(self, block: ir.Block) -> ir.Block:
         return tuple(new for stmt in block for new in self._statement(stmt))
@@ -170,7 +176,7 @@ class _Unroller:
         if offsets is None or inner_nests(loop.body):
             return (map_blocks(loop, self._block),)
         size = self._size((loop,), 1)
-        if size > self.room or not self._pays(loop):
+        if size > self.room or self._has_views(loop) or not self._pays(loop):
             rolled = replace(loop, body=self._block(loop.body))
             fits = size <= self.choices.unrolled_nodes
             return (replace(rolled, unroll=True) if fits and self._picks_items(loop) else rolled,)

@@ -269,3 +269,27 @@ kernel run(y: mut i64[a, b, c]):
             y[i, j, k] = (i * 1000 + j) * 1000 + k
 """
     assert_exact(tuned_device, source, [[np.zeros(shape, np.int64)]], gpu=["quick indices"])
+
+
+def test_a_loop_that_rebinds_its_own_arrays_is_not_written_out(tuned_device):
+    source = """
+kernel run(x: f32[n, 4], c: f32[k], y: mut f32[n]):
+    for i in parallel(n):
+        for p in range(4):
+            old, new = c + x[i, p], c * 2
+            if i > p:
+                old, new = new, old
+                new[0] = 1
+            y[i] += sum(old) - new[0]
+"""
+    assert_exact(tuned_device, source, [(floats(9, 4), floats(3), floats(9))])
+
+
+@pytest.mark.parametrize("outer", ["count_nonzero", "sum", "argmin"])
+def test_a_short_sum_inside_a_small_reduction(real_device, outer):
+    source = f"""
+kernel run(p: f32[n, 3], q: f32[m, 3], y: mut f32[n]):
+    y[:] = f32({outer}(sum(p[:, None] + q, axis=2), axis=1))
+"""
+    device = real_device._with_target(schedule="gpu", tuned_from=2**40)
+    assert_exact(device, source, [(floats(5, 3), floats(m, 3), floats(5)) for m in (4, 200)])

@@ -90,6 +90,16 @@ class Case:
     def module(self):
         return gk.compile(self.program.source, **self.program.options)
 
+    @property
+    def loses_a_write(self):
+        """About one program in a thousand changes a copy and drops it, which gk refuses."""
+        try:
+            return self.module is None
+        except gk.CompileError as error:
+            if "is never read" not in str(error):
+                raise
+            return True
+
     @functools.cached_property
     def oracle(self):
         return Oracle(self.program.source, self.program.options["precision"])
@@ -147,7 +157,9 @@ class Case:
         """
         settings, twin, counts = self.settings, self.twin(device), collections.Counter()
         plan = functools.partial(planner.plan, fuse=settings.fused)
-        self.variants = 0
+        self.variants, self.reached = 0, set()
+        if self.loses_a_write:
+            return counts
         quick = not (optimise or settings.driver_optimises)
         with (
             mock.patch.object(planner, "plan", plan),
