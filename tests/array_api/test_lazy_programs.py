@@ -320,4 +320,5 @@ def test_on_the_interpreter(seed, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1001, 1001 + max(ROUNDS // 10, 1)))
 def test_compiled(device, seed, monkeypatch):
-    run(device, seed, monkeypatch, 40 if ROUNDS else 16, [1, 5, 8, 18, 36])
+    for _ in range(3):  # a kernel's first call sets up one shortcut, and its second another
+        run(device, seed, monkeypatch, 40 if ROUNDS else 16, [1, 5, 8, 18, 36])
