@@ -7,7 +7,6 @@ to change, or if the element needs memory of its own. Until then, whatever uses 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from . import creation
@@ -15,27 +14,11 @@ from .arrays import downloads, transfer
 from .arrays.recording import Recorder
 from .core import scope
 from .core.array import Array
-from .core.layout import Kind, Layout, dense, intern, pending_form
+from .core.layout import dense
 from .core.queue import Host
-from .lazy.nodes import Form, conversion
 from .lazy.pending import backlog
 
-
-@lru_cache(maxsize=256)
-def _copy(kind: Kind) -> tuple[Form, Layout]:
-    backend, dtype = kind.backend, kind.dtype
-    return conversion(dtype, dtype), pending_form(intern(backend, dtype, (), (), 0, False))
-
-
-def value_of(view: Array) -> Array:
-    """The element that a 0-d view holds now."""
-    if view.node is not None:
-        view.stored()
-    copy, layout = _copy(view.layout.kind)
-    element = backlog.record(copy, (view,), layout)
-    if layout.dtype.names:
-        element.origin = view
-    return element
+value_at = backlog.element  # `a[k]`, from `a` and the element's offset in bytes
 
 
 def _download[T](array: Array, read: Callable[[Array], T]) -> T:

@@ -152,17 +152,17 @@ class Operators:
             shape, strides, offset = found
             if shape:
                 return self.restrided(shape, strides, offset)
-            return self if self.is_scalar else _elements().value_of(self.restrided((), (), offset))
+            return self if self.is_scalar else _elements().value_at(self, offset)
         if isinstance(key, str):
             view = self.field_view(key)
-            return _elements().value_of(view) if self.is_element and not view.shape else view
+            return _elements().value_at(view, 0) if self.is_element and not view.shape else view
         if _picks(key):
             picked: Array = namespace().indexing.select(self, key)
             return picked
         shape, strides, offset = views.index(layout.shape, layout.strides, key)
         if shape or key is ... or (isinstance(key, tuple) and any(item is ... for item in key)):
             return self.restrided(shape, strides, offset)
-        return self if self.is_scalar else _elements().value_of(self.restrided((), (), offset))
+        return self if self.is_scalar else _elements().value_at(self, offset)
 
     def __setitem__(self: Array, key: Any, value: Any, /) -> None:
         layout, assign = self.layout, _creation().assign

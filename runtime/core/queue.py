@@ -488,7 +488,10 @@ class Queue(Runner, ABC):
         transfer = None
         try:
             transfer = self.read(host, cell.block, cell.address - cell.block.address)
-            self.wait((cell,))
+            if self.backend.busy or self.printed or cell.block.causes:
+                self.wait((cell,))
+            else:
+                self.finish()  # the mark stays open, so that no array has to be listed again
         except BaseException:
             self.keep((host, transfer))  # the device may still be writing there
             raise

@@ -15,6 +15,34 @@ from .layout import Shape, row_major
 
 def plain_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int] | None:
     """A quick `index` for a valid key of integers, slices and None. None for any other key."""
+    # Vectors and matrices are written out, because the loop below costs as much as half a launch.
+    if type(key) is tuple:
+        if len(key) == len(shape) == 2:
+            (i, j), (n, m), (down, across) = key, shape, strides
+            if type(i) is int and -n <= i < n:
+                if type(j) is int and -m <= j < m:
+                    return (), (), i % n * down + j % m * across
+                if type(j) is slice and j.step is None:
+                    left, right, _ = j.indices(m)
+                    if left < right:
+                        return (right - left,), (across,), i % n * down + left * across
+            elif type(i) is slice and i.step is None:
+                top, bottom, _ = i.indices(n)
+                if type(j) is int and -m <= j < m and top < bottom:
+                    return (bottom - top,), (down,), top * down + j % m * across
+                if type(j) is slice and j.step is None:
+                    left, right, _ = j.indices(m)
+                    if top < bottom and left < right:
+                        return (bottom - top, right - left), strides, top * down + left * across
+    elif len(shape) == 1:
+        (n,), (stride,) = shape, strides
+        if type(key) is int and -n <= key < n:
+            return (), (), key % n * stride
+        if type(key) is slice and key.step is None:
+            start, stop, _ = key.indices(n)
+            return (
+                ((stop - start,), strides, start * stride) if start < stop else ((0,), strides, 0)
+            )
     lengths: Shape = ()
     kept: Shape = ()
     axis = offset = 0

@@ -11,10 +11,13 @@ from typing import Any
 from ..arrays.transfer import overlap
 from ..calls.compiled import State
 from ..core.array import Array
+from ..core.faults import caller, calling_thread
 from ..core.layout import Layout, Shape
 from ..core.memory import Block
 from ..core.queue import Runner
 from ..dtypes import DType, type_of
+
+_new = object.__new__
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +51,14 @@ def conversion(source: DType, to: DType) -> Form:
 class Node:
     """One operation over `shape`. An input is a node of that shape, a stored array or a number.
 
-    pending.py makes nodes and sets their fields, since a call of `__init__` would cost too much.
+    `new_node` makes one, which is quicker than a call of the class.
     """
 
     __slots__ = (
         "axes",
         "form",
         "inputs",
+        "joins",
         "layout",
         "module",
         "owner",
@@ -76,6 +80,8 @@ class Node:
     thread: Thread  # the thread that gets its failure, whoever starts it
     axes: Shape | None  # the axes that it reduces
     module: State | None  # the module whose defs it or its inputs call
+    # Its runner, if it is an ordinary input: no reduction, constant or element, and with no module.
+    joins: Runner | None
     weight: int  # an upper bound on the number of nodes under it, itself included
     stamp: int  # for counting those nodes; see cuts.py
     uses: int  # how often it is another node's input
@@ -91,6 +97,32 @@ class Node:
 
 def nobody() -> None:
     return None
+
+
+def new_node(
+    form: Form, inputs: Sequence[Any], shape: Shape, layout: Layout, runner: Runner, weight: int
+) -> Node:
+    node = _new(Node)
+    node.form, node.inputs, node.shape = form, inputs, shape
+    node.layout, node.runner, node.weight = layout, runner, weight
+    node.owner = nobody
+    node.axes = node.value = node.module = node.joins = None
+    node.tried = node.spent = False
+    node.uses = node.stamp = 0
+    try:
+        node.thread = caller.thread
+    except AttributeError:
+        node.thread = calling_thread()
+    return node
+
+
+def copy_of(node: Node) -> Node:
+    """A node with the same value, for the same runner and thread."""
+    layout = node.layout
+    form = conversion(layout.dtype, layout.dtype)
+    copy = new_node(form, (node,), layout.shape, layout, node.runner, node.weight + 1)
+    copy.module, copy.thread = node.module, node.thread
+    return copy
 
 
 # A form, and then for each operand: an earlier instruction's number, `~k` for leaf k, or None for

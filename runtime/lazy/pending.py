@@ -32,11 +32,12 @@ from functools import lru_cache
 from threading import get_ident
 from typing import Any
 
+from ..arrays import transfer
 from ..core import hooks, scope
 from ..core.array import Array
 from ..core.backend import Backend
 from ..core.faults import caller, calling_thread
-from ..core.layout import Layout, Shape, dense, pending_form
+from ..core.layout import Kind, Layout, Shape, dense, intern, pending_form
 from ..core.locks import Lock
 from ..core.memory import READ, WRITTEN, Block
 from ..core.queue import Args, Runner
@@ -52,7 +53,9 @@ from .nodes import (
     Trace,
     can_join,
     conversion,
+    copy_of,
     is_flat,
+    new_node,
     nobody,
     reads,
     share_work,
@@ -61,6 +64,7 @@ from .windows import is_large
 
 MOST_PENDING = 64  # arrays
 _MOST_ROOTS = 6  # of one launch
+_HUGE = 256  # bytes, times the elements of a large loop; a smaller copy is taken to find room
 _MOST_CUT = 24  # roots of the launch at a cut
 # Nodes may hold this many bytes, or this many times the largest block among them.
 FREELY_HELD, MOST_HELD = 64 << 20, 6
@@ -73,6 +77,14 @@ _scope = scope.current.get
 @lru_cache(maxsize=4096)
 def pending_layout(backend: Backend, dtype: DType, shape: Shape) -> Layout:
     return pending_form(dense(backend, dtype, shape))
+
+
+@lru_cache(maxsize=256)
+def _element_of(kind: Kind, writable: bool) -> tuple[Form, Layout, list[Layout]]:
+    """An element's form and layout, and the layout of its view at each misalignment."""
+    backend, dtype = kind.backend, kind.dtype
+    views = [intern(backend, dtype, (), (), k, writable) for k in range(16)]
+    return conversion(dtype, dtype), pending_form(intern(backend, dtype, (), (), 0, False)), views
 
 
 class Backlog(hooks.LazyWork):
@@ -105,12 +117,12 @@ class Backlog(hooks.LazyWork):
         try:
             lock.acquire()
             node, shared = self._new_node(form, operands, layout, shape or layout.shape)
-            # Ctrl-C can strike at any call. So here, in `assign` and in `_finish` the calls come
+            # Ctrl-C can strike at any call. So here, in `_rebind` and in `_finish` the calls come
             # first, and the assignments that must happen together come last.
             node.owner = owner = _ref(array)
             self._arrays.append(owner)
             if axes is not None:
-                node.axes = axes
+                node.axes, node.joins = axes, None
                 if len(axes) == len(node.shape):
                     self._totals.append(owner)
             array.node = node
@@ -124,27 +136,65 @@ class Backlog(hooks.LazyWork):
         lock.release()
         return array
 
+    def element(self, source: Array, offset: int) -> Array:
+        """A pending, read-only copy of the element `offset` bytes into an array. See elements.py."""
+        if source.node is not None:
+            source.stored()
+        old, block, address = source.layout, source.block, source.address + offset
+        form, layout, views = _element_of(old.kind, old.writable)
+        view = Array.over(views[address % 16], block, address, source.lease)
+        backend = old.backend
+        if block.peer is not None or backend.closed or _scope() is not None:
+            array = self.record(form, (view,), layout)
+        else:  # the same with fewer steps, since a loop over elements does little else
+            array, node = _new(Array), new_node(form, (view,), (), layout, backend.queue, 1)
+            array.layout, array.node, array.is_scalar = layout, node, True
+            node.owner = _ref(array)
+            lock = self.lock
+            try:
+                lock.acquire()
+                if block.lazy != READ:
+                    self._watch(block)
+                self._arrays.append(node.owner)  # type: ignore[arg-type]
+                if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
+                    self._audit()
+            except BaseException:
+                lock.abandon()
+                raise
+            lock.release()
+        if old.dtype.names:
+            array.origin = view
+        return array
+
     def assign(self, to: Array, value: Array) -> None:
         """`to[...] = value`, for a writable array and a pending value that fits it."""
-        old = to.layout
-        layout = pending_layout(old.backend, old.dtype, old.shape)
-        form = conversion(value.layout.dtype, old.dtype)
         with self.lock:
             if self._write is not None:
                 self._start_write()
             if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                 self._audit()
-            node, shared = self._new_node(form, (value,), layout, old.shape)
-            if to.node is not None:  # it has no views, so it can simply stand for the new value
-                node.owner = owner = _ref(to)
-                self._arrays.append(owner)
-                to.node.owner = nobody
-                to.node = node
-                if shared:
-                    self._start(node)
-                return
+            old, node, shared = to.layout, value.node, False
+            if (
+                node is not None
+                and node.joins is old.backend.queue
+                and node.shape == old.shape
+                and node.layout.dtype == old.dtype
+                and to.node is None is _scope()
+                and node.thread is getattr(caller, "thread", None)
+            ):
+                node.uses += 1  # the assignment needs no node of its own
+            else:
+                layout = pending_layout(old.backend, old.dtype, old.shape)
+                form = conversion(value.layout.dtype, old.dtype)
+                node, shared = self._new_node(form, (value,), layout, old.shape)
+                if to.node is not None:  # it has no views, so it can simply stand for the new value
+                    self._rebind(to, node, shared)
+                    return
+                if not old.shape and form.text == "{0}" and _moved(to, node.inputs[0]):
+                    return
             block = to.block
-            if block.lazy and is_large(old) and Trace(node).reading(to) == ELSEWHERE:
+            is_huge = old.nbytes >= _HUGE * old.backend.target.tuned_from
+            if is_huge and block.lazy and Trace(node).reading(to) == ELSEWHERE:
                 # The assignment needs a temporary copy. If there is no room for one, it must fail
                 # now: once deferred, it would keep its arrays alive and fail at every attempt.
                 node.runner.temporary(old.dtype, old.shape)
@@ -155,6 +205,14 @@ class Backlog(hooks.LazyWork):
                     self._start_write()
                 finally:
                     self._write, block.lazy = None, READ  # it cannot be left for later
+
+    def _rebind(self, array: Array, node: Node, shared: bool) -> None:
+        node.owner = owner = _ref(array)
+        self._arrays.append(owner)
+        array.node.owner = nobody
+        array.node = node
+        if shared:
+            self._start(node)
 
     def fill(self, targets: Sequence[Array], values: Sequence[Array]) -> None:
         """Assigns to disjoint views of a new array, all of the values' shape, in few loops."""
@@ -194,6 +252,12 @@ class Backlog(hooks.LazyWork):
                 inputs.append(operand)
                 continue
             if (source := operand.node) is not None:
+                if source.joins is runner and source.shape == shape:
+                    weight += source.weight
+                    source.uses += 1
+                    varies = True
+                    inputs.append(source)
+                    continue
                 if source.runner is runner and not source.layout.writable:
                     # Only an element `a[k]` is read-only. It is read in place, unless a deferred
                     # assignment is about to change `a`.
@@ -224,17 +288,11 @@ class Backlog(hooks.LazyWork):
             # Every operand is a constant. Store one, because a loop takes its shape from an array.
             inputs[constant] = operands[constant].stored()
             self._watch(inputs[constant].block)
-        node = _new(Node)
-        node.form, node.inputs, node.shape = form, inputs, shape
-        node.layout, node.runner, node.module = layout, runner, module
-        node.weight, node.owner = weight, nobody
-        node.axes = node.value = None
-        node.tried = node.spent = False
-        node.uses = node.stamp = 0
-        try:
-            node.thread = caller.thread
-        except AttributeError:
-            node.thread = calling_thread()
+        node = new_node(form, inputs, shape, layout, runner, weight)
+        if module is not None:
+            node.module = module
+        elif varies and layout.writable:
+            node.joins = runner
         cutter = self._cutter
         cutter.recent.append(form)
         if (weight > cuts.MOST_NODES or form in cutter.forms) and cutter.must_cut(node):
@@ -441,6 +499,8 @@ class Backlog(hooks.LazyWork):
         try:
             if is_read:
                 self._start_readers(to.block)
+            if node.value is not None or node.uses > 1 or node.owner() is not None:
+                node = copy_of(node)  # the value may also be stored in memory of its own
             trace = Trace(node)
             if reading := trace.reading(to):
                 # After an interrupt, nobody could tell whether `x += 1` had started.
@@ -522,6 +582,15 @@ class Backlog(hooks.LazyWork):
             array.layout = layout
             array.node = None
             node.value = array
+
+
+def _moved(to: Array, source: Any) -> bool:
+    """Copies one stored element at once, unless elements of the same array might be pending."""
+    if type(source) is not Array:
+        return False
+    if source.block is not to.block:
+        transfer.move(to, source)
+    return source.block is not to.block or source.address == to.address
 
 
 def _as_recorded(node: Node, run: Callable[..., list[Array]], args: Args) -> list[Array]:

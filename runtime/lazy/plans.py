@@ -14,6 +14,7 @@ One operation on stored arrays is so common that its plan is also found without 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -55,11 +56,10 @@ class _Routine:
 class _Plan:
     """A routine and its `windows`, which are None if it takes the arrays themselves."""
 
-    __slots__ = ("alone", "is_large", "launch", "routine", "windows")
+    __slots__ = ("alone", "launch", "routine", "windows")
 
-    def __init__(self, routine: _Routine, taken: list[Window] | None, is_large: bool) -> None:
+    def __init__(self, routine: _Routine, taken: list[Window] | None) -> None:
         self.routine, self.windows = routine, taken
-        self.is_large = is_large  # so arrays that share a block need a plan of their own
         self.launch: Launch | None = None
         self.alone: Launch | None = None
         self.take_shortcuts()
@@ -159,32 +159,28 @@ def _new_plan(
             len(trace.leaves), inputs, written, fresh, len(trace.numbers), len(totals)
         )
         routine = _file(_routines, key, _Routine(_kernel(text, first.module), signature))
-    if is_line:
-        return _Plan(routine, None, False)
-    return _Plan(routine, loop.windows, windows.is_large(first.layout, first.shape))
+    return _Plan(routine, None if is_line else loop.windows)
 
 
-def _share_blocks(arrays: list[Array]) -> bool:
-    return len({array.block for array in arrays}) < len(arrays)
+def _neighbours(arrays: list[Array]) -> Key:
+    """Where the arrays lie in their blocks, if any share one: they may be parts of a stencil."""
+    blocks = [array.block for array in arrays]
+    if len(set(blocks)) == len(blocks):
+        return ()
+    places = [array.address - array.block.address for array in arrays]
+    return *map(blocks.index, blocks), *places, *[block.size for block in blocks]
 
 
-def _find(key: Key, trace: Trace, roots: list[Node], inputs: int, written: Shape) -> _Plan:
-    """The plan that `key` alone did not find. It is filed under a longer key if it needs one."""
-    first, arrays = roots[0], trace.leaves
-    shape, is_large = first.shape, windows.is_large(first.layout, first.shape)
-    is_line = False
-    if is_large and _share_blocks(arrays):  # they may be the neighbours of a stencil
-        blocks = [array.block for array in arrays]
-        places = [(a.layout, blocks.index(a.block), a.address - a.block.address) for a in arrays]
-        key += (shape, *places, *[block.size for block in blocks])
-    elif len(shape) == 1 and shape[0] > 1:
-        # A reduction finds its length in what it reads.
-        sized = arrays[: inputs if any(node.axes is not None for node in roots) else None]
-        is_line = all(a.shape in (shape, ()) for a in arrays) and any(a.shape for a in sized)
-        key += () if is_line else (shape, *[a.layout for a in arrays])
-    if plan := _plans.get(key):
-        return plan
-    return _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=is_line))
+def _line_plan(
+    key: Key, trace: Trace, roots: list[Node], inputs: int, written: Shape
+) -> _Plan | None:
+    """The plan for all lengths of a loop along vectors, if it can take its arrays as they are."""
+    arrays, shape = trace.leaves, roots[0].shape
+    # A reduction finds its length in what it reads.
+    sized = arrays[: inputs if any(node.axes is not None for node in roots) else None]
+    if all(a.shape in (shape, ()) for a in arrays) and any(a.shape for a in sized):
+        return _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=True))
+    return None
 
 
 def _checked_call(plan: _Plan, runner: Runner, shape: Shape, trace: Trace) -> list[Array]:
@@ -259,25 +255,33 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
     else:
         ends = tuple([(trace.nodes[node], node.axes) for node in roots])
         written = tuple(map(trace.leaf, targets))
-    if len(shape) == 1 and shape[0] > 1:
-        layouts = [a.layout.kind if a.layout.shape == shape else a.layout for a in arrays]
-        key = (*trace.instructions, backend, ends, written, *layouts)
+    plan = None
+    near = _neighbours(arrays) if math.prod(shape) >= backend.target.tuned_from else ()
+    if len(shape) == 1 and shape[0] > 1 and not near:
+        kinds = [a.layout.kind if a.layout.shape == shape else a.layout for a in arrays]
+        key = (*trace.instructions, backend, ends, written, *kinds)
+        plan = _plans.get(key) or _line_plan(key, trace, roots, inputs, written)
+    if plan is None:
+        key = (
+            *trace.instructions,
+            backend,
+            ends,
+            written,
+            shape,
+            near,
+            *[a.layout for a in arrays],
+        )
         plan = _plans.get(key)
-        if shape[0] >= backend.target.tuned_from and _share_blocks(arrays):
-            plan = None
-    else:
-        key = (*trace.instructions, backend, ends, written, shape, *[a.layout for a in arrays])
-        plan = _plans.get(key)
-    if plan is None or (plan.is_large and _share_blocks(arrays)):
-        plan = _find(key, trace, roots, inputs, written)
+        if plan is None:
+            plan = _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=False))
 
     if plan.launch is None or runner.queue is not runner:
         results = _checked_call(plan, runner, shape, trace)
     else:
         results = plan.launch(runner, shape, arrays, trace.numbers)
-        if plan.alone is not None and first.weight == 1 and Node not in map(type, first.inputs):
-            if not (plan.is_large and _share_blocks(arrays)):  # its windows suit any addresses
-                _file(launches_alone, key_alone(first), plan.alone)
+        # With no neighbours, its windows suit any addresses.
+        if plan.alone is not None and not near and Node not in map(type, first.inputs):
+            _file(launches_alone, key_alone(first), plan.alone)
     if len(roots) == 1:
         return results
     count = len(roots) - plan.routine.signature.totals

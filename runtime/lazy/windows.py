@@ -52,9 +52,8 @@ class Loop:
         return self.rank, self.reduced, *windows, *self.places
 
 
-def is_large(layout: Layout, shape: Shape | None = None) -> bool:
-    """Whether a loop over `shape`, or else over the layout's own, deserves tuned code."""
-    return math.prod(layout.shape if shape is None else shape) >= layout.backend.target.tuned_from
+def is_large(layout: Layout, shape: Shape) -> bool:
+    return math.prod(shape) >= layout.backend.target.tuned_from
 
 
 def line(arrays: Sequence[Array]) -> Loop:

@@ -64,20 +64,24 @@ def test_layouts_and_overlaps_agree_with_counting_bytes(axes, other, distance):
     assert layout.windows_overlap((4, shape, strides), (4, *second), distance) == shared
 
 
-BOUND = st.none() | st.integers(-6, 6)
-SLICES = st.builds(slice, BOUND, BOUND, st.sampled_from([None, 1, 2, -1, -3]))
-ITEMS = st.integers(-5, 5) | st.integers(0, 5).map(np.uint8) | st.none() | SLICES
+ITEMS = [0, 2, 3, 4, -1, -3, -4, -5, np.uint8(1), np.int64(9), None, np.s_[:], np.s_[1:]]
+ITEMS += np.s_[:-1, 2:1, 5:, -9:2, 1:2, ::2, ::-1, 1::-3, 2:3:2, 0:0:-1]
 
 
-@settings(max_examples=150, deadline=None)
-@given(st.lists(ITEMS, max_size=4).map(tuple) | ITEMS)
-def test_the_quick_index_is_the_general_one(key):
-    array = (4, 3, 5), (120, -40, 8)
-    try:
-        want = views.index(*array, key)
-    except IndexError:
-        want = None
-    assert views.plain_index(*array, key) == want
+def test_the_quick_index_is_the_general_one():
+    keys = [
+        *ITEMS,
+        (),
+        *itertools.product(ITEMS, repeat=2),
+        *itertools.product(ITEMS[::4], repeat=3),
+    ]
+    for shape, key in itertools.product([(), (3,), (0,), (3, 4), (3, 0), (3, 4, 2)], keys):
+        array = shape, (120, -24, 8)[: len(shape)]
+        try:
+            want = views.index(*array, key)
+        except IndexError:
+            want = None
+        assert views.plain_index(*array, key) == want, (shape, key)
 
 
 def test_an_index_that_equals_an_integer_is_not_one():
