@@ -47,14 +47,20 @@ def evaluate(cx: Context, node: syntax.Expr) -> Value:
 
 
 def read(cx: Context, value: Value, node: syntax.Node) -> Value:
-    with cx.at(node.span):
+    outer, cx.span = cx.span, node.span  # `cx.at`, written out since every node comes here
+    try:
         return places.read(cx, value)
+    finally:
+        cx.span = outer
 
 
 def locate(cx: Context, node: syntax.Expr, store: bool = False) -> Value:
     """A node's value, or the place that holds it. With `store`, it is about to be written."""
-    with cx.at(node.span):
+    outer, cx.span = cx.span, node.span  # as in `read`
+    try:
         value = _locate(cx, node, store)
+    finally:
+        cx.span = outer
     if cx.world.observer:
         cx.world.observer(cx, node, value)
     return value

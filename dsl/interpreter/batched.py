@@ -102,8 +102,13 @@ def first_outside(index: Sequence[Values], shape: Sequence[Values]) -> int | Non
     """The first task, if any, whose subscripts are not within the shape."""
     first = None
     for subscript, extent in zip(index, shape, strict=True):
+        if len(subscript) == 1 == len(extent) and 0 <= subscript.item() < extent.item():
+            continue
         # Seen as unsigned, a negative subscript is larger than any extent.
-        outside = subscript.view(np.uint64) >= np.maximum(extent, 0).view(np.uint64)
+        unsigned = subscript.view(np.uint64)
+        if len(extent) == 1 and unsigned.item(unsigned.argmax()) < extent.item():
+            continue
+        outside = unsigned >= np.maximum(extent, 0).view(np.uint64)
         task = int(outside.argmax())
         if outside[task] and (first is None or task < first):
             first = task

@@ -76,7 +76,11 @@ class Window:
     def of(
         storage: Values, start: Values, shape: Sequence[Values], strides: Sequence[Values]
     ) -> Window:
-        return Window(np.stack(np.broadcast_arrays(storage, start, *shape, *strides)).T)
+        columns = storage, start, *shape, *strides
+        table = np.empty((len(columns), max(map(len, columns))), np.int64)
+        for k, column in enumerate(columns):
+            table[k] = column
+        return Window(table.T)
 
     @staticmethod
     def row_major(storage: Storage, start: Values, shape: Sequence[Values]) -> Window:
@@ -90,7 +94,8 @@ class Window:
 
     def distance(self, index: Sequence[Values], start: Values) -> Values:
         for subscript, stride in zip(index, self.strides, strict=True):
-            start = start + (subscript if len(stride) == 1 == stride[0] else subscript * stride)
+            is_one = len(stride) == 1 == stride.item()
+            start = start + (subscript if is_one else subscript * stride)
         return start
 
     def view(
@@ -123,7 +128,7 @@ class Window:
         return np.asarray(seen, order="C")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Place:
     """The elements that some tasks access in one storage. For a write, each task has an address."""
 

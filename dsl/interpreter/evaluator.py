@@ -20,6 +20,8 @@ from .buffers import Place, Window
 from .sanitizer import Sanitizer
 from .tasks import Cell, Tasks
 
+_TRUE = np.broadcast_to(True, 1)  # read-only
+
 
 class Evaluator(ABC):
     """Evaluates an expression in just the tasks that reach it. A failed check raises at once."""
@@ -30,6 +32,7 @@ class Evaluator(ABC):
         self.callers: list[Span | None] = []
         # Keyed by `id`, as hashing a table is slow. Keeping the node stops its `id` being reused.
         self.constants: dict[int, tuple[ir.Const, Values]] = {}
+        self.windows: dict[ir.Buffer, Window] = {}  # the latest of each buffer
         self.rules: dict[type, Callable[[Any, Tasks], Values]] = {
             ir.Var: lambda var, tasks: tasks.get(var),
             ir.Const: self.const,
@@ -38,9 +41,9 @@ class Evaluator(ABC):
             ir.Make: lambda make, tasks: batched.make(make.type, self.each(make.items, tasks)),
             ir.Member: self.member,
             ir.Load: self.load,
-            ir.Dim: lambda dim, tasks: Window(tasks.get(dim.buffer)).shape[dim.axis],
+            ir.Dim: lambda dim, tasks: self.window(dim.buffer, tasks).shape[dim.axis],
             ir.Stride: lambda step, tasks: (
-                Window(tasks.get(step.buffer)).strides[step.axis] * step.buffer.type.dtype.itemsize
+                self.window(step.buffer, tasks).strides[step.axis] * step.buffer.type.dtype.itemsize
             ),
             ir.InBounds: self.in_bounds,
             ir.Call: lambda call, tasks: self.call(
@@ -73,6 +76,12 @@ class Evaluator(ABC):
             self.constants[id(const)] = const, batched.constant(const.type, const.value)
         return self.constants[id(const)][1]
 
+    def window(self, buffer: ir.Buffer, tasks: Tasks) -> Window:
+        table, window = tasks.get(buffer), self.windows.get(buffer)
+        if window is None or window.table is not table:
+            window = self.windows[buffer] = Window(table)
+        return window
+
     def select(self, select: ir.Select, tasks: Tasks) -> Values:
         condition = self.value(select.condition, tasks)
         result = Cell(tasks)
@@ -86,7 +95,7 @@ class Evaluator(ABC):
         task = batched.first_outside(index, shape)
         if task is not None:
             raise test.failure.error(batched.at_task([*index, *shape], task))
-        return np.ones(1, bool)
+        return _TRUE
 
     def require_inside(self, name: str, index: Sequence[Values], shape: Sequence[Values]) -> None:
         """Raises a BoundsError for a subscript that is out of range, but had no guard."""
@@ -127,7 +136,7 @@ class Evaluator(ABC):
         buffer = access.buffer
         keys = self.keys(buffer.type, access.path, access.guard, tasks)
         index = self.each(access.index, tasks)
-        window = Window(tasks.get(buffer))
+        window = self.window(buffer, tasks)
         self.require_inside(f"'{buffer.name}'", index, window.shape)
         address = window.address(index)
         if not isinstance(access, ir.Load):

@@ -294,6 +294,8 @@ class _Machine(Evaluator):
 
     def branch(self, stmt: ir.If, tasks: Tasks) -> Tasks | None:
         condition = self.value(stmt.condition, tasks)
+        if len(condition) == 1:
+            return self.block(stmt.then if condition[0] else stmt.otherwise, tasks)
         then, otherwise = tasks.where(condition), tasks.where(~condition)
         then = then and self.block(stmt.then, then)
         otherwise = otherwise and self.block(stmt.otherwise, otherwise)

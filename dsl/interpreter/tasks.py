@@ -63,7 +63,7 @@ class Tasks:
     def where(self, condition: Values) -> Tasks | None:
         if len(condition) == 1:
             return self if condition[0] else None
-        rows = np.flatnonzero(condition)
+        rows = condition.nonzero()[0]
         return self.pick(rows) if len(rows) else None
 
     def pieces(self, size: int) -> Iterator[Tasks]:
@@ -92,7 +92,10 @@ class Tasks:
         self.frame.cells[name] = Cell(self, value)
 
     def get(self, name: Name) -> Values:
-        return self.frame.cell(name).read(self)
+        cell = self.frame.cells.get(name) or self.frame.cell(name)
+        if cell.tasks.count == self.count and not cell.private and cell.value is not None:
+            return cell.value  # what `read` would give, without its calls
+        return cell.read(self)
 
 
 class Cell:
