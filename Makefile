@@ -21,7 +21,7 @@ test: .venv/has-dev
 	$(PYTEST) -m 'not slow' --kernel-cache=out/test-kernels $(PYTEST_ARGS)
 
 # What `make test` leaves out: long campaigns, install tests, other long tests, and
-# a second CPU driver's share.
+# repeats on further devices.
 test-slow: .venv/has-dev
 	$(PYTEST) -m slow $(PYTEST_ARGS)
 

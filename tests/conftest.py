@@ -3,7 +3,7 @@
 `GK_TEST_DEVICES` narrows the devices to those whose names match one of its comma-separated
 substrings or globs, as in `GK_TEST_DEVICES=reference,cuda`. `pytest --collect-only` lists them.
 
-Most of a test's time goes to the driver's compiler. `pytest_collection_modifyitems` and
+Much of a test's time goes to the driver's compiler. `pytest_collection_modifyitems`, `_marks` and
 `unoptimised_twins` say what is left out for that reason. `make test-all` leaves out nothing.
 """
 
@@ -130,7 +130,14 @@ def pytest_generate_tests(metafunc):
     for fixture, find in harness.DEVICE_SETS.items():
         if fixture in metafunc.fixturenames:
             names = harness.selected(find())
-            metafunc.parametrize(fixture, names, indirect=True, ids=names)
+            cases = [pytest.param(name, marks=_marks(metafunc.definition, name)) for name in names]
+            metafunc.parametrize(fixture, cases, indirect=True, ids=names)
+
+
+def _marks(test, device):
+    """A test marked `one_twin` is slow on each twin of a CPU but `small-twin`."""
+    is_repeat = device == "small-cpu" or (device.endswith("-twin") and device != "small-twin")
+    return [pytest.mark.slow] if is_repeat and test.get_closest_marker("one_twin") else []
 
 
 def _lookup(request):

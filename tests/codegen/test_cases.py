@@ -154,7 +154,7 @@ both_forms = pytest.mark.parametrize("form", ["", "_arrays"], ids=["loop", "arra
 
 
 def kernel(name, device):
-    return getattr(gk.compile(SOURCE, device=device), name)
+    return getattr(harness.new_module(SOURCE, device), name)
 
 
 def f32(*values):

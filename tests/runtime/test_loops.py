@@ -21,7 +21,7 @@ from gk.runtime.core.backend import backend_of, in_turn
 from gk.runtime.core.queue import Queue
 from gk.runtime.drivers import cuda_graphs, nvrtc
 from gk.runtime.launch import loops
-from harness import assert_same
+from harness import assert_same, new_module
 
 SOURCE = Path(__file__).with_name("loops.gk")
 HOST = ["twice", "swapped", "rotated", "renewed", "indexed", "timed", "nested"]
@@ -36,7 +36,7 @@ def loaded():
 
 def fresh(device):
     """A module that has kept no traces."""
-    return gk.compile(SOURCE.read_text(), device=device)
+    return new_module(SOURCE.read_text(), device)
 
 
 def data():

@@ -175,6 +175,16 @@ def compile_cuda(source, math="ieee"):
     assert nvrtc.compile_cuda(source, math, 90)
 
 
+@functools.cache
+def _checked(source):
+    return gk.compile(source)._Module__state.compiled.program
+
+
+def new_module(source, device):
+    """As `gk.compile`, but it checks a source only once. No module sees another's variants."""
+    return build(lambda options: _checked(source), device)
+
+
 # Comparing
 
 
