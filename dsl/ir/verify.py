@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from weakref import WeakSet
@@ -28,6 +28,8 @@ _COMPOSITES = {"scan": 1, "exclusive_scan": 1, "matmul": 2}  # with the number o
 
 # The functions that each verifier has accepted. A function never changes, and most passes keep it.
 _passed: defaultdict[type[Verifier], WeakSet[ir.Function]] = defaultdict(WeakSet)
+# The latest tables that were accepted. One may have millions of elements.
+_tables: deque[ir.Const] = deque(maxlen=16)
 # The last kernel that `verify_pass` found to keep the invariants, with its verifier.
 _latest: tuple[type[Verifier] | None, ir.Kernel] | None = None
 
@@ -233,6 +235,14 @@ class Verifier:
         self.need(op.name != "nextafter" or operand is not F16, "nextafter does not take f16")
         return BOOL if row.test else operand
 
+    def const(self, const: ir.Const) -> None:
+        is_table = isinstance(const.type, Fixed)
+        if is_table and id(const) in map(id, _tables.copy()):
+            return
+        self.need(_holds(const.type, const.value), "{} does not hold {!r}", const.type, const.value)
+        if is_table:
+            _tables.append(const)
+
     def expr(self, expr: ir.Expr, depth: int = 1) -> None:
         if not isinstance(expr, ir.Expr):
             self.need(False, f"a {type(expr).__name__} is not an expression")
@@ -244,8 +254,7 @@ class Verifier:
             case ir.Var():
                 self.read(expr)
             case ir.Const():
-                if not _holds(expr.type, expr.value):
-                    self.need(False, f"{expr.type} does not hold {expr.value!r}")
+                self.const(expr)
             case ir.Op():
                 found = self.op(expr, depth)
             case ir.Select():
