@@ -41,6 +41,9 @@ ON_EVERY_DRIVER = (
 )
 # The same for its twin, which runs the GPU schedule.
 ON_EVERY_TWIN = ("regressions/groups",)
+# Folders whose tests are about the language or the host. See `_marks`.
+NOT_ABOUT_SCHEDULES = ("language", "runtime", "array_api", "np", "docs", "tools")
+SLOW_REPEAT = pytest.mark.slow("a repeat")
 
 
 def pytest_addoption(parser):
@@ -112,11 +115,12 @@ def unoptimised_twins(request):
     """A CPU driver builds the GPU schedule without its optimiser, in a third of the time.
 
     Only tests run that schedule on a CPU, and they do so to test gk's code and not the driver's.
-    The optimiser stays on for the slow tests and the regressions, which do look for its faults.
+    The optimiser stays on for the long tests and the regressions, which do look for its faults.
     """
     test, usual = request.node, OpenCL._options
     optimise = request.config.getoption("--optimise")
-    optimise = optimise or test.get_closest_marker("slow") or "regressions/" in test.name
+    is_long = any(mark != SLOW_REPEAT.mark for mark in test.iter_markers("slow"))
+    optimise = optimise or is_long or "regressions/" in test.name
 
     def options(backend, math):
         is_twin = not backend.is_gpu and backend.target.schedule == "gpu"
@@ -135,9 +139,10 @@ def pytest_generate_tests(metafunc):
 
 
 def _marks(test, device):
-    """A test marked `one_twin` is slow on each twin of a CPU but `small-twin`."""
+    """Tests that are not about schedules are slow on a CPU's twins, apart from `small-twin`."""
     is_repeat = device == "small-cpu" or (device.endswith("-twin") and device != "small-twin")
-    return [pytest.mark.slow] if is_repeat and test.get_closest_marker("one_twin") else []
+    folder = test.path.relative_to(harness.ROOT / "tests").parts[0]
+    return [SLOW_REPEAT] if is_repeat and folder in NOT_ABOUT_SCHEDULES else []
 
 
 def _lookup(request):

@@ -44,7 +44,6 @@ def test_which_reducers_are_exact(name):
     assert found == {name != "undeclared"}
 
 
-@pytest.mark.one_twin
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_ties_zeros_and_nan(any_device, dtype):
     kernels, rng = gk.compile(SOURCE, device=any_device), np.random.default_rng(0)

@@ -13,7 +13,6 @@ CASES = [
 ]
 
 
-@pytest.mark.one_twin
 @pytest.mark.parametrize(("program", "case", "options"), CASES)
 def test_results(program, case, options, any_device, capfd):
     program.run(case, options, any_device, capture=capfd)

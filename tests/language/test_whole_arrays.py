@@ -227,6 +227,7 @@ kernel f(a: f32[n, m], b: f32[m]) -> (f32, f32[m], f32[n]):
 """
 
 
+@pytest.mark.slow
 def test_float_sums_and_scans_have_the_same_bits_fused_or_not(real_device):
     rng = np.random.default_rng(0)
     arrays = rng.standard_normal((4100, 9), np.float32), rng.standard_normal(9, np.float32)

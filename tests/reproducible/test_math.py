@@ -42,6 +42,7 @@ def all_at_once(precision="single"):
     ).f
 
 
+@pytest.mark.slow
 def test_the_tables_are_what_the_script_derives():
     derive = runpy.run_path(str(ROOT / "tools" / "derive_math.py"))
     assert derive["TABLES"].read_text(encoding="ascii") == derive["source"]()

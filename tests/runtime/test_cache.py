@@ -25,6 +25,7 @@ def folder(tmp_path, monkeypatch):
     return cache.folder()
 
 
+@pytest.mark.slow
 def test_the_key_follows_the_source_and_nothing_else(real_device, folder):
     assert python(RUN, real_device, PYTHONHASHSEED=1)[0] == "42 1"
     entries = set(cache.entries())

@@ -42,6 +42,7 @@ def test_without_drivers_there_is_one_warning():
     assert errors.count("RuntimeWarning") == 1 and "pip install" in errors
 
 
+@pytest.mark.slow
 @linux
 def test_fork(real_device):
     out, _ = python(
@@ -194,6 +195,7 @@ def test_ctrl_c_leaves_no_lock_held(real_device):
     assert out == "runs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_home", [True, False])
 def test_opening_devices_leaves_the_environment_as_it_was(has_home, tmp_path):
     (tmp_path / "file").touch()

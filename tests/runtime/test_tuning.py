@@ -269,6 +269,7 @@ def test_threads_share_a_contest(device, rig):
     assert "took 50%" in products[0].note()
 
 
+@pytest.mark.slow
 def test_a_process_may_fork_and_exit_while_rivals_compile(real_device, tmp_path):
     out, err = python(
         f"""

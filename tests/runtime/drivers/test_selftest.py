@@ -86,6 +86,7 @@ def options(real_device):
     return intel.options_for(backend.handle)
 
 
+@pytest.mark.slow
 def test_a_driver_that_started_before_gk_is_right(real_device):
     if real_device.backend != "opencl":
         pytest.skip("only an OpenCL driver takes options as it starts")

@@ -143,6 +143,7 @@ def test_random_scenes(quick, scene):
         assert_same(image, near(expected, 1e-12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channels", "precision"), [(1, "single"), (2, "double"), (4, "single")])
 def test_channels_and_precisions(channels, precision):
     dtype, rtol = (np.float32, 1e-5) if precision == "single" else (np.float64, 1e-12)
