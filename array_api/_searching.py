@@ -67,7 +67,7 @@ def searchsorted(
 def _search(line: Array, values: Array, right: bool) -> Array:
     backend = line.layout.backend
     if not line.size or not values.size:
-        return _common.constant(backend, _dtypes.int64, values.shape, 0)
+        return _common.result(_common.constant(backend, _dtypes.int64, values.shape, 0))
     out = _common.fresh(backend, _dtypes.int64, values.shape)
     _common.kernels("_searching").search(line, reshape(values, (-1,)), right, out.reshape(-1))
     return _common.result(out)

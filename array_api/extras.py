@@ -23,7 +23,12 @@ from ._operations import binary, unary
 exp2 = unary("exp2", "`2 ** x`.", REAL_FLOATING)
 fabs = unary("fabs", "The magnitude, as a float.", REAL_FLOATING, "abs({0})")
 rint = unary("rint", "The nearest whole number, as a float.", FLOATING, "round({0})")
-fmod = binary("fmod", "The remainder that has the sign of `x1`.", REAL)
+fmod = binary(
+    "fmod",
+    "The remainder that has the sign of `x1`.",
+    REAL,
+    on_integers="({0} % {1} - {1} * {T}((({0} < 0) != ({1} < 0)) & ({0} % {1} != 0)))",
+)
 fmax = binary(
     "fmax", "The greater of each pair. It skips NaN.", ORDERED, on_integers="max({0}, {1})"
 )
@@ -82,6 +87,8 @@ def reduce(op: str, x: Array, axis: Axes, keepdims: bool, identity: Any) -> Arra
 
 def accumulate(op: str, x: Array, axis: int) -> Array:
     """The running results of an operator of `gk.stdlib.scan`, in the dtype of `x`."""
+    if x.dtype.kind == "b":
+        return _common.cast(accumulate(op, _common.cast(x, _dtypes.uint8), axis), x.dtype)
     return _statistics.running("accumulate", op, x, axis, x.dtype, None)
 
 

@@ -14,10 +14,14 @@ import numpy as _numpy
 
 from . import _arguments
 from . import fft as fft
+from . import lib as lib
 from . import linalg as linalg
+from . import random as random
 from ._creation import *
 from ._elementwise import *
+from ._host import *
 from ._numerics import *
+from ._padding import *
 from ._products import *
 from ._reductions import *
 from ._selection import *
@@ -27,7 +31,11 @@ from ._statistics import *
 from ._types import *
 
 newaxis = None
+euler_gamma = _numpy.euler_gamma
+True_, False_ = _numpy.True_, _numpy.False_
 
 
 def __getattr__(name: str) -> object:
+    if name in ("exceptions", "testing"):  # NumPy's own, which take a while to import
+        return getattr(_numpy, name)
     _arguments.lacking(__name__, lambda: _numpy, name)

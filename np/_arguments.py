@@ -16,6 +16,8 @@ from ..runtime.core.backend import Device
 from ..runtime.core.layout import Shape
 
 NUMBERS = (float, int, complex, numpy.number, numpy.bool_)
+# The commonest classes of operand that `gk.array_api` takes as they are.
+PLAIN = frozenset((Array, float, int, bool, complex, numpy.float64, numpy.float32, numpy.int64))
 
 
 def array(x: Any, beside: Array | None = None) -> Array:
@@ -26,7 +28,10 @@ def array(x: Any, beside: Array | None = None) -> Array:
 
 
 def first_array(given: Iterable[Any]) -> Array | None:
-    return next((x for x in given if type(x) is Array), None)
+    for x in given:
+        if type(x) is Array:
+            return x
+    return None
 
 
 def device_of(*given: Any) -> Device | None:
@@ -37,7 +42,7 @@ def device_of(*given: Any) -> Device | None:
 def arrays(*given: Any) -> list[Array]:
     """Each as a gk.Array. Host data joins the gk.Arrays among them on their device."""
     beside = first_array(given)
-    return [array(x, beside) for x in given]
+    return [x if type(x) is Array else array(x, beside) for x in given]
 
 
 def operands(*given: Any) -> list[Any]:
@@ -50,7 +55,7 @@ def operands(*given: Any) -> list[Any]:
 
 def cast(x: Array, dtype: Any) -> Array:
     """`x` in a dtype, with no copy if it has that dtype or if that is None."""
-    return x if dtype is None else xp.astype(x, dtype, copy=False)
+    return x if dtype is None or dtype is x.dtype else xp.astype(x, dtype, copy=False)
 
 
 def floats(x: Array) -> Array:
@@ -140,8 +145,8 @@ def deliver(result: Array, out: Any, casting: str = "same_kind") -> Array:
 def lacking(module: str, theirs: Callable[[], Any], name: str) -> NoReturn:
     """Raises the error for a name that one of gk.np's modules does not have."""
     if name.startswith("_") or name not in dir(theirs()):
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        raise AttributeError(f"{module} has no attribute {name!r}")
     raise AttributeError(
         f"{module} lacks NumPy's {name!r}. To use NumPy's own on the host, download its arguments "
-        "with numpy.asarray"
+        "with gk.to_numpy"
     )

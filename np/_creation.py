@@ -30,9 +30,10 @@ from ._arguments import (
 # fmt: off
 __all__ = [
     "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype",
-    "c_", "copy", "copyto", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "fromiter",
-    "full", "full_like", "geomspace", "identity", "indices", "linspace", "logspace", "meshgrid",
-    "mgrid", "ogrid", "ones", "ones_like", "r_", "tri", "vander", "zeros", "zeros_like",
+    "c_", "copy", "copyto", "empty", "empty_like", "eye", "from_dlpack", "frombuffer",
+    "fromfunction", "fromiter", "full", "full_like", "geomspace", "identity", "indices", "linspace",
+    "logspace", "meshgrid", "mgrid", "ogrid", "ones", "ones_like", "r_", "tri", "vander", "zeros",
+    "zeros_like",
 ]
 # fmt: on
 
@@ -355,6 +356,11 @@ def fromfunction(
 def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Array:
     """An array of an iterator's items."""
     return xp.asarray(numpy.fromiter(iter, dtype, count))
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    """A copy, on the device, of some bytes that are read as a dtype."""
+    return xp.asarray(numpy.frombuffer(buffer, dtype, count, offset))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""Rounding, comparing, differences, interpolation, polynomials and windows."""
+"""Rounding, comparing, differences, interpolation, polynomials, windows and bits."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from ._arguments import (
     doubles,
     first_array,
     flat,
+    flat_unless,
     floats,
+    integers,
     one_of,
     operands,
     value,
@@ -34,8 +36,8 @@ from ._creation import vander
 __all__ = [
     "allclose", "angle", "around", "array_equal", "array_equiv", "bartlett", "blackman", "clip",
     "diff", "ediff1d", "gradient", "hamming", "hanning", "imag", "interp", "isclose", "iscomplex",
-    "isneginf", "isposinf", "isreal", "nan_to_num", "polyfit", "polyval", "real", "round", "sinc",
-    "trapezoid", "unwrap",
+    "isneginf", "isposinf", "isreal", "nan_to_num", "packbits", "piecewise", "polyfit", "polyval",
+    "real", "round", "sinc", "trapezoid", "unpackbits", "unwrap",
 ]
 # fmt: on
 
@@ -92,7 +94,7 @@ def imag(val: Any) -> Any:
 def angle(z: Any, deg: bool = False) -> Array:
     """The angle of each complex number."""
     x = array(z)
-    radians = xp.atan2(xp.imag(x), xp.real(x))
+    radians = xp.atan2(xp.imag(x), xp.real(x)) if x.dtype.kind == "c" else xp.atan2(0, x)
     return radians * (180 / math.pi) if deg else radians
 
 
@@ -213,13 +215,13 @@ def _slopes(f: Array, spacing: Any, order: int) -> Array:
             -q / (p * (p + q)) * f[:-2] + (q - p) / (p * q) * f[1:-1] + p / (q * (p + q)) * f[2:]
         )
         first, second, last_but_one, last = (gaps[k % len(gaps)] for k in (0, 1, -2, -1))
+    if order == 1:
+        out[0], out[-1] = (f[1] - f[0]) / first, (f[-1] - f[-2]) / last
+        return out
     # The far end is the near end of the reversed axis, along which the distances are negative.
     for to, line, p, q in ((out, f, first, second), (out[::-1], f[::-1], -last, -last_but_one)):
-        if order == 1:
-            to[0] = (line[1] - line[0]) / p
-        else:
-            weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
-            to[0] = weights[0] * line[0] + weights[1] * line[1] + weights[2] * line[2]
+        weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
+        to[0] = weights[0] * line[0] + weights[1] * line[1] + weights[2] * line[2]
     return out
 
 
@@ -348,3 +350,47 @@ def blackman(M: int) -> Array:
     """The Blackman window."""
     turn = math.pi * _offsets(M)
     return 0.42 + 0.5 * xp.cos(turn) + 0.08 * xp.cos(2 * turn)
+
+
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    """Each function or number where its condition holds. One more is for everywhere else."""
+    at = array(x)
+    is_one = not isinstance(condlist, list | tuple) and array(condlist, at).ndim == at.ndim
+    masks = [cast(array(mask, at), xp.bool) for mask in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~xp.any(xp.stack(masks), axis=0))
+    if len(funclist) != len(masks):
+        raise ValueError(f"piecewise has {len(masks)} conditions, but {len(funclist)} functions")
+    result = xp.zeros_like(at)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece):
+            result[mask] = cast(array(piece, at), at.dtype)
+        elif (chosen := at[mask]).size:
+            result[mask] = cast(array(piece(chosen, *args, **kw), at), at.dtype)
+    return result
+
+
+def _bit_shifts(bitorder: str, beside: Array) -> Array:
+    one_of(bitorder, ("big", "little"), "bitorder")
+    shifts = xp.arange(8, dtype=xp.uint8, device=beside.device)
+    return 7 - shifts if bitorder == "big" else shifts
+
+
+def packbits(a: Any, /, axis: int | None = None, bitorder: str = "big") -> Array:
+    """A byte for every eight elements along an axis, with a 1 for each that is not zero."""
+    x, k = flat_unless(integers(a, None, "the elements of packbits"), axis)
+    *outer, n = (lines := xp.moveaxis(x != 0, k, -1)).shape
+    bits = xp.zeros((*outer, n + -n % 8), dtype=xp.uint8, device=x.device)
+    bits[..., :n] = lines
+    shifted = xp.reshape(bits, (*outer, bits.shape[-1] // 8, 8)) << _bit_shifts(bitorder, x)
+    return xp.moveaxis(xp.sum(shifted, axis=-1, dtype=xp.uint8), -1, k)
+
+
+def unpackbits(a: Any, /, axis: int | None = None, *, bitorder: str = "big") -> Array:
+    """The eight bits of each byte, along an axis."""
+    x, k = flat_unless(array(a), axis)
+    if x.dtype != xp.uint8:
+        raise TypeError(f"unpackbits takes uint8, not {x.dtype}")
+    *outer, n = (lines := xp.moveaxis(x, k, -1)).shape
+    bits = (lines[..., None] >> _bit_shifts(bitorder, x)) & 1
+    return xp.moveaxis(xp.reshape(bits, (*outer, 8 * n)), -1, k)

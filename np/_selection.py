@@ -13,6 +13,7 @@ from ..array_api import extras
 from ..runtime.core.array import Array
 from ._arguments import (
     NUMBERS,
+    PLAIN,
     along,
     array,
     arrays,
@@ -48,6 +49,8 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
         if x is not y:
             raise ValueError("where takes both x and y, or neither")
         return nonzero(condition)
+    if type(condition) is Array and type(x) in PLAIN and type(y) in PLAIN:
+        return xp.where(condition, x, y)
     beside = first_array((condition, x, y))
     x, y = (z if isinstance(z, NUMBERS) else array(z, beside) for z in (x, y))
     return xp.where(array(condition, beside), x, y)
@@ -295,7 +298,8 @@ def ix_(*args: Any) -> tuple[Array, ...]:
     for k, x in enumerate(arrays(*args)):
         if x.ndim != 1:
             raise ValueError(f"ix_ takes vectors, not an array of shape {x.shape}")
-        x = flatnonzero(x) if x.dtype.kind == "b" else x if x.size else cast(x, xp.int64)
+        if x.dtype.kind == "b" or (x.dtype.kind == "f" and not x.size):  # a mask, or `[]`
+            x = flatnonzero(x)
         lines.append(x[tuple(slice(None) if j == k else None for j in range(len(args)))])
     return tuple(lines)
 

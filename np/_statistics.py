@@ -136,7 +136,14 @@ def _fractions(q: Any, beside: Array, scale: int) -> Array:
     given = q if type(q) is Array else numpy.asarray(q)
     if not ((given >= 0) & (given <= scale)).all():
         raise ValueError(f"q must lie from 0 to {scale}")
-    return floats(array(given / scale, beside))
+    fractions = given / scale
+    # Python's floats become the device's default float, where NumPy's would stay float64.
+    is_double = type(given) is not Array and fractions.dtype == xp.float64
+    return array(fractions.tolist() if is_double else fractions, beside)
+
+
+def _is_whole(q: Any) -> bool:
+    return (q if type(q) is Array else numpy.asarray(q)).dtype.kind in "iu"
 
 
 def _quantile(
@@ -147,6 +154,8 @@ def _quantile(
     fractions = _fractions(q, x, scale)
     data = _Sorted(x, axis, keepdims, skip_nan=skip_nan)
     p, n = flat(fractions), data.count
+    if method == "linear" and scale == 1 and _is_whole(q):
+        method = "lower"  # at 0 and 1 nothing is interpolated, and NumPy keeps the dtype
     if method in _ROUNDING:
         found = data.at(_ROUNDING[method]((n - 1) * p))
     elif method == "inverted_cdf":
@@ -417,7 +426,7 @@ def histogram(
     else:
         counts = _totals(_bins_of(x, edges), len(edges) + 1, w)[1:-1]
     if density:
-        counts = counts / doubles(xp.diff(edges)) / xp.sum(counts)
+        counts = doubles(counts) / doubles(xp.diff(edges)) / doubles(xp.sum(counts))
     return counts, edges
 
 
@@ -436,7 +445,7 @@ def histogramdd(
     w = _samples(points[0], weights, "histogramdd")[1]
     place, all_edges = xp.zeros(points.shape[1], dtype=xp.int64, device=points.device), []
     for x, given, span in zip(points, each, spans, strict=True):
-        all_edges.append(_edges(x if span is None else doubles(x), given, span)[0])
+        all_edges.append(_edges(x if span is None and x.size else doubles(x), given, span)[0])
         place = place * (len(all_edges[-1]) + 1) + _bins_of(x, all_edges[-1])
     shape = tuple(len(edges) + 1 for edges in all_edges)
     totals = _totals(place, math.prod(shape), None if w is None else doubles(w))

@@ -13,6 +13,7 @@ from ..array_api import extras
 from ..runtime.core.array import Array
 from ._arguments import (
     NUMBERS,
+    PLAIN,
     array,
     arrays,
     axes_of,
@@ -26,8 +27,6 @@ from ._arguments import (
     value,
     writable,
 )
-
-_PLAIN = frozenset((Array, float, int, bool, complex))
 
 # On bools, these functions are bitwise operations.
 _ON_BOOLS = {
@@ -58,6 +57,7 @@ class ufunc:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._function, self._theirs = function, getattr(numpy, name)
         self.__name__, self.__doc__ = name, function.__doc__
+        self.__module__ = __package__  # where pickle finds it
         self.nin: int = self._theirs.nin
         self.nout: int = self._theirs.nout
         self.identity = self._theirs.identity
@@ -72,8 +72,11 @@ class ufunc:
         # The common calls skip all conversions, because Python's overhead dominates small arrays.
         if not options and len(given) == self.nin:
             first, last = type(given[0]), type(given[-1])
-            if (first is Array and last in _PLAIN) or (last is Array and first in _PLAIN):
+            if (first is Array and last in PLAIN) or (last is Array and first in PLAIN):
                 return self._function(*given)
+            if first in PLAIN and last in PLAIN:
+                # There is no array: `sqrt(2)` is a number, as `math.sqrt(2)` is.
+                return self._theirs(*given)
         inputs, outs = given[: self.nin], given[self.nin :]
         if len(inputs) < self.nin or len(outs) > self.nout:
             raise TypeError(
@@ -101,7 +104,6 @@ class ufunc:
         beside = first_array((*inputs, *outs, where))
         if all(isinstance(x, NUMBERS) for x in inputs):
             if all(out is None for out in outs) and not _is_mask(where):
-                # There is no array: `sqrt(2)` is a number, as `math.sqrt(2)` is.
                 return self._theirs(*inputs, dtype=dtype, casting=casting)
             common = numpy.result_type(*inputs)
             inputs = (array(common.type(inputs[0]), beside), *inputs[1:])
@@ -109,11 +111,10 @@ class ufunc:
         if dtype is not None or casting != "same_kind":
             operands = self._converted(operands, dtype, casting)
         found = self._function(*operands)
-        results = [
-            self._store(result, out, where, casting)
-            for result, out in zip(found if self.nout > 1 else (found,), outs, strict=True)
-        ]
-        return tuple(results) if self.nout > 1 else results[0]
+        if self.nout == 1:
+            return self._store(found, outs[0], where, casting)
+        pairs = zip(found, outs, strict=True)
+        return tuple(self._store(result, out, where, casting) for result, out in pairs)
 
     def _converted(self, operands: list[Any], dtype: Any, casting: Any) -> list[Any]:
         """The operands in the dtypes that give a result of `dtype`."""

@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 from .. import array_api as xp
 from ..runtime.core.array import Array
 from ._arguments import array, arrays, axes_of, cast, floats, lacking, one_of
-from ._products import dot, matmul, tensordot, vecdot
+from ._products import dot, tensordot
 from ._shapes import matrix_transpose
 
 # fmt: off
@@ -196,6 +196,16 @@ def cond(x: Any, p: Any = None) -> Array:
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
         return xp.where(xp.isnan(ratio), xp.inf, ratio)
     return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+
+
+def matmul(x1: Any, x2: Any, /) -> Array:
+    """The matrix product."""
+    return xp.matmul(*arrays(x1, x2))
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    """The sum of `conj(x1) * x2` along an axis."""
+    return xp.vecdot(*arrays(x1, x2), axis=axis)
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:

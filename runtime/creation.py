@@ -185,7 +185,10 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
 def require_convertible(source: dtypes.DType, to: dtypes.DType) -> None:
     have, want = dtypes.type_of(source), dtypes.type_of(to)
     if not dtypes.converts(have, want):
-        raise TypeError(f"{dtypes.describe(have)} cannot be stored as {dtypes.describe(want)}")
+        advice = "; convert it with astype" * (source.kind in "iuf" and to.kind in "biu")
+        raise TypeError(
+            f"{dtypes.describe(have)} cannot be stored as {dtypes.describe(want)}{advice}"
+        )
 
 
 def element(type: Type, value: Any) -> Host:

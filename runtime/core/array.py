@@ -113,6 +113,11 @@ class Array(Methods):
     def shape(self) -> tuple[int, ...]:
         return self.layout.shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        # Pending operations hold this object, and a view of a whole array may be that array itself.
+        raise AttributeError("the shape of a gk.Array cannot be set; write `a = a.reshape(shape)`")
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.layout.dtype

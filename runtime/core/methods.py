@@ -232,6 +232,9 @@ class Methods(Operators):
             raise TypeError("round takes a single number; for an array, use its method round")
         return round(self._on_host()[()], ndigits)
 
+    def __trunc__(self: Array) -> int:
+        return int(self)
+
     def __divmod__(self: Array, other: Any, /) -> tuple[Array, Array]:
         return self // other, self % other
 

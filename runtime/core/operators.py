@@ -178,8 +178,14 @@ class Operators:
         else:
             assign(self.restrided(*views.index(self.shape, self.strides, key)), value)
 
-    def item(self: Array) -> Any:
-        """Waits, and gives the only element as a Python value."""
+    def item(self: Array, *index: Any) -> Any:
+        """Waits, and gives the only element as a Python value; or the one at an index.
+
+        A single integer counts the elements in row-major order.
+        """
+        if index:
+            key = index[0] if len(index) == 1 else index
+            return (self[key] if isinstance(key, tuple) else self.flat[key]).item()
         if self.layout.nbytes != self.layout.dtype.itemsize:
             raise ValueError(f"an array of shape {self.shape} is not one value")
         return _elements().item(self)

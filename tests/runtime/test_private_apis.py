@@ -130,7 +130,7 @@ def test_no_loop_under_a_lock_jumps_outside_its_protection():
 
 def test_no_folder_reaches_into_the_runtimes_private_names():
     root = Path(gk.__file__).parent
-    packages = ("runtime", "stdlib", "array_api", "cli")
+    packages = ("runtime", "stdlib", "array_api", "np", "cli")
     owned, reached = {}, {}
     for path in (path for package in packages for path in (root / package).rglob("*.py")):
         own = owned.setdefault(path.parent, set())

@@ -103,6 +103,18 @@ def transforms(device):
         close(xp.fft.rfft(d), np.fft.rfft(x))
 
 
+def numpy_extras(device):
+    x, d = numbers(device, 261)
+    for mode in ("full", "same"):
+        close(gk.np.convolve(d, d[:7], mode), np.convolve(x, x[:7], mode))
+    bins = gk.np.astype(d * 9, int)
+    close(gk.np.bincount(bins), np.bincount((x * 9).astype(int)))
+    rng = gk.np.random.default_rng(0)
+    for drawn in (rng.integers(bins + 1), rng.poisson(bins * 3), rng.binomial(bins * 9, 0.4)):
+        assert drawn.device == device and drawn.min() >= 0
+    assert rng.gamma(bins + 0.5).min() > 0
+
+
 def networks(device):
     def spikes(method, neurons):
         rng, net = np.random.default_rng(0), lif.Network(device=device)
@@ -156,6 +168,7 @@ def stray(device):
 
 
 PARTS = [reductions, scans, selections, sorts, samples, products, transforms, networks, images]
+PARTS += [numpy_extras]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
