@@ -221,12 +221,18 @@ class Queue(Runner, ABC):
             mark, block = self.mark, array.block
             if (block.write_mark if writes else block.read_mark) is mark:
                 continue
-            low, high = array.low, array.high
             if block.sole_user is self and block.peer is None:
-                low, high = block.address, block.address + block.size
-            else:
-                block.sole_user = None
-            uses = block.uses
+                # Only this queue's uses are listed. The new one covers all but an earlier write.
+                span, written = (block.address, block.address + block.size), block.write_mark
+                if writes or written is None or written.number <= self.finished:
+                    block.uses = {(mark, writes): span}
+                else:
+                    block.uses = {(written, True): span, (mark, False): span}
+                block.read_mark = mark
+                if writes:
+                    block.write_mark = mark
+                continue
+            low, high, uses, block.sole_user = array.low, array.high, block.uses, None
             for (other, wrote), (start, stop) in list(uses.items()):
                 if other.number <= other.queue.finished:
                     del uses[other, wrote]
@@ -243,10 +249,6 @@ class Queue(Runner, ABC):
                 array.read_mark = mark
                 if writes:
                     array.write_mark = mark
-                if block.sole_user is self:
-                    block.read_mark = mark
-                    if writes:
-                        block.write_mark = mark
 
     def note(self, reads: Arrays, writes: Arrays) -> None:
         """Orders this queue after other queues' uses of the arrays, and lists its own."""

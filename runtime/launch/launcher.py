@@ -41,6 +41,7 @@ from ..core.queue import Runner, Step
 from .pysource import Source, indent, tuple_of
 
 MOST_PREPARED = 512
+_MOST_REFUSED = 16 * MOST_PREPARED
 _KEPT_SCRATCH = 1 << 16  # bytes
 
 # Takes a runner and a site's inputs, and gives a `launch`. It gives None if the guard fails.
@@ -91,6 +92,28 @@ class CompilingBackend(Backend):
 
         `grid` names the prepared grid. The lines run under the variant's lock.
         """
+
+
+class Memo(dict[tuple[Any, ...], Callable[..., None]]):
+    """Prepared launches, of which it keeps a bounded number.
+
+    A loop over slices of changing length prepares a launch at every turn, and keeping each for a
+    while would cost more than preparing it. So a full memo turns many away before it starts afresh.
+    """
+
+    __slots__ = ("_refused",)
+
+    def __init__(self) -> None:
+        self._refused = 0
+
+    def offer(self, key: tuple[Any, ...], launch: Callable[..., None]) -> None:
+        if len(self) < MOST_PREPARED or key in self:
+            self[key] = launch
+        elif self._refused < _MOST_REFUSED:
+            self._refused += 1
+        else:
+            self.clear()
+            self._refused = 0
 
 
 def _variables(tree: object) -> list[ir.Var]:
@@ -183,7 +206,7 @@ class Launcher(Source):
         layouts = [f"{self.name(buffer)}.layout" for buffer in self._site.buffers]
         live, settled = self._guard()
         return self._define(
-            once=["memo = {}", *forget],
+            once=[f"memo = {self.bind(Memo)}()", *forget],
             first=[
                 f"if not {self.all_of(live)}: return None",
                 f"key = {tuple_of(['q', *layouts, *map(self._comparable, self._keyed)])}",
@@ -191,7 +214,7 @@ class Launcher(Source):
                 f"if not {self.all_of(settled)}: return None",
             ],
             launch=[*self.locked(self.bind(Lock()), lines, forget), *after],
-            last=[f"if len(memo) >= {MOST_PREPARED}: memo.clear()", "memo[key] = launch"],
+            last=["memo.offer(key, launch)"],
         )
 
     def for_runners(self, submit: Callable[[Runner, Launches], None]) -> Prepare:

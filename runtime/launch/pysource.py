@@ -233,6 +233,8 @@ class Source:
             return f"({args[0]} != 0)"
         if name == "not" and result is BOOL:
             return f"(not {args[0]})"
+        if name == "abs" and isinstance(op.args[0], ir.Stride):
+            return f"abs({args[0]})"  # no stride is the least integer, so this cannot wrap
         if name == "bitcast" and result.bits >= 32:
             read = self.bind(struct.Struct("=" + values.code(result)).unpack)
             return f"{read}({self.packed(operand, args[0])})[0]"

@@ -29,7 +29,7 @@ from ..core.faults import FailureTable
 from ..core.locks import Lock
 from ..core.queue import Queue, Runner
 from . import tuning
-from .launcher import MOST_PREPARED, CompilingBackend, Launcher, Launches, Prepare
+from .launcher import CompilingBackend, Launcher, Launches, Memo, Prepare
 from .pysource import Source
 
 
@@ -109,7 +109,7 @@ class SiteState:
     def __init__(self, site: Site, sizes: list[ir.Var], math: Math, kernel: str) -> None:
         self.site, self.sizes, self.math, self.kernel = site, sizes, math, kernel
         # By a queue and the buffers' layouts, the launch that was last prepared for them.
-        self.memo: dict[tuple[Any, ...], Callable[..., None]] = {}
+        self.memo = Memo()
         self._variants: dict[Target, list[Lowered]] = {}
         self._preparers: dict[Backend, list[Prepare]] = {}
         self._tuners: dict[tuple[Lowered, Backend], tuning.Tuner] = {}
@@ -201,7 +201,5 @@ class SiteState:
             prepare = tuner.prepare if tuner else usual.for_queues(backend)
             prepared = prepare(runner, *inputs)
             self._preparers.setdefault(backend, []).append(prepare)
-        if len(self.memo) >= MOST_PREPARED:
-            self.memo.clear()
-        self.memo[runner, *[a.layout for a in inputs[: len(self.site.buffers)]]] = prepared
+        self.memo.offer((runner, *[a.layout for a in inputs[: len(self.site.buffers)]]), prepared)
         return prepared

@@ -76,8 +76,17 @@ launches_alone: dict[Key, Launch] = {}
 
 
 def key_alone(node: Node) -> Key:
-    inputs = [x.layout if type(x) is Array else type(x) for x in node.inputs]
-    return node.form, node.layout, node.axes, *inputs
+    shape = node.shape
+    if len(shape) != 1 or shape[0] < 2:
+        inputs = [x.layout if type(x) is Array else type(x) for x in node.inputs]
+        return node.form, node.layout, node.axes, *inputs
+    key: Key = node.form, node.axes
+    for x in node.inputs:  # vectors go by their kinds, as in `run`
+        if type(x) is not Array:
+            key += (type(x),)
+        else:
+            key += (x.layout.kind if x.layout.shape == shape else x.layout,)
+    return key
 
 
 def _file[T](table: dict[Key, T], key: Key, value: T) -> T:
@@ -281,7 +290,8 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
         results = plan.launch(runner, shape, arrays, trace.numbers)
         # With no neighbours, its windows suit any addresses.
         if plan.alone is not None and not near and Node not in map(type, first.inputs):
-            _file(launches_alone, key_alone(first), plan.alone)
+            if plan.windows is None or len(shape) != 1 or shape[0] < 2:
+                _file(launches_alone, key_alone(first), plan.alone)
     if len(roots) == 1:
         return results
     count = len(roots) - plan.routine.signature.totals

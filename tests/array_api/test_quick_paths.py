@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from gk.runtime.calls import binding
 from gk.runtime.core import layout, views
+from gk.runtime.launch import launcher
 from gk.runtime.lazy import plans, windows
 from harness import assert_same, raises
 from hypothesis import given, settings
@@ -224,6 +225,19 @@ def test_tables_are_bounded_and_can_be_emptied_at_any_time(real_device, monkeypa
         part -= x[:2, :n] * 0
         assert_same(x[1:, :n] + 1, host[1:, :n] + 1)
     assert max(len(plans._plans), len(plans.launches_alone)) <= 3
+
+
+def test_a_full_memo_turns_launches_away_and_then_starts_afresh(monkeypatch):
+    monkeypatch.setattr(launcher, "MOST_PREPARED", 2)
+    monkeypatch.setattr(launcher, "_MOST_REFUSED", 3)
+    memo = launcher.Memo()
+    for k in range(5):
+        memo.offer((k,), print)
+    memo.offer((1,), repr)
+    assert memo == {(0,): print, (1,): repr}
+    for _ in range(2):
+        memo.offer((5,), print)
+    assert memo == {(5,): print}
 
 
 def test_a_plan_with_no_inputs_is_for_one_device(real_device):
