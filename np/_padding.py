@@ -36,7 +36,7 @@ def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
     if type(given) is Array and not given.ndim:
         return [(given, given)] * rank
     table = numpy.asarray(given.tolist() if type(given) is Array else given)
-    return [tuple(pair) for pair in numpy.broadcast_to(table, (rank, 2))]
+    return [tuple(pair) for pair in numpy.broadcast_to(table, (rank, 2)).tolist()]
 
 
 def _sources(positions: Array, n: int, mode: str) -> Array:
