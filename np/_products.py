@@ -55,7 +55,9 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Array:
 def matvec(x1: Any, x2: Any, /, out: Any = None) -> Array:
     """Each matrix times each vector."""
     a, b = arrays(x1, x2)
-    return deliver(xp.matmul(a.mT.mT, b[..., :, None])[..., 0], out)
+    if a.ndim < 2 or not b.ndim:
+        raise ValueError(f"arrays of shapes {a.shape} and {b.shape} are not matrices and vectors")
+    return deliver(xp.matmul(a, b[..., None])[..., 0], out)
 
 
 def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Array:

@@ -23,6 +23,8 @@ __all__ = [
 ]
 # fmt: on
 
+_USUAL_RTOL = 1e-15
+
 
 def __getattr__(name: str) -> Any:
     lacking(__name__, lambda: numpy.linalg, name)
@@ -103,8 +105,10 @@ def svdvals(x: Any, /) -> Array:
     return xp.linalg.svdvals(_matrices(x))
 
 
-def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Array:
+def pinv(a: Any, rcond: Any = None, *, rtol: Any = _USUAL_RTOL) -> Array:
     """The pseudo-inverse. Singular values up to `rcond` times the largest are taken as zero."""
+    if rcond is not None and rtol is not _USUAL_RTOL:
+        raise ValueError("rcond and rtol are two names for one thing, so give only one")
     return xp.linalg.pinv(_matrices(a), rtol=rtol if rcond is None else rcond)
 
 

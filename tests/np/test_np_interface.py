@@ -40,6 +40,8 @@ REFUSED = [
     ("np.quantile(x, 0.5, method='closest_observation')", ValueError, "'linear'"),
     ("np.pad(x, 1, 'reflect', reflect_type='odd')", ValueError, "'even'"),
     ("np.pad(x, 1, 'edge', constant_values=1)", ValueError, "constant_values"),
+    ("np.linalg.pinv(x[None], 0.1, rtol=0.2)", ValueError, "only one"),
+    ("np.matvec(x, x)", ValueError, "not matrices"),
     ("np.ravel(x, 'K')", ValueError, "order"),
     ("np.errstate(divide='raise')", ValueError, "divide"),
     ("np.seterr(all='raise')", ValueError, "'ignore'"),
