@@ -21,6 +21,7 @@ if _TYPE_CHECKING:
     from .runtime.core.array import Array
     from .runtime.core.backend import Device
     from .runtime.creation import asarray, copy, empty, from_dlpack, full, pinned_empty, zeros
+    from .runtime.derivatives import grad, jvp, value_and_grad, vjp
     from .runtime.device import device, devices
     from .runtime.elements import to_numpy
     from .runtime.lazy.pending import eval
@@ -34,6 +35,7 @@ else:
         "runtime.core.array": "Array",
         "runtime.core.backend": "Device",
         "runtime.creation": "asarray copy empty from_dlpack full pinned_empty zeros",
+        "runtime.derivatives": "grad jvp value_and_grad vjp",
         "runtime.device": "device devices",
         "runtime.elements": "to_numpy",
         "runtime.arrays.downloads": "no_transfers",
@@ -89,11 +91,15 @@ __all__ = [
     "eval",
     "from_dlpack",
     "full",
+    "grad",
+    "jvp",
     "load",
     "no_transfers",
     "pinned_empty",
     "profile",
     "record",
     "to_numpy",
+    "value_and_grad",
+    "vjp",
     "zeros",
 ]

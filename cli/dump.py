@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..codegen.dump.listing import PASSES, dump, dump_after
+from ..dsl import ir
 from ..dsl.errors import CompileError
 from ..dsl.program import Program
-from ..dsl.types import F32, F64, I64, SCALARS, Type
+from ..dsl.signature import Derivative, KernelInfo
+from ..dsl.types import F32, F64, I64, SCALARS, Scalar, Type
 from .options import add_compile_options, assignment, const_value, find_kernel, load_program
 from .report import CommandError, bad_arguments, wants_colour
 
@@ -21,6 +23,11 @@ from .report import CommandError, bad_arguments, wants_colour
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--kernel", metavar="K", help="only this kernel")
+    parser.add_argument(
+        "--grad",
+        metavar="NAME",
+        help="the gradient by this parameter, or by several with commas between",
+    )
     parser.add_argument(
         "--target",
         choices=["opencl", "cuda", "ir", "header"],
@@ -54,6 +61,9 @@ def _pass(name: str) -> str:
 def run(args: argparse.Namespace) -> int:
     program = load_program(args.file, args)
     chosen = [find_kernel(program, args.kernel)] if args.kernel else [*program.kernels.values()]
+    wrt = args.grad.split(",") if args.grad is not None else []
+    if wrt and not (chosen := [info for info in chosen if set(wrt) <= set(_run_time(info))]):
+        raise CommandError(f"--grad {args.grad}: no kernel here has such run-time parameters")
     given = {name: const_value(text, program) for name, text in args.define}
     types: dict[str, Type] = {name: F32 for info in chosen for name in info.type_params}
     for name, text in args.type:
@@ -75,6 +85,9 @@ def run(args: argparse.Namespace) -> int:
         with bad_arguments(), _noting(guessed):
             arguments = program.sample_arguments(info.name, types, consts)
             kernels.append(program.specialise(info.name, arguments))
+            if wrt:
+                steps = _gradient(info, kernels.pop(), wrt)
+                kernels.append(program.specialise(info.name, (*arguments, *steps)))
     structs = [info.type for info in program.structs.values() if info.type]
     math = program.options.math
     if args.after:
@@ -87,6 +100,20 @@ def run(args: argparse.Namespace) -> int:
         text = highlight(text, "ir" if args.after else args.target)
     print(text.rstrip("\n"))
     return 0
+
+
+def _run_time(info: KernelInfo) -> list[str]:
+    return [param.name for param in info.params if param.kind != "const"]
+
+
+def _gradient(info: KernelInfo, kernel: ir.Kernel, wrt: list[str]) -> tuple[Derivative, ...]:
+    """What `gk.grad` runs for a kernel that gives one float, and else `gk.vjp`'s pull."""
+    inputs = tuple(map(_run_time(info).index, dict.fromkeys(wrt)))
+    match kernel.results:
+        case [ir.Expr(type=Scalar(kind="float"))] if not kernel.returns_tuple:
+            return Derivative("outputs"), Derivative("grad", inputs)
+    count = len(kernel.results) + sum(param.mutable for param in info.params)
+    return Derivative("outputs"), Derivative("vjp", inputs, tuple(range(count)))
 
 
 @contextlib.contextmanager

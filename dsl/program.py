@@ -22,6 +22,7 @@ from .checker import (
     kernels,
     promotion,
     reproducible,
+    rules,
     sharing,
     structs,
 )
@@ -31,8 +32,17 @@ from .checker.refusals import MOST_ERRORS, Refusal, TooBig, suggestion
 from .checker.values import Def, Entry, Generic, Uniform
 from .errors import CompileError, Diagnostic
 from .ir.verify import verify_pass
-from .passes import binned_scatters, lifetimes, preflight, sums, widths
-from .signature import Argument, ArrayArg, KernelInfo, Options, StructInfo, UniformInfo, ValueArg
+from .passes import binned_scatters, expand, lifetimes, preflight, sums, widths
+from .signature import (
+    Argument,
+    ArrayArg,
+    Derivative,
+    KernelInfo,
+    Options,
+    StructInfo,
+    UniformInfo,
+    ValueArg,
+)
 from .span import Source, Span
 from .syntax import source
 from .types import Scalar, Struct, Type
@@ -98,11 +108,12 @@ def _run_passes(
     kernel: ir.Kernel,
     types: Mapping[ir.Buffer, Type],
     twice: list[tuple[int, int]],
+    steps: Sequence[Derivative] = (),
 ) -> ir.Kernel:
     """Turns what the checker emits into the IR that the interpreter and the code generator share.
 
     `types` has the element types that untyped arrays must get. `twice` has the positions of each
-    pair of parameters that are given the same array.
+    pair of parameters that are given the same array. `steps` lead to a derivative of the kernel.
     """
     cx = world.context(source.module, source.node)
     strict = cx.options.math == "reproducible"
@@ -114,6 +125,13 @@ def _run_passes(
 
     kernel = sums.widen_halves(kernel)  # the verifier cannot run until floats have their widths
     run("widths", widths.resolve, types)
+    if steps:
+        from .derivatives.kernels import derive  # few programs need it
+
+        run("expand", expand.expand, None)
+        run("updates", partial(sharing.settle, reproducible=strict))
+        kernel = sums.widen_halves(derive(kernel, source.node, steps, rules.rules(cx)))
+        verify_pass("derive", kernel.body, kernel)  # its copies may read unwritten elements
     run("expand", partial(reproducible.expanded, cx))
     run("lifetimes", lifetimes.extend)
     kernels.check_size(cx, kernel)
@@ -121,7 +139,8 @@ def _run_passes(
         _check_same_array(source, kernel, pair)
     if strict:
         run("atomics", reproducible.without_atomics)
-    run("updates", partial(sharing.settle, reproducible=strict))
+    if not steps:
+        run("updates", partial(sharing.settle, reproducible=strict))
     if strict:
         run("bins", binned_scatters.bin_scatters, reproducible.library(cx, "_binned.gk"))
     run("preflight", preflight.hoist_checks)
@@ -303,11 +322,29 @@ class Program:
     ) -> ir.Kernel:
         """A kernel's IR for these argument types, after all the passes. It is cached."""
         kernel = self.main.names[name].definition
+        steps = tuple(arg for arg in args if isinstance(arg, Derivative))
         try:
             with elaborating(self.loader, kernel.node.span):
-                return self._kernel(kernel, _normalised(self.world, kernel, args), region_rank)
+                args = _normalised(self.world, kernel, args[: len(args) - len(steps)])
+                if steps:
+                    return self._derivative(kernel, args, steps)
+                return self._kernel(kernel, args, region_rank)
         except Refusal as refusal:
             raise refusal.python or _compile_error(refusal.diagnostics) from None
+
+    def _derivative(
+        self, kernel: Def, args: tuple[Argument, ...], steps: tuple[Derivative, ...]
+    ) -> ir.Kernel:
+        key = kernel, (*args, *steps), None
+        if key not in self._specialised:
+            own = self._kernel(kernel, args, None)  # its errors come first
+            checked, types = kernels.elaborate(self.world, kernel, args, None)
+            made = _run_passes(self.world, kernel, checked, types, [], steps)
+            # The sanitizer watches the user's code, and not the copies that are kept of its arrays.
+            params = (*own.params, *made.params[len(own.params) :])
+            watched = replace(own.as_written or own, params=params)
+            self._specialised[key] = replace(made, as_written=watched)
+        return self._specialised[key]
 
     def _kernel(
         self, kernel: Def, args: tuple[Argument, ...], region_rank: int | None

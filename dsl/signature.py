@@ -12,6 +12,7 @@ from .types import Struct, Type
 
 Precision = Literal["single", "double", "mixed"]
 Math = Literal["ieee", "reproducible", "fast"]
+Mode = Literal["outputs", "jvp", "vjp", "grad", "value_and_grad"]
 
 
 @dataclass(frozen=True)
@@ -136,4 +137,17 @@ class ConstArg:
         return hash(repr(self.value))
 
 
-Argument = ArrayArg | ValueArg | ConstArg
+@dataclass(frozen=True)
+class Derivative:
+    """One step from a kernel to a derivative of it. The steps follow the arguments' types.
+
+    The first step is always "outputs", which makes results of the `mut` parameters. `inputs` are
+    positions among the parameters that are not `const`. `outputs` are those that have a cotangent.
+    """
+
+    mode: Mode
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+
+
+Argument = ArrayArg | ValueArg | ConstArg | Derivative

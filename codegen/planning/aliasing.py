@@ -33,6 +33,10 @@ def overlaps(body: ir.Block) -> Pairs:
     flow = _Flow()
     flow.run(body, _State())
     found = {frozenset((a, b)) for a, others in flow.found.items() for b in others}
+    labels = {view.buffer: view.label for view in walk.find(body, ir.View) if view.label}
+    found -= {
+        frozenset(pair) for pair in combinations(labels, 2) if len({*map(labels.get, pair)}) == 1
+    }
     # The iterations of a nest run at once, each at its own statement. So the order of statements
     # proves nothing, and all the buffers that the nest's views link may overlap.
     for nest in walk.find(body, ir.Nest):

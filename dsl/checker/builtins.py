@@ -25,7 +25,7 @@ from . import (
 from .context import Context
 from .loose import Number, Weak, is_literal
 from .precision import TYPES, DType, computed, stored
-from .values import Array, Builtin, Local, Place, Record, Value, describe
+from .values import Array, Builtin, Def, Local, Place, Record, Value, describe
 
 _RENAMED = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
@@ -217,6 +217,13 @@ def _atomic(
     return promotion.convert(cx, old, computed(target.dtype))
 
 
+def _grad(cx: Context, function: Value, /) -> Value:
+    if not isinstance(function, Def) or function.node.kernel:
+        help = "from Python, `gk.grad` takes a kernel"
+        raise cx.error(f"`grad` takes a def, but this is {describe(function)}", help)
+    return function.gradient
+
+
 def _functions() -> dict[str, Callable[..., Value]]:
     m = manipulation
     hidden = {*scalars.SYMBOLS, "min", "max", "spread", "unravel", "add_binned"} - {"pow"}
@@ -225,7 +232,7 @@ def _functions() -> dict[str, Callable[..., Value]]:
     same_name += [m.permute_dims, m.moveaxis, m.flip, m.reshape, m.roll]
     same_name += [m.expand_dims, m.squeeze, m.broadcast_to]
     same_name += [reductions.reduce, reductions.scan, reductions.identity]
-    same_name += [_where, _clip, _complex, _bitcast, _print]
+    same_name += [_where, _clip, _complex, _bitcast, _print, _grad]
     same_name += [_typeof, _result_type, _isdtype, _iinfo, _finfo]
     return {
         **{title: _operation(title, name) for title, name in rows.items()},

@@ -29,6 +29,7 @@ from . import (
     parameters,
     places,
     promotion,
+    rules,
     structs,
     variables,
 )
@@ -128,6 +129,7 @@ def _call_matched(cx: Context, callee: Def, signature: parameters.Signature) -> 
     try:
         compiled = compile_function(cx, callee, signature)
         if compiled is None:
+            rules.require_none(cx, callee)
             return inline(cx, callee, signature)
     except Refusal as refusal:
         raise Refusal(
@@ -311,6 +313,8 @@ def compile_function(
     cx: Context, callee: Def, signature: parameters.Signature, any_size: bool = False
 ) -> Compiled | None:
     """The shared function for these argument types, or None if the def has to be inlined."""
+    if callee.of:
+        return rules.gradient(cx, callee.of, compile_function(cx, callee.of, signature))
     node, world = callee.node, cx.world
     sizes = [with_width(v.type).dtype.itemsize for v in _plain(callee, signature).values()]
     plain = len(sizes) == sum(not param.const for param in node.params)

@@ -69,6 +69,7 @@ class World:
     structs: dict[Struct, Declared] = field(default_factory=dict)
     # For each def and set of argument types: its function, its errors, or None if it is inlined.
     functions: dict[Hashable, Compiled | Refusal | None] = field(default_factory=dict)
+    gradients: dict[ir.Function, ir.Function] = field(default_factory=dict)  # for `grad(f)`
     hints: dict[Hashable, Hints] = field(default_factory=dict)  # of the inlined ones
     # For editors: called with each expression and its value, and with each statement after it.
     observer: Callable[[Context, syntax.Node, Value], None] | None = None

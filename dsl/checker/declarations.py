@@ -13,7 +13,7 @@ from .. import ir, syntax
 from ..errors import Diagnostic
 from ..signature import Argument, ArrayArg, ConstArg, KernelInfo, Parameter, ValueArg
 from ..types import Type
-from . import arrays, calls, constants, expressions, kernels, parameters, reductions
+from . import arrays, calls, constants, expressions, kernels, parameters, reductions, rules
 from .context import Context, World
 from .frame import Frame
 from .precision import computed, fixed, stored
@@ -214,7 +214,7 @@ def _check_helper(cx: Context, callee: Def) -> None:
             array = kernels.parameter_array(cx, buffer, dtype)
             values[param.name] = array if dims else array.item(())
     calls.call(cx, callee, [], values)
-    if callee.node.decorators:
+    if callee.node.decorators and not rules.marked(callee):
         sample = values[callee.node.params[0].name]
         assert isinstance(sample, ir.Expr | Array)
         reductions.reducer(cx, callee, sample.type)
@@ -223,7 +223,9 @@ def _check_helper(cx: Context, callee: Def) -> None:
 def check_definition(world: World, callee: Def) -> KernelInfo:
     """Checks what can be checked with no call. The caller checks a non-generic kernel's body."""
     cx, info = world.context(callee.module, callee.node), describe(world, callee)
-    if callee.node.decorators:
+    if rules.marked(callee):
+        rules.users_rules(world)
+    elif callee.node.decorators:
         parameters.reduction_of(cx, callee)
     if calls.is_generic(callee):
         _resolve_generic(cx, callee)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .. import ir
 from ..ir import scoping, walk
-from ..signature import Argument, ArrayArg, ConstArg
+from ..signature import Argument, ArrayArg, ConstArg, ValueArg
 from ..span import Span
 from ..types import I64, Scalar, Type, is_untyped, with_width
 from . import arrays, calls, constants, parameters, promotion
@@ -122,6 +122,8 @@ def elaborate(
             buffer = params[k] = own if arg.same_as is None else params[arg.same_as]
             assert isinstance(buffer, ir.Buffer)
             values[param.name] = parameter_array(cx, buffer, buffer.type)
+        elif not isinstance(arg, ValueArg):
+            raise TypeError(f"{arg} is no type of an argument")
         elif isinstance(arg.type, type):
             values[param.name] = untyped(k, arg.type)
         else:

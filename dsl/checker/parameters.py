@@ -488,7 +488,7 @@ def reduction_of(cx: Context, callee: Def) -> ReductionMark:
             help = "mark it with `@reduction(identity=...)` if it is associative"
             raise cx.error(f"`{node.name}` is not a reduction", help)
         case _:
-            message = "the only decorator is one `@reduction(identity=...)`"
+            message = "the only decorator is one `@reduction(identity=...)` or `@derivative(f)`"
             raise cx.error(message, span=node.decorators[-1].span)
     extra = given.keys() - {"identity", "commutative", "exact"}
     if extra or "identity" not in given or len(given) != len(args) + len(keywords):

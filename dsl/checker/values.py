@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import EllipsisType
 from typing import Any
 
@@ -234,10 +235,15 @@ class Def:
     node: syntax.Definition
     module: Module
     recursive: bool = False  # the error is reported once, and calls of it are dropped
+    of: Def | None = None  # if this is `grad(f)`, then `f`
+
+    @cached_property
+    def gradient(self) -> Def:
+        return Def(self.node, self.module, self.recursive, self)
 
     @property
     def name(self) -> str:
-        return self.node.name
+        return f"grad({self.of.name})" if self.of else self.node.name
 
     @property
     def result(self) -> syntax.Expr | None:

@@ -268,6 +268,7 @@ class View(Stmt):
     origin: tuple[Expr, ...]
     steps: tuple[tuple[Expr, ...], ...]
     fresh: bool = False  # it stands for a new array: no other name in use has these elements
+    label: Label | None = None  # names whose views have one label never share an element
 
 
 @node

@@ -34,14 +34,17 @@ _NO_VERSION = build.index(-1)
 _MOST_UNROLLED = 4  # with more versions than this, a loop searches for a free one
 
 
-def extend(kernel: ir.Kernel) -> ir.Kernel:
-    """Makes every array last as long as its views. The kernel must have been through `tidy`."""
+def extend(kernel: ir.Kernel, *, everywhere: bool = False) -> ir.Kernel:
+    """Makes every array last as long as its views. The kernel must have been through `tidy`.
+
+    With `everywhere`, it treats the arrays outside nests in the same way.
+    """
     body = kernel.body
-    if not any(walk.holds(nest, ir.View) for nest in walk.find(body, ir.Nest)):
+    if not everywhere and not any(walk.holds(nest, ir.View) for nest in walk.find(body, ir.Nest)):
         return kernel
     index = _Index(body)
     for alloc in list(walk.find(body, ir.Alloc)):
-        if (extended := _extended(body, alloc.buffer, index)) is not body:
+        if (extended := _extended(body, alloc.buffer, index, everywhere)) is not body:
             body, index = extended, _Index(extended)
     if body is kernel.body:
         return kernel
@@ -85,7 +88,7 @@ class _Index:
         return list(walk.reachable([buffer], self._views.__getitem__))[1:]
 
 
-def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
+def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index, everywhere: bool) -> ir.Block:
     """`body`, with the allocation of `buffer` moved out as far as the names that may hold it."""
     if not (holders := index.holders(buffer)):
         return body
@@ -94,12 +97,14 @@ def _extended(body: ir.Block, buffer: ir.Buffer, index: _Index) -> ir.Block:
     assert isinstance(alloc, ir.Alloc)
     level = min(_shared_level(routes[buffer], routes[holder]) for holder in holders)
     left = around[level:]
-    if not left or not any(isinstance(stmt, ir.Nest) for stmt in around[:level]):
+    in_nest = any(isinstance(stmt, ir.Nest) for stmt in around[:level])
+    if not left or not (in_nest or everywhere):
         return body
     if not set(walk.bound(left[0])).isdisjoint(walk.names(alloc.shape)):
         assert alloc.span is not None
+        where = "in a parallel loop" if in_nest else "in a kernel that is differentiated"
         message = (
-            f"in a parallel loop, `{buffer.name}` is kept after the block that makes it, "
+            f"{where}, `{buffer.name}` is kept after the block that makes it, "
             "so its size must be known before that block"
         )
         raise CompileError([Diagnostic(alloc.span, message, "compute the size earlier")])

@@ -53,6 +53,7 @@ class Kernel:
         self.__doc__ = self._info.doc
         self._table: dispatch.Table = {}
         self._entrances: dict[object, dispatch.Entrance] = {}
+        self._derived: dict[object, Any] = {}  # the kernels that derived.py has made of this one
 
     def __call__(self, /, *args: Any, region: Any = None, **named: Any) -> Any:
         # Only the first call comes here, so that loading a file writes no code for unused kernels.

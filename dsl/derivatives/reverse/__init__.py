@@ -1,0 +1,1 @@
+"""Reverse mode. sweeps.py has the outline."""
