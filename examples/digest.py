@@ -71,6 +71,13 @@ def images(device):
         yield renderer.image()
 
 
+def gradients(device):
+    start, keys = fractions(device, 10, 2, 200, 300)
+    args = gk.asarray(start, device=device), fractions(device, 11, 300), keys, 20
+    value, slopes = gk.value_and_grad(kernels.relax, ("start", "weight"))(*args)
+    return value, *slopes, gk.jvp(kernels.relax, *args, tangents={"start": keys})[1]
+
+
 def digests(device):
     """The digest of each part, and last that of them all."""
     inputs = [
@@ -85,6 +92,7 @@ def digests(device):
     found["scatter"] = digest(scatters(device))
     found["nbody"] = digest(particles(device))
     found["psf"] = digest(images(device))
+    found["gradient"] = digest(gradients(device))
     return found | {"all": hashlib.sha256("".join(found.values()).encode()).hexdigest()[:16]}
 
 

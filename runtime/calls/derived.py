@@ -139,12 +139,8 @@ class Derived(Kernel):
         info = replace(self._info, params=(*self._own_info.params, *added))
         bound = binding.Binder(state, name, info, items).bind()
         for (param, made), given in zip(typed, bound.arguments[count:], strict=True):
-            if (
-                isinstance(made, ir.Buffer)
-                and isinstance(given, ArrayArg)
-                and given.rank != made.rank
-            ):
-                raise ValueError(
-                    f"{name}(): the {param.name} must have {made.rank} axes, but it has {given.rank}"
-                )
+            if isinstance(made, ir.Buffer) and isinstance(given, ArrayArg):
+                if given.rank != made.rank:
+                    what = binding.describe(info, param)
+                    raise ValueError(f"{what} must have {made.rank} axes, but it has {given.rank}")
         return bound, state.compiled.specialise(name, arguments, None, bound.on_device)

@@ -5,6 +5,7 @@ import pickle
 import gk
 import numpy as np
 import pytest
+from gk.cli import main
 
 SOURCE = """
 struct Spring:
@@ -183,7 +184,8 @@ def test_a_bad_rule(old, new, message):
             "timing",
         ),
         (
-            "y = copy(x)\nfor i in parallel(n):\n    while y[i] < 9:\n        y[i] *= y[i]\nreturn y[0]",
+            "y = copy(x)\nfor i in parallel(n):\n"
+            "    while y[i] < 9:\n        y[i] *= y[i]\nreturn y[0]",
             5,
             "no bound",
         ),
@@ -292,3 +294,10 @@ def test_grad_inside_the_language_uses_rules():
 def test_what_grad_inside_the_language_refuses(declaration, message):
     with pytest.raises(gk.CompileError, match=message):
         _gradient("return sum(grad(g)(x))", [1], declaration)
+
+
+def test_the_command_dumps_a_gradient(tmp_path, capsys):
+    (path := tmp_path / "m.gk").write_text(SOURCE)
+    assert main(["dump", str(path), "--grad", "y,x", "--target", "ir"]) == 0
+    assert "return (d_y, d_x" in capsys.readouterr().out.replace("_2", "")
+    assert main(["dump", str(path), "--grad", "absent"]) != 0

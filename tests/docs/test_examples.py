@@ -256,3 +256,12 @@ def test_the_torch_op_matches_pytorch(tensors, example):
 def test_the_torch_example_trains(tensors, example, capsys):
     example("torch_op").main([f"--device={tensors[0].device}"])
     assert float(capsys.readouterr().out.split("within ")[1].split()[0]) < 1e-3
+
+
+# Inversion
+
+
+@pytest.mark.slow
+def test_inversion_recovers_the_field(example, tmp_path, capsys):
+    assert_draws(example("inversion"), tmp_path, "--rounds=15")
+    assert int(capsys.readouterr().out.split("error is ")[1].split("%")[0]) < 50

@@ -218,7 +218,9 @@ class _Remover(Writer):
             if not isinstance(node, ir.Load) or node.buffer not in self.shapes:
                 return node
             *others, (_, last) = self.choices(node)
-            return reduce(lambda rest, choice: build.select(choice[0], choice[1], rest), others, last)
+            return reduce(
+                lambda rest, choice: build.select(choice[0], choice[1], rest), others, last
+            )
 
         return walk.rewrite((tree,), change)[0]
 
