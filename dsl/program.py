@@ -126,8 +126,11 @@ def _run_passes(
     kernel = sums.widen_halves(kernel)  # the verifier cannot run until floats have their widths
     run("widths", widths.resolve, types)
     if steps:
-        from .derivatives.kernels import derive  # few programs need it
+        from .derivatives.kernels import derive  # few programs need these
+        from .derivatives.products import with_models
 
+        if len(steps) > 1:
+            run("models", with_models)
         run("expand", expand.expand, None)
         run("updates", partial(sharing.settle, reproducible=strict))
         kernel = sums.widen_halves(derive(kernel, source.node, steps, rules.rules(cx)))

@@ -10,7 +10,7 @@ from .. import ir, syntax
 from ..ir import build, walk
 from ..signature import Derivative
 from ..types import I64, Fixed, has_floats, members
-from . import activity, liveness, nodes
+from . import activity, liveness, nodes, products
 from .forward import Forward
 from .nodes import Add, Name
 from .normal import bits, folds, views
@@ -57,7 +57,7 @@ def derive(
         replace(stmt, span=source.body[-1].span) if stmt.span == kernel.span else stmt
         for stmt in kernel.body[count:]
     )
-    kernel = replace(kernel, body=(*kernel.body[:count], *last))
+    kernel = replace(kernel, body=products.without_markers((*kernel.body[:count], *last)))
     for step in steps[1:]:
         if step.mode in ("grad", "value_and_grad"):
             _require_scalar(kernel, step)
@@ -144,7 +144,8 @@ def _finished(
     results: Sequence[_Output],
     replay: bool = False,
 ) -> ir.Kernel:
-    block = nodes.plain(liveness.prune(tuple(body), walk.names(results), replay=replay)[0])
+    block = nodes.without_rules(tuple(body))
+    block = nodes.plain(liveness.prune(block, walk.names(results), replay=replay)[0])
     all_params = (*kernel.params, *params)
     return replace(kernel, params=all_params, body=block, results=(*results,), as_written=None)
 
@@ -226,7 +227,7 @@ def _reverse(
         ]
     if derivative.mode == "value_and_grad":
         results.insert(0, normal.outputs[0])
-    share = ir.Let(reverse.limit, build.op("floordiv", limit, max(reverse.limited, 1)))
+    share = ir.Let(reverse.limit, build.op("floordiv", limit, max(len(reverse.limited), 1)))
     whole = (share, *forward, *seeds, *backward, *end)
     # For "vjp", the call that gave the outputs has reported all that the forward sweep would.
     again = derivative.mode == "vjp"

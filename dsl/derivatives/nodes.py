@@ -65,13 +65,18 @@ def refusal(span: Span | None, message: str, help: str | None = None) -> Compile
     return CompileError([Diagnostic(span, f"cannot differentiate this: {message}", help)])
 
 
+def without_rules(block: ir.Block) -> ir.Block:
+    """For code that has been differentiated, so that nothing keeps a model's value alive."""
+    if not walk.holds(block, Ruled):
+        return block
+    return walk.rewrite(block, lambda node: node.value if isinstance(node, Ruled) else node)
+
+
 def plain(block: ir.Block) -> ir.Block:
     """`block` in the ordinary IR, with a label of its own for each loop and scope."""
 
     def change(node: Any) -> Any:
         match node:
-            case Ruled():
-                return node.value
             case OwnAdd():
                 return build.plain_update(node)
             case Pull():

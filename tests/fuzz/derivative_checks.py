@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 import gk
 import numpy as np
 from calls import calls
+from derivative_programs import program
 from generator import Seeded, generate
 
 WIDER = {"f16": "f64", "f32": "f64", "c64": "c128"}
@@ -27,13 +28,13 @@ FAILURES = (gk.BoundsError, gk.KernelAssertionError, ValueError)
 MOST_ELEMENTS = 3000
 
 
-def widened(program):
+def widened(given):
     def wide(text):
         return re.sub(r"\b(f16|f32|c64)\b", lambda found: WIDER[found[0]], text)
 
-    arrays = tuple((name, wide(type), shape) for name, type, shape in program.arrays)
-    options = program.options | {"precision": "double"}
-    return replace(program, source=wide(program.source), arrays=arrays, options=options)
+    arrays = tuple((name, wide(type), shape) for name, type, shape in given.arrays)
+    options = given.options | {"precision": "double"}
+    return replace(given, source=wide(given.source), arrays=arrays, options=options)
 
 
 def floats(value):
@@ -78,6 +79,9 @@ class Check:
         options = self.program.options | {"checks": True, "device": device}
         self.module = gk.compile(self.program.source, **options)
         self.names = [name for name, _, _ in self.program.arrays] + [*self.program.scalars]
+        arrays = enumerate(self.names[: len(self.program.arrays)])
+        self.written = [k for k, name in arrays if name not in self.program.read_only]
+        self.source, self.limit = self.program.source, None
 
     def arguments(self):
         """The smallest arguments with which the program runs, with ordinary floats."""
@@ -101,8 +105,7 @@ class Check:
     def run(self, args):
         args = [np.array(arg) for arg in args]
         results = self.module.run(*map(plain, args))
-        written = (name not in self.program.read_only for name, _, _ in self.program.arrays)
-        mutable = [arg for arg, is_mut in zip(args, written, strict=False) if is_mut]
+        mutable = [args[k] for k in self.written]
         return (*(() if results is None else as_tuple(results)), *mutable)
 
     def __call__(self):
@@ -126,8 +129,7 @@ class Check:
         usable = np.isfinite(values) & (abs(slopes) < (1e12 if self.wide else 1e3))
         weights = self.rng.standard_normal(len(slopes)) / (1 + abs(slopes))
         cotangents = shaped(np.where(usable, weights, 0), outputs)
-        _, pull = gk.vjp(self.module.run, *given, wrt=wrt)
-        gradients = flat(pull(*map(plain, cotangents)))
+        gradients = flat(self.gradients(given, wrt, list(map(plain, cotangents))))
         forward, reverse = (
             np.where(usable, slopes, 0) * flat(cotangents),
             gradients * flat(tangents),
@@ -135,10 +137,20 @@ class Check:
         if not np.isfinite(reverse).all():
             return "not finite"  # as where infinite slopes cancel, in `acos(x / x)`
         scale = abs(forward).sum() + abs(reverse).sum()
-        tolerance = 1e-8 if self.wide else 0.05 if "f16" in self.program.source else 1e-3
+        tolerance = 1e-8 if self.wide else 0.05 if "f16" in self.source else 1e-3
         if abs(forward.sum() - reverse.sum()) > tolerance * (scale + 1e-3):
             self.fail(f"forward mode gives {forward.sum()}, and reverse mode {reverse.sum()}")
         return "agrees" if scale else "has no slope"
+
+    def gradients(self, args, wrt, cotangents):
+        """With a limit, it is raised until it is enough."""
+        while True:
+            try:
+                return gk.vjp(self.module.run, *args, wrt=wrt, memory_limit=self.limit)[1](*cotangents)
+            except ValueError as error:
+                if "memory_limit" not in str(error):
+                    raise
+                self.limit += self.limit // 2
 
     def fail(self, message):
         raise AssertionError(message)
@@ -165,10 +177,29 @@ class Check:
             self.fail(f"float {k} of the outputs has slope {slopes[k]}, but moves at {middle[k]}")
 
 
-def check(seed, device, counts):
+class HardCheck(Check):
+    """For a program of derivative_programs.py. Half get so little memory that loops take checkpoints."""
+
+    def __init__(self, seed, device):
+        self.seed, self.rng, self.counts = seed, np.random.default_rng(seed), Counter()
+        self.source, self.wide = program(seed), True
+        self.module = gk.compile(self.source, precision="double", device=device)
+        self.names = ["x", "w", "z", "u", "v", "g", "r", "p", "steps"]
+        self.written = [3, 4, 5]
+
+    def arguments(self):
+        n, m = int(self.rng.integers(3, 6)), int(self.rng.choice([3, 4, 5, 5, 5, 5, 5, 35]))
+        args = [np.zeros(shape) for shape in [(n, m), m, n, (n, m), (n, m), m, ()]]
+        args += [np.zeros((), self.module.P.dtype), np.array(self.rng.integers(0, 6))]
+        args = shaped(self.rng.uniform(-1, 1, len(flat(args))), args)
+        self.limit = 8 * n * m * 8 if self.seed % 2 else None
+        return args, self.run(args)
+
+
+def check(seed, device, counts, kind=Check):
     """Adds the outcome to `counts`. A disagreement is an AssertionError."""
     with np.errstate(all="ignore"):
-        case = Check(seed, device)
+        case = kind(seed, device)
         try:
             counts[case()] += 1
         except gk.CompileError as error:
@@ -185,12 +216,14 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--device", default="reference")
     parser.add_argument("--show", action="store_true", help="print each program")
+    parser.add_argument("--hard", action="store_true", help="those of derivative_programs.py")
     args, counts = parser.parse_args(), Counter()
+    kind = HardCheck if args.hard else Check
     for seed in range(args.first, args.first + args.count):
         if args.show:
-            print(Check(seed, args.device).program.source)
+            print(kind(seed, args.device).source)
         try:
-            if error := check(seed, args.device, counts):
+            if error := check(seed, args.device, counts, kind):
                 print(f"{seed}: {error if args.show else error.diagnostics[0].message}", flush=True)
         except Exception as error:
             counts["WRONG"] += 1

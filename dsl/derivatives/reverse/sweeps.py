@@ -24,7 +24,7 @@ from ...span import Span
 from ...types import I64, Fixed, Type, member_type, members
 from .. import liveness
 from ..forward import rebound
-from ..nodes import Add, Bind, Name, refusal
+from ..nodes import Add, Bind, Name, refusal, without_rules
 from ..rows import Row
 from ..writer import ONE, ZERO, Index, is_group, load, part, sum_of, zero
 from . import checkpoints, tapes
@@ -67,7 +67,8 @@ class Reverse(Adjoints):
         span: Span | None,
     ) -> None:
         super().__init__(active, smooth, span)
-        self.library, self.limit, self.limited = library, ir.Var(I64, "share"), 0
+        self.library, self.limit = library, ir.Var(I64, "share")
+        self.limited: set[object] = set()  # the loops whose tapes may exist together
         self.shapes = shapes
         self.mutable = {s.name for s in walk.find(body, ir.Declare) if isinstance(s.name, ir.Var)}
         self.binds = {bind.buffer: bind for bind in walk.find(body, Bind)}
@@ -124,7 +125,7 @@ class Reverse(Adjoints):
                 later = later | self.written(stmt)
                 self.span = stmt.span or self.span
                 with self.block() as own:
-                    pieces.append(self.statement(stmt, later))
+                    pieces.append(without_rules(self.statement(stmt, later)))
                 open_all(own)
                 self.emit(*own)
             for name in (name for name in inputs if name in closed):
@@ -170,6 +171,7 @@ class Reverse(Adjoints):
             return None
         changed = {s.var for s in walk.find(backward, (ir.Assign, Add))}
         private = set(walk.bound(self.nests[-1])) if self.nests else None
+        unbound = () if self.nests else self.binds  # the reverse sweep may run outside their scope
         start: list[ir.Stmt] = []
         with self.block() as copies:
             for name in walk.free(backward):
@@ -180,7 +182,7 @@ class Reverse(Adjoints):
                         own = replace(name)
                         start += ir.Declare(own), ir.Assign(own, names[name], span=self.span)
                         names[name] = own
-                elif isinstance(name, ir.Buffer) and (name in later or name in self.binds):
+                elif isinstance(name, ir.Buffer) and (name in later or name in unbound):
                     row = Row({}, self.shapes[name])
                     if private is not None and name not in private:
                         touches = [a for a in effects.accesses(backward) if a.buffer is name]
@@ -213,7 +215,7 @@ class Reverse(Adjoints):
         found = self.replay((*sweeps[0], *sweeps[1]), later - set(walk.bound(block)))
         if found is None:
             raise self.unbounded()
-        return (*found[0], *block), found[1]
+        return (*found[0], *without_rules(block)), found[1]
 
     def unbounded(self) -> Exception:
         message = (
@@ -306,7 +308,7 @@ class Reverse(Adjoints):
         # A long loop whose result the reverse needs is not worth running twice.
         slow = bool(found) and not self.nests and entries == 1 and self.needs_long_loop(both, joint)
         if not found or (copied and _is_flat(nest)) or slow:
-            both, tape = sweeps(later, 0), Tape(len(nest.axes), across=not is_group(nest))
+            both, tape = sweeps(later.union(self.binds), 0), Tape(len(nest.axes), across=not is_group(nest))
             with self.block(nest):
                 index = tuple(axis.var for axis in nest.axes)
                 split = self.taped(both, tape, index, later, scoping.header(nest))
@@ -502,7 +504,8 @@ class Reverse(Adjoints):
                     schedule.allocate()
                 schedule.reverse(recorded=recorded)
             if found := self.replay(last, later):
-                self.limited += recorded
+                if not self.nests:  # a tape that the reverse sweep fills does not outlast its loop
+                    self.limited.add(id(loop) if recorded else None)
                 return turn, ((*found[0], *(first or forward)), found[1])
         if not most or not isinstance(loop, ir.For):
             raise self.unbounded()

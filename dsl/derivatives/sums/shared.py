@@ -64,6 +64,9 @@ class Mover:
         self.tape = tapes.Tape(len(found.axes), across=not is_group(found.nest))
         self.prefix: ir.Block = ()
         self.replaces = 0
+        # The conditions around all the sites that no iteration can change, with the side taken.
+        common = set.intersection(*(set(found.steady_tests(site)) for site in sites))
+        self.tests = dict(test for test in found.steady_tests(sites[0]) if test in common)
 
     def term(self, change: Callable[[Site], ir.Stmt], wanted: list[Name]) -> ir.Block | None:
         """The code for one value of each key and each axis of the old nest."""
@@ -116,6 +119,8 @@ class Mover:
         return arrays
 
     def one_turn(self, node: Any) -> Any:
+        if isinstance(node, ir.If) and node.condition in self.tests:
+            return node.then if self.tests[node.condition] else node.otherwise
         if isinstance(node, ir.For) and node.var in self.keys:
             return node.body
         if isinstance(node, ir.Nest):
@@ -150,7 +155,10 @@ class Mover:
                 else node
             )
 
-        return Moved(walk.rewrite(tuple(code), explicit), self.prefix, self.replaces, self.tape)
+        block = tuple(code)
+        for test, taken in self.tests.items():
+            block = (ir.If(test if taken else build.op("not", test), block),)
+        return Moved(walk.rewrite(block, explicit), self.prefix, self.replaces, self.tape)
 
     def as_reductions(self) -> Moved | None:
         """For sites whose every subscript is a key's, or the same in all iterations."""

@@ -68,6 +68,12 @@ class Sites:
             poly.atoms, ir.Load
         )
 
+    def steady_tests(self, site: Site) -> Iterator[tuple[ir.Expr, bool]]:
+        """Each condition around a site that is the same in all iterations, and the side it is on."""
+        for stmt, inner in zip(site.around, (*site.around[1:], site.pull), strict=False):
+            if isinstance(stmt, ir.If) and self.inside.isdisjoint(walk.names(stmt.condition)):
+                yield stmt.condition, any(each is inner for each in stmt.then)
+
     def range(self, var: ir.Var) -> tuple[Poly, Poly]:
         """A loop's first value, and its count, which may be negative."""
         start, stop = map(self.known.poly, _range(self.loops[var]))
