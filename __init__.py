@@ -24,6 +24,7 @@ if _TYPE_CHECKING:
     from .runtime.derivatives import grad, jvp, value_and_grad, vjp
     from .runtime.device import device, devices
     from .runtime.elements import to_numpy
+    from .runtime.frameworks.torch_function import to_torch
     from .runtime.lazy.pending import eval
     from .runtime.module import Module, compile, load
     from .runtime.regions import Domain
@@ -36,6 +37,7 @@ else:
         "runtime.core.backend": "Device",
         "runtime.creation": "asarray copy empty from_dlpack full pinned_empty zeros",
         "runtime.derivatives": "grad jvp value_and_grad vjp",
+        "runtime.frameworks.torch_function": "to_torch",
         "runtime.device": "device devices",
         "runtime.elements": "to_numpy",
         "runtime.arrays.downloads": "no_transfers",
@@ -99,6 +101,7 @@ __all__ = [
     "profile",
     "record",
     "to_numpy",
+    "to_torch",
     "value_and_grad",
     "vjp",
     "zeros",

@@ -1,53 +1,15 @@
-"""Wraps a forward and a backward kernel as a PyTorch custom op, and trains a weight through it."""
+"""Makes a PyTorch function of a kernel, and trains a weight through it."""
 
 import argparse
 from pathlib import Path
 
 import gk
 import torch
-from torch import Tensor
 
 # CUDA tensors are used in place, in order with PyTorch's stream. CPU tensors are host arrays, for
 # which the module's device is used.
 kernels = gk.load(Path(__file__).with_name("torch_op.gk"))
-
-
-def forward_results(x, weight):
-    return x.new_empty(x.shape), x.new_empty(x.shape[:1])
-
-
-def backward_results(dy, x, weight, scale):
-    return x.new_empty(x.shape), weight.new_empty(weight.shape)
-
-
-@torch.library.custom_op("gk_example::rms_norm", mutates_args=())
-def forward(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    y, scale = forward_results(x, weight)
-    kernels.forward(x, weight, y, scale)
-    return y, scale
-
-
-@torch.library.custom_op("gk_example::rms_norm_backward", mutates_args=())
-def backward(dy: Tensor, x: Tensor, weight: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    dx, dweight = backward_results(dy, x, weight, scale)
-    kernels.backward(dy, x, weight, scale, dx, dweight)
-    return dx, dweight
-
-
-def save(ctx, inputs, output):
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(*inputs, output[1])
-
-
-forward.register_autograd(lambda ctx, dy, _: backward(dy, *ctx.saved_tensors), setup_context=save)
-# `torch.compile` needs the results' shapes without running a kernel.
-forward.register_fake(forward_results)
-backward.register_fake(backward_results)
-
-
-def rms_norm(x, weight):
-    """Divides each row of the matrix `x` by its root mean square, and multiplies by `weight`."""
-    return forward(x, weight)[0]
+rms_norm = gk.to_torch(kernels.rms_norm)
 
 
 def main(argv=None):

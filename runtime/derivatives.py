@@ -129,15 +129,17 @@ def jvp(
 class Pull:
     """The second result of `gk.vjp`. Call it with a cotangent, or None, for each output."""
 
-    def __init__(self, base: Derived, items: list[Any], wrt: Names, limit: int | None) -> None:
+    def __init__(
+        self, base: Derived, items: list[Any], count: int, wrt: Names, limit: int | None
+    ) -> None:
         self._base, self._items, self._wrt = base, items, wrt
         self._inputs = base.positions(wrt)
         self._limit = base.memory_limit(items) if limit is None else limit
         self._uniforms = copy.deepcopy(base.uniforms)
-        self._outputs = base.results(items)
+        self._count = count
 
     def _call(self, cotangents: Sequence[Any]) -> tuple[Derived, list[Any]]:
-        base, count = self._base, len(self._outputs)
+        base, count = self._base, self._count
         if len(cotangents) != count:
             raise TypeError(
                 f"{base.__name__}() has {count} output{'s' * (count != 1)}, so its pull takes "
@@ -151,9 +153,11 @@ class Pull:
         return derived, [*self._items, self._limit, *arrays]
 
     def _array(self, position: int, cotangent: Any) -> Any:
-        output = self._outputs[position]
-        if hasattr(cotangent, "__dlpack__") or (isinstance(output, ir.Buffer) and output.rank):
+        if hasattr(cotangent, "__dlpack__"):
             return cotangent
+        output = self._base.typed(self._items).results[position]
+        if isinstance(output, ir.Buffer) and output.rank:
+            return cotangent  # which the call refuses
         what = f"cotangent {position}"
         converted = values.convert(output.type, cotangent, what, self._base.defaults)
         return np.asarray(values.to_numpy(output.type, converted))
@@ -188,5 +192,6 @@ def vjp(
     """
     base = _kernel(kernel, "vjp")
     items = base.adopt(base.arrange(args, named))
-    pull = Pull(base, list(map(_snapshot, items)), wrt, _limit(memory_limit))
-    return _packed(base(*items)), pull
+    outputs = base(*items)
+    kept = list(map(_snapshot, items))
+    return _packed(outputs), Pull(base, kept, len(outputs), wrt, _limit(memory_limit))

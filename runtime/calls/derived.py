@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...dsl import ir
-from ...dsl.signature import ArrayArg, Derivative, KernelInfo, Parameter
+from ...dsl.signature import ArrayArg, Derivative, Parameter
 from ...dsl.types import I64
 from ..arrays import transfer
 from ..core.array import Array
@@ -35,7 +35,9 @@ class Derived(Kernel):
     ) -> None:
         super().__init__(state, name)
         self._steps, self._added, self._original = steps, added, self._info
-        own = (replace(param, mutable=False) for param in self._original.params)
+        self.parameters = self._original.params  # the user's
+        own = tuple(replace(param, mutable=False) for param in self.parameters)
+        self._own_info = replace(self._original, params=own)
         self._info = replace(self._original, params=(*own, *added))
         self._written = [k for k, param in enumerate(self._original.params) if param.mutable]
         self._limits: dict[object, int] = {}
@@ -86,10 +88,6 @@ class Derived(Kernel):
         """The user's arguments, with other libraries' arrays viewed as gk's or NumPy's."""
         return binding.adopt(self._own_info, items)
 
-    @property
-    def _own_info(self) -> KernelInfo:
-        return replace(self._info, params=self._info.params[: len(self._original.params)])
-
     def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The user's arguments in order.
 
@@ -123,9 +121,9 @@ class Derived(Kernel):
             self._limits[backend] = known or guess
         return self._limits[backend]
 
-    def results(self, items: list[Any]) -> tuple[ir.Expr | ir.Buffer, ...]:
-        """What a call with these adopted arguments gives."""
-        return self._bind((), items)[1].kernel.results
+    def typed(self, items: list[Any]) -> ir.Kernel:
+        """The IR for a call with these adopted arguments."""
+        return self._bind((), items)[1].kernel
 
     def _bind(
         self, bounds: Sequence[int], items: list[Any]

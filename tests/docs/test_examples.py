@@ -249,8 +249,7 @@ def test_the_torch_op_matches_pytorch(tensors, example):
     torch.testing.assert_close(mine, theirs)
     # The gradient of a sum arrives as a broadcast.
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (x, weight)) for y in (mine, theirs)))
-    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(op.forward, (x, weight), test_utils=checks)
+    torch.library.opcheck(op.rms_norm.op, (x, None, weight, None))
 
 
 def test_the_torch_example_trains(tensors, example, capsys):

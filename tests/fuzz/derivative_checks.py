@@ -146,7 +146,9 @@ class Check:
         """With a limit, it is raised until it is enough."""
         while True:
             try:
-                return gk.vjp(self.module.run, *args, wrt=wrt, memory_limit=self.limit)[1](*cotangents)
+                return gk.vjp(self.module.run, *args, wrt=wrt, memory_limit=self.limit)[1](
+                    *cotangents
+                )
             except ValueError as error:
                 if "memory_limit" not in str(error):
                     raise

@@ -181,7 +181,11 @@ class Writer:
                 with self.under(f"for {j} in parallel(m)"):
                     place = self.pick(f"{target}[{i}, {j}]", f"{row}[{j}]")
                     self.emit(f"{place} = {self.work(reads, sources, i)}")
-                    self.emit(self.pick("{0} += {1}", "{0} = max({0}, {1})").format(total, self.value(reads, 1)))
+                    self.emit(
+                        self.pick("{0} += {1}", "{0} = max({0}, {1})").format(
+                            total, self.value(reads, 1)
+                        )
+                    )
                 self.emit(f"{c} = sin({total}) + {row}[0]")
             self.emit(f"h[{i}] = {c}")
 
@@ -198,7 +202,15 @@ class Writer:
     def statement(self, depth):
         first, second, third = self.rng.sample(PLANES, 3)
         reads = ["s", "r", f"{first}[1, 1]", "g[0]"]
-        kinds = [self.stencil, self.stencil, self.rows, self.group, self.scatter, "arrays", "arrays"]
+        kinds = [
+            self.stencil,
+            self.stencil,
+            self.rows,
+            self.group,
+            self.scatter,
+            "arrays",
+            "arrays",
+        ]
         kind = self.pick(*kinds, *["loop", "loop", "if"] * (depth > 0))
         if kind == "loop":
 
@@ -214,8 +226,14 @@ class Writer:
                 self.statement(depth - 1)
         elif kind == "arrays":
             whole = self.value([first, second, "x", "w", "g", "h[:, None]", "s"])
-            forms = [f"{first}[:] = sin({whole} + {third})", f"g[:] = cos(mean({first}, axis=0) * w)"]
-            forms += [f"{first}[1:] += 0.3 * {second}[:-1] * {first}[:-1]", f"s = sin(sum({first} * w))"]
+            forms = [
+                f"{first}[:] = sin({whole} + {third})",
+                f"g[:] = cos(mean({first}, axis=0) * w)",
+            ]
+            forms += [
+                f"{first}[1:] += 0.3 * {second}[:-1] * {first}[:-1]",
+                f"s = sin(sum({first} * w))",
+            ]
             forms += [f"h[:] = tanh({first} @ g)", f"b, a = a, sin({whole} + b)"]
             self.emit(self.pick(*forms))
         else:

@@ -60,7 +60,6 @@ def test_the_kernels_of_the_examples_for_dask_and_pytorch_are_clean():
     )
     x = np.random.default_rng(0).random((9, 40), np.float32)
     assert dask.histogram(dask.diffuse(x, dask.Params(1.0, 0.2, 1.0), 3), 10).sum() == x.size
-    y, dx, scale, weight, change = x * 0, x * 0, x[:, 0] * 0, x[0] + 1, x[0] * 0
-    torch.forward(x, weight, y, scale)
-    torch.backward(y, x, weight, scale, dx, change)
+    y, pull = gk.vjp(torch.rms_norm, x, x[0] + 1, wrt=("x", "weight"))
+    dx, change = pull(y)
     assert dx.all() and change.all()

@@ -308,7 +308,10 @@ class Reverse(Adjoints):
         # A long loop whose result the reverse needs is not worth running twice.
         slow = bool(found) and not self.nests and entries == 1 and self.needs_long_loop(both, joint)
         if not found or (copied and _is_flat(nest)) or slow:
-            both, tape = sweeps(later.union(self.binds), 0), Tape(len(nest.axes), across=not is_group(nest))
+            both, tape = (
+                sweeps(later.union(self.binds), 0),
+                Tape(len(nest.axes), across=not is_group(nest)),
+            )
             with self.block(nest):
                 index = tuple(axis.var for axis in nest.axes)
                 split = self.taped(both, tape, index, later, scoping.header(nest))

@@ -1,0 +1,1 @@
+"""Kernels as functions of other libraries, which their autograd can differentiate."""
