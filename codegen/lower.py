@@ -253,6 +253,8 @@ def _for_the_driver(context: Context, body: ir.Block, printer: Printer) -> ir.Bl
         return change(map_functions(body, change))
 
     target = context.target
+    if target.rewrites_unsafely and intel_guards.has_both_angles(body):
+        body = everywhere(intel_guards.hide_angles)
     if target.schedule == "cpu" and printer.unit.dialect.vectors:
         body = vectors.vectorise(context, body)
         if not target.vector_math_agrees:

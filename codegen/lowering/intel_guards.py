@@ -1,4 +1,4 @@
-"""Stops two wrong optimisations of Intel's CPU compiler, which no option turns off."""
+"""Stops three wrong optimisations of Intel's CPU compiler, which no option turns off."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...dsl import ir
 from ...dsl.ir import build, walk
-from ...dsl.types import has_floats, is_integer
+from ...dsl.types import F32, F64, I32, has_floats, is_integer
 from .. import low
 
 
@@ -28,6 +28,26 @@ def hide_divisors(body: ir.Block) -> ir.Block:
         return node
 
     return walk.rewrite(body, change)
+
+
+def hide_angles(body: ir.Block) -> ir.Block:
+    """Multiplies the operand of each `sin` and `cos` by a one that the compiler cannot see through.
+
+    The compiler joins `sin(x)` and `cos(x)` into one call, and crashes if `x` is itself one of such
+    a pair, as in the derivative of `sin(sin(y))`. With the product between them, both still join.
+    """
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Op) and node.name in ("sin", "cos") and node.type in (F32, F64):
+            one = build.cast(build.op("add", low.Builtin(I32, "offset"), 1, exact=True), node.type)
+            return replace(node, args=(build.op("mul", node.args[0], one),))
+        return node
+
+    return walk.rewrite(body, change)
+
+
+def has_both_angles(body: ir.Block) -> bool:
+    return {"sin", "cos"} <= {op.name for op in walk.find(walk.with_functions(body), ir.Op)}
 
 
 def pin_order(body: ir.Block) -> ir.Block:
