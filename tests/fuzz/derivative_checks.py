@@ -180,7 +180,7 @@ class Check:
 
 
 class HardCheck(Check):
-    """For a program of derivative_programs.py. Half get so little memory that loops take checkpoints."""
+    """For derivative_programs.py. Half get so little memory that loops take checkpoints."""
 
     def __init__(self, seed, device):
         self.seed, self.rng, self.counts = seed, np.random.default_rng(seed), Counter()

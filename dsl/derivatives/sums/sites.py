@@ -69,7 +69,7 @@ class Sites:
         )
 
     def steady_tests(self, site: Site) -> Iterator[tuple[ir.Expr, bool]]:
-        """Each condition around a site that is the same in all iterations, and the side it is on."""
+        """Each condition around a site that is the same in all iterations, with its side."""
         for stmt, inner in zip(site.around, (*site.around[1:], site.pull), strict=False):
             if isinstance(stmt, ir.If) and self.inside.isdisjoint(walk.names(stmt.condition)):
                 yield stmt.condition, any(each is inner for each in stmt.then)
