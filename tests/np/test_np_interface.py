@@ -150,3 +150,21 @@ def test_a_device_without_double_precision_works_in_single():
     for mine, theirs in zip(got, want, strict=True):
         assert mine.dtype == np.float32
         numpy.testing.assert_allclose(mine, theirs, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_colliding_updates_and_long_convolutions(real_device):
+    """Sizes at which many threads meet, which the lines that Hypothesis draws do not reach."""
+    rng = numpy.random.default_rng(0)
+    places, values = rng.integers(-50, 50, 200_003), rng.integers(-9, 99, 200_003)
+    on_device = gk.asarray(places, device=real_device)
+    for name, dtype in [("add", "u1"), ("add", "c8"), ("maximum", "f4"), ("bitwise_xor", "i2")]:
+        want, got = numpy.zeros(50, dtype), np.zeros(50, dtype, device=real_device)
+        getattr(numpy, name).at(want, places, values.astype(dtype))
+        getattr(np, name).at(got, on_device, values.astype(dtype))
+        assert_same(got, want)
+    assert_same(np.bincount(abs(on_device), values), numpy.bincount(abs(places), values))
+    assert_same(np.histogram(on_device, 7)[0], numpy.histogram(places, 7)[0])
+    for length in (5, 700):
+        got = np.convolve(on_device, values[:length], "same")
+        assert_same(got, numpy.convolve(places, values[:length], "same"))
