@@ -58,8 +58,10 @@ def _run(name: str, *given: Array, **options: Any) -> list[Array]:
     backend = arrays[0].layout.backend
     # With no elements there is nothing to compute, and NumPy knows the results' shapes.
     if backend.kind == "cuda" and arrays[0].size:
-        # CuPy gets copies: once an array is exported, operations on it no longer fuse.
+        # CuPy gets copies, which it may overwrite. The call waits anyway, so waiting for them first
+        # costs less than ordering two streams.
         own = [creation.asarray(x, copy=True) for x in arrays]
+        scope.plain(backend).wait(own)
         results = cast("Cuda", backend).factorise(name, own, options)
     else:
         with np.errstate(all="ignore"):

@@ -49,7 +49,7 @@ def finish_in_gk(values: list[Any]) -> None:
 
 
 NUMPY = Library(NUMPY_IMPORT, np.copy, np.asarray, lambda values: None)
-# A second run can still compile: a loop is then cut from its start where the first run cut it later.
+# The first run learns where to cut a long loop, so the second may need another kernel.
 GK = Library("from gk import np", lambda x: gk.asarray(x, copy=True), np.asarray, finish_in_gk, 2)
 
 

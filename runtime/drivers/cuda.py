@@ -336,15 +336,19 @@ class Cuda(CompilingBackend):
     def factorise(self, name: str, arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
         """The CuPy arrays that `cupy.linalg.NAME` gives, once its work has ended.
 
-        It runs on CuPy's own stream. Exporting the arrays orders it after their writers.
+        The arrays are row-major, and their values are ready. CuPy reads them on its own stream.
         """
         cupy, cupyx = map(importlib.import_module, ("cupy", "cupyx"))
+
+        def view(array: Array) -> Any:
+            memory = self._cupy.UnownedMemory(array.address, array.nbytes, array, self.ordinal)
+            return cupy.ndarray(array.shape, array.dtype, self._cupy.MemoryPointer(memory, 0))
 
         def run() -> Any:
             # By default CuPy gives garbage for a singular matrix.
             with self._cupy.Device(self.ordinal), cupyx.errstate(linalg="raise"):
                 try:
-                    return getattr(cupy.linalg, name)(*map(cupy.asarray, arrays), **options)
+                    return getattr(cupy.linalg, name)(*map(view, arrays), **options)
                 finally:
                     self._cupy.get_current_stream().synchronize()
 

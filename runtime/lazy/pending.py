@@ -137,7 +137,7 @@ class Backlog(hooks.LazyWork):
         return array
 
     def element(self, source: Array, offset: int) -> Array:
-        """A pending, read-only copy of the element `offset` bytes into an array. See elements.py."""
+        """A pending, read-only copy of the element `offset` bytes in. See elements.py."""
         if source.node is not None:
             source.stored()
         old, block, address = source.layout, source.block, source.address + offset
@@ -155,7 +155,7 @@ class Backlog(hooks.LazyWork):
                 lock.acquire()
                 if block.lazy != READ:
                     self._watch(block)
-                self._arrays.append(node.owner)  # type: ignore[arg-type]
+                self._arrays.append(node.owner)
                 if len(self._arrays) > 2 * MOST_PENDING or self._unaudited > FREELY_HELD:
                     self._audit()
             except BaseException:

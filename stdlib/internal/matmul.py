@@ -7,8 +7,8 @@ the tiles depend on the device.
 from __future__ import annotations
 
 import math
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,11 @@ COMPLEX_ON_CPU = {8: Tile(64, 64, 128, 4, 8), 16: Tile(64, 64, 64, 2, 8)}
 Call = tuple[str, Layout, Layout, Layout, tuple[object, ...]]
 
 
+@cache
+def _kernels() -> Any:
+    return load("matmul")
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for vectors, matrices or two stacks of them.
 
@@ -67,7 +72,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def _with_vector(a: Array, b: Array) -> Array:
-    kernels, left, right = load("matmul"), a.layout, b.layout
+    kernels, left, right = _kernels(), a.layout, b.layout
     shape = left.shape[:-1] + right.shape[1:]
     result = transfer.allocate(left.backend, left.dtype, shape)
     if not shape:
@@ -104,7 +109,7 @@ def _of_stacks(a: Array, b: Array) -> Array:
 
 
 def _multiply(call: Call, a: Array, b: Array, c: Array) -> None:
-    kernels, (name, left, right, out, more) = load("matmul"), call
+    kernels, (name, left, right, out, more) = _kernels(), call
     is_split = len(out.shape) == 5 and out.shape[2] > 1
     parts = transfer.allocate(out.backend, out.dtype, out.shape) if is_split else c
     a, b = (

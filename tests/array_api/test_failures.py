@@ -11,6 +11,7 @@ import gk.array_api as xp
 import numpy as np
 import pytest
 from gk.runtime.core.memory import Pool
+from gk.runtime.lazy import pending
 from harness import assert_same, raises
 
 HOST = np.arange(8)
@@ -44,7 +45,18 @@ def chained(ns, x, y):
     return z, z - ns.sum(z)
 
 
+def alone(ns, x, y):
+    return x * y, ns.sum(x)
+
+
+def on_elements(ns, x, y):
+    old = x[2]
+    x[2] += y[3]
+    return x, old
+
+
 PROGRAMS = [in_place, with_readers_and_a_total, overlapping, into_another, chained]
+PROGRAMS += [alone, on_elements]
 
 
 def survives(device, program, trouble):
@@ -88,6 +100,23 @@ def ctrl_c(point):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_ctrl_c_at_any_point(real_device, program):
     assert survives(real_device, program, ctrl_c) > 20
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_while_recording_or_reading_leaves_no_lock_held(real_device):
+    x, y = (xp.asarray(HOST, device=real_device) for _ in range(2))
+    locks = pending.backlog.lock, real_device._backend.lock
+    for point in itertools.count(-3):  # nothing at first, which compiles
+        earlier = x + 0
+        want = np.asarray(x)
+        with ctrl_c(point) as happened:
+            x[1:] = y[1:] * int(x[0] + y[1]) + point
+        assert not any(lock._is_owned() for lock in locks), point
+        assert_same(earlier, want)
+        assert np.asarray(x).tolist() in (want.tolist(), [0, *(HOST[1:] + point)])
+        if point >= 0 and not happened:
+            break
+    assert point > 50
 
 
 @pytest.mark.parametrize("program", PROGRAMS[1:])
