@@ -4,7 +4,7 @@ There are three levels of cache, each for more calls than the one before:
 
 1. The trace's instructions and its arrays' layouts select a plan: a routine, and the views of the
    arrays (windows) that it takes. A loop along vectors takes them as they are. So its plan is found
-   by their kinds, and serves every length.
+   by their kinds, and serves every length. So does that of other loops whose lengths keep changing.
 2. The instructions and the outline of the windows select a routine: a kernel, and shortcuts into
    it that skip the checks of a user's call.
 3. The trace's text selects the kernel.
@@ -34,11 +34,12 @@ from ..core.queue import Runner
 from ..launch.explain import unbacked
 from ..launch.launcher import CompilingBackend
 from . import kernel_text, windows
-from .nodes import Instruction, Node, Trace
+from .nodes import Instruction, Node, Trace, is_flat
 from .shortcuts import Launch, Shortcuts, Signature
 from .windows import Window
 
 _MOST_PLANS = 4096
+_MOST_MISSES = 32  # see `_missing_plan`
 _HIDDEN = "_gk_fused"
 
 Key = tuple[Any, ...]
@@ -71,6 +72,7 @@ class _Plan:
 
 _plans: dict[Key, _Plan] = {}
 _routines: dict[Key, _Routine] = {}
+_misses: dict[Key, int] = {}
 # By `key_alone`, the launch of one operation on stored arrays, which then needs no trace.
 launches_alone: dict[Key, Launch] = {}
 
@@ -139,9 +141,12 @@ def _constant(node: Node) -> Array | None:
 
 
 def _new_plan(
-    trace: Trace, roots: list[Node], inputs: int, written: Shape, *, is_line: bool
+    trace: Trace, roots: list[Node], inputs: int, written: Shape, axes: list[Shape] | None
 ) -> _Plan:
-    """The trace's first `inputs` leaves are read, and those numbered in `written` are targets."""
+    """The trace's first `inputs` leaves are read, and those numbered in `written` are targets.
+
+    With the `axes` of the loop that each leaf has, the kernel takes the arrays as they are.
+    """
     first, arrays = roots[0], trace.leaves[:]
     stores, totals, fresh = [], [], []
     for k, node in enumerate(roots):
@@ -153,14 +158,15 @@ def _new_plan(
             stores.append((trace.nodes[node], len(arrays)))
             fresh.append(node.layout.dtype)
             arrays.append(unbacked(first.layout.backend, fresh[-1], first.shape))
-    if is_line:
-        loop = windows.line(arrays)
+    if axes is not None:
+        rank = len(first.shape)
+        loop = windows.as_they_are(rank, arrays, axes + [tuple(range(rank))] * len(fresh))
     else:
         reduced = first.axes if first.axes and len(first.axes) < len(first.shape) else ()
         loop = windows.arrange(
             first.shape, reduced, arrays, inputs, written[0] if written else None
         )
-    key = (*trace.instructions, *loop.outline, tuple(stores), tuple(totals), written, is_line)
+    key = (*trace.instructions, *loop.outline, tuple(stores), tuple(totals), written, axes is None)
     routine = _routines.get(key)
     if routine is None:
         text = kernel_text.write(trace.instructions, loop, stores, totals)
@@ -168,7 +174,7 @@ def _new_plan(
             len(trace.leaves), inputs, written, fresh, len(trace.numbers), len(totals)
         )
         routine = _file(_routines, key, _Routine(_kernel(text, first.module), signature))
-    return _Plan(routine, None if is_line else loop.windows)
+    return _Plan(routine, loop.windows if axes is None else None)
 
 
 def _neighbours(arrays: list[Array]) -> Key:
@@ -180,16 +186,50 @@ def _neighbours(arrays: list[Array]) -> Key:
     return *map(blocks.index, blocks), *places, *[block.size for block in blocks]
 
 
+def _is_sized(trace: Trace, roots: list[Node], inputs: int) -> bool:
+    """Whether some array has the loop's shape. A reduction needs one among those that it reads."""
+    if all(node.axes is None for node in roots):
+        return True
+    return any(array.shape == roots[0].shape for array in trace.leaves[:inputs])
+
+
 def _line_plan(
     key: Key, trace: Trace, roots: list[Node], inputs: int, written: Shape
 ) -> _Plan | None:
     """The plan for all lengths of a loop along vectors, if it can take its arrays as they are."""
     arrays, shape = trace.leaves, roots[0].shape
-    # A reduction finds its length in what it reads.
-    sized = arrays[: inputs if any(node.axes is not None for node in roots) else None]
-    if all(a.shape in (shape, ()) for a in arrays) and any(a.shape for a in sized):
-        return _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=True))
+    if all(a.shape in (shape, ()) for a in arrays) and _is_sized(trace, roots, inputs):
+        axes = [(0,) * array.ndim for array in arrays]
+        return _file(_plans, key, _new_plan(trace, roots, inputs, written, axes))
     return None
+
+
+def _missing_plan(
+    key: Key, ends: object, trace: Trace, roots: list[Node], inputs: int, written: Shape
+) -> _Plan:
+    """The plan for a `key` that has none.
+
+    Slices such as `a[k:, k:]` have new layouts at every turn. If windows have done nothing for many
+    in a row, the rest get one plan for all lengths. Its kernel takes no axes of length 1, so the
+    trace's leaves are then replaced by views without them.
+    """
+    first, arrays = roots[0], trace.leaves
+    shape = first.shape
+    if len(shape) < 2 or 1 in shape or not is_flat(first):
+        return _file(_plans, key, _new_plan(trace, roots, inputs, written, None))
+    axes = [windows.spanned(array.layout.shape, shape) for array in arrays]
+    kinds = [array.layout.kind for array in arrays]
+    family = (*trace.instructions, first.layout.backend, len(shape), ends, written, *kinds, *axes)
+    if _misses.get(family, 0) >= _MOST_MISSES:
+        arrays[:] = map(windows.squeezed, arrays)
+        plan = _plans.get(family)
+        return plan or _file(_plans, family, _new_plan(trace, roots, inputs, written, axes))
+    plan = _new_plan(trace, roots, inputs, written, None)
+    taken = plan.windows or ()
+    is_plain = max(len(w.axes) for w in taken) == len(shape) and not any(any(w.halo) for w in taken)
+    is_plain = is_plain and _is_sized(trace, roots, inputs)
+    _file(_misses, family, _misses.get(family, 0) + 1 if is_plain else 0)
+    return _file(_plans, key, plan)
 
 
 def _checked_call(plan: _Plan, runner: Runner, shape: Shape, trace: Trace) -> list[Array]:
@@ -280,9 +320,7 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
             near,
             *[a.layout for a in arrays],
         )
-        plan = _plans.get(key)
-        if plan is None:
-            plan = _file(_plans, key, _new_plan(trace, roots, inputs, written, is_line=False))
+        plan = _plans.get(key) or _missing_plan(key, ends, trace, roots, inputs, written)
 
     if plan.launch is None or runner.queue is not runner:
         results = _checked_call(plan, runner, shape, trace)
@@ -290,7 +328,7 @@ def run(runner: Runner, trace: Trace, roots: list[Node], targets: Sequence[Array
         results = plan.launch(runner, shape, arrays, trace.numbers)
         # With no neighbours, its windows suit any addresses.
         if plan.alone is not None and not near and Node not in map(type, first.inputs):
-            if plan.windows is None or len(shape) != 1 or shape[0] < 2:
+            if (plan.windows is None) == (len(shape) == 1 and shape[0] > 1):  # as `key_alone`
                 _file(launches_alone, key_alone(first), plan.alone)
     if len(roots) == 1:
         return results

@@ -56,13 +56,29 @@ def is_large(layout: Layout, shape: Shape) -> bool:
     return math.prod(shape) >= layout.backend.target.tuned_from
 
 
-def line(arrays: Sequence[Array]) -> Loop:
-    """A loop of one axis whose windows are the arrays themselves: vectors, and 0-d arrays."""
+def spanned(lengths: Shape, shape: Shape) -> Shape:
+    """The axes of a loop along which an array is not broadcast. None of `shape` may be 1."""
+    if lengths == shape:
+        return tuple(range(len(shape)))
+    return tuple([k for k, n in enumerate(lengths, len(shape) - len(lengths)) if n != 1])
+
+
+def squeezed(array: Array) -> Array:
+    """The array, or a view of it without its axes of length 1."""
+    shape, strides = array.layout.shape, array.layout.strides
+    if 1 not in shape:
+        return array
+    kept = [k for k, n in enumerate(shape) if n != 1]
+    return array.restrided(tuple([shape[k] for k in kept]), tuple([strides[k] for k in kept]))
+
+
+def as_they_are(rank: int, arrays: Sequence[Array], axes: Sequence[Shape]) -> Loop:
+    """A loop whose windows are the arrays themselves, each of which has these axes of the loop."""
     windows = [
-        Window(k, array.layout, 0, (0,) * array.ndim, (0,) * array.ndim)
-        for k, array in enumerate(arrays)
+        Window(k, array.layout, 0, own, (0,) * len(own))
+        for k, (array, own) in enumerate(zip(arrays, axes, strict=True))
     ]
-    return Loop(1, 0, windows, [(k, window.halo) for k, window in enumerate(windows)])
+    return Loop(rank, 0, windows, [(k, window.halo) for k, window in enumerate(windows)])
 
 
 def _merged(shape: Shape, strides: list[Shape], axes: Sequence[int]) -> tuple[Shape, ...]:

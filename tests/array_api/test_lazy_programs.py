@@ -15,7 +15,7 @@ import gk
 import gk.array_api as xp
 import numpy as np
 import pytest
-from gk.runtime.lazy import cuts, pending
+from gk.runtime.lazy import cuts, pending, plans
 from harness import assert_same
 
 ROUNDS = int(os.environ.get("GK_FUZZ_ROUNDS", "0"))
@@ -152,6 +152,7 @@ class Program:
         def run(side):
             x, ns, d = to[side], SPACES[side], value(side)
             if kind == 0:
+                x = x if shape else x[...]  # `+=` would rebind a 0-d result, as it does in NumPy
                 x += d
             elif kind == 1:
                 x[...] = d
@@ -308,6 +309,10 @@ def run(device, seed, monkeypatch, length, lengths):
         monkeypatch.setattr(cuts, "MOST_NODES", 4)
         for name, value in {"MOST_PENDING": 2, "FREELY_HELD": 0}.items():
             monkeypatch.setattr(pending, name, value)
+    if (
+        seed % 3 == 1
+    ):  # loops take their arrays as they are, after one that gained nothing by windows
+        monkeypatch.setattr(plans, "_MOST_MISSES", 1)
     dtypes = [[np.int32], [np.int8, np.int32], [np.uint8, np.int16, np.int64]][seed % 7 % 3]
     Program(device, seed, list(map(np.dtype, dtypes)), lengths).run(length)
 

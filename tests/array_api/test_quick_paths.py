@@ -106,6 +106,22 @@ def test_slices_of_changing_length(real_device):
     both(real_device, changing_lengths, (7, 7), (7,), rounds=2)
 
 
+@pytest.mark.parametrize("tuned_from", [2**14, pytest.param(0, marks=pytest.mark.slow)])
+def test_matrices_of_changing_shape_come_to_share_a_plan(real_device, tuned_from, monkeypatch):
+    def program(ns, a):
+        results = []
+        for k in range(3, 11):
+            if ns is xp and k == 7:
+                monkeypatch.setattr(windows, "arrange", None)
+            a[k:, k + 1 :] -= a[k:, 0, None] * a[0, k + 1 :] + a[:1, :1]
+            results.append(np.array(a[:k, 1:k] + a[1, 1:k]))
+            results.append(np.array(ns.sum(a[k:, 1:] * a[k:, :1])))
+        return results
+
+    monkeypatch.setattr(plans, "_MOST_MISSES", 2)
+    both(real_device._with_target(tuned_from=tuned_from), program, (14, 14), rounds=1)
+
+
 def test_a_new_length_needs_no_new_plan_or_check(real_device, monkeypatch):
     host = whole(3, 400)
     x = xp.asarray(host, device=real_device)
