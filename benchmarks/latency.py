@@ -8,9 +8,10 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cupy
 import gk
@@ -71,6 +72,46 @@ def launches(devices: Sequence[gk.Device]) -> None:
     row("one replayed launch", "RawKernel", peer, cuda / recorded, opencl / recorded, 0.25)
 
 
+def triton_file(path: Path, salt: int) -> Callable[[], Any]:
+    """Writes Triton's kernel, which must be in a file. Gives a function that imports the kernel."""
+    path.write_text(IN_TRITON.format(salt=salt))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+
+    def load() -> Any:
+        assert spec and spec.loader
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module.axpy
+
+    return load
+
+
+def foreign_launches(folder: Path) -> None:
+    """On other libraries' arrays, which only CUDA can share."""
+    axpy = gk.load(Path(__file__).with_name("kernels.gk")).axpy
+    raw = cupy.RawKernel(BY_HAND, "axpy")
+    triton = triton_file(folder / "launched.py", 0)()
+    args = np.float32(1), cupy.ones(N, np.float32), cupy.ones(N, np.float32), np.int32(N)
+    cupy_x, cupy_y = (cupy.ones(N, np.float32) for _ in range(2))
+    x, y, triton_y, wrapped = (torch.ones(N, device="cuda") for _ in range(4))
+    wrapped_x, wrapped_y = gk.asarray(x), gk.asarray(wrapped)
+    contenders = [
+        lambda: raw((N // 256,), (256,), args),
+        lambda: triton[(1,)](1.0, x, triton_y, N),
+        lambda: axpy(1.0, x, y),
+        lambda: axpy(1.0, cupy_x, cupy_y),
+        lambda: axpy(1.0, wrapped_x, wrapped_y),
+    ]
+    times = medians(*(Timed(work, torch.cuda.synchronize) for work in contenders), calls=2000)
+    assert all(each.tolist() == args[2].tolist() for each in (triton_y, y, cupy_y, wrapped))
+    by_hand, in_triton, on_tensors, on_cupy, on_wrapped = times
+    for job, peer, theirs, ours, target in [
+        ("on PyTorch tensors", "Triton", in_triton, on_tensors, 1.0),
+        ("on CuPy arrays", "RawKernel", by_hand, on_cupy, 2.5),
+        ("on tensors wrapped once", "RawKernel", by_hand, on_wrapped, 1.5),
+    ]:
+        cells(f"one launch {job}", peer, theirs, ours, verdict(ours / theirs, target), "", "")
+
+
 def first_calls(devices: Sequence[gk.Device], folder: Path, *, cold: bool) -> None:
     """Each kernel has a new constant in it, so that no cache has seen it.
 
@@ -92,13 +133,10 @@ def first_calls(devices: Sequence[gk.Device], folder: Path, *, cold: bool) -> No
     def in_triton(salt: int) -> float:
         if cold:
             os.environ["TRITON_CACHE_DIR"] = str(folder / str(salt))
-        path, y = folder / f"kernel{salt}.py", torch.zeros(size, device="cuda")
-        path.write_text(IN_TRITON.format(salt=salt))
-        spec = importlib.util.spec_from_file_location(path.stem, path)
-        assert spec and spec.loader
+        y = torch.zeros(size, device="cuda")
+        load = triton_file(folder / f"kernel{salt}.py", salt)
         start = time.perf_counter()
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        module.axpy[(size // 1024,)](2.0, tensor, y, size)
+        load()[(size // 1024,)](2.0, tensor, y, size)
         torch.cuda.synchronize()
         taken = time.perf_counter() - start
         assert (y == salt + 2).all()
@@ -119,6 +157,7 @@ def main() -> None:
         print(f"{devices[0].name}; microseconds\n")
         heading("Job", "Peer", "Its time", "gk, CUDA", "Ratio", "gk, OpenCL", "OpenCL / CUDA")
         launches(devices)
+        foreign_launches(Path(folder))
         for cold in (True, False):
             first_calls(devices, Path(folder), cold=cold)
 

@@ -92,11 +92,12 @@ def _from_host(host: Host, dtype: Any, backend: Backend, copy: bool | None) -> A
         require_convertible(host.dtype, wanted)
     if copy is not False or not host.size:
         return transfer.from_numpy(backend, host, wanted)
-    if wanted != host.dtype or not transfer.shareable(backend, host):
+    shared = transfer.share(backend, host) if wanted == host.dtype else None
+    if shared is None:
         reason = "this dtype or alignment" if backend.shares_host else "the host's memory"
         raise ValueError(f"copy=False was given, but {backend.spec} cannot use {reason} in place")
     scope.not_recording("using a host array")
-    return transfer.share(backend, host)
+    return shared
 
 
 def _from_nested(obj: Any, dtype: Any, device: DeviceLike) -> Array:

@@ -21,9 +21,10 @@ def bounds(region: Any) -> tuple[int, ...]:
         # An `isinstance` that fails is slow, so a lone slice is tested for first.
         several = type(region) is not slice and isinstance(region, _SEQUENCES)
         for item in region if several else (region,):
-            if type(item) is int:
-                start, stop, step = item, item + 1, 1
-            elif isinstance(item, _STRETCHES):
+            if type(item) is int and 0 <= item < _FAR:
+                flat += item, item + 1, 1
+                continue
+            if isinstance(item, _STRETCHES):
                 start = 0 if item.start is None else operator.index(item.start)
                 stop = _FAR if item.stop is None else operator.index(item.stop)
                 step = 1 if item.step is None else operator.index(item.step)

@@ -84,7 +84,8 @@ def _from_dlpack(obj: Any) -> Array | Host:
 
 
 def _from_cuda_interface(obj: Any, interface: dict[str, Any]) -> Array:
-    from ..drivers.cuda import StreamPeer, ordinal_of
+    from ..drivers.cuda import ordinal_of
+    from ..drivers.cuda_peers import StreamPeer
 
     if interface.get("mask") is not None:
         raise TypeError("gk cannot use a masked array")
@@ -175,7 +176,7 @@ def export_dlpack(
     backend = cast("Cuda", array.layout.backend)
     queue = _lend(array, backend.peers["any"])
     if stream != _NO_STREAM:
-        backend.hand_over(queue, stream or _LEGACY_STREAM)
+        backend.link(queue.handle, stream or _LEGACY_STREAM)
     return capsule
 
 

@@ -17,6 +17,7 @@ class Event:
 
     def __init__(self, queue: Queue, arrays: Sequence[Array] = ()) -> None:
         """Waiting for the event also raises failures of launches that `arrays` depend on."""
+        queue.backend.foreign.take_turn(queue)
         self._causes = queue.causes_so_far() | faults.causes_of(arrays)
         self._mark = queue.close(timed=True)
 

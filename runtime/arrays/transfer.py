@@ -75,23 +75,27 @@ def allocate(backend: Backend, dtype: dtypes.DType, shape: tuple[int, ...]) -> A
     return scope.runner(backend).allocate(dtype, shape)
 
 
-def shareable(backend: Backend, host: Host) -> bool:
-    """Whether the device's kernels can work on `host` where it lies."""
+def _in_place(backend: Backend, host: Host, first: int) -> Layout | None:
+    """The layout of `host`, whose address is `first`, if the device's kernels can work on it."""
     dtype = dtypes.natural(host.dtype)
     if not backend.shares_host or not host.size or host.dtype != dtype:
-        return False
-    low, high = extent(host.shape, host.strides, dtype.itemsize)
-    if high - low + 2 * ALIGNMENT > (backend.allocation_limit or math.inf):
-        return False
-    strides = (s for n, s in zip(host.shape, host.strides, strict=True) if n > 1)
-    return math.gcd(address_of(host), *strides) % dtype.alignment == 0
-
-
-def share(backend: Backend, host: Host) -> Array:
-    """An array over the host's own memory."""
-    backend.check()
-    first, dtype = address_of(host), dtypes.natural(host.dtype)
+        return None
     layout = intern(backend, dtype, host.shape, host.strides, first % 16, host.flags.writeable)
+    fits = layout.high - layout.low + 2 * ALIGNMENT <= (backend.allocation_limit or math.inf)
+    return layout if fits and layout.aligned else None
+
+
+def shareable(backend: Backend, host: Host) -> bool:
+    """Whether the device's kernels can work on `host` where it lies."""
+    return _in_place(backend, host, address_of(host)) is not None
+
+
+def share(backend: Backend, host: Host) -> Array | None:
+    """An array over the host's own memory, or None if that is not `shareable`."""
+    first = address_of(host)
+    if (layout := _in_place(backend, host, first)) is None:
+        return None
+    backend.check()
     # Round the ends as the pool's blocks are rounded. That never reaches into another page.
     start = (first + layout.low) // ALIGNMENT * ALIGNMENT
     block = backend.share(start, -(-(first + layout.high - start) // 16) * 16, host)

@@ -11,7 +11,7 @@ import numpy as np
 from ...dsl.signature import Argument, ArrayArg, ConstArg, DefRef, KernelInfo, Parameter, ValueArg
 from ...dsl.types import SCALARS, Scalar, Struct, Type, is_integer
 from .. import dtypes
-from ..arrays import exchange, transfer
+from ..arrays import direct, exchange, transfer
 from ..core import pytorch
 from ..core.array import Array
 from ..core.backend import Backend
@@ -120,10 +120,11 @@ def adopt(info: KernelInfo, args: Sequence[Any], *, pending: bool = False) -> li
             continue
         if pending and isinstance(arg, Array):
             continue
-        if param.mutable and not isinstance(arg, Array):
+        if param.mutable and not isinstance(arg, (Array, np.ndarray)):
             pytorch.require_plain(arg, f"{describe(info, param)} is written")
         try:
-            if (item := exchange.adopt(arg)) is not None:
+            # A direct view serves one kernel call, but lazy work may keep its operands.
+            if (item := exchange.adopt(arg if pending else direct.view(arg))) is not None:
                 dtypes.type_of(item.dtype)
                 items[k] = item
             elif param.kind == "array":
@@ -181,6 +182,10 @@ class Bound:
     on_device: frozenset[int]
     backend: Backend | None  # where the `gk.Array`s are; None if there are none
     modules: Modules
+
+    @property
+    def repeats_a_view(self) -> bool:
+        return any(getattr(argument, "same_as", None) is not None for argument in self.arguments)
 
 
 class Binder:

@@ -56,8 +56,9 @@ class Staging:
         # data, because storing a struct overwrites the gaps.
         worthwhile = self._waits or item.nbytes > transfer.SMALL
         gaps = written and dtypes.may_hide_data(item)
-        if worthwhile and not gaps and item.dtype == dtype and transfer.shareable(backend, item):
-            return transfer.share(backend, item), False
+        if worthwhile and not gaps and item.dtype == dtype:
+            if (shared := transfer.share(backend, item)) is not None:
+                return shared, False
         if self._dry:
             return unbacked(backend, dtype, item.shape), True
         return transfer.from_numpy(backend, item, dtype, spread=True), True
@@ -95,6 +96,30 @@ class Staging:
                 transfer.move(original, copy)
             else:
                 transfer.download(original, copy)
+
+
+def shared(info: KernelInfo, backend: Backend, items: Sequence[Any]) -> list[Any] | None:
+    """The arguments with each array viewed in place, if all of those hold numbers.
+
+    No argument may be on a device. It is None if an array would need staging.
+    """
+    views = []
+    for param, item in zip(info.params, items, strict=True):
+        if param.kind == "array":
+            if item.dtype.names or (item := transfer.share(backend, item)) is None:
+                return None
+        views.append(item)
+    return views
+
+
+def by_access(info: KernelInfo, items: Sequence[Any]) -> tuple[Arrays, Arrays]:
+    """The arrays that a call only reads, and those that it writes."""
+    reads: list[Array] = []
+    writes: list[Array] = []
+    for param, item in zip(info.params, items, strict=True):
+        if isinstance(item, Array):
+            (writes if param.mutable else reads).append(item)
+    return reads, writes
 
 
 def device_results(

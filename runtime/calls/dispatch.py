@@ -14,6 +14,7 @@ from typing import Any
 from ...dsl import ir
 from ...dsl.signature import KernelInfo
 from .. import regions, values
+from ..arrays import direct
 from ..core import scope
 from ..core.array import Array
 from ..core.backend import Backend
@@ -43,8 +44,8 @@ def front(
 ) -> tuple[Callable[..., Any], Callable[..., tuple[Any, ...]]]:
     """Writes a kernel's `__call__`, and the function that gives a call's key in `table`.
 
-    `__call__` matches the arguments to the parameters, and calls the table's entry for their
-    kinds and classes. If there is none, it calls `slow`.
+    `__call__` matches the arguments to the parameters, makes direct views of other libraries'
+    arrays, and calls the table's entry for the kinds and classes. With no entry, it calls `slow`.
     """
     source = Source()
     source.namespace.update(
@@ -55,6 +56,7 @@ def front(
         parse=regions.bounds,
         table=table,
         slow=slow,
+        views=direct.views,
     )
     names = [f"p{k}" for k in range(len(info.params))]
     args, key = tuple_of(names), _key(info)
@@ -75,12 +77,19 @@ def front(
         "if rest or used != len(named):",
         "    arrange([p for p in given + rest if p is not MISSING], named)  # raises",
     ]
+    view = [
+        f"if type({name}) in views: {name} = views[type({name})]({name})"
+        for name, param in zip(names, info.params, strict=True)
+        if param.kind == "array"
+    ]
     lines = [
         f"def key(bounds, {', '.join(names)}): return ({key}len(bounds),)",
         f"def call({head}*rest, region=None, **named):",
         f"    if rest or named or {f'{names[-1]} is MISSING' if names else 'False'}:",
         *indent(indent(fill)),
         "    bounds = () if region is None else parse(region)",
+        "    if views:",
+        *indent(indent(view or ["pass"])),
         f"    try: enter = table[{key}len(bounds),]",
         "    except (KeyError, AttributeError, TypeError): enter = slow",
         f"    return enter(bounds, {', '.join(names)})",
@@ -145,13 +154,17 @@ class Entrance:
         meet = " or ".join(f"{a}.low < {b}.high and {b}.low < {a}.high" for a, b in pairs)
         runner = f"active.runners.get({bind(backend)}) or {bind(scope.runner)}({bind(backend)})"
         arrays = f"{tuple_of(reads)}, {tuple_of(writes)}"
-        using = f"q.using({arrays}, {bind(program)}, {tuple_of(['q', *inputs])})"
+        using = f"via.using({arrays}, {bind(program)}, {tuple_of(['q', *inputs])})"
         finish = f"{bind(call.device_results)}({bind(kernel)}, q, {tuple_of(reads)}"
-        body = [
+        shared = " or ".join(f"{name}.block.peer is not None" for name in reads + writes)
+        choose = f"{bind(backend.foreign.runner_for)}({arrays})"
+        route = [
             f"active = {bind(scope.current.get)}()",
-            f"q = {bind(backend.queue)} if active is None else {runner}",
-            f"return {finish}, *{using})" if kernel.results else using,
+            f"if active is not None: q = via = {runner}",
+            f"elif {shared or False}: q = (via := {choose}).queue",
+            f"else: q = via = {bind(backend.queue)}",
         ]
+        body = [*route, f"return {finish}, *{using})" if kernel.results else using]
         lines = [
             f"def inputs({params}): return {tuple_of(inputs)}",
             f"def run({params}):",

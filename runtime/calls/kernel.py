@@ -4,9 +4,11 @@ Every call ends the same way: an `Entrance` converts the scalars, and `Runner.us
 program. What varies is how much must be checked first.
 
 1. `__call__` looks up the arguments' kinds and classes. If an earlier call had the same, and no
-   written array's span of addresses meets another's, nothing is left to check.
-2. Otherwise `_slow` views other libraries' arrays as gk's, and starts lazy ones. It looks again,
-   with a key that also says how the arrays overlap.
+   written array's span of addresses meets another's, nothing is left to check. Plain PyTorch and
+   CuPy arrays are first viewed as gk's (see arrays/direct.py), so this holds for them too.
+2. Otherwise `_slow` views any library's arrays as gk's, and starts lazy ones. It looks again,
+   with a key that also says how the arrays overlap. On a CPU device it does the same for NumPy
+   arrays, in a table of their own.
 3. Otherwise `_checked` checks everything, compiles if it must, and copies what is not on the
    device. If it copied nothing, it adds the call to the table.
 """
@@ -20,6 +22,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...dsl import ir
 from ...dsl.signature import KernelInfo
 from .. import regions
 from ..core import hooks, scope
@@ -54,6 +57,8 @@ class Kernel:
         self._table: dispatch.Table = {}
         self._entrances: dict[object, dispatch.Entrance] = {}
         self._derived: dict[object, Any] = {}  # the kernels that derived.py has made of this one
+        # Like the table, for calls in which a CPU device works on NumPy arrays in place.
+        self._on_host: dict[object, tuple[dispatch.Entrance, ir.Kernel]] = {}
 
     def __call__(self, /, *args: Any, region: Any = None, **named: Any) -> Any:
         # Only the first call comes here, so that loading a file writes no code for unused kernels.
@@ -79,8 +84,28 @@ class Kernel:
         try:
             run = self._table[self._exact_key(bounds, items)]
         except (KeyError, AttributeError, TypeError):
-            run = self._checked
+            run = self._again_on_host if self._on_host else self._checked
         return run(bounds, *items)
+
+    def _host_backend(self) -> Backend:
+        """The device for a call with no device array."""
+        return backend_for("reference" if self._state.sanitize else self._state.device)
+
+    def _again_on_host(self, bounds: tuple[int, ...], *items: Any) -> Any:
+        """Skips `_checked` if it has had a call like this one, on NumPy arrays."""
+        if scope.recording() or any(isinstance(item, Array) for item in items):
+            return self._checked(bounds, *items)
+        backend = self._host_backend()
+        views = call.shared(self._info, backend, items)
+        key = views and self._table_key(bounds, views)
+        if not (views and (known := self._on_host.get(key))):
+            return self._checked(bounds, *items)
+        entrance, kernel = known
+        runner, inputs = scope.runner(backend), entrance.inputs(bounds, *views)
+        reads, writes = call.by_access(self._info, views)
+        # This waits, because the memory is shared with the host.
+        results, _ = runner.using(reads, writes, entrance.program, (runner, *inputs))
+        return call.host_results(kernel, results, self._state.compiled.program.struct_defaults)
 
     def _exact_key(self, bounds: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...]:
         """A key that also says how the arrays overlap."""
@@ -91,40 +116,62 @@ class Kernel:
         state = self._state
         bound, special = self._bind(bounds, list(items))
         on_host = bound.backend is None and not scope.recording()
-        device = "reference" if state.sanitize and on_host else state.device
-        backend = bound.backend or backend_for(device)
+        backend = self._host_backend() if on_host else bound.backend or backend_for(state.device)
         entrance, runner = self._entrance(special, bound, backend), scope.runner(backend)
         staging = call.Staging(self._info, bound, backend)
         inputs = staging.stage(special.kernel, entrance.inputs(bounds, *items))
         reads, writes = staging.reads, staging.writes
-        results, causes = runner.using(reads, writes, entrance.program, (runner, *inputs))
+        via = runner
+        if scope.current.get() is None:
+            via = backend.foreign.runner_for(reads, writes)
+            runner = via.queue
+        results, causes = via.using(reads, writes, entrance.program, (runner, *inputs))
         staging.write_back()
         if on_host:
             runner.queue.wait()
+            self._remember_on_host(entrance, special.kernel, bound, bounds)
             defaults = state.compiled.program.struct_defaults
             return call.host_results(special.kernel, results, defaults)
         if bound.backend is not None and staging.in_place:
             self._remember(entrance, bound, bounds)
         return call.device_results(special.kernel, runner, reads, results, causes)
 
-    def _remember(
-        self, entrance: dispatch.Entrance, bound: binding.Bound, bounds: Sequence[int]
-    ) -> None:
-        items = bound.items
+    def _table_key(self, bounds: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...] | None:
+        """The exact key, or None if calls with that key could need other checks."""
         for param, item in zip(self._info.params, items, strict=True):
             # The class of a dict or a record does not tell its type.
             if param.kind == "value" and not (param.type or isinstance(item, binding.TYPED)):
-                return
-        key = self._exact_key(bounds, items)
+                return None
         try:
-            hash(key)
+            hash(key := self._exact_key(bounds, items))
         except TypeError:  # a const argument holds a list
+            return None
+        return key
+
+    def _remember(
+        self, entrance: dispatch.Entrance, bound: binding.Bound, bounds: Sequence[int]
+    ) -> None:
+        if key := self._table_key(bounds, bound.items):
+            if len(self._table) >= _MOST_LAYOUTS:
+                self._table.clear()
+            self._table[key] = entrance.run
+            if not bound.repeats_a_view:
+                self._table[self._key(bounds, *bound.items)] = entrance.enter
+
+    def _remember_on_host(
+        self,
+        entrance: dispatch.Entrance,
+        kernel: ir.Kernel,
+        bound: binding.Bound,
+        bounds: Sequence[int],
+    ) -> None:
+        if bound.repeats_a_view or not any(p.kind == "array" for p in self._info.params):
             return
-        if len(self._table) >= _MOST_LAYOUTS:
-            self._table.clear()
-        self._table[key] = entrance.run
-        if not any(getattr(argument, "same_as", None) is not None for argument in bound.arguments):
-            self._table[self._key(bounds, *items)] = entrance.enter
+        views = call.shared(self._info, self._host_backend(), bound.items)
+        if views and (key := self._table_key(bounds, views)):
+            if len(self._on_host) >= _MOST_LAYOUTS:
+                self._on_host.clear()
+            self._on_host[key] = entrance, kernel
 
     def _entrance(
         self, special: Specialisation, bound: binding.Bound, backend: Backend

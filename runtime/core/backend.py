@@ -24,6 +24,7 @@ from ...codegen.target import Target
 from ...dsl.errors import DeviceError
 from . import exit, hooks, scope
 from .array import Array
+from .foreign import ForeignStreams
 from .layout import at_address
 from .locks import Lock
 from .memory import ALIGNMENT, Block, Pool
@@ -71,6 +72,7 @@ class Backend(ABC):
         # Queues with work to check or memory to hold; this keeps them alive.
         self.busy: set[Queue] = set()
         self.queue = self.new_queue()
+        self.foreign = ForeignStreams(self)
         _backends.add(self)
         # Handlers run last to first, and this one must run before the driver's own.
         atexit.unregister(_at_exit)
@@ -184,6 +186,15 @@ class Device:
         pool = self._backend.pool
         idle = pool.idle_bytes
         return MemoryInfo(*self._backend.memory(), pool.reserved - idle, idle)
+
+    def empty_pool(self) -> None:
+        """Gives the memory that no array is using back to the driver, for other libraries to use.
+
+        It first waits for any work that still uses that memory.
+        """
+        scope.not_recording("emptying the pool")
+        self._backend.check()
+        self._backend.pool.reclaim()
 
     def synchronize(self) -> None:
         """Waits for all of the device's streams, and raises the first failure among them."""

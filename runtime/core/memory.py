@@ -178,10 +178,7 @@ class Pool:
             self.empty()
         block = backend.allocate(size)
         if block is None:
-            for queue in list(backend.busy):
-                queue.drain()  # releases the arrays that the queue kept for unfinished work
-            gc.collect()
-            self.empty()
+            self.reclaim()
             block = backend.allocate(size)
         if block is None:
             free, total = backend.memory()
@@ -192,6 +189,14 @@ class Pool:
             raise OutOfMemoryError(f"{backend.spec} cannot give {nbytes:,} bytes ({known})")
         self.reserved += size
         return block
+
+    def reclaim(self) -> None:
+        """Like `empty`, but it first frees what only garbage or unfinished work holds."""
+        self._backend.foreign.drain()
+        for queue in list(self._backend.busy):
+            queue.drain()
+        gc.collect()
+        self.empty()
 
     def empty(self) -> None:
         """Gives all idle blocks back to the driver."""

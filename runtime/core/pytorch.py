@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from . import scope
 
 
-@dataclass(frozen=True, eq=False)
 class Borrowed:
-    """Owns a tensor's memory while gk uses it."""
+    """Owns a tensor's memory while gk uses it. `memory` is a DLPack capsule, or the storage."""
 
-    capsule: object
-    tensor: Any
+    __slots__ = ("memory", "tensor")
+
+    def __init__(self, memory: object, tensor: Any) -> None:
+        self.memory, self.tensor = memory, tensor
 
 
 def is_plain(tensor: Any) -> bool:
@@ -46,9 +47,18 @@ def resolved(tensor: Any) -> Any:
     return tensor.detach().resolve_conj().resolve_neg()
 
 
+@cache
+def increment_version() -> Any:
+    """The function behind `torch.autograd.graph.increment_version`, which is quicker alone.
+
+    It takes a tuple of tensors, and skips inference tensors, which have no version.
+    """
+    return sys.modules["torch"]._C._increment_version
+
+
 def note_write(owner: object) -> None:
     """If `owner` keeps a tensor's memory, tells autograd that the values it saved have changed."""
-    while isinstance(owner, np.ndarray):
-        owner = getattr(owner.base, "owner", owner.base)  # see `layout.at_address`
-    if isinstance(owner, Borrowed) and not owner.tensor.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(owner.tensor)
+    if type(owner) is Borrowed:
+        increment_version()((owner.tensor,))
+    elif isinstance(owner, np.ndarray):
+        note_write(getattr(owner.base, "owner", owner.base))  # see `layout.at_address`

@@ -18,7 +18,7 @@ no other queue can come into conflict with an open mark without closing it. Whil
 has used a block, it lists the whole block and notes the mark there, which serves every view.
 
 `Queue.using` does all this. It also starts lazy work that must come first, orders the call against
-other libraries (`Peer`), and passes on the blame for failures (see faults.py).
+other libraries (`Peer`, and foreign.py), and passes on the blame for failures (see faults.py).
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import filterfalse
+from itertools import count, filterfalse
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,6 +45,7 @@ from .memory import WRITTEN, Block
 
 if TYPE_CHECKING:
     from .backend import Backend
+    from .foreign import ForeignStream
 
 Host = np.ndarray[Any, Any]
 Step = Callable[["Queue"], object]  # a piece of device work whose arguments are fixed
@@ -53,6 +54,7 @@ Args = tuple[Any, ...]
 
 _MOST_USES = 16  # once a block lists more, a queue merges its own uses into one range
 _MOST_WATCHED = 64  # fault records
+_watches = count()
 
 
 class Command(partial[object]):
@@ -72,6 +74,10 @@ class Mark:
     def done(self) -> bool:
         return self.number <= self.queue.finished
 
+    def has_ended(self) -> bool:
+        """Like `done`, but it asks the driver too."""
+        return self.done or (self.event is not None and self.queue.backend.has_ended(self.event))
+
 
 class Peer:
     """Another user of some memory, whose work must be ordered around each of gk's uses."""
@@ -81,6 +87,21 @@ class Peer:
 
     def after(self, queue: Queue) -> None:
         """Makes the other user's later work wait for the queue's work so far."""
+
+    def stream(self) -> ForeignStream | None:
+        """The stream that all of the other user's next work would go to, if gk may launch there."""
+        return None
+
+    def bytes_to_hold(self, lease: Any) -> int:
+        """For a direct view's lease, the size of the allocation that must outlive the call.
+
+        It is 0 if the other user will see to that itself.
+        """
+        raise NotImplementedError
+
+    def note_write(self, array: Array) -> None:
+        """Tells the other user that a call writes the array."""
+        pytorch.note_write(array.block.owner)
 
 
 class HostPeer(Peer):
@@ -159,8 +180,9 @@ class Queue(Runner, ABC):
         self.finished = 0  # the number of the last mark that is known to be done
         self.printed = False  # some kernel has printed since the last wait
         self.records: dict[threading.Thread, FaultRecord] = {}  # where each thread's kernels report
-        # Oldest first, the records that must be read, or that hold a failure not yet raised.
-        self.watched: dict[FaultRecord, None] = {}
+        # Oldest first, the records that must be read, or that hold a failure not yet raised. Each
+        # has a number that gives this order across queues.
+        self.watched: dict[FaultRecord, int] = {}
         self.reports = 0  # counts the launches that can fail, so a call can tell if it made any
         self._kept: deque[tuple[Mark, object]] = deque()
         backend.queues.add(self)
@@ -271,6 +293,7 @@ class Queue(Runner, ABC):
                 "the recording"
             )
         for peer in peers:
+            self.backend.foreign.take_turn(self)
             peer.before(self)
         return list(peers)
 
@@ -321,7 +344,9 @@ class Queue(Runner, ABC):
                 causes = faults.blame(reads, writes, NO_CAUSES)
             if peers:
                 for array in writes:
-                    pytorch.note_write(array.block.owner)
+                    if (sharer := array.block.peer) is not None:
+                        sharer.note_write(array)
+                self.backend.foreign.take_turn(self)  # another thread may have taken it meanwhile
                 self.keep((reads, writes))
                 for peer in peers:
                     peer.after(self)
@@ -341,8 +366,10 @@ class Queue(Runner, ABC):
     def let_go(self) -> None:
         """Drops what `keep` held for work that has ended. The caller holds the backend's lock."""
         kept = self._kept
-        while kept and (kept[0][0].done or self.backend.has_ended(kept[0][0].event)):
+        while kept and kept[0][0].has_ended():
             kept.popleft()
+        if self.backend.foreign.held:
+            self.backend.foreign.let_go()
         if not (kept or self.watched):
             self.backend.busy.discard(self)
 
@@ -378,6 +405,8 @@ class Queue(Runner, ABC):
         for array in arrays:
             if array.block.causes:
                 records += [r for r, _ in faults.unsettled(array.block.causes) if r not in records]
+        if self.backend.foreign.held and self is self.backend.queue:
+            self.backend.foreign.drain()
         if not any(record.queue is self and record.error is None for record in records):
             self.drain()
         for record in records:
@@ -428,7 +457,7 @@ class Queue(Runner, ABC):
                 other.read()
         with self.backend.lock:
             if not record.told:
-                self.watched[record] = None
+                self.watched.setdefault(record, next(_watches))
                 self.backend.busy.add(self)
             record.suspects |= tables
 
@@ -447,12 +476,16 @@ class Queue(Runner, ABC):
 
     def _answerable(self, adopting: bool) -> list[FaultRecord]:
         """The watched records of this thread, and with `adopting` of threads that have ended."""
-        if not self.watched:
+        foreign = self.backend.foreign
+        if not (self.watched or foreign.queues):
             return []
         thread = threading.current_thread()
+        watched: dict[FaultRecord, int] = {}
+        for queue in foreign.siblings(self):
+            watched |= queue.watched
         return [
             record
-            for record in list(self.watched)
+            for record in sorted(watched, key=watched.__getitem__)
             if record.thread is thread or (adopting and not record.thread.is_alive())
         ]
 
@@ -490,7 +523,7 @@ class Queue(Runner, ABC):
         transfer = None
         try:
             transfer = self.read(host, cell.block, cell.address - cell.block.address)
-            if self.backend.busy or self.printed or cell.block.causes:
+            if self.backend.busy or self.backend.foreign.held or self.printed or cell.block.causes:
                 self.wait((cell,))
             else:
                 self.finish()  # the mark stays open, so that no array has to be listed again

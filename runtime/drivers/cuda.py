@@ -1,7 +1,7 @@
-"""The CUDA driver: CuPy for memory, streams, events and graphs, and libcuda itself for launches.
+"""The CUDA driver: CuPy's bindings for most calls, and libcuda itself for those that they lack.
 
-All work is in the device's primary context, which CuPy, PyTorch and JAX use too. Streams are
-non-blocking, so nothing is ordered by way of the legacy default stream.
+All work is in the device's primary context, which CuPy, PyTorch and JAX use too. gk's own streams
+are non-blocking, so nothing is ordered by way of the legacy default stream.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import ctypes
 import importlib
 import os
 import struct
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -32,15 +31,14 @@ from .. import cache, values
 from ..core.array import Array
 from ..core.backend import Candidate, Grid, host_bytes, starting_driver
 from ..core.memory import Block
-from ..core.queue import Host, Peer, Queue, Runner, Step
+from ..core.queue import Host, Queue, Runner, Step
 from ..launch.launcher import ArgumentText, CompilingBackend, Launcher
-from . import cuda_graphs, environment, nvrtc, selftest
+from . import cuda_graphs, cuda_peers, environment, nvrtc, selftest
 
 _OUT_OF_MEMORY = 2  # in both the driver's and the runtime's numbering
 _NOT_READY = 600
 _MOST_DYNAMIC_SHARED = 8  # a function's attribute
-# CUlaunchConfig: grid, block, shared bytes, stream, and no attributes.
-_CONFIG = struct.Struct("=7I4xQ16x")
+_GRID = struct.Struct("=3I")  # packing one tests that it fits the driver's types
 _ONE = ir.Const(I64, 1)
 _GATE = Entry("gate", (), (), 1, (_ONE, _ONE, _ONE))
 
@@ -99,7 +97,7 @@ class _Event(_Owned):
 
 
 class _Call:
-    """The arguments of cuLaunchKernelEx: a configuration and parameters in one buffer."""
+    """An entry point, and a buffer for its arguments. `pointers` is the list of their addresses."""
 
     def __init__(self, backend: Cuda, program: Any, entry: Entry, sizes: Sequence[int]) -> None:
         self._backend, self._program = backend, program
@@ -109,45 +107,46 @@ class _Call:
             allow = backend.driver.cuFuncSetAttribute
             function = ctypes.c_void_p(self._function.ptr)
             _check(backend.call(allow, function, _MOST_DYNAMIC_SHARED, entry.extra_shared))
-        self.offsets, end = [], _CONFIG.size
+        self.offsets, end = [], 0
         for size in sizes:
             self.offsets.append(end)
             end += -(-size // 8) * 8
-        self.buffer = (ctypes.c_uint64 * (end // 8))()
+        self.buffer = (ctypes.c_uint64 * max(end // 8, 1))()
         base = ctypes.addressof(self.buffer)
         self._pointers = (ctypes.c_void_p * (len(sizes) + 1))(*(base + at for at in self.offsets))
-        # These are what ctypes would turn its arguments into on every call.
-        addresses = (base, self._function.ptr, ctypes.addressof(self._pointers))
-        self.arguments = (*map(ctypes.c_void_p.from_param, addresses), None)
+        self.function: int = self._function.ptr
+        self.pointers = ctypes.addressof(self._pointers)
 
     def as_node(self, grid: Grid) -> bytes:
         """The parameters of a graph's node. The driver copies the arguments when it is added."""
-        pointers = ctypes.addressof(self._pointers)
-        return cuda_graphs.KERNEL_NODE.pack(self._function.ptr, *grid, *self.block, pointers)
+        return cuda_graphs.KERNEL_NODE.pack(self.function, *grid, *self.block, self.pointers)
 
-    def retry(self) -> None:
+    def retry(self, grid: Grid, stream: int) -> None:
         """Repeats a failed launch with the context current, and raises if it fails again.
 
         The usual reason is that this thread had no context, or another device's.
         """
         backend = self._backend
-        with backend.current():
-            _check(backend.driver.cuLaunchKernelEx(*self.arguments))
+        backend.call(backend.launch, self.function, *grid, *self.block, stream, self.pointers, 0)
 
 
 class _Launch(cuda_graphs.Node):
     """A step that launches one entry point."""
 
     def __init__(self, call: _Call, grid: Grid, data: Sequence[bytes]) -> None:
+        _GRID.pack(*grid)
         self._call, self._grid = call, grid
         for offset, item in zip(call.offsets, data, strict=True):
             struct.pack_into(f"{len(item)}s", call.buffer, offset, item)
 
     def __call__(self, queue: Any) -> None:
         call = self._call
-        _CONFIG.pack_into(call.buffer, 0, *self._grid, *call.block, queue.handle)
-        if queue.backend.driver.cuLaunchKernelEx(*call.arguments):
-            call.retry()
+        try:
+            queue.backend.launch(
+                call.function, *self._grid, *call.block, queue.handle, call.pointers, 0
+            )
+        except queue.backend.errors:
+            call.retry(self._grid, queue.handle)
 
     def add(self, builder: cuda_graphs.Builder, graph: int, after: Sequence[int]) -> int:
         return builder.kernel(graph, after, self._call.as_node(self._grid))
@@ -186,13 +185,8 @@ class _Repeat(cuda_graphs.Node):
 class _Queue(Queue):
     backend: Cuda
 
-    def __init__(self, backend: Cuda) -> None:
-        self._runtime = runtime = backend.runtime
-        try:
-            self.handle: int = backend.spare_streams.pop()
-        except IndexError:
-            self.handle = backend.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
-        self._owned = _Owned(backend, self.handle, backend.spare_streams.append)
+    def __init__(self, backend: Cuda, handle: int, owner: object) -> None:
+        self._runtime, self.handle, self._owner = backend.runtime, handle, owner
         super().__init__(backend)
 
     def finish(self) -> None:
@@ -225,21 +219,6 @@ class _Queue(Queue):
         self.backend.call(self._runtime.memsetAsync, block.address + offset, 0, size, self.handle)
 
 
-class StreamPeer(Peer):
-    """Other libraries' streams. `streams` gives those that their next work would go to."""
-
-    def __init__(self, backend: Cuda, streams: Callable[[], set[int]]) -> None:
-        self._backend, self._streams = backend, streams
-
-    def before(self, queue: Queue) -> None:
-        for stream in self._streams():
-            queue.wait_event(self._backend.event_on(stream, False))
-
-    def after(self, queue: Queue) -> None:
-        for stream in self._streams():
-            self._backend.hand_over(queue, stream)
-
-
 class Cuda(CompilingBackend):
     kind = "cuda"
     is_gpu = True
@@ -249,7 +228,9 @@ class Cuda(CompilingBackend):
         starting_driver()
         self.driver, self._cupy = _libraries()
         self.runtime = runtime = self._cupy.runtime
-        self._errors = (runtime.CUDARuntimeError, self._cupy.driver.CUDADriverError)
+        # `cuLaunchKernel`. Through ctypes, a launch would take 5% longer.
+        self.launch: Callable[..., None] = self._cupy.driver.launchKernel
+        self.errors = (runtime.CUDARuntimeError, self._cupy.driver.CUDADriverError)
         self.ordinal, self.spec = ordinal, f"cuda:{ordinal}"
         handle, self._context = ctypes.c_int(), ctypes.c_void_p()
         _check(self.driver.cuDeviceGet(ctypes.byref(handle), ordinal))
@@ -274,7 +255,8 @@ class Cuda(CompilingBackend):
         self._identity = ("cuda", nvrtc.version(), str(version))
         self.has_graph_loops = version >= cuda_graphs.LOOPS_FROM
         self.graphs = cuda_graphs.Builder(self.driver, self._context.value or 0, _check)
-        self.spare_streams: list[int] = []
+        self._spare_streams: list[int] = []
+        self._spare_events: list[int] = []  # for `link`
         self.start()
         array = self.queue.allocate(np.dtype(np.float32), (selftest.SIZE,))
         if not selftest.run(self, array, "reinstall the NVIDIA driver").keeps_subnormals:
@@ -282,21 +264,7 @@ class Cuda(CompilingBackend):
 
     def start(self) -> None:
         super().start()
-        self.peers = {
-            "cupy": StreamPeer(self, self._cupy_streams),
-            "torch": StreamPeer(self, self._torch_streams),
-            "any": StreamPeer(self, lambda: self._cupy_streams() | self._torch_streams()),
-            "none": StreamPeer(self, set),
-        }
-
-    def _cupy_streams(self) -> set[int]:
-        return {self.call(self._cupy.get_current_stream).ptr}
-
-    def _torch_streams(self) -> set[int]:
-        torch: Any = sys.modules.get("torch")
-        if torch is None or not torch.cuda.is_initialized():
-            return set()
-        return {torch.cuda.current_stream(self.ordinal).cuda_stream}
+        self.peers = cuda_peers.peers(self, self._cupy)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -326,7 +294,7 @@ class Cuda(CompilingBackend):
         pushed = self._enter()
         try:
             return function(*args)
-        except self._errors as error:
+        except self.errors as error:
             full = getattr(error, "status", 0) == _OUT_OF_MEMORY
             raise (OutOfMemoryError if full else DeviceError)(f"{self.spec}: {error}") from None
         finally:
@@ -364,8 +332,19 @@ class Cuda(CompilingBackend):
             ) from error
         return list(found) if isinstance(found, tuple) else [found]
 
-    def new_queue(self) -> Queue:
-        return _Queue(self)
+    def new_queue(self) -> _Queue:
+        try:
+            handle = self._spare_streams.pop()
+        except IndexError:
+            handle = self.call(self.runtime.streamCreateWithFlags, self.runtime.streamNonBlocking)
+        return self.queue_on(handle, _Owned(self, handle, self._spare_streams.append))
+
+    def queue_on(self, stream: int, owner: object) -> _Queue:
+        """A queue over a raw stream, which must last for as long as the queue holds `owner`.
+
+        Inside `scope.diverted(queue)`, all of gk's work goes to that stream.
+        """
+        return _Queue(self, stream, owner)
 
     def event_on(self, stream: int, timed: bool) -> _Event:
         runtime = self.runtime
@@ -379,10 +358,25 @@ class Cuda(CompilingBackend):
         event: _Event = self.call(record)
         return event
 
-    def hand_over(self, queue: Queue, stream: int) -> None:
-        """Makes another library's stream wait for the queue's work so far."""
-        event = queue.record_event(False)
-        self.call(self.runtime.streamWaitEvent, stream, event.handle)
+    def link(self, earlier: int, later: int) -> None:
+        """Makes the stream `later` wait for the work so far on the stream `earlier`."""
+        if earlier != later:
+            self.call(self._link, earlier, later)
+
+    def _link(self, earlier: int, later: int) -> None:
+        runtime = self.runtime
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        runtime.eventRecord(event, earlier)
+        runtime.streamWaitEvent(later, event)
+        self._spare_events.append(event)  # recording it again does not change this wait
+
+    def is_capturing(self, stream: int) -> bool:
+        status = ctypes.c_int()
+        self.driver.cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
+        return status.value != 0
 
     def has_ended(self, event: _Owned) -> bool:
         # Not through the runtime, which may leave "not ready" as the thread's last error.
@@ -443,14 +437,11 @@ class Cuda(CompilingBackend):
             "Q" if argument.type is None else values.code(argument.type) for argument in arguments
         ]
         call = _Call(self, program, entry, [struct.calcsize("=" + code) for code in codes])
-        config = f"{out.bind(_CONFIG.pack)}(*{grid}, *{call.block}, q.handle)"
         # Runs of adjacent arguments that are all fixed or all varying. Each argument is a `struct`
         # code, an offset and Python for the value.
-        runs: list[tuple[bool, list[tuple[str, int, str]]]] = [
-            (True, [(f"{_CONFIG.size}s", 0, config)])
-        ]
+        runs: list[tuple[bool, list[tuple[str, int, str]]]] = []
         for argument, code, offset in zip(arguments, codes, call.offsets, strict=True):
-            if argument.fixed != runs[-1][0]:
+            if not runs or argument.fixed != runs[-1][0]:
                 runs.append((argument.fixed, []))
             runs[-1][1].append(
                 (
@@ -469,11 +460,14 @@ class Cuda(CompilingBackend):
             else:
                 fields += run
         pack = struct.Struct(values.layout_format([field[:2] for field in fields])).pack_into
-        buffer, launch = memoryview(call.buffer).cast("B"), self.driver.cuLaunchKernelEx
+        buffer, stream = out.bind(memoryview(call.buffer).cast("B")), out.prepared("q.handle")
+        out.prepared(f"{out.bind(_GRID.pack)}(*{grid})")
+        sizes = [*(out.prepared(f"{grid}[{axis}]") for axis in range(3)), *map(str, call.block)]
+        launch = f"{call.function}, {', '.join(sizes)}, {stream}, {call.pointers}, 0"
         return [
-            f"{out.bind(pack)}({out.bind(buffer)}, 0, {', '.join(text for *_, text in fields)})",
-            f"if {out.bind(launch)}({', '.join(map(out.bind, call.arguments))}):",
-            f"    {out.bind(call)}.retry()",
+            f"{out.bind(pack)}({buffer}, 0, {', '.join(text for *_, text in fields)})",
+            f"try: {out.bind(self.launch)}({launch})",
+            f"except {out.bind(self.errors)}: {out.bind(call)}.retry({grid}, {stream})",
         ]
 
     @cached_property
@@ -487,7 +481,7 @@ class Cuda(CompilingBackend):
 
     def _captured(self, steps: Sequence[Step]) -> _Owned:
         """Captures the steps into a graph, on a stream that nothing else knows."""
-        runtime, queue = self.runtime, _Queue(self)
+        runtime, queue = self.runtime, self.new_queue()
         self.queues.discard(queue)  # waiting for it would end the capture
         self.call(runtime.streamBeginCapture, queue.handle, runtime.streamCaptureModeRelaxed)
         try:

@@ -260,6 +260,21 @@ def test_the_pool_reuses_memory(device):
     assert device.memory_info().used == before.used
 
 
+def test_the_pool_can_be_emptied(device):
+    kept, size = gk.full(1000, 7, np.uint32, device=device), 64 << 20
+    busy = gk.empty(size // 4, np.uint32, device=device)
+    gk.copy(busy[:1000], np.zeros(1000, np.uint32), wait=False)  # the queue holds it for now
+    del busy
+    before = device.memory_info()
+    device.empty_pool()
+    after = device.memory_info()
+    assert after.pooled == 0
+    assert after.used <= before.used + before.pooled - size
+    assert_same(kept, [7] * 1000)
+    with gk.record(device), raises(gk.Error, "emptying the pool"):
+        device.empty_pool()
+
+
 def test_running_out_of_memory(device):
     gk.empty(1000, device=device)
     gk.copy(gk.empty(5000, np.float64, device=device), np.ones(5000), wait=False)  # still held

@@ -83,6 +83,32 @@ def test_a_cpu_device_shares_with_numpy(device):
     assert_same(host, [2] * 64)
 
 
+def test_a_repeated_call_on_numpy_arrays_is_still_checked(device):
+    m, whole = kernels(device), np.ones(16, np.float32)
+    for k in (1, 2, 3):
+        m.axpy(1.0, floats(8), y := np.full(8, k, np.float32))
+        assert_same(y, floats(8) + k)
+        m.axpy(1.0, whole[::2], whole[1::2])
+        m.axpy(1.0, y, y)
+        assert_same((y, m.total(y)), (2 * floats(8) + 2 * k, np.float32(56 + 16 * k)))
+        assert type(m.total(y)) is np.float32
+    assert_same(whole, [1, 4] * 8)
+    with raises(ValueError, "overlaps"):
+        m.axpy(1.0, whole[:8], whole[4:12])
+    with raises(ValueError, "read-only"):
+        m.axpy(1.0, floats(8), np.frombuffer(bytes(32), np.float32))
+    odd = np.zeros(33, np.uint8)[1:].view(np.float32)
+    for y in (odd, np.zeros(8, ">f4")):
+        m.axpy(1.0, floats(8), y)
+        assert y.tolist() == floats(8).tolist()
+    for _ in range(2):
+        with raises(gk.BoundsError, "77"):
+            m.gather(floats(4), np.int32([77]), floats(1))
+        m.gather(floats(4), np.int32([1]), floats(1))
+    with gk.record(device), raises(gk.Error, "host array"):
+        m.axpy(1.0, floats(8), floats(8))
+
+
 def test_pyopencl_arrays_in_their_own_context(real_device):
     if real_device.backend != "opencl":
         pytest.skip("not OpenCL")

@@ -1,7 +1,8 @@
 """Each private or undocumented API that gk uses, and the privacy of gk's own layers.
 
 pyproject.toml puts a ceiling on each package named here. Run this file before raising one.
-PyTorch's `_is_zerotensor` is tested in test_pytorch.py.
+PyTorch's `_is_zerotensor` is tested in test_pytorch.py. How PyTorch and CuPy mark a stream that is
+not their own is tested in test_foreign_streams.py.
 """
 
 import ast
@@ -45,15 +46,36 @@ def test_pyopencl_builds_programs_and_sets_raw_arguments(real_device):
     }
 
 
-def test_cupy_loads_a_cubin(cuda_device):
+def test_cupy_loads_a_cubin_and_launches_it(cuda_device):
+    import cupy
     from cupy.cuda.function import Module
     from gk.runtime.drivers import nvrtc
 
-    source = 'extern "C" __global__ void f() {}'
+    source = 'extern "C" __global__ void f(int* y) { y[blockIdx.x] = blockDim.x; }'
     with cuda_device._backend.current():
         module = Module()
         module.load(nvrtc.compile_cuda(source, "ieee", cuda_device._backend._capability))
-        assert module.get_function("f").ptr
+        function, y = module.get_function("f"), cupy.zeros(3, np.int32)
+        argument = np.uint64([y.data.ptr])
+        pointers = np.uint64([argument.ctypes.data])
+        cupy.cuda.driver.launchKernel(function.ptr, 2, 1, 1, 5, 1, 1, 0, 0, pointers.ctypes.data, 0)
+        assert y.tolist() == [5, 5, 0]
+
+
+def test_pytorch_counts_a_write():
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode():
+        frozen = torch.zeros(1)
+    x = torch.zeros(1)
+    torch._C._increment_version((x, frozen))
+    assert x._version == 1
+
+
+def test_pytorch_gives_its_raw_stream(cuda_device):
+    torch = pytest.importorskip("torch")
+    for stream in (torch.cuda.Stream(), torch.cuda.default_stream()):
+        with torch.cuda.stream(stream):
+            assert torch._C._cuda_getCurrentRawStream(stream.device_index) == stream.cuda_stream
 
 
 def test_the_raw_signal_module_swaps_handlers():

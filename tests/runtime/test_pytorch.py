@@ -85,6 +85,22 @@ def test_autograd_hears_of_a_write(device, where, write):
         loss.backward()
 
 
+def test_repeated_calls_on_tensors_of_any_layout(device, where):
+    m, whole = kernels(device), torch.arange(12.0, device=where).reshape(3, 4)
+    for x in [whole[0], whole[:, 1], whole[2, 1::2], torch.nn.Parameter(whole[1])] * 2:
+        y = torch.zeros(2 * len(x), device=where)
+        m.axpy(2.0, x, y[1::2])
+        assert (y[1::2].tolist(), y[::2].any().item(), y._version) == ((2 * x).tolist(), False, 1)
+    z = torch.tensor([1 + 2j, 3 - 4j], device=where)
+    assert [m.total(each).item() for each in (z, z, z.conj())] == [4 - 2j, 4 - 2j, 4 + 2j]
+    with raises(ValueError, "broadcast"):
+        m.axpy(2.0, whole[0], whole[1, :1].expand(4))
+    with raises(TypeError, "'x'", "bfloat16"):
+        m.total(whole[0].bfloat16())
+    with raises(BufferError, "layout"):
+        m.total(whole[0].to_sparse())
+
+
 def test_a_read_leaves_autograd_alone(device, where):
     m, w = kernels(device), torch.ones(3, device=where, requires_grad=True)
     a = w * 3
