@@ -30,6 +30,7 @@ from timing import cells, heading, verdict
 
 NUMPY_IMPORT = "import numpy as np"
 MEAN_TARGET, TARGET = 0.9, 2.0
+SHORT = 0.25  # seconds
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ class Library:
     upload: Callable[[Any], Any]
     download: Callable[[Any], Any]
     finish: Callable[[list[Any]], object]
-    warm_ups: int = 1
 
 
 def finish_in_gk(values: list[Any]) -> None:
@@ -49,8 +49,7 @@ def finish_in_gk(values: list[Any]) -> None:
 
 
 NUMPY = Library(NUMPY_IMPORT, np.copy, np.asarray, lambda values: None)
-# The first run learns where to cut a long loop, so the second may need another kernel.
-GK = Library("from gk import np", lambda x: gk.asarray(x, copy=True), np.asarray, finish_in_gk, 2)
+GK = Library("from gk import np", lambda x: gk.asarray(x, copy=True), np.asarray, finish_in_gk)
 
 
 def cupy_library() -> Library | None:
@@ -109,7 +108,11 @@ class Program:
                     raise ValueError(f"result {k} differs from NumPy's by {error:.2g} of its norm")
 
     def warm_up(self, library: Library) -> None:
-        for _ in range(library.warm_ups):
+        """The first run learns where gk cuts a long loop, so the second may load another kernel.
+
+        That would show only in a short program's time.
+        """
+        if self.run(library)[0] < SHORT and library is GK:
             self.run(library)
 
     def milliseconds(self, library: Library, seconds: float) -> float:
@@ -129,13 +132,14 @@ def failure(error: Exception, options: argparse.Namespace) -> str:
 
 
 def warm(names: list[str], options: argparse.Namespace) -> bool:
-    """Runs each program under gk and under CuPy, so that both have their kernels on disk."""
+    """Runs each program twice under gk and under CuPy, so that both have their kernels on disk."""
     libraries = [library for library in (GK, cupy_library()) if library]
     for name in names:
         program = Program(options.checkout, name, options.preset)
         for library in libraries:
             try:
-                program.warm_up(library)
+                for _ in range(2):
+                    program.run(library)
             except Exception as error:
                 cells(name, library.import_line, failure(error, options))
     return True

@@ -49,7 +49,7 @@ def conversion(source: DType, to: DType) -> Form:
 
 
 class Node:
-    """One operation over `shape`. An input is a node of that shape, a stored array or a number.
+    """One operation over `shape`. An input is a node of that shape or none, an array or a number.
 
     `new_node` makes one, which is quicker than a call of the class.
     """

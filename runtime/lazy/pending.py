@@ -11,7 +11,8 @@ its node becomes the root of one fused kernel (see plans.py). For stored arrays 
     gk.eval(x)   Starts t, which must read the old x, and then the assignment.
 
 All the nodes under a root have one shape, so that a root is one loop. An operand that is broadcast,
-viewed or reduced is therefore stored first. At most one assignment is deferred. Pending nodes read
+viewed or reduced is therefore stored first, unless it is one operation on scalars in a small
+loop. At most one assignment is deferred. Pending nodes read
 the values from before it, and any later use of its block starts it. cuts.py bounds the size of a
 kernel. The limits below bound the number of pending arrays, and the memory that they keep alive.
 
@@ -252,7 +253,7 @@ class Backlog(hooks.LazyWork):
                 inputs.append(operand)
                 continue
             if (source := operand.node) is not None:
-                if source.joins is runner and source.shape == shape:
+                if source.joins is runner and (source.shape == shape or _is_cheap(source, shape)):
                     weight += source.weight
                     source.uses += 1
                     varies = True
@@ -531,7 +532,8 @@ class Backlog(hooks.LazyWork):
         if trace.repeats:
             # Store a value that the user still holds and an earlier launch computed, so that it
             # need not be computed a third time.
-            named = [node for node in trace.repeated() if node.owner() is not None]
+            again = [node for node in trace.repeated() if node.shape == root.shape]
+            named = [node for node in again if node.owner() is not None]
             if is_flat(root):
                 roots += [node for node in named if node not in roots]
             elif named and named[0] is not root:
@@ -582,6 +584,11 @@ class Backlog(hooks.LazyWork):
             array.layout = layout
             array.node = None
             node.value = array
+
+
+def _is_cheap(scalar: Node, shape: Shape) -> bool:
+    """Whether a node is one operation on scalars, which costs a small loop less than a launch."""
+    return not (scalar.shape or scalar.uses or scalar.weight > 1 or is_large(scalar.layout, shape))
 
 
 def _moved(to: Array, source: Any) -> bool:

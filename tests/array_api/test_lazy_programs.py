@@ -111,6 +111,11 @@ class Program:
         if self.chance(0.08):
             value, where = self.random.randrange(3), [{"device": self.device}, {}]
             return lambda side: SPACES[side].full(shape, value, dtype=dtype, **where[side])
+        if shape and self.chance(
+            0.1
+        ):  # an expression of scalars, beside an array that has the shape
+            scalar, other = self.leaf((), dtype), self.leaf(shape, dtype)
+            return lambda side: owned(side, other(side) + ~scalar(side))
         if self.chance(0.15):
             pair = self.shaped(tuple(self.choose([1, n]) for n in shape)[self.chance(0.5) :])
         else:

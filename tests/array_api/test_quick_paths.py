@@ -170,6 +170,21 @@ def test_large_neighbours_do_not_get_the_plan_of_other_distances(real_device):
     both(real_device._with_target(tuned_from=0), program, (72,), (72,), rounds=2)
 
 
+def test_a_small_loop_computes_its_own_scalars(real_device):
+    def program(ns, x, m):
+        s = x[0] + x[1]
+        first, second, third = x * s, m + s, ns.sum(m * (s - 1), axis=0)
+        x -= x[2] * 3
+        m[0] = ns.where(x[0] > x[1], x, abs(x[2])) + ns.where(x[0], x[1], 3)
+        return first, second, third, s, ns.sum(ns.ones_like(x) * (x[0] - 1))
+
+    both(real_device, program, (4,), (4, 4), rounds=2)
+    x = xp.asarray(np.ones(4), device=real_device)
+    with gk.profile() as profile:
+        gk.eval(2 * x[0] * x)
+    assert sum(timing.launches for timing in profile.kernels.values()) == 1
+
+
 def test_a_write_is_checked_for_overlap_at_every_call(real_device):
     def program(ns, x):
         for start in (20, 10, 1, 0, 9):

@@ -53,6 +53,11 @@ def bouncing(ns, x, v, wall):
     return x, ns.where(x > wall, -v, v - DT), wall
 
 
+def driven(ns, x, v, clock):
+    time = (clock[0] if clock.ndim else clock) + DT
+    return x + DT * v, v + DT * (time - x), time
+
+
 def midpoint(ns, *state):
     half = [s + DT / 2 * k for s, k in zip(state, lorenz(*state), strict=True)]
     return [s + DT * k for s, k in zip(state, lorenz(*half), strict=True)]
@@ -106,6 +111,7 @@ def run(step, device, turns):
         (one_array, 3),
         (recurrence, 5),
         (bouncing, 5),
+        (driven, 7),
         (midpoint, 6),
         (runge_kutta, 8),
     ],
