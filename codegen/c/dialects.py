@@ -43,6 +43,8 @@ class Dialect:
     long_suffix: str
     literal: str  # a struct's value; takes `type` and `items`
     literal_needs_alias: bool = False  # the `type` there must be one word
+    # NVRTC 13.0 crashes on `{c ? S{..} : S{..}}`, but not if the choice passes through a function.
+    wraps_chosen_members: bool = False
     names_infinity: bool = False  # it defines INFINITY and NAN
     prints_strings: bool = False  # `%s` may take a string that is chosen at run time
 
@@ -127,6 +129,7 @@ CUDA = Dialect(
     offset_of="(size_t)__INTADDR__(&(({type}*)0)->{field})",
     extra_shared="extern __shared__ __align__(16) char {name}[];",
     literal_needs_alias=True,
+    wraps_chosen_members=True,
     prints_strings=True,
     bit_counts={32: ("__popc", "__clz"), 64: ("__popcll", "__clzll")},
     shuffle="return __shfl_down_sync(0xffffffffU, {name}, distance);",

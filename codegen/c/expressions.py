@@ -88,8 +88,10 @@ class Expressions:
             return self.code(expr).text
         items = []
         for item in expr.items:
-            # C++ allows no narrowing between braces, and C's operators give an int for a bool.
             code = self.braces(item)
+            if self.unit.dialect.wraps_chosen_members and _chooses_a_struct(item):
+                code = f"{self.file.helpers.same(item.type)}({code})"
+            # C++ allows no narrowing between braces, and C's operators give an int for a bool.
             widened = item.type is BOOL and not isinstance(item, ir.Var | ir.Const)
             items.append(f"({self.unit.type(BOOL)})({code})" if widened else code)
         inside = ", ".join(items)
@@ -170,6 +172,13 @@ class Expressions:
         if access.guard is None:
             return Code(text)
         return _choice(self.code(access.guard), Code(text), self.code(build.filled(access.type, 0)))
+
+
+def _chooses_a_struct(expr: ir.Expr) -> bool:
+    """Whether `expr` is printed with `?:`, and is a struct or a fixed array in C."""
+    is_guarded = isinstance(expr, ir.Load | ir.Member) and expr.guard is not None
+    is_struct = not isinstance(expr.type, Scalar) or expr.type.kind == "complex"
+    return is_struct and (is_guarded or isinstance(expr, ir.Select))
 
 
 def _choice(condition: Code, then: Code, otherwise: Code) -> Code:

@@ -60,6 +60,11 @@ class MemoryHelpers:
             f"store_{name}", "void", f"{space}{item}* to, const {item}* from", lambda: stores
         )
 
+    def same(self, type: Type) -> str:
+        """`f(value)` gives the value back."""
+        item = self.unit.type(type)
+        return self.unit.helper(f"same_{self._name(type)}", item, f"{item} a", lambda: "return a;")
+
     def shuffle(self, type: Type) -> str:
         """`f(value, distance)` is `low.Shuffle`. Most types are moved one 32-bit word at a time."""
         unit, item = self.unit, self.unit.type(type)

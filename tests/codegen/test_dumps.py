@@ -99,3 +99,9 @@ def test_arrays_of_a_tuple_assignment_keep_their_names(dump):
     assert "__restrict__ u," in source and "__restrict__ v," in source and "temporary" not in source
     text = "kernel f(n: int):\n    a, b = empty(n, u8), empty(n, u8)\n    print(a[0], b[0])\n"
     assert re.findall(r"(\w+): u8\[:\]", gk.compile(text).f.dump(1, target="ir")) == ["a", "b"]
+
+
+def test_a_chosen_struct_is_no_bare_member_in_cuda():
+    """NVRTC 13.0 crashes on `{c ? S{..} : S{..}}`, and the tests may have a later release."""
+    module = gk.load(harness.ROOT / "tests/programs/regressions/chosen_members.gk")
+    assert re.search(r"struct Segment s = \{gk_same_\w+\(", module.segments.dump(target="cuda"))
