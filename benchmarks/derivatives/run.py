@@ -22,6 +22,16 @@ from timing import Timed, cells, medians
 
 HERE = Path(__file__).parent
 Work = Callable[[], Any]
+MPM_LOSS = """
+kernel loss(x: mut vec3[n], v: mut vec3[n], C: mut mat3[n], F: mut mat3[n],
+            gv: mut vec3[g, g, g], gm: mut real[g, g, g], p: Params, weight: real[n]) -> real:
+    step(x, v, C, F, gv, gm, p)
+    total = 0.0
+    for q in parallel(n):
+        position, speed, affine, strain = x[q], v[q], C[q], F[q]
+        total += weight[q] * (sum(position + speed) + sum(affine + strain))
+    return total
+"""
 
 
 @dataclass
@@ -101,9 +111,10 @@ class Bench:
         return self.of_scalar(self.module.gravity, args, ("x", "mass"), peer)
 
     def mpm(self) -> Job:
-        """The gradient is `pull`, which runs as much of the step as it needs, plus the step."""
+        """One step, and a weighted sum of all that it does to the particles."""
         n, g = self.size(2**20, 512), self.size(128, 16)
-        module = gk.load(HERE.parent / "everyday" / "mpm.gk", device=self.device)
+        source = (HERE.parent / "everyday" / "mpm.gk").read_text(encoding="utf-8")
+        module = gk.compile(source + MPM_LOSS, device=self.device)
         side, cell = int(np.ceil((n / 8) ** (1 / 3))), np.arange(n) // 8
         corner = np.stack([cell // side**2, cell // side % side, cell % side], axis=1)
         x = (corner + self.rng.random((n, 3)) + (g - side) // 2) / g
@@ -113,14 +124,9 @@ class Bench:
         grids = [self.uniform((g, g, g, 3)), self.uniform((g, g, g))]
         volume = (0.5 / g) ** 3
         p = module.Params(2e-5, 1 / g, volume, 400 * volume, 5.8e4, 3.9e4)
-        _, pull = gk.vjp(module.step, *arrays, *grids, p, wrt=("x", "v", "C", "F"))
-        cotangents = [self.uniform(array.shape) for array in arrays]
-
-        def both() -> Any:
-            module.step(*arrays, *grids, p)
-            return pull(*cotangents, None, None)
-
-        return Job(lambda: module.step(*arrays, *grids, p), both)
+        args = *arrays, *grids, p, self.uniform((n,))
+        both = gk.value_and_grad(module.loss, ("x", "v", "C", "F"))
+        return Job(lambda: module.loss(*args), lambda: both(*args)[1])
 
     def rms_norm(self) -> Job:
         """Only the backward pass, beside that of `torch.compile`."""

@@ -36,7 +36,7 @@ from ...dsl.analysis.subscripts import Numbering
 from ...dsl.ir import build, walk
 from ...dsl.ir.effects import accesses
 from ...dsl.span import Span
-from ..common.footprint import Effects, escapes, inner_nests, is_relied_on
+from ..common.footprint import Effects, escapes, has_long_loop, inner_nests, is_relied_on
 from ..common.simplify import map_blocks, simplify
 from .aliasing import overlaps
 from .inline import Producer
@@ -192,6 +192,12 @@ class _Fuser:
             return "their shapes differ"
         if inner_nests(second.body) or (inner_nests(first.body) and second.reductions):
             return "they are spread over the device in different ways"
+        # The schedules for a long sequential loop take only one, and joining two saves little.
+        loops = ([s for s in nest.body if isinstance(s, ir.For)] for nest in (first, second))
+        if not first.serial and all(map(has_long_loop, loops)):
+            return "each has a long loop"
+        if first.reductions and walk.holds(list(walk.find(second, ir.For)), ir.Scatter):
+            return "its loop of scatters would be copied for each lane of the reduction"
         mine, theirs = self.effects(first), self.effects(second)
         if mine.tied(theirs):
             return (

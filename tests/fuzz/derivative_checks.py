@@ -174,7 +174,11 @@ class Check:
         room = 1e-3 * abs(middle) + 1e-8 * (1 + abs(values))
         smooth = (abs(right - left) < room) & (abs(far - middle) < room)
         self.counts["differences"] += int((smooth & (middle != 0)).sum())
-        if (wrong := smooth & ~(abs(slopes - middle) < 2 * room)).any():
+        wrong = smooth & ~(abs(slopes - middle) < 2 * room)
+        if wrong.any():  # `int(x * 1e9)` looks like a slope, until a step is finer than its stairs
+            visible = abs(middle) * 1e-13 > 100 * np.spacing(abs(values))
+            wrong &= ~(visible & (quotient(1e-13) == 0))
+        if wrong.any():
             k = int(np.argmax(wrong))
             self.fail(f"float {k} of the outputs has slope {slopes[k]}, but moves at {middle[k]}")
 

@@ -15,6 +15,7 @@ from .. import liveness
 from ..nodes import Add, Bind, Name, Pull
 from ..writer import Index, Writer, is_group, shapes_of, zero
 from .gathers import gather
+from .registers import out_of_loops
 from .shared import Moved, Mover
 from .sites import Site, Sites, replaced
 
@@ -66,7 +67,7 @@ class _Improver(Writer):
                 break
             tried.add(key)
             nest = way(after) or nest
-        self.emit(self.owned(nest), *after)
+        self.emit(self.owned(out_of_loops(found, self.shapes)), *after)
 
     def owned(self, nest: ir.Nest) -> ir.Nest:
         """Makes plain the additions through a `Bind` that cannot collide.
@@ -172,7 +173,12 @@ class _Improver(Writer):
             and len(moved.prefix) > moved.replaces
         ):
             after += moved.code
-            return self.rest(replace(left, body=(*moved.prefix, *left.body[moved.replaces :])), [])
+            # Stores at the end leave a long loop its schedules.
+            start, stores = moved.prefix[: moved.replaces], moved.prefix[moved.replaces :]
+            end = left.body[moved.replaces :]
+            changed = {stmt.var for stmt in walk.find(end, (ir.Assign, Add))}
+            order = (end, stores) if changed.isdisjoint(walk.names(stores)) else (stores, end)
+            return self.rest(replace(left, body=(*start, *order[0], *order[1])), [])
         filling = liveness.prune(moved.prefix, tape.arrays, replay=True)[0]
         self.emit(*walk.fresh((replace(left, body=filling, reductions=()),)), *moved.code)
         return self.rest(left, [])
