@@ -176,8 +176,8 @@ class Check:
         self.counts["differences"] += int((smooth & (middle != 0)).sum())
         wrong = smooth & ~(abs(slopes - middle) < 2 * room)
         if wrong.any():  # `int(x * 1e9)` looks like a slope, until a step is finer than its stairs
-            visible = abs(middle) * 1e-13 > 100 * np.spacing(abs(values))
-            wrong &= ~(visible & (quotient(1e-13) == 0))
+            visible = abs(middle) * 1e-12 > 10 * np.spacing(abs(values))
+            wrong &= ~(visible & (quotient(1e-12) == 0))
         if wrong.any():
             k = int(np.argmax(wrong))
             self.fail(f"float {k} of the outputs has slope {slopes[k]}, but moves at {middle[k]}")
