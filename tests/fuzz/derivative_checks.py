@@ -175,6 +175,7 @@ class Check:
         smooth = (abs(right - left) < room) & (abs(far - middle) < room)
         self.counts["differences"] += int((smooth & (middle != 0)).sum())
         wrong = smooth & ~(abs(slopes - middle) < 2 * room)
+        wrong &= np.isfinite(slopes) | (middle != 0)  # as in `1 / (x / 0)`, which has no slope
         if wrong.any():  # `int(x * 1e9)` looks like a slope, until a step is finer than its stairs
             visible = abs(middle) * 1e-12 > 10 * np.spacing(abs(values))
             wrong &= ~(visible & (quotient(1e-12) == 0))

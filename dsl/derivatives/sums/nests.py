@@ -231,5 +231,6 @@ def _storing(nest: ir.Nest, buffer: ir.Buffer, shape: Index, known: Definitions)
     if any(site.lines != first.lines for site in sites if site.position == first.position):
         return None
     pull = first.pull
-    store = ir.Store(buffer, pull.index, pull.value, (), pull.guard, span=pull.span)
+    value = build.op("add", pull.value, 0)  # which makes 0 of -0
+    store = ir.Store(buffer, pull.index, value, (), pull.guard, span=pull.span)
     return replaced(nest, [first], lambda _: store)

@@ -30,6 +30,8 @@ from .sites import Site, Sites, within
 _MANY_KEYS = 2048  # enough to give each a thread
 _THREADS = 2**17  # that add into arrays of their own
 _MOST_PARTS = 2**24  # elements, in all those arrays
+_MOST_UNROLLED = 16  # turns
+_MOST_NODES = 20_000  # in a loop that is written out
 _LOOPS = (ir.For, ir.Loop, ir.Nest)
 
 
@@ -45,6 +47,23 @@ class Moved:
 
 def _product(extents: Sequence[ir.Expr]) -> ir.Expr:
     return build.balanced("mul", list(extents), build.index(1))
+
+
+def _unrolled(code: ir.Block, arrays: set[ir.Buffer] | None) -> ir.Block:
+    """Writes out the short loops that use these arrays, so that those can stay in registers."""
+    out: list[ir.Stmt] = []
+    for stmt in code:
+        if isinstance(stmt, ir.For) and not (arrays and arrays.isdisjoint(walk.names(stmt))):
+            bounds = [build.value_of(bound) for bound in (stmt.start, stmt.stop, stmt.step)]
+            short = None not in bounds and not range(*bounds)[_MOST_UNROLLED:]
+            if short and not effects.jumps_out(stmt.body):
+                turns = (build.const(stmt.var.type, turn) for turn in range(*bounds))
+                copies = (walk.fresh(stmt.body, {stmt.var: turn}) for turn in turns)
+                whole = [s for c in copies for s in _unrolled(walk.rewrite(c, build.refold), None)]
+                out += whole if walk.size(whole) <= _MOST_NODES else [stmt]
+                continue
+        out.append(stmt)
+    return tuple(out)
 
 
 class Mover:
@@ -270,6 +289,7 @@ class Mover:
         if len(self.summed) > 1 or (term := self.term(change, list(own.values()))) is None:
             return None
         (axis,) = self.summed
+        term = _unrolled(term, set(own.values()))
         with writer.block() as code:
             counts = self.counts()
             keys = writer.let(op("max", _product(counts), 1), "keys")
