@@ -123,7 +123,7 @@ class Check:
         values, slopes = flat(outputs), flat(changes)
         if self.wide:
             np.testing.assert_allclose(flat(again), values, 1e-9, 1e-9, err_msg="the outputs")
-            self.differences(args, chosen, flat(tangents), values, slopes)
+            self.differences(self.run, args, chosen, flat(tangents), values, slopes)
 
         # Outputs that are not finite get no weight, and so must not reach the gradient.
         usable = np.isfinite(values) & (abs(slopes) < (1e12 if self.wide else 1e3))
@@ -157,14 +157,12 @@ class Check:
     def fail(self, message):
         raise AssertionError(message)
 
-    def differences(self, args, chosen, direction, values, slopes):
+    def differences(self, run, args, chosen, direction, values, slopes):
         inputs = [args[k] for k in chosen]
 
         def quotient(step):
             moved = dict(zip(chosen, shaped(flat(inputs) + step * direction, inputs), strict=True))
-            return (
-                flat(self.run([moved.get(k, arg) for k, arg in enumerate(args)])) - values
-            ) / step
+            return (flat(run([moved.get(k, arg) for k, arg in enumerate(args)])) - values) / step
 
         try:
             right, left, far = quotient(1e-6), quotient(-1e-6), quotient(7e-6)
@@ -200,7 +198,21 @@ class HardCheck(Check):
         args += [np.zeros((), self.module.P.dtype), np.array(self.rng.integers(0, 6))]
         args = shaped(self.rng.uniform(-1, 1, len(flat(args))), args)
         self.limit = 8 * n * m * 8 if self.seed % 2 else None
+        if self.seed % 3 == 0:
+            self.second_order(args)
         return args, self.run(args)
+
+    def second_order(self, args):
+        """Compares a Hessian-vector product with differences of the gradient."""
+        wrt, inputs = tuple(self.names[:-1]), args[:-1]
+        gradient = gk.grad(self.module.total, wrt)
+        tangents = shaped(self.rng.standard_normal(len(flat(inputs))), inputs)
+        named = dict(zip(wrt, map(plain, tangents), strict=True))
+        values, slopes = map(flat, gk.jvp(gradient, *map(plain, args), tangents=named))
+        chosen = range(len(inputs))
+        self.differences(
+            lambda moved: gradient(*map(plain, moved)), args, chosen, flat(tangents), values, slopes
+        )
 
 
 def check(seed, device, counts, kind=Check):

@@ -23,6 +23,10 @@ def settle(a: f64, b: f64) -> f64:
         a = sin(a) + 0.4
     return a - b
 
+kernel total(x: f64[n, m], w: f64[m], z: f64[n], u: mut f64[n, m], v: mut f64[n, m], g: mut f64[m], r: f64, p: P, steps: int) -> f64:
+    s, a = run(x, w, z, u, v, g, r, p, steps)
+    return s + sum(sin(a) + u * v) + sum(g)
+
 kernel run(x: f64[n, m], w: f64[m], z: f64[n], u: mut f64[n, m], v: mut f64[n, m], g: mut f64[m], r: f64, p: P, steps: int) -> (f64, f64[n, m]):
     a, b, h, s = copy(x), u * 0.5, copy(z), r
 """  # noqa: E501
