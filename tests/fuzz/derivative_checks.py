@@ -8,6 +8,7 @@ agree with central differences wherever those are smooth, and reverse mode with 
 """
 
 import argparse
+import os
 import re
 import sys
 import traceback
@@ -174,9 +175,7 @@ class Check:
         self.counts["differences"] += int((smooth & (middle != 0)).sum())
         wrong = smooth & ~(abs(slopes - middle) < 2 * room)
         wrong &= np.isfinite(slopes) | (middle != 0)  # as in `1 / (x / 0)`, which has no slope
-        if wrong.any():  # `int(x * 1e9)` looks like a slope, until a step is finer than its stairs
-            visible = abs(middle) * 1e-12 > 10 * np.spacing(abs(values))
-            wrong &= ~(visible & (quotient(1e-12) == 0))
+        wrong &= abs(middle) < 1e7 * (1 + abs(slopes))  # else it is stairs, as in `int(x * 1e9)`
         if wrong.any():
             k = int(np.argmax(wrong))
             self.fail(f"float {k} of the outputs has slope {slopes[k]}, but moves at {middle[k]}")
@@ -218,7 +217,11 @@ class HardCheck(Check):
 def check(seed, device, counts, kind=Check):
     """Adds the outcome to `counts`. A disagreement is an AssertionError."""
     with np.errstate(all="ignore"):
-        case = kind(seed, device)
+        try:
+            case = kind(seed, device)
+        except gk.CompileError:  # the generator's own mistake
+            counts["fails"] += 1
+            return None
         try:
             counts[case()] += 1
         except gk.CompileError as error:
@@ -230,6 +233,7 @@ def check(seed, device, counts, kind=Check):
 
 
 def main():
+    os.environ["GK_VERIFY"] = "1"
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)

@@ -159,7 +159,8 @@ class Writer:
     def rows(self):
         (target, sources), i = self.arrays(), self.name("i")
         reads = [f"h[{i}]", f"z[{i}]", "r", f"{target}[{i}, 0]", f"{sources[1]}[{i}, 1]"]
-        with self.under(f"for {i} in parallel(n)"):
+        reads += [f"z[{i} - 1]", f"x[{i} - 1, 0]"]
+        with self.under(f"for {i} in parallel(range(1, n))"):
             c = self.name("c")
             self.emit(f"{c} = {self.work(reads, sources, i)}")
 
@@ -174,13 +175,14 @@ class Writer:
 
     def group(self):
         (target, sources), i = self.arrays(), self.name("i")
-        with self.under(f"for {i} in parallel(n)"):
+        with self.under(f"for {i} in parallel(range(1, n))"):
             c, row = self.name("c"), self.name("row")
             self.emit(f"{c} = h[{i}] * r")
             self.emit(f"{row} = sin({self.pick(*PLANES)}[{i}] + w)")
             for _ in range(self.pick(1, 2, 3)):
                 j, total = self.name("j"), self.name("c")
                 reads = [c, f"{target}[{i}, {j}]", f"{row}[{j}]", f"w[{j}]", f"x[{i}, {j}]"]
+                reads += [f"z[{i}]", f"z[{i} - 1]", f"x[{i} - 1, {j}]"]
                 self.emit(f"{total} = 0.0")
                 with self.under(f"for {j} in parallel(m)"):
                     place = self.pick(f"{target}[{i}, {j}]", f"{row}[{j}]")

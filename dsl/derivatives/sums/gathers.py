@@ -29,6 +29,8 @@ def gather(writer: Writer, found: Sites, sites: list[Site], shape: Index) -> boo
     forms = {tuple((line.var, line.sign) for line in row) for row in rows}
     if len(forms) > 1 or any(len(row) < len(shape) for row in rows):
         return False
+    if any(isinstance(stmt, ir.Nest) for site in sites for stmt in site.around):
+        return False  # an inner nest cannot add to the variable
     moving = [k for k, line in enumerate(rows[0]) if line.var]
     if sorted(map(id, sites[0].keys)) != sorted(map(id, found.axes)):
         return False
