@@ -104,4 +104,5 @@ def test_arrays_of_a_tuple_assignment_keep_their_names(dump):
 def test_a_chosen_struct_is_no_bare_member_in_cuda():
     """NVRTC 13.0 crashes on `{c ? S{..} : S{..}}`, and the tests may have a later release."""
     module = gk.load(harness.ROOT / "tests/programs/regressions/chosen_members.gk")
-    assert re.search(r"struct Segment s = \{gk_same_\w+\(", module.segments.dump(target="cuda"))
+    source = module.segments.dump(np.zeros(2, "f4"), np.zeros(2, "f4"), target="cuda")
+    assert re.search(r"struct Segment s = \{gk_same_\w+\(", source)
