@@ -30,7 +30,6 @@ from timing import cells, heading, verdict
 
 NUMPY_IMPORT = "import numpy as np"
 MEAN_TARGET, TARGET = 0.9, 2.0
-SHORT = 0.25  # seconds
 
 
 @dataclass(frozen=True)
@@ -108,11 +107,8 @@ class Program:
                     raise ValueError(f"result {k} differs from NumPy's by {error:.2g} of its norm")
 
     def warm_up(self, library: Library) -> None:
-        """The first run learns where gk cuts a long loop, so the second may load another kernel.
-
-        That would show only in a short program's time.
-        """
-        if self.run(library)[0] < SHORT and library is GK:
+        """The first run learns where gk cuts a long loop, so the second may compile too."""
+        for _ in range(2 if library is GK else 1):
             self.run(library)
 
     def milliseconds(self, library: Library, seconds: float) -> float:
@@ -132,14 +128,13 @@ def failure(error: Exception, options: argparse.Namespace) -> str:
 
 
 def warm(names: list[str], options: argparse.Namespace) -> bool:
-    """Runs each program twice under gk and under CuPy, so that both have their kernels on disk."""
+    """Runs each program under gk and under CuPy, so that both have their kernels on disk."""
     libraries = [library for library in (GK, cupy_library()) if library]
     for name in names:
         program = Program(options.checkout, name, options.preset)
         for library in libraries:
             try:
-                for _ in range(2):
-                    program.run(library)
+                program.warm_up(library)
             except Exception as error:
                 cells(name, library.import_line, failure(error, options))
     return True
