@@ -39,7 +39,7 @@ DRAWS = [
 
 def gap(a, b):
     """The two-sample Kolmogorov-Smirnov statistic, scaled so that 2.2 is passed once in 8,000."""
-    a, b, both = numpy.sort(a), numpy.sort(b), numpy.concatenate([a, b])
+    a, b, both = map(numpy.sort, (a, b, numpy.concatenate([a, b])))
     shares = [numpy.searchsorted(x, both, "right") / len(x) for x in (a, b)]
     return numpy.abs(shares[0] - shares[1]).max() * (len(a) * len(b) / len(both)) ** 0.5
 
