@@ -26,11 +26,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from ...dsl import ir
-from ...dsl.ir import build
-from ...dsl.ir.poly import Poly
-from ...dsl.types import I64, Scalar, Type
-from .facts import Facts
+from ....dsl import ir
+from ....dsl.ir import build
+from ....dsl.ir.poly import Poly
+from ....dsl.types import I64, Scalar, Type
+from ..facts import Facts
 
 Interval = tuple[int, int]
 # At least one member of a `Bound` is a true bound, so a proof must hold for each. The lower bound
