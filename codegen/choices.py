@@ -67,6 +67,7 @@ class Choices:
     # Rows of uneven length, on a GPU
     stages_terms: bool = True  # whether a group works out the terms of its rows' loops at all
     staged_terms: int = 4  # that each thread works out at a time: a power of two
+    fetches_early: bool = True  # whether they do so while the previous terms are still in use
     cached_bytes: int = 32768  # terms that all rows share are left to the cache up to this size
     staged_bytes: int = 20 * 1024  # the most shared memory for them
     squad_threads: int = 4  # that take an inner parallel loop of up to 128 iterations
@@ -103,6 +104,8 @@ class Choices:
     unrolled_nodes: int = 0  # how large a loop over such an array may grow by being unrolled
     scratch_bytes: int = 2**30  # the aim for a launch's arrays in scratch: fewer groups start
     copy_lengths: tuple[int, ...] = (1024, 8192)  # the sizes of private copies, in rising order
+    # Whether a warp adds up its own terms of a float scatter first. None leaves it to a rule.
+    combines_scatters: bool | None = None
     copy_turns: int = 8  # units of work for each GPU thread, so that the copies are merged seldom
 
     # Loops

@@ -149,6 +149,11 @@ class Point(ir.Stmt):
 
 
 @ir.node
+class Combined(ir.Scatter):
+    """A float sum in which a warp first adds up its terms for each element, to save atomics."""
+
+
+@ir.node
 class Independent(ir.For):
     """A loop by steps of one whose turns may run in any order, apart from exact reductions."""
 

@@ -42,6 +42,7 @@ class Target:
 
     # Instructions. Without one, slower code gives the same result. Most are printed as inline PTX.
     shuffles: bool = False  # the 32 threads of a warp can read each other's registers
+    matches: bool = False  # they can find out which of them hold the same value
     atomic_add_f32: bool = False
     atomic_add_f64: bool = False
     extended_atomics64: bool = False  # min, max, and, or and xor on 64-bit integers
@@ -63,6 +64,7 @@ def with_ptx(target: Target, version: int) -> Target:
         tuning="nvidia",
         print_limit=32,
         shuffles=True,
+        matches=version >= 70,
         atomic_add_f32=True,
         atomic_add_f64=version >= 60,
         extended_atomics64=True,

@@ -13,6 +13,43 @@ from .names import ascii_name
 
 _TINY = (127 - 100) << 23  # the bits of the f32 2^-100
 
+# Matching is slow on 64 bits or in part of a warp. So it is tried only if the whole warp is here,
+# and its addresses have one high word. Threads with the same address then form a tree: in each
+# round, one of even rank takes the sum of the next that is left, and the odd ones drop out.
+_COMBINED_ADD = """
+const {word} low = ({word})(size_t)p, high = ({word})((size_t)p >> 32);
+{word} warp, same, earlier, later;
+asm volatile("activemask.b32 %0;" : "=r"(warp));
+if (warp == ~0U) asm volatile("match.all.sync.b32 %0, %1, -1;" : "=r"(warp) : "r"(high));
+if (warp == ~0U) {{
+    asm volatile("match.any.sync.b32 %0, %1, -1;" : "=r"(same) : "r"(low));
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier));
+    asm("mov.u32 %0, %%lanemask_gt;" : "=r"(later));
+    later &= same;
+    for (int rank = {popcount}(same & earlier); {ballot}(later != 0); rank >>= 1) {{
+        const {item} next = {fetch}(value, {popcount}(~later & (later - 1)));
+        if (later) value += next;
+        later &= {ballot}((rank & 1) == 0);
+    }}
+    if (same & earlier) return;
+}}
+{add}(p, value);
+"""
+_BALLOT = """
+{word} votes;
+asm volatile("{{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }}"
+    : "=r"(votes) : "r"(vote));
+return votes;
+"""
+_FETCH = """
+union {{ {item} value; {word} words[{words}]; }} both;
+both.value = value;
+#pragma unroll
+for (int k = 0; k < {words}; k++)
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(both.words[k]) : "r"(lane));
+return both.value;
+"""
+
 
 class MemoryHelpers:
     """Each public method defines a helper on first use, and returns its name."""
@@ -105,6 +142,21 @@ class MemoryHelpers:
             params,
             lambda: self._native(op, type, space) or self._retried(op, type, space),
         )
+
+    def combined_add(self, type: Scalar, add: str) -> str:
+        """`f(pointer, value)` is `low.Combined`, in global memory. `add` names the atomic sum."""
+        unit, item, word = self.unit, self.unit.type(type), self.unit.type(U32)
+        names = {"item": item, "word": word, "words": type.bits // 32, "add": add}
+        names["popcount"] = unit.dialect.bit_counts[32][0]
+        names["ballot"] = unit.helper("ballot", word, "int vote", lambda: _BALLOT.format_map(names))
+        params = f"{item} value, int lane"
+        names["fetch"] = unit.helper(
+            f"from_lane_{type.name}", item, params, lambda: _FETCH.format_map(names)
+        )
+        params = f"{unit.dialect.pointer_space['global']}{item}* p, {item} value"
+        # Inlined at each of a 3-D stencil's hundred scatters, it would take seconds to compile.
+        body = _COMBINED_ADD.format_map(names)
+        return unit.helper(f"combined_add_{type.name}", "void", params, lambda: body, cold=True)
 
     def _builtin(self, op: str, type: Scalar, space: str, pointer: str, *values: str) -> str:
         name = self.unit.enabled(self.unit.dialect.atomics[op, type.bits])

@@ -269,6 +269,8 @@ class Statements:
         assert isinstance(stmt.buffer, Memory)
         assert isinstance(stmt.value.type, Scalar)
         helper = self.file.helpers.atomic(stmt.op, stmt.value.type, stmt.buffer.space)
+        if isinstance(stmt, low.Combined):
+            helper = self.file.helpers.combined_add(stmt.value.type, helper)
         values = [v for v in (getattr(stmt, "expected", None), stmt.value) if v is not None]
         place = self.expressions.element(stmt.buffer, stmt.index[0], stmt.path)
         return f"{helper}(&{place}, {', '.join(map(self._text, values))})"

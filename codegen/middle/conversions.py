@@ -44,6 +44,10 @@ def narrow_conversions(context: Context, body: ir.Block) -> ir.Block:
         if new is stmt.body:
             return stmt
         context.offer(narrows_conversions=False)
+        # The C compiler would no longer unroll a loop with these branches of its own accord.
+        if isinstance(stmt, ir.For) and not isinstance(stmt.stop, ir.Const):
+            short = walk.size(stmt) <= context.choices.unrolled_lane_nodes
+            return replace(stmt, body=new, unroll=stmt.unroll or short)
         return replace(stmt, body=new)
 
     nests = inner_nests(body)

@@ -75,7 +75,11 @@ def pins(variant):
 
 @pytest.mark.parametrize(
     ("shape", "most"),
-    [((2**20,), 2000), ((1024, 1024), 100), pytest.param((160,) * 3, 40, marks=pytest.mark.slow)],
+    [
+        ((2**20,), 2000),
+        pytest.param((1024, 1024), 100, marks=pytest.mark.slow),
+        pytest.param((160,) * 3, 40, marks=pytest.mark.slow),
+    ],
 )
 def test_a_filter_of_many_sizes(variants, shape, most):
     sizes = spread([most] * len(shape), 600).tolist()
@@ -103,7 +107,10 @@ def test_a_size_that_never_changes_stays_a_constant(variants):
     assert [pins(variant) for variant in made[2:]] == [{"r": 4, "c": 3}, {"c": 3}]
 
 
+@pytest.mark.slow
 def test_a_general_variant_serves_every_shape(tuned_device):
     shapes = [(2, 2), (1, 3), (3, 1), (4, 5), (5, 1), (1, 1), (5, 5), (2, 4), (0, 2)]
     calls = [(floats(12, 40), floats(*shape), floats(12, 40)) for shape in shapes]
-    assert_exact(tuned_device, FILTERS[2], calls)
+    assert_exact(
+        tuned_device, FILTERS[2], calls, gpu=["general variants"], cpu=["general variants"]
+    )

@@ -245,3 +245,25 @@ kernel run(x: f32[m], firsts: i32[n], y: mut f32[n]):
 """
     calls = [(floats(80), np.arange(64, dtype=np.int32) * 7, floats(64))]
     assert_exact(tuned_device, source, calls, never=["jam on a GPU"])
+
+
+@pytest.mark.parametrize("type", ["f32", "f64"])
+def test_a_warp_adds_up_its_terms_before_it_scatters(tuned_device, type):
+    if not tuned_device._backend.target.matches:
+        pytest.skip("its warps cannot compare addresses")
+    source = f"""
+kernel run(x: f32[n], mass: {type}[n], grid: mut {type}[m, 2]):
+    for q in parallel(n):
+        cell = int(x[q])
+        grid[cell + 3, 1] += 2 * mass[q]
+        for k in range(q % 3):
+            grid[cell + k, 0] += mass[q]
+        if mass[q] != 3:
+            grid[cell, 1] -= mass[q]
+"""
+    rng, dtype = np.random.default_rng(0), {"f32": np.float32, "f64": np.float64}[type]
+    mass, grid = rng.integers(-5, 6, 1003).astype(dtype), np.zeros((20000, 2), dtype)
+    calls = [
+        (rng.uniform(0, cells, 1003).astype("f4"), mass, grid) for cells in (1, 2, 9, 40, 9999)
+    ]
+    assert_exact(tuned_device, source, calls, gpu=["combined scatters"])

@@ -6,7 +6,7 @@ Where the manual does not specify the bits, the interpreter stands in for Python
 import collections
 import contextlib
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import gk
@@ -91,12 +91,12 @@ class Case:
         return gk.compile(self.program.source, **self.program.options)
 
     @property
-    def loses_a_write(self):
-        """About one program in a thousand changes a copy and drops it, which gk refuses."""
+    def is_rightly_refused(self):
+        """About one program in a thousand drops a copy that it changed, or has a literal 0 % 0."""
         try:
             return self.module is None
         except gk.CompileError as error:
-            if "is never read" not in str(error):
+            if not any(why in str(error) for why in ("is never read", "literals divides by zero")):
                 raise
             return True
 
@@ -158,7 +158,7 @@ class Case:
         settings, twin, counts = self.settings, self.twin(device), collections.Counter()
         plan = functools.partial(planner.plan, fuse=settings.fused)
         self.variants, self.reached = 0, set()
-        if self.loses_a_write:
+        if self.is_rightly_refused:
             return counts
         quick = not (optimise or settings.driver_optimises)
         with (
@@ -198,6 +198,8 @@ class Case:
             if not allowed:
                 raise _NeedsVariant
             self.variants += 1
+            if self.seed % 5 == 0:
+                args = _as_if_after_many_sizes(*args)
             variant = usual(*args)
             if not self.settings.candidate or not variant.alternatives:
                 return variant
@@ -211,6 +213,12 @@ class Case:
 
     def _fails(self, number):
         return isinstance(self.wanted(number)[1], Exception)
+
+
+def _as_if_after_many_sizes(site, target, math, sample, *rest):
+    """The arguments of `lower`, changed so that a site with loops gets a general variant."""
+    earlier = tuple(dict.fromkeys(site.scalars, -size) for size in (1, 2, 3))
+    return site, target, math, replace(sample, pinned=earlier), *rest
 
 
 def _building(device, quick):

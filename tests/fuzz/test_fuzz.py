@@ -42,7 +42,7 @@ def test_random_programs_on_the_interpreter():
 @examples(50)
 @given(made_by(Case))
 def test_the_sanitizer_finds_no_race_where_there_is_none(case):
-    assume(not case.loses_a_write)
+    assume(not case.is_rightly_refused)
     options = case.program.options | {"checks": True, "sanitize": True}
     with contextlib.suppress(*REPORTS):
         case.calls[0].run(gk.compile(case.program.source, **options), gk.device("reference"))

@@ -38,16 +38,18 @@ EXPECTED = [
     ("merge", "cpu", {"hoisted counters"}),
     ("lookup", "gpu", {"narrow conversions"}),
     ("neighbours", "gpu", {"staged rows"}),
+    ("deposit", "gpu", {"combined scatters"}),
 ]
 # The choices that those programs must offer other values for. A campaign takes one at random.
 OFFERED = {
     ("product", "cpu"): {"jam"},
     ("transpose", "gpu"): {"transposed_side"},
     ("transpose", "cpu"): {"transposed_side"},
-    ("sparse_rows", "gpu"): {"staged_terms"},
+    ("sparse_rows", "gpu"): {"staged_terms", "fetches_early"},
     ("nested_rows", "gpu"): {"squad_threads"},
     ("long_rows", "gpu"): {"stages_terms"},
     ("sweep", "gpu"): {"jam"},
+    ("deposit", "gpu"): {"combines_scatters"},
     ("lookup", "gpu"): {"narrows_conversions"},
     ("normalise", "gpu"): {"bundled_warps"},
     ("matrix_product", "gpu"): {
@@ -55,10 +57,12 @@ OFFERED = {
     },
     ("volume_stencil", "gpu"): {"stencil_packs", "stencil_words", "tile_nodes"},
 }
+SLOW = {"matrix_product", "volume_stencil", "deposit"}
 
 
 def test_every_pass_is_expected():
-    assert set().union(*(passes for _, _, passes in EXPECTED)) == set(PASSES)
+    # No idiom leads to a general variant: `compare.py` asks for one for every fifth program.
+    assert {"general variants"}.union(*(passes for _, _, passes in EXPECTED)) == set(PASSES)
 
 
 def test_every_alternative_is_expected():
@@ -72,11 +76,15 @@ def test_every_alternative_is_expected():
     assert set(OFFERED) <= {(idiom, schedule) for idiom, schedule, _ in EXPECTED}
 
 
-@pytest.mark.parametrize(("idiom", "schedule", "passes"), EXPECTED)
+@pytest.mark.parametrize(
+    ("idiom", "schedule", "passes"),
+    [pytest.param(*row, marks=[pytest.mark.slow] * (row[0] in SLOW)) for row in EXPECTED],
+)
 def test_an_idiom_reaches_its_passes(idiom, schedule, passes):
     if not (cpu := harness.default_cpu()):
         pytest.skip("it needs a CPU's driver")
-    device = cpu._with_target(schedule=schedule, tuned_from=0, shuffles=schedule == "gpu")
+    warps = dict.fromkeys(["shuffles", "matches"], schedule == "gpu")
+    device = cpu._with_target(schedule=schedule, tuned_from=0, **warps)
     passes = passes | {f"offers {name}" for name in OFFERED.get((idiom, schedule), ())}
     with watching() as reached:
         for seed in range(30):

@@ -11,6 +11,7 @@ import numpy as np
 from gk.codegen import lower
 from gk.codegen.lowering import offsets, storage
 from gk.codegen.lowering.context import Context
+from gk.codegen.lowering.facts import Facts
 from gk.codegen.middle import checks, unroll
 from gk.codegen.planning import planner
 from gk.codegen.schedules import one_thread
@@ -40,6 +41,7 @@ def _taken(result, args):
 PASSES = {
     "row fusion": (planner, "fuse_rows", _changed),
     "specialise": (lower, "specialise", _changed),
+    "general variants": (Facts, "meet", lambda sizes, args: args[0].is_general),
     "copied views": (lower, "copy_small_views", _changed),
     "unroll": (lower, "unroll", _changed),
     "short inner loops": (unroll, "_dissolve", _taken),
@@ -50,6 +52,7 @@ PASSES = {
     "hoisted counters": (lower, "hoist_counters", _changed),
     "narrow conversions": (lower, "narrow_conversions", _changed),
     "capped counts": (lower, "cap_counts", _changed),
+    "combined scatters": (schedule, "combine_scatters", lambda nest, args: nest is not args[1]),
     "quick indices": (maps, "_enter_quickly", _taken),
     "shared checks": (checks, "share_checks", _changed),
     "deferred checks": (checks, "defer_reports", _changed),

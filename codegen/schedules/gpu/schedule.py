@@ -31,6 +31,8 @@ from ..private_copies import Copies, privatise
 from . import maps, packs, products, teams, terms, transposes
 
 # A short row's length is rounded up to one of these, so that few variants serve all lengths.
+from .combining import combine_scatters
+
 _SHORT_ROWS = (8, 32, order.LANES, order.BLOCK)
 
 
@@ -82,7 +84,7 @@ def _spread(
     context: Context, nest: ir.Nest, accs: teams.Results, threads: int, most: int | None
 ) -> tuple[ir.Block, ir.Expr]:
     copies = privatise(context, nest, threads)
-    units = maps.deal(context, nest, folds.fold_into(copies.nest, accs))
+    units = maps.deal(context, nest, folds.fold_into(combine_scatters(context, copies.nest), accs))
     if copies.start:
         return _with_copies(context, units, threads, copies)
     return _over_threads(context, units, threads, most)

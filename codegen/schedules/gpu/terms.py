@@ -150,7 +150,7 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
         context.choices.threads // (2 if form == "common" or crowded else 1)
     )
     size = sum(var.type.dtype.itemsize for var in split.terms.values())
-    each = 1 if form == "common" else context.choices.staged_terms * (4 if crowded else 1)
+    each = 1 if form == "common" else context.choices.staged_terms * (2 if crowded else 1)
     room = min(context.shared_left - 8 * (threads + 8), context.choices.staged_bytes)
     while each and (each * threads + each * threads // WARP * _SPARE + threads) * size > room:
         each //= 2
@@ -182,6 +182,8 @@ def stage(context: Context, before: ir.Block, nest: ir.Nest) -> Stage | None:
     code, launched = context.each_group(groups, threads, work, between=(low.Barrier(),))
     if form != "ragged":  # there, a choice made on even rows could be ruinous for the next matrix
         context.offer(stages_terms=False)
+    else:  # a long row then waits for half as many fetches
+        context.offer(threads=2 * context.choices.threads, fetches_early=False)
     if form != "common":
         context.offer(staged_terms=context.choices.staged_terms // 2 if crowded else 2 * each)
     context.notes.append(f"a group works out the terms of {rows} loops over `{loop.var.name}`")
@@ -270,6 +272,33 @@ class _Staging:
             var: context.shared(f"{var.name}s", var.type, length) for var in split.terms.values()
         }
         context.staged.update(tile for tile, _ in self.tiles.values())
+
+    def _produce_early(self, enter: Callable[[ir.Expr], ir.Block]) -> ir.Block:
+        """As `_produce`, but a thread waits for the tile only once it has its terms in registers.
+
+        So the other warps fetch the next terms while one is still adding up a long row.
+        """
+        if not self.context.choices.fetches_early:
+            return (low.Barrier(), *self._produce(enter, _padded))
+        turn, place = ir.Var(I32, "turn"), ir.Var(I32, "place")
+        held = {var: low.array(f"next_{var.name}", var.type, self.each) for var in self.tiles}
+        start = ir.Let(place, low.add(low.mul(turn, self.threads), low.THREAD))
+        keep = (low.store(held[var][0], turn, expr) for expr, var in self.split.terms.items())
+        put = (
+            low.store(tile, _padded(place), low.load(held[var][0], turn))
+            for var, (tile, _) in self.tiles.items()
+        )
+
+        def each(*body: ir.Stmt) -> ir.Block:
+            return walk.fresh(low.loop(turn, 0, self.each, (start, *body), unroll=True))
+
+        return (
+            *(declare for _, declare in (*self.tiles.values(), *held.values())),
+            *each(*enter(place), *self.split.lets, *keep),
+            low.Barrier(),
+            *each(*put),
+            low.Barrier(),
+        )
 
     def _produce(
         self, enter: Callable[[ir.Expr], ir.Block], cell: Callable[[ir.Expr], ir.Expr]
@@ -395,9 +424,8 @@ class _Staging:
         first = low.compare("max", low.sub(own_start, base), 0)
         each = (
             ir.Let(count, low.compare("min", low.sub(last, base), self.size)),
-            *self._produce(partial(self._enter, base, count), _padded),
+            *self._produce_early(partial(self._enter, base, count)),
             *self._consume_ragged(base, first, low.compare("min", low.sub(own_stop, base), count)),
-            low.Barrier(),
         )
         return (
             declare_ends,

@@ -20,6 +20,7 @@ class Idioms(Loops):
         kinds += [self.sweep, self.bodies, self.wide_stencil, self.integrate]
         kinds += [self.normalise, self.nearest, self.distances, self.volume_stencil]
         kinds += [self.matrix_product] * 3 + [self.merge, self.merge, self.lookup, self.neighbours]
+        kinds += [self.deposit]
         (getattr(self, name) if name else self.pick(kinds))(scope)
 
     def parameter(self, shape, type=None, stem="e", *, written=False):
@@ -323,6 +324,23 @@ class Idioms(Loops):
                 return [part for _ in range(self.pick([1, 1, 2])) for part in found(p)]
 
             self.accumulate(inner, type, self.turns("m"), operands)
+
+    def deposit(self, scope):
+        """Particles add small whole numbers to the cells around them, which others share."""
+        type, grid = self.pick(["f32", "f32", "f64"]), self.name("w")
+        self.emit(f"{grid} = zeros((n * m + 3, 2), {type})")  # too large for a copy in each group
+        with self.each(scope, ("n", "m")) as (inner, i, j):
+            position = self.mixed("f32", [self.read("f32", n=i, m=j)])
+            cell = self.pick([f"int({position} * 3)", f"int(({i} * m + {j}) / 2.5)", f"{j} // 3"])
+            cell = self.define(inner, "i64", f"{cell} % (n * m)", variable=False)
+            p, turns = self.name("p"), self.pick(["3", "1", f"{j} % 4"])
+            with self.block(f"for {p} in range({turns})"):
+                value = f"{type}({self.expression(inner, 'i32', 1)} & 3)"
+                place = f"{grid}[{cell} + {p}{self.pick(['', ', 0', f', {j} % 2'])}]"
+                self.guarded([self.condition(inner, 0)] * self.chance(0.3), f"{place} += {value}")
+        totals = self.parameter(["n", "m"], type, written=True).name
+        for half in "01":
+            self.emit(f"{totals}[...] += reshape({grid}[: n * m, {half}], (n, m))")
 
     def neighbours(self, scope):
         """Each iteration has a row of subscripts, and costly work to do on what they pick."""
