@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dsl.checker.values import MOST_AXES
+from ..dsl.ir.limits import MOST_AXES
 from ..runtime.core.backend import Device
 from ..runtime.creation import DeviceLike
 from ..runtime.device import backend_for, devices

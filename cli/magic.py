@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..dsl.errors import CompileError, Error
-from ..dsl.program import Program
 from ..dsl.signature import Options
-from ..runtime import LIBRARY, cache, module
+from ..runtime import module
+from ..runtime.cache.programs import CachedProgram
 
 _USAGE = 'write `%%gk [MODULE] [OPTION=VALUE]...`, as in `%%gk heat precision="double"`'
 
@@ -63,12 +63,12 @@ def _arguments(line: str, namespace: dict[str, Any]) -> tuple[str | None, dict[s
 def run_cell(line: str, cell: str, namespace: dict[str, Any]) -> None:
     title, options = _arguments(line, namespace)
     name = options.pop("name", f"<{title or 'cell'}>")
-    checked: list[Program] = []
+    checked: list[CachedProgram] = []
 
-    def check(chosen: Options) -> Program:
+    def check(chosen: Options) -> CachedProgram:
         # A blank line stands for the `%%gk` line, so that errors have the notebook's line numbers.
         text = f"\n{cell}"
-        program = Program.from_text(text, name, chosen, LIBRARY, cache.folder(), folder=Path.cwd())
+        program = CachedProgram.from_text(text, name, chosen, folder=Path.cwd())
         checked.append(program)
         return program
 

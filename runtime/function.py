@@ -67,7 +67,7 @@ class Function(binding.Definition):
         items = binding.adopt(info, binding.arrange(info, args, named), pending=True)
         binder = binding.Binder(state, self.__name__, info, items)
         arguments = tuple(map(partial(self._argument, binder), info.params, items))
-        typed = program.specialise(self.__name__, arguments)
+        typed, _ = program.specialise(self.__name__, arguments)
         value = None if typed.returns_tuple or not typed.results else typed.results[0]
         if not (isinstance(value, ir.Expr) and isinstance(value.type, Scalar | Struct)):
             raise TypeError(f"{info.name}() must give one number or struct to be called on arrays")

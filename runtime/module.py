@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..dsl import ir
-from ..dsl.program import Program
 from ..dsl.signature import Math, Options, Precision
 from ..dsl.types import Fixed, Scalar, Struct
-from . import LIBRARY, cache, structs, values
+from . import structs, values
+from .cache.programs import CachedProgram
 from .calls import binding
 from .calls.compiled import Compiled, State, builtin_state
 from .calls.kernel import Kernel
@@ -138,8 +138,8 @@ class Module:
 def _recompile(source: bytes) -> Compiled:
     """Cached, since a worker may get the same kernel with every task."""
     text, name, path, options, files = pickle.loads(source)
-    setting = options, LIBRARY, cache.folder()
-    return Compiled(Program.from_text(text, name, *setting, files=files, path=path, checked=True))
+    program = CachedProgram.from_text(text, name, options, files=files, path=path, checked=True)
+    return Compiled(program)
 
 
 def _restore(
@@ -168,7 +168,7 @@ def _override(value: Any) -> Any:
 
 
 def build(
-    check: Callable[[Options], Program],
+    check: Callable[[Options], CachedProgram],
     device: Device | str | None = None,
     precision: Precision = "single",
     math: Math = "ieee",
@@ -198,7 +198,7 @@ def load(
     contract: bool = False,
 ) -> Module:
     """Checks a `.gk` file and gives it as a module. No device is opened."""
-    check = partial(Program.load, Path(path), library=LIBRARY, cache_dir=cache.folder())
+    check = partial(CachedProgram.load, Path(path))
     return build(check, device, precision, math, checks, sanitize, constants, contract)
 
 
@@ -219,7 +219,7 @@ def compile(
         raise TypeError(
             f"source must be a string, not {type(source).__name__}; gk.load reads files"
         )
-    check = partial(Program.from_text, source, name, library=LIBRARY, cache_dir=cache.folder())
+    check = partial(CachedProgram.from_text, source, name)
     return build(check, device, precision, math, checks, sanitize, constants, contract)
 
 

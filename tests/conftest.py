@@ -64,6 +64,7 @@ def pytest_configure(config):
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
         os.environ.pop(name, None)
     os.environ["GK_TUNE"] = "0"  # so that the code that a test runs does not depend on timing
+    os.environ["GK_CACHE_IR"] = "0"  # so that the compiler runs, also in a test that patches it
     # Without this, PoCL compiles each kernel a second time, for its group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     if kept := config.getoption("--kernel-cache"):

@@ -13,10 +13,11 @@ from functools import reduce
 
 from .. import ir
 from ..ir import build, walk
+from ..ir.limits import MOST_AXES
 from ..ir.poly import Poly
 from ..types import I64
 from .context import Context
-from .values import MOST_AXES, Index, show_shape
+from .values import Index, show_shape
 
 ZERO, ONE = build.index(0), build.index(1)
 _LONGEST_CHAIN = 24

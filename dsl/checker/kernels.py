@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import ir
 from ..ir import scoping, walk
+from ..ir.limits import MOST_AXES
 from ..signature import Argument, ArrayArg, ConstArg, ValueArg
 from ..span import Span
 from ..types import I64, Scalar, Type, is_untyped, with_width
@@ -14,7 +15,7 @@ from .context import Context, World
 from .loose import Weak
 from .precision import DType
 from .records import Storage
-from .values import MOST_AXES, Array, Def, Value
+from .values import Array, Def, Value
 
 _MOST_REPEATED = 2_000_000  # nodes
 

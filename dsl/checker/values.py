@@ -36,8 +36,6 @@ type Value = (
 )  # fmt: skip
 type Index = tuple[ir.Expr, ...]
 
-MOST_AXES = 16
-
 
 class Poison:
     """The value of a name whose assignment had an error. Reading it reports nothing more."""

@@ -1,4 +1,7 @@
-"""The limit on a loop's iterations. Devices count them in 64 bits, and need room to round up."""
+"""The limits on an array's axes and on a loop's iterations.
+
+Devices count iterations in 64 bits, and need room to round up.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from collections.abc import Sequence
 
 from ..span import Span
 
+MOST_AXES = 16
 MOST_ITERATIONS = 2**62
 
 

@@ -1,7 +1,8 @@
-"""The disk cache of binaries and tuned choices: a checksummed file per entry, renamed into place.
+"""The disk cache: a checksummed file per entry, renamed into place.
 
-A key covers everything that decides the binary, the generated source included, so an entry is never
-stale. Anything wrong with an entry or with the folder is a miss.
+It holds the drivers' binaries, tuned choices, and the results of gk's own compiler (see `keys.py`).
+A key covers everything that decides its entry, so an entry is never stale. Anything wrong with an
+entry or with the folder is a miss.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 import tempfile
 import time
@@ -20,7 +22,9 @@ _MAGIC = b"gk cache 1\n"
 _SUFFIX = ".bin"
 _PARTIAL = ".partial"
 _ABANDONED = 3600  # seconds after which a partial file has no writer
-_TRIM_ONE_IN = 32  # listing the folder costs more than most compilations
+# Listing the folder costs more than most compilations, so it is trimmed about this many times
+# while `LIMIT` bytes are stored.
+_TRIMS = 128
 
 
 def location() -> Path | None:
@@ -36,7 +40,7 @@ def location() -> Path | None:
 
 
 def _private(status: os.stat_result) -> bool:
-    """Whether only this user can write the file. Loading a binary runs the code in it."""
+    """Whether only this user can write the file. Loading a binary or a pickle runs its code."""
     return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
@@ -45,6 +49,9 @@ def folder() -> Path | None:
     path = location()
     if path is None:
         return None
+    with contextlib.suppress(OSError):  # the usual case, in one system call
+        if stat.S_ISDIR((status := path.stat()).st_mode) and _private(status):
+            return path
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _private(path.stat()) and os.name != "nt":
@@ -67,9 +74,9 @@ def load(name: str) -> bytes | None:
     home = folder()
     if home is None:
         return None
-    path = home / (name + _SUFFIX)
+    path = os.path.join(home, name + _SUFFIX)
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             if not _private(os.fstat(file.fileno())):
                 return None
             header, data = file.read(len(_MAGIC) + 32), file.read()
@@ -91,10 +98,11 @@ def store(name: str, data: bytes) -> None:
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(_header(name, data) + data)
-            os.replace(partial, home / (name + _SUFFIX))
-        finally:
-            Path(partial).unlink(missing_ok=True)
-    if int(name[:4], 16) % _TRIM_ONE_IN == 0 or len(data) > LIMIT // 1024:
+            os.replace(partial, os.path.join(home, name + _SUFFIX))
+        except BaseException:
+            _remove(Path(partial))
+            raise
+    if int(name[:12], 16) % (LIMIT // _TRIMS) < len(data):  # a name is as good as a random number
         trim()
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from ...codegen.plan import Plan
 from ...codegen.target import Target
-from ...dsl import guests, ir
-from ...dsl.program import Program
+from ...dsl import ir
 from ...dsl.signature import Argument, Math, Options
-from .. import LIBRARY, cache, values
+from .. import values
+from ..cache import sites
+from ..cache.keys import Key
+from ..cache.programs import CachedProgram
 from ..core.backend import Backend, Device
 from ..core.locks import Lock
 from ..launch.host import HostProgram, host_program
@@ -22,24 +24,30 @@ from .interpreted import Interpreted
 
 
 class Specialisation:
-    """A kernel for one set of argument types. `on_device` lists the scalars in device memory."""
+    """A kernel for one set of argument types. `on_device` lists the scalars in device memory.
 
-    def __init__(self, kernel: ir.Kernel, on_device: frozenset[int], math: Math) -> None:
-        self.kernel, self.on_device, self._math = kernel, on_device, math
+    `key` stands for `kernel` in the disk cache.
+    """
+
+    def __init__(self, kernel: ir.Kernel, key: Key, on_device: frozenset[int], math: Math) -> None:
+        self.kernel, self._key, self.on_device, self._math = kernel, key, on_device, math
         self._supported: set[Target] = set()
 
     @cached_property
-    def plan(self) -> Plan:
-        from ...codegen.planning.planner import plan
+    def _planned(self) -> tuple[Plan, Key]:
+        return sites.plan(self.kernel, self._key, self.on_device)
 
-        return plan(self.kernel, self.on_device)
+    @property
+    def plan(self) -> Plan:
+        return self._planned[0]
 
     @cached_property
     def host(self) -> HostProgram:
-        return host_program(self.plan, self._math)
+        return host_program(*self._planned, self._math)
 
     def require(self, target: Target) -> None:
-        if target not in self._supported:
+        has_all = target.f64 and target.atomics64 and target.subnormals
+        if not has_all and target not in self._supported:  # the import would slow a cached call
             from ...codegen.lowering.features import require
 
             require(self.kernel, target)
@@ -55,7 +63,7 @@ class Specialisation:
 class Compiled:
     """A checked program and its specialisations. Modules unpickled from one source share one."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CachedProgram) -> None:
         self.program = program
         self.defaults = defaults_from(program.struct_defaults)
         self._specialisations: dict[object, Specialisation] = {}
@@ -73,8 +81,8 @@ class Compiled:
         with self._lock:
             found = self._specialisations.get(key)
             if found is None:
-                kernel = self.program.specialise(name, args, region_rank=region_rank)
-                found = Specialisation(kernel, on_device, self.program.options.math)
+                kernel, stored = self.program.specialise(name, args, region_rank)
+                found = Specialisation(kernel, stored, on_device, self.program.options.math)
                 self._specialisations[key] = found
             return found
 
@@ -91,7 +99,7 @@ class Compiled:
         with self._lock:
             if (guest, place) not in self._guests:
                 prefix = f"{len(self._guests) + 1}:"
-                guests.admit(self.program, guest.program, prefix)
+                self.program.admit(guest.program, prefix)
                 self._guests[guest, place] = prefix
             return self._guests[guest, place]
 
@@ -112,4 +120,4 @@ class State:
 
 def builtin_state(path: Path) -> State:
     """For a file of gk's own kernels. They are never sanitized: the sanitizer copies with them."""
-    return State(Compiled(Program.load(path, Options(), LIBRARY, cache.folder())))
+    return State(Compiled(CachedProgram.load(path, Options())))

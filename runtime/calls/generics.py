@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...dsl.annotations import Path, annotated_type, type_paths
-from ...dsl.program import Program
 from ...dsl.signature import ConstArg, KernelInfo, Parameter
 from ...dsl.types import F32, F64, Fixed, Scalar, Struct, Type, contained
 from .. import dtypes, values
+from ..cache.programs import CachedProgram
 from ..core.array import Array
 from ..structs import StructValue, declared_type
+
+if TYPE_CHECKING:
+    from ...dsl.annotations import Path
 
 Consts = tuple[tuple[str, ConstArg], ...]  # a call's `const` arguments, by name
 
@@ -43,7 +45,7 @@ def _parts(value: Any, path: Path) -> Iterator[Any]:
 class StructTypes:
     """Finds a program's struct types. `name` is always that of a kernel or a def."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CachedProgram) -> None:
         self._program = program
         self._real = F64 if program.options.precision == "double" else F32
         self._paths = cache(self._find_paths)
@@ -52,13 +54,13 @@ class StructTypes:
         self.of_record = cache(self._of_record)
 
     def _find_paths(self, name: str, param: str) -> list[tuple[str, Path]]:
-        return type_paths(self._program, name, param)
+        return self._program.type_paths(name, param)
 
     def _find_annotated(
         self, name: str, param: str, types: tuple[tuple[str, Type], ...], consts: Consts
     ) -> Type:
         known = {**dict(types), **{key: arg.value for key, arg in consts}}
-        return annotated_type(self._program, name, param, known)
+        return self._program.annotated_type(name, param, known)
 
     def _candidates(self, record: Struct) -> Iterator[Struct]:
         parts = [t for t in contained(record) if isinstance(t, Scalar | Struct) and t != record]

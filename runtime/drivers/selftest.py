@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.plan import Plan, Pointer
+from ...codegen.plan import Plan, Pointer, Variant
+from ...codegen.target import Target
 from ...dsl.errors import DeviceError
-from ...dsl.program import Program
 from ...dsl.signature import ArrayArg, Math, Options
-from .. import LIBRARY, cache
+from ..cache import sites
+from ..cache.keys import Key
+from ..cache.programs import CachedProgram
 from ..core.array import Array
 from ..core.backend import host_bytes
 from ..core.queue import Host
@@ -29,12 +31,24 @@ Build = Callable[[str, Math], Any]
 
 
 @once
-def _plan(name: str, dtype: DType) -> Plan:
-    from ...codegen.planning.planner import plan
-
+def _plan(name: str, dtype: DType) -> tuple[Plan, Key]:
     source = Path(__file__).with_name("selftest.gk" if name == "self_test" else "probes.gk")
-    program = Program.load(source, Options(), LIBRARY, cache.folder())
-    return plan(program.specialise(name, (ArrayArg(type_of(dtype), 1),)))
+    program = CachedProgram.load(source, Options())
+    return sites.plan(*program.specialise(name, (ArrayArg(type_of(dtype), 1),)))
+
+
+def _variant(name: str, dtype: DType, target: Target) -> Variant:
+    """A test kernel's source. That may come from the disk cache, but the test always runs."""
+    plan, key = _plan(name, dtype)
+
+    def make() -> Variant:
+        from ...codegen.dump.typical import Typical
+        from ...codegen.lower import lower
+
+        ((site, sample),) = Typical(plan).launches
+        return lower(site, target, "ieee", sample)
+
+    return key.then("typical", target).recall(make)[0]
 
 
 def _after(
@@ -44,11 +58,7 @@ def _after(
 
     Also returns whether the host's memory held that result before the download.
     """
-    from ...codegen.dump.typical import Typical
-    from ...codegen.lower import lower
-
-    ((site, sample),) = Typical(_plan(name, data.dtype)).launches
-    variant = lower(site, backend.target, "ieee", sample)
+    variant = _variant(name, data.dtype, backend.target)
     (entry,) = variant.entries
     # Every size is a constant, so the only other argument is OpenCL's offset.
     arguments = [array if isinstance(a, Pointer) else bytes(8) for a in entry.arguments]

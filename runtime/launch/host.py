@@ -28,6 +28,7 @@ from ...dsl.ir.effects import jumps_out
 from ...dsl.signature import Math
 from ...dsl.types import is_integer
 from .. import values
+from ..cache.keys import Key
 from ..core.array import Array
 from ..core.layout import Shape
 from .loops import ENDLESS, GuardedLoop, HostLoop, SameBlock
@@ -97,10 +98,10 @@ class _Turns(ir.Stmt):
 
 class _Program(Body):
     def __init__(
-        self, source: Source, math: Math, kernel: str, outer: _Program | None = None
+        self, source: Source, plan: Plan, key: Key, math: Math, outer: _Program | None = None
     ) -> None:
         super().__init__(source)
-        self._math, self._kernel = math, kernel
+        self._plan, self._key, self._math = plan, key, math
         self.settled: set[ir.Buffer] = set()  # temporaries that should keep their addresses
         self._sites: dict[Site, SiteState] = outer._sites if outer else {}
         # Variables that follow from arrays' shapes alone.
@@ -113,7 +114,7 @@ class _Program(Body):
         inputs = [source.name(n) for n in walk.free(loop.body) if n not in state and n is not index]
         function, params = source.fresh("loop"), ["q", "turns", "state", "noted", *inputs]
         block = (*map(ir.Declare, state), _Turns(loop, tuple(state)))
-        inner = _Program(source, self._math, self._kernel, self)
+        inner = _Program(source, self._plan, self._key, self._math, self)
         source.include(inner.define(function, params, block, self._list(state)))
         return function, state, inputs
 
@@ -181,7 +182,10 @@ class _Program(Body):
                     given = stmt.inputs[len(stmt.site.buffers) :]
                     pairs = zip(stmt.site.scalars, given, strict=True)
                     sizes = [var for var, value in pairs if value in self._sizes]
-                    self._sites[stmt.site] = SiteState(stmt.site, sizes, self._math, self._kernel)
+                    stored = self._key.then(self._plan.sites.index(stmt.site))
+                    self._sites[stmt.site] = SiteState(
+                        stmt.site, stored, sizes, self._math, self._plan.kernel.name
+                    )
                 state = self._sites[stmt.site]
                 inputs = tuple_of(["q", *map(name, stmt.inputs)])
                 layouts = (f"{name(b)}.layout" for b in stmt.inputs if isinstance(b, ir.Buffer))
@@ -212,7 +216,8 @@ class _Program(Body):
         return super().statement(stmt)
 
 
-def host_program(plan: Plan, math: Math) -> HostProgram:
+def host_program(plan: Plan, key: Key, math: Math) -> HostProgram:
+    """`key` stands for the plan in the disk cache."""
     source, kernel = Source(), plan.kernel
     inputs = [*plan.params, *(var for _, var in kernel.uniforms)]
     inputs += [var for axis in kernel.region for var in axis]
@@ -226,7 +231,7 @@ def host_program(plan: Plan, math: Math) -> HostProgram:
         else f"{source.bind(values.to_numpy)}({source.bind(result.type)}, {source.expr(result)})"
         for result in plan.results
     )
-    writer = _Program(source, math, kernel.name)
+    writer = _Program(source, plan, key, math)
     loops = [loop for loop in walk.find(plan.body, (ir.For, ir.Loop)) if walk.holds(loop, Launch)]
     if loops:
         writer.settled = set(walk.find(plan.body, ir.Buffer)).difference(walk.bound(loops))

@@ -22,6 +22,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -180,9 +181,16 @@ class Launcher(Source):
     # The two endings of a launch
 
     def for_queues(
-        self, backend: CompilingBackend, program: Any, miss: Callable[..., None]
+        self,
+        backend: CompilingBackend,
+        program: Any,
+        holds: Callable[..., bool],
+        miss: Callable[..., None],
     ) -> Prepare:
-        """Launches call the driver and are reused. One that no longer fits calls `miss`."""
+        """Launches call the driver and are reused. One that no longer fits calls `miss`.
+
+        `holds` tests the whole guard. Writing that out again would slow every first call.
+        """
         self._recheck(f"return {self.bind(miss)}(q, {self._inputs})")
         lines, after = [], []
         if self._reports:
@@ -204,14 +212,13 @@ class Launcher(Source):
             forget = [f"{' = '.join(self._state)} = None"]
             self._launching.insert(0, f"nonlocal {', '.join(self._state)}")
         layouts = [f"{self.name(buffer)}.layout" for buffer in self._site.buffers]
-        live, settled = self._guard()
         return self._define(
             once=[f"memo = {self.bind(Memo)}()", *forget],
             first=[
-                f"if not {self.all_of(live)}: return None",
+                f"if not {self.all_of(self._live)}: return None",
                 f"key = {tuple_of(['q', *layouts, *map(self._comparable, self._keyed)])}",
                 "if known := memo.get(key): return known",
-                f"if not {self.all_of(settled)}: return None",
+                f"if not {self.bind(holds)}({self._inputs}): return None",
             ],
             launch=[*self.locked(self.bind(Lock()), lines, forget), *after],
             last=["memo.offer(key, launch)"],
@@ -242,13 +249,10 @@ class Launcher(Source):
         result: Prepare = self.run(["def make():", *indent(make)], "make")()
         return result
 
-    def _guard(self) -> tuple[list[ir.Expr], list[ir.Expr]]:
-        """The guard's tests that can change between launches of one `prepare`, and the others."""
-        live: list[ir.Expr] = []
-        settled: list[ir.Expr] = []
-        for test in self._variant.guard:
-            (live if self._unkeyed(test) else settled).append(test)
-        return live, settled
+    @cached_property
+    def _live(self) -> list[ir.Expr]:
+        """The guard's tests that can change between launches of one `prepare`."""
+        return [test for test in self._variant.guard if self._unkeyed(test)]
 
     def _unkeyed(self, tests: object) -> list[str]:
         """Python for each value that `tests` read, and that a prepared launch does not fix."""
@@ -265,7 +269,7 @@ class Launcher(Source):
         if keys := list(map(self._comparable, self._keyed)):
             changed = " or ".join(f"{key} != {self.prepared(key)}" for key in keys)
             self._launching.append(f"if {changed}: {give_up}")
-        if live := self._guard()[0]:
+        if live := self._live:
             watched = tuple_of(self._unkeyed(live))
             passed = self.prepared(watched)
             self._launching += [

@@ -3,7 +3,8 @@
 A site is one piece of device work in a plan. A variant is the site's source for all inputs that
 pass its guard, such as "both arrays are contiguous". The host program first looks for a prepared
 launch in `SiteState.memo`. On a miss it calls `SiteState.launch`, which takes the first variant
-whose guard holds. If there is none, `SiteState.variant` has codegen lower a new one.
+whose guard holds. If there is none, `SiteState.lower` looks in the disk cache, and then has
+codegen lower a new one.
 
 A variant that has alternatives is launched through a `Tuner`, which may put one in its place.
 """
@@ -24,6 +25,8 @@ from ...codegen.target import Target
 from ...dsl import ir
 from ...dsl.signature import Math
 from ...dsl.types import Scalar
+from ..cache.keys import Key
+from ..cache.sites import StoredVariants
 from ..core.backend import Backend
 from ..core.faults import FailureTable
 from ..core.locks import Lock
@@ -83,8 +86,9 @@ class Lowered:
         assert isinstance(backend, CompilingBackend)
         with self._lock:
             if backend not in self._preparers:
-                program, miss = self.program(backend), self._state.launch
-                self._preparers[backend] = self._launcher().for_queues(backend, program, miss)
+                self._preparers[backend] = self._launcher().for_queues(
+                    backend, self.program(backend), self.holds, self._state.launch
+                )
             return self._preparers[backend]
 
     @cached_property
@@ -104,10 +108,13 @@ class Lowered:
 
 
 class SiteState:
-    """A site's variants. `sizes` are its scalars that follow from arrays' shapes alone."""
+    """A site's variants. `sizes` are its scalars that follow from arrays' shapes alone.
 
-    def __init__(self, site: Site, sizes: list[ir.Var], math: Math, kernel: str) -> None:
-        self.site, self.sizes, self.math, self.kernel = site, sizes, math, kernel
+    `key` stands for the site in the disk cache.
+    """
+
+    def __init__(self, site: Site, key: Key, sizes: list[ir.Var], math: Math, kernel: str) -> None:
+        self.site, self._key, self.sizes, self.math, self.kernel = site, key, sizes, math, kernel
         # By a queue and the buffers' layouts, the launch that was last prepared for them.
         self.memo = Memo()
         self._variants: dict[Target, list[Lowered]] = {}
@@ -131,7 +138,23 @@ class SiteState:
         earlier: list[Variant],
         choices: Choices | None = None,
     ) -> Lowered:
-        """A new variant whose guard holds for these inputs."""
+        """A variant whose guard holds for these inputs: a stored one, or else a new one."""
+        key = self._key.then(target, self.math, choices)
+        stored = StoredVariants(self.site, key, [each.pinned for each in earlier])
+        for variant in stored:
+            if (lowered := Lowered(self, variant, earlier, choices)).holds(*inputs):
+                return lowered
+        lowered = self._lower_anew(target, inputs, earlier, choices)
+        stored.add(lowered.variant)
+        return lowered
+
+    def _lower_anew(
+        self,
+        target: Target,
+        inputs: tuple[Any, ...],
+        earlier: list[Variant],
+        choices: Choices | None,
+    ) -> Lowered:
         from ...codegen.lower import lower
         from .overflow import Limits, wrapping
 

@@ -21,10 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl.program import Program
 from ...dsl.signature import DefRef, Options
-from .. import LIBRARY, cache
 from ..arrays import transfer
+from ..cache.programs import CachedProgram
 from ..calls.compiled import Compiled, State
 from ..calls.kernel import Kernel, entrance
 from ..core import scope
@@ -101,16 +100,14 @@ def _file[T](table: dict[Key, T], key: Key, value: T) -> T:
 @lru_cache(maxsize=1024)
 def _compiled(text: kernel_text.Text, user: State | None) -> Kernel:
     if user is None:
-        program = Program.from_text(text.source, "<array_api>", Options(), LIBRARY, cache.folder())
+        program = CachedProgram.from_text(text.source, "<array_api>", Options())
         return Kernel(State(Compiled(program)), kernel_text.NAME)
     # The user's file imports the kernel, so that neither sees the other's names.
     theirs = user.compiled.program
-    program = Program.from_text(
+    program = CachedProgram.from_text(
         f"{theirs.text}\nfrom {_HIDDEN} import {kernel_text.NAME} as {_HIDDEN}\n",
         theirs.name,
         theirs.options,
-        LIBRARY,
-        cache.folder(),
         files={**theirs.files, f"{_HIDDEN}.gk": text.source},
         checked=True,
     )

@@ -128,7 +128,7 @@ def test_a_steady_loop_builds_nothing(real_device, monkeypatch):
 
     iterate(100, 4)
     monkeypatch.setattr(Program, "specialise", None)
-    monkeypatch.setattr(Program, "from_text", None)
+    monkeypatch.setattr(Program, "__init__", None)
     iterate(77, 40)
 
 

@@ -35,6 +35,7 @@ def _serve(pipe, folder, cpu_seconds, optimise):
     """A worker's loop. It gets a seed, a driver and perhaps a shrunk source, and sends a record."""
     os.environ.update(GK_CACHE_DIR=f"{folder}/gk", POCL_CACHE_DIR=f"{folder}/pocl")
     os.environ.update(POCL_WORK_GROUP_SPECIALIZATION="0", OPENBLAS_NUM_THREADS="1")
+    os.environ["GK_CACHE_IR"] = "0"  # the comparison patches the compiler, which must then run
     os.environ["GK_TUNE"] = "0"  # the seed, and not timing, picks among a variant's alternatives
     import gk
     from compare import Case, driver

@@ -111,7 +111,7 @@ def outcome(text, precision):
         assert 1 <= error.line <= text.count("\n") + text.count("\r") + 1
         assert f"damaged.gk:{error.line}:{error.column}: error: " in str(error)
         return False
-    kernels = list(module._Module__state.compiled.program._specialised.values())
+    kernels = list(module._Module__state.compiled.program.real()._specialised.values())
     for kernel in kernels:
         verify(kernel)
     dump(kernels, "cuda", "ieee")

@@ -114,7 +114,7 @@ def test_devices_take_text_as_text(real_device, capfd, names, file, text):
 
 
 def dumped(target, names, file, text):
-    program = load(names, file, text)[0]._Module__state.compiled.program
+    program = load(names, file, text)[0]._Module__state.compiled.program.real()
     structs = [info.type for info in program.structs.values()]
     source = dump(list(program._specialised.values()), target, "ieee", structs, directives=True)
     assert source.isascii()

@@ -239,7 +239,7 @@ def test_the_ir_is_sound_and_compiles_for_cuda():
     module = gk.load(SOURCE, math="reproducible")
     for name, args in cases.items():
         compile_cuda(getattr(module, name).dump(*args, target="cuda"), "reproducible")
-    for kernel in module.deposit._state.compiled.program._specialised.values():
+    for kernel in module.deposit._state.compiled.program.real()._specialised.values():
         verify(kernel)
 
 

@@ -32,8 +32,7 @@ from pathlib import Path
 import gk
 import numpy as np
 import pytest
-from gk.dsl import program as dsl_program
-from gk.runtime import LIBRARY, cache
+from gk.runtime.cache.programs import CachedProgram
 from gk.runtime.module import build
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -334,7 +333,7 @@ class Program:
         earlier case could serve a later case, whose own variant would then go untested.
         """
         if written not in self._checked:
-            checked = dsl_program.Program.load(self.path, options, LIBRARY, cache.folder())
+            checked = CachedProgram.load(self.path, options)
             self._checked[written] = checked
         return self._checked[written]
 
