@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache as once
@@ -66,7 +65,7 @@ class Key:
             return NO_KEY
         try:
             data = pickling.dumps(result, shared)
-        except (RecursionError, pickle.PicklingError):
+        except Exception:  # such as IR that nests too deeply to pickle; the call itself can go on
             return NO_KEY
         cache.store(self.name, data)
         return self._after(data)

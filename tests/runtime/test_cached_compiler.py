@@ -333,6 +333,15 @@ def test_arguments_are_in_the_key(ran):
     assert ran() == {}
 
 
+def test_each_derivative_has_its_own_key(ran):
+    text = "kernel f(a: f32, b: f32) -> f32:\n    return a * a * b\n"
+    for _ in range(2):
+        ran()
+        f = gk.compile(text, device="reference").f
+        assert [f(3, 5), gk.grad(f, "a")(3, 5), gk.grad(f, "b")(3, 5)] == [45, 30, 9]
+    assert ran() == {}
+
+
 def test_a_def_of_another_module_is_in_the_key(ran):
     def result(body, constant, dtype=np.float32):
         guest = gk.compile(f"const K = 0\ndef f():\n    return {body}\n", constants={"K": constant})
