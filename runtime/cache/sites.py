@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from ...codegen.plan import Plan, Site, Variant
 from ...dsl import ir
@@ -27,23 +27,29 @@ class StoredVariants:
     """The variants that any process has made of one site. `key` covers the target and the choices.
 
     They are not filed by the launch that they were made for, since each serves all launches that
-    pass its guard. They fill numbered slots, which the caller tries in turn. `pinned` has the sizes
-    that the site's earlier variants made constants, which limit those that a new one may.
+    pass its guard. They fill numbered slots, which the caller tries in turn. `pinned` has the small
+    sizes that each earlier variant of the site was made for, which steer how general a new one is.
     """
 
-    def __init__(self, site: Site, key: Key, pinned: Sequence[Mapping[ir.Expr, int]]) -> None:
-        self._key, self._pinned = key, [pins for pins in pinned if pins]
+    def __init__(self, site: Site, key: Key, pinned: list[Mapping[ir.Expr, int]]) -> None:
+        self._key, self._pinned = key.then(len(pinned)), pinned
         self._shared = (*site.buffers, *site.scalars)  # a guard must speak of these very objects
         self._free: int | None = None
 
-    def __iter__(self) -> Iterator[Variant]:
+    def like(self, scalars: Mapping[ir.Var, int], small: int) -> Iterator[Variant]:
+        """Those that were made for the same sizes as in `scalars`, where those are `small`.
+
+        Another would be right if its guard held, but might be more general, and so slower, than
+        the one that lowering would make. Sizes above `small` count as one, as in `Facts.meet`.
+        """
         for slot in range(_SLOTS):
             found = self._key.then(slot).load(self._shared)
             if found is None:
                 self._free = slot
                 return
             pinned, variant = found[0]
-            if pinned == self._pinned:
+            pairs = ((then, scalars.get(size, then)) for size, then in variant.pinned.items())
+            if pinned == self._pinned and all(a == b or min(a, b) > small for a, b in pairs):
                 yield variant
 
     def add(self, variant: Variant) -> None:

@@ -141,7 +141,8 @@ class SiteState:
         """A variant whose guard holds for these inputs: a stored one, or else a new one."""
         key = self._key.then(target, self.math, choices)
         stored = StoredVariants(self.site, key, [each.pinned for each in earlier])
-        for variant in stored:
+        scalars = dict(zip(self.site.scalars, inputs[len(self.site.buffers) :], strict=True))
+        for variant in stored.like(scalars, (choices or Choices.usual(target)).small_size):
             if (lowered := Lowered(self, variant, earlier, choices)).holds(*inputs):
                 return lowered
         lowered = self._lower_anew(target, inputs, earlier, choices)

@@ -139,15 +139,20 @@ kernel fill(x: mut f32[n], w: f32[k]):
             x[i] += w[j]
 """
 
-    def sources(widths):
-        module, x = gk.compile(text), gk.empty(2**16, np.float32, device="reference")
-        return [source_of(module, x, gk.empty(k, np.float32, device="reference")) for k in widths]
+    def sources(calls):
+        module, device = gk.compile(text), "reference"
+        arrays = ([gk.empty(n, np.float32, device=device) for n in call] for call in calls)
+        return [source_of(module, *each) for each in arrays]
 
-    first = sources([2, 3, 4, 5])
-    second = sources([5, 4, 3, 2])
-    assert first[3] != second[0] and first[3] == second[3]  # the fourth is the general variant
+    busy = [(2**16, k) for k in (2, 3, 4, 5, 100)]
+    start = [(8, 2), busy[1]]  # a small launch notes its size, but serves every size
+    histories = [busy[:4], busy[3::-1], [*start, busy[4]], [*start, busy[3]], [(8, 3), *busy[1:4]]]
+    stored = list(map(sources, histories))
+    assert stored[0][3] != stored[1][0]  # a fourth size gets the general variant
+    ran()
+    assert list(map(sources, histories)) == stored and not ran()
     monkeypatch.setenv("GK_CACHE_IR", "0")
-    assert second == sources([5, 4, 3, 2])
+    assert list(map(sources, histories)) == stored
 
 
 def test_what_python_sees_of_a_module(ran):
