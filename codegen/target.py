@@ -52,6 +52,9 @@ class Target:
 
     # What the driver's own compiler does
     branches_at_barriers: bool = False  # it can be trusted with a jump or a branch around a barrier
+    # It takes `abs` of an integer never to be negative, and drops such a test. But the lowest
+    # integer is its own `abs`. CUDA 13.0's assembler does this.
+    trusts_abs: bool = False
     vectorises_items: bool = False  # it vectorises across work-items, rather than along loops
     vector_math_agrees: bool = False  # `log` and the like have the same bits on vectors as alone
     rewrites_unsafely: bool = False  # it makes the changes that `lowering.intel_guards` prevents
@@ -72,6 +75,7 @@ def with_ptx(target: Target, version: int) -> Target:
         saturates_casts=True,
         nan_min_max=version >= 80,
         branches_at_barriers=True,
+        trusts_abs=True,
     )
 
 

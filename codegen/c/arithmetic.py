@@ -74,6 +74,14 @@ def prefix(symbol: str, a: Code) -> Code:
     return Code(f"{symbol}{a.at(ATOM if doubled else UNARY)}", UNARY)
 
 
+def _negated(name: str, args: list[Code]) -> Code | None:
+    """The `x` of an operation that is `-x`, `0 - x`, `x * -1` or `x // -1`."""
+    first, last = args[0], args[-1]
+    if name == "neg" or (name, first.constant) in (("sub", 0), ("mul", -1)):
+        return last
+    return first if name in ("mul", "floordiv") and last.constant == -1 else None
+
+
 class Arithmetic:
     def __init__(self, unit: Unit, target: Target, math: Math) -> None:
         self.unit, self.target, self.math = unit, target, math
@@ -149,6 +157,11 @@ class Arithmetic:
             unary = {"neg": "-", "not": "~"}
             result = prefix(unary[name], args[0]) if name in unary else infix(*_INFIX[name], *args)
             return self.convert(result, type) if bits < 32 else result
+        if self.target.trusts_abs and bits >= 32 and (value := _negated(name, args)):
+            # In PTX, so that the compiler cannot make `abs` of a user's `-x if x < 0 else x`.
+            register = "l" if bits == 64 else "r"
+            negate = f'asm("neg.s{bits} %0, %0;" : "+{register}"(a));'
+            return self._helper("neg", type, [value], f"{negate}\nreturn a;")
         if name in ("min", "max") and bits >= 32:
             return call(name, *args)
         if name == "abs" and not signed:
@@ -160,7 +173,7 @@ class Arithmetic:
             "sub": "return (T)((U)a - (U)b);",
             "mul": "return (T)((U)a * (U)b);",
             "neg": "return (T)(0 - (U)a);",
-            "abs": "return a < 0 ? (T)(0 - (U)a) : a;",
+            "abs": "return (T)min((U)a, 0 - (U)a);",  # not `?:`, for `Target.trusts_abs`
             "min": "return a < b ? a : b;",
             "max": "return a > b ? a : b;",
             "floordiv": "return b == 0 ? 0 : a / b;",

@@ -219,6 +219,9 @@ class Loops(Bindings):
         target = self.recent(planes)
         source = self.recent([a for a in scope.arrays if a.shape == ("n", "m") and a != target])
         i, j, reach = self.name("j"), self.name("j"), self.pick([1, 2])
+        # gk cannot tell that iterations keep apart if they read their neighbours' other fields.
+        is_shared = bool(target.record) and source.record == target.record
+        self.scatters_floats |= is_shared and target.type not in INTEGERS
         offsets = ["", " + 1", " - 1", " + 2", " - 2"][: 2 * reach + 1]
         places = [[i + self.pick(offsets), j + self.pick(offsets)] for _ in range(4)]
         terms = [convert(source.at(place), source.type, target.type) for place in places]
