@@ -10,6 +10,7 @@ Much of a test's time goes to the driver's compiler. `pytest_collection_modifyit
 import gc
 import os
 import shutil
+import signal
 import tempfile
 from unittest import mock
 
@@ -61,6 +62,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     gc.set_threshold(500_000)  # few of the compiler's objects are garbage before the test ends
+    # A shell's background job ignores Ctrl-C, and the tests that send one would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("GK_DEVICE", "GK_SCHEDULE", "GK_SANITIZE"):
         os.environ.pop(name, None)
     os.environ["GK_TUNE"] = "0"  # so that the code that a test runs does not depend on timing
