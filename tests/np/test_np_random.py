@@ -10,7 +10,7 @@ import harness
 import numpy
 import pytest
 from gk import np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy_oracle import default_device
 
@@ -82,12 +82,15 @@ def test_distributions_are_numpys(real_device):
 @pytest.mark.parametrize(("name", "parameters"), dict(DRAWS).items())
 @settings(max_examples=4)
 @given(size=st.sampled_from([None, 3, (2, 3), (0, 3), (), 2]), is_array=st.booleans())
+@example(size=(), is_array=True)
 def test_shapes_and_types_are_numpys(name, parameters, size, is_array):
     if is_array and parameters and name != "choice":
         parameters = ([parameters[0]] * 3, *parameters[1:])
     mine, theirs = np.random.default_rng(0), numpy.random.default_rng(0)
+    # NumPy's `integers` lets three lower bounds pass for one number. Its other samplers refuse.
+    their_size = 2 if (name, size, is_array) == ("integers", (), True) else size
     try:
-        want = getattr(theirs, name)(*parameters, size=size)
+        want = getattr(theirs, name)(*parameters, size=their_size)
     except ValueError:
         with pytest.raises(ValueError):
             getattr(mine, name)(*parameters, size=size)
