@@ -17,6 +17,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -74,6 +75,10 @@ class _Unroller:
         self.known: dict[ir.Var, Poly] = {}
         self.room = self.choices.written_out_nodes
 
+    @cached_property
+    def _overlapping(self) -> set[ir.Buffer]:
+        return {buffer for pair in self.context.site.overlapping for buffer in pair}
+
     def site(self, nest: ir.Nest) -> ir.Nest:
         """A group's inner loops go all together or not at all, since one of them makes a group."""
         inner = inner_nests(nest.body)
@@ -102,8 +107,7 @@ class _Unroller:
 
     def _has_views(self, loop: ir.For | ir.Nest) -> bool:
         """Each copy of the body would get new arrays, which the site does not know to overlap."""
-        own = set(walk.bound(loop))
-        return any(pair & own for pair in self.context.site.overlapping)
+        return not self._overlapping.isdisjoint(walk.bound(loop))
 
     def _block(self, block: ir.Block) -> ir.Block:
         return tuple(new for stmt in block for new in self._statement(stmt))
